@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.22)
+project(Megaloom VERSION 0.1.0 LANGUAGES CXX)
+
+option(MEGALOOM_TESTS "Build the tests" ON)
+option(MEGALOOM_SANITIZE "Run under AddressSanitizer and UndefinedBehaviorSanitizer, emulated kernels included" OFF)
+option(MEGALOOM_WARNINGS_AS_ERRORS "Fail on a compiler warning" OFF)
+
+include(cmake/Settings.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Component.cmake)
+
+# A component sees its own headers and those of the components that it uses, and no others.
+megaloom_component(core FOLDER core USES fmt::fmt PRIVATE Eigen3::Eigen)
+megaloom_component(workloads FOLDER workloads USES core PRIVATE nlohmann_json::nlohmann_json)
+megaloom_component(launcher FOLDER runtime/launcher USES cuda_headers ${CMAKE_DL_LIBS})
+megaloom_component(codegen FOLDER codegen USES core launcher PRIVATE nvrtc)
+megaloom_component(runtime FOLDER runtime EXCEPT launcher USES core launcher PRIVATE Boost::context)
+megaloom_component(capture FOLDER profiler/capture USES runtime PRIVATE cupti_headers)
+megaloom_component(db FOLDER db USES core PRIVATE SQLite::SQLite3 nlohmann_json::nlohmann_json)
+megaloom_component(tuner FOLDER tuner USES workloads codegen capture db)
+megaloom_component(cli FOLDER cli EXCEPT main.cpp USES tuner PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+
+set_property(SOURCE core/version.cpp PROPERTY COMPILE_DEFINITIONS MEGALOOM_VERSION="${PROJECT_VERSION}")
+# Their inner loops are most of the time of the reference and of the emulator.
+set_property(SOURCE core/reference/weight_source.cpp runtime/emulator/tensor_core.cpp PROPERTY COMPILE_OPTIONS -O3)
+
+file(GLOB_RECURSE device_sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS codegen/device/*.cuh)
+megaloom_embed(codegen ${device_sources} runtime/launcher/abi.h runtime/emulator/machine.h runtime/emulator/primitives.h)
+
+add_executable(megaloom cli/main.cpp)
+target_link_libraries(megaloom PRIVATE cli)
+
+if(MEGALOOM_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,154 @@
+#include "cli/arguments.h"
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+
+#include "cli/commands.h"
+#include "core/support/error.h"
+#include "core/version.h"
+
+namespace megaloom::cli {
+namespace {
+
+constexpr int kLargest = 1 << 30;
+
+/// "1,2,3", and the same as Python prints it: "[1, 2, 3]". Always decimal.
+std::vector<int> parse_integers(const std::string& flag, const std::string& text, int least) {
+  constexpr const char* kSeparators = ", \t\r\n[]";
+  std::vector<int> values;
+  for (std::size_t at = text.find_first_not_of(kSeparators); at != std::string::npos;) {
+    const std::string word = text.substr(at, text.find_first_of(kSeparators, at) - at);
+    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), values.emplace_back());
+    if (error != std::errc() || end != word.data() + word.size() || values.back() < least || values.back() > kLargest) {
+      throw InputError("{}: '{}' is not a whole number from {} to {}", flag, word, least, kLargest);
+    }
+    at = text.find_first_not_of(kSeparators, at + word.size());
+  }
+  if (values.empty()) throw InputError("{} is empty; give it numbers, as in 1,2,3", flag);
+  return values;
+}
+
+class Command {
+ public:
+  Command(CLI::App& app, Options& options, const char* name, const char* description)
+      : app_(*app.add_subcommand(name, description)), options_(options) {
+    app_.add_flag("--json", options.json, "Print one JSON object");
+  }
+
+  CLI::App* operator->() { return &app_; }
+
+  /// A flag that may be given many times, with one value each.
+  CLI::Option* each(const char* flag, const std::function<void(const std::string&)>& take, const char* description) {
+    return app_.add_option(flag)
+        ->description(description)
+        ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
+        ->each(take);
+  }
+
+  void count(const char* flag, int& value, const char* description) {
+    const auto take = [flag, &value](const std::string& text) {
+      const std::vector<int> values = parse_integers(flag, text, 1);
+      if (values.size() > 1) throw InputError("{} takes one number, not '{}'", flag, text);
+      value = values.front();
+    };
+    each(flag, take, description)->type_name("N");
+  }
+
+  void list(const char* flag, std::vector<int>& values, const char* description) {
+    const auto take = [flag, &values](const std::string& text) {
+      for (const int value : parse_integers(flag, text, 1)) values.push_back(value);
+    };
+    each(flag, take, description)->type_name("N,...");
+  }
+
+  Command& workload() {
+    app_.add_option("WORKLOAD", options_.workload,
+                    "A preset, a Hugging Face folder or cached model id, or a config.json")
+        ->required();
+    count("--layers", options_.layers, "Keep only the first layers");
+    const auto pin = [&pinned = options_.pinned](const std::string& text) {
+      const std::size_t equals = text.find('=');
+      if (equals == std::string::npos) throw InputError("--set takes KNOB=VALUE, not '{}'", text);
+      pinned[text.substr(0, equals)] = text.substr(equals + 1);
+    };
+    each("--set", pin, "Pin a knob; inspect lists them")->type_name("KNOB=VALUE");
+    return *this;
+  }
+
+  Command& shapes() {
+    list("--batch", options_.batches, "Sequences per step (default 1)");
+    list("--context", options_.contexts, "Positions per sequence (default 128)");
+    app_.add_option("--target", options_.target, "The card to plan and predict for: h100 or h200");
+    return *this;
+  }
+
+  Command& measured() {
+    app_.add_option("--device", options_.device, "Measure on the GPU, or fail")
+        ->check(CLI::IsMember({"cuda"}))
+        ->excludes("--target");
+    return *this;
+  }
+
+ private:
+  CLI::App& app_;
+  Options& options_;
+};
+
+void add_run(CLI::App& app, Options& options) {
+  Command command = Command(app, options, "run", "Generate tokens greedily").workload();
+  command->add_option("--device", options.device, "Where to run (default cuda)")
+      ->check(CLI::IsMember({"cuda", "emulator", "reference"}));
+  const auto take = [&options](const std::string& text) {
+    options.prompts.push_back(parse_integers("--prompt-ids", text, 0));
+  };
+  command.each("--prompt-ids", take, "One sequence's token ids; repeat it for a batch")
+      ->type_name("ID,...")
+      ->required();
+  command.count("--new-tokens", options.new_tokens, "Tokens to generate for each sequence (default 16)");
+  command->add_flag("--ignore-eos", options.ignore_eos, "Go on past an end-of-sequence token");
+  command->add_option("--logits", options.logits, "Write every new token's logits to a safetensors file");
+}
+
+void add_tune(CLI::App& app, Options& options) {
+  Command command = Command(app, options, "tune", "Search for the fastest right kernel").workload().shapes().measured();
+  command->add_option("--db", options.database, "The SQLite file of trials")->capture_default_str();
+  command->add_option("--budget", options.budget_seconds, "Time to search, over all shapes: 90s, 5m, 1h (default 60s)")
+      ->transform(CLI::AsNumberWithUnit(std::map<std::string, double>{{"s", 1}, {"m", 60}, {"h", 3600}}))
+      ->check(CLI::Range(1e-3, 1e9).description(""))
+      ->type_name("TIME");
+  command.count("--trials", options.trials, "Trials per shape, stored ones included (default 100)");
+  command->add_option("--seed", options.seed, "Seeds the order of the search");
+}
+
+}  // namespace
+
+std::function<void()> parse_arguments(int count, const char* const* arguments) {
+  Options options;
+  CLI::App app("Megaloom compiles a language model into one persistent GPU kernel, and tunes it.", "megaloom");
+  app.set_version_flag("--version", version());
+  app.require_subcommand(0, 1);
+  Command(app, options, "doctor", "Check the GPU, the driver and the toolkit");
+  Command(app, options, "inspect", "Show a model's shapes, memory, floor and knobs").workload().shapes();
+  Command compiling =
+      Command(app, options, "compile", "Write a plan, its CUDA source and its cubin").workload().shapes();
+  compiling->add_option("-o,--output", options.output, "The folder to write")->required();
+  compiling->add_flag("--dump-ir", options.dump_ir, "Also write every stage of the compiler");
+  add_run(app, options);
+  Command(app, options, "bench", "Time a step beside the floor and the baselines").workload().shapes().measured();
+  add_tune(app, options);
+
+  try {
+    app.parse(count, arguments);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return [] {};
+  } catch (const CLI::ParseError& error) {
+    throw InputError("{}; see --help", error.what());
+  }
+  if (app.get_subcommands().empty()) throw InputError("name a command: doctor, inspect, compile, run, bench or tune");
+  const std::map<std::string, void (*)(const Options&)> commands = {
+      {"doctor", doctor}, {"inspect", inspect}, {"compile", compile}, {"run", run}, {"bench", bench}, {"tune", tune}};
+  return [options, command = commands.at(app.get_subcommands().front()->get_name())] { command(options); };
+}
+
+}  // namespace megaloom::cli

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/ir/knobs.h"
+
+namespace megaloom::cli {
+
+/// The command line, parsed. Each command takes only the flags that it reads.
+struct Options {
+  std::string workload;
+  int layers = 0;  ///< 0 for all
+  Knobs pinned;
+  std::vector<int> batches;   ///< none for the default
+  std::vector<int> contexts;  ///< none for the default
+  std::string device;
+  std::string target;
+  bool json = false;
+
+  std::string output;
+  bool dump_ir = false;
+
+  std::vector<std::vector<int>> prompts;
+  int new_tokens = 16;
+  bool ignore_eos = false;
+  std::string logits;
+
+  std::string database = "megaloom.db";
+  double budget_seconds = 60;
+  int trials = 100;
+  unsigned seed = 0;
+};
+
+void doctor(const Options& options);
+void inspect(const Options& options);
+void compile(const Options& options);
+void run(const Options& options);
+void bench(const Options& options);
+void tune(const Options& options);
+
+}  // namespace megaloom::cli

@@ -1,0 +1,80 @@
+#include <fmt/core.h>
+
+#include "cli/report.h"
+#include "cli/selection.h"
+#include "core/compile.h"
+#include "core/support/log.h"
+#include "core/support/text.h"
+#include "tuner/calibration.h"
+
+namespace megaloom::cli {
+namespace {
+
+Json describe(const Workload& workload, const Plan& plan, const Calibration& card) {
+  const ModelConfig& config = workload.config;
+  Json knobs = Json::array();
+  for (const auto& [name, value, fallback, choices, meaning] : plan.knobs) {
+    knobs.push_back({{"name", name}, {"value", value}, {"choices", choices}, {"meaning", meaning}});
+  }
+  return {{"workload", workload.name},
+          {"architecture", config.architecture},
+          {"weights", workload.has_random_weights ? "random" : "checkpoint"},
+          {"parameters", workload.graph.parameters()},
+          {"layers", config.layers()},
+          {"hidden_size", config.hidden},
+          {"intermediate_size", config.intermediate},
+          {"heads", config.heads},
+          {"kv_heads", config.kv_heads},
+          {"head_dim", config.head_dim},
+          {"vocab_size", config.vocabulary},
+          {"tied", config.tied},
+          {"rope_type", config.rope.type},
+          {"rope_theta", config.rope.theta},
+          {"max_context", config.rope.context},
+          {"sliding_window", std::ranges::max(config.windows)},
+          {"eos_token_ids", config.stop_tokens},
+          {"assumed", config.assumed},
+          {"batch", plan.target.batch},
+          {"context", plan.target.context},
+          {"memory_bytes", plan.device_bytes()},
+          {"floor_bytes", plan.floor_bytes()},
+          {"source", "predicted"},
+          {"device", card.name},
+          {"floor_us", static_cast<double>(plan.floor_bytes()) / card.bytes_per_ns / 1e3},
+          {"knobs", knobs}};
+}
+
+void print_text(const Workload& workload, const Plan& plan, const Calibration& card) {
+  const ModelConfig& config = workload.config;
+  fmt::print("{}: {}, {} parameters, {} weights\n", one_line(workload.name), config.architecture,
+             workload.graph.parameters(), workload.has_random_weights ? "random" : "checkpoint");
+  fmt::print("  {} layers, hidden {}, intermediate {}, vocabulary {}{}\n", config.layers(), config.hidden,
+             config.intermediate, config.vocabulary, config.tied ? " (tied)" : "");
+  fmt::print("  {} heads over {} KV heads of size {}", config.heads, config.kv_heads, config.head_dim);
+  if (const int64_t window = std::ranges::max(config.windows); window != 0) {
+    fmt::print(", a window of {} in {} layers", window, std::ranges::count(config.windows, window));
+  }
+  fmt::print("\n  rope {} with theta {}, context up to {}\n", config.rope.type, config.rope.theta, config.rope.context);
+  if (!config.assumed.empty()) fmt::print("  assumed: {}\n", join(config.assumed, ", "));
+  fmt::print("\nAt batch {} and context {}, on an {}:\n", plan.target.batch, plan.target.context, card.name);
+  fmt::print("  memory {}{}\n", human_bytes(plan.device_bytes()),
+             plan.device_bytes() > card.memory_bytes ? ", which does not fit" : "");
+  fmt::print("  floor  {:.1f} us predicted, to read {}\n\nKnobs:\n",
+             static_cast<double>(plan.floor_bytes()) / card.bytes_per_ns / 1e3, human_bytes(plan.floor_bytes()));
+  for (const auto& [name, value, fallback, choices, meaning] : plan.knobs) {
+    fmt::print("  {:28} {:26} {}\n", fmt::format("{}={}", name, value), join(choices, "|"), meaning);
+  }
+}
+
+}  // namespace
+
+void inspect(const Options& options) {
+  const Workload workload = select_workload(options);
+  const Calibration& card = bundled_calibration(options.target.empty() ? "h100" : options.target);
+  const Plan plan = megaloom::compile(workload.graph, options.pinned, select_target(options, workload, card.workers));
+  announce_weights(workload);
+  if (options.json) return print_json(describe(workload, plan, card));
+  print_text(workload, plan, card);
+}
+
+}  // namespace megaloom::cli

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "tuner/bench.h"
+
+namespace megaloom::cli {
+
+using Json = nlohmann::ordered_json;
+
+void print_json(const Json& object);
+
+/// Warns that no GPU was found, if the user did not ask for predictions.
+void announce_source(const Options& options, const Backend& backend);
+
+/// Where a set of times comes from.
+Json provenance(const Workload& workload, Backend& backend);
+Json to_json(const std::vector<BenchResult>& results, const Options& options, const Backend& backend);
+
+/// A table of times, and under it the command that repeats each row.
+void print_results(const std::vector<BenchResult>& results, const Options& options, const Workload& workload,
+                   Backend& backend);
+
+}  // namespace megaloom::cli

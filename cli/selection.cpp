@@ -1,0 +1,64 @@
+#include "cli/selection.h"
+
+#include "core/compile.h"
+#include "core/support/error.h"
+#include "core/support/log.h"
+#include "runtime/launcher/cuda_driver.h"
+#include "runtime/launcher/error.h"
+#include "runtime/session.h"
+
+namespace megaloom::cli {
+
+Workload select_workload(const Options& options) {
+  Workload workload = open_workload(options.workload);
+  if (options.layers > workload.config.layers()) {
+    throw InputError("--layers {} is more than the {} of {}", options.layers, workload.config.layers(), workload.name);
+  }
+  return options.layers == 0 ? workload : workload.cut(options.layers);
+}
+
+void announce_weights(const Workload& workload) {
+  for (const std::string& text : workload.notices) notice(text);
+}
+
+std::unique_ptr<Backend> select_backend(const Options& options) {
+  if (!options.target.empty()) return open_simulator(options.target);
+  if (options.device.empty()) {
+    try {
+      launcher::driver();
+    } catch (const launcher::Error&) {
+      return open_simulator("h100");
+    }
+  }
+  return open_gpu();
+}
+
+std::vector<Target> select_targets(const Options& options, const Workload& workload, int workers) {
+  const int usual_context = static_cast<int>(std::min<int64_t>(128, workload.config.rope.context));
+  std::vector<Target> targets;
+  for (const int batch : options.batches.empty() ? std::vector{1} : options.batches) {
+    for (const int context : options.contexts.empty() ? std::vector{usual_context} : options.contexts) {
+      workload.check_context(context);
+      targets.push_back({.workers = workers, .batch = batch, .context = context});
+    }
+  }
+  return targets;
+}
+
+std::vector<Target> select_targets(const Options& options, const Workload& workload, const Backend& backend) {
+  std::vector<Target> targets = select_targets(options, workload, backend.workers());
+  require_memory(2 * workload.graph.parameters(), backend.free_bytes(), backend.device());
+  for (const Target& target : targets) {
+    const Plan plan = megaloom::compile(workload.graph, options.pinned, target);
+    require_memory(plan.device_bytes(), backend.free_bytes(), backend.device());
+  }
+  return targets;
+}
+
+Target select_target(const Options& options, const Workload& workload, int workers) {
+  const std::vector<Target> targets = select_targets(options, workload, workers);
+  if (targets.size() > 1) throw InputError("this command takes one --batch and one --context, not lists");
+  return targets.front();
+}
+
+}  // namespace megaloom::cli

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "cli/commands.h"
+#include "tuner/evaluator.h"
+
+namespace megaloom::cli {
+
+/// The workload, cut to --layers.
+Workload select_workload(const Options& options);
+/// Says that its weights are random or converted. Comes after the checks, so that a refusal is the only line.
+void announce_weights(const Workload& workload);
+
+/// The GPU or the simulator, as --device and --target ask. With neither: the GPU if there is one.
+std::unique_ptr<Backend> select_backend(const Options& options);
+
+/// Every pair of --batch and --context, each checked against the model's limits.
+std::vector<Target> select_targets(const Options& options, const Workload& workload, int workers);
+/// The same, each checked against the backend's memory too.
+std::vector<Target> select_targets(const Options& options, const Workload& workload, const Backend& backend);
+/// For commands that take one shape.
+Target select_target(const Options& options, const Workload& workload, int workers);
+
+}  // namespace megaloom::cli

@@ -1,0 +1,31 @@
+# A static library of every .cpp under FOLDER. Its include directory is a tree that holds a link to that folder alone,
+# so including a component that is not listed in USES fails to compile.
+function(megaloom_component name)
+  cmake_parse_arguments(arg "" "FOLDER;EXCEPT" "USES;PRIVATE" ${ARGN})
+  set(folder ${PROJECT_SOURCE_DIR}/${arg_FOLDER})
+  file(GLOB_RECURSE sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(arg_EXCEPT)
+    list(FILTER sources EXCLUDE REGEX "^${arg_FOLDER}/${arg_EXCEPT}")
+  endif()
+
+  set(tree ${PROJECT_BINARY_DIR}/include/${name})
+  cmake_path(GET arg_FOLDER PARENT_PATH parent)
+  file(MAKE_DIRECTORY ${tree}/${parent})
+  file(CREATE_LINK ${folder} ${tree}/${arg_FOLDER} SYMBOLIC)
+
+  add_library(${name} STATIC ${sources})
+  target_include_directories(${name} PUBLIC ${tree})
+  target_link_libraries(${name} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATE})
+endfunction()
+
+# Adds embedded_files(), which returns the given files' text, to a target.
+function(megaloom_embed target)
+  set(output ${PROJECT_BINARY_DIR}/embedded.cpp)
+  add_custom_command(
+    OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} -DOUTPUT=${output} "-DFILES=${ARGN}" -P cmake/Embed.cmake
+    DEPENDS ${ARGN} cmake/Embed.cmake
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    VERBATIM)
+  target_sources(${target} PRIVATE ${output})
+endfunction()

@@ -1,0 +1,121 @@
+#pragma once
+
+#include "codegen/device/waits.cuh"
+
+namespace megaloom::device {
+
+/// One thread of the warps that wait on events and run tiles.
+class Consumer : public TaskView {
+ public:
+  MEGALOOM_DEVICE Consumer(const LaunchArgs& args, u32 set)
+      : TaskView(args), counters_(args.counters + static_cast<u64>(set * args.counter_count * kCounterWords)) {}
+
+  template <class Tiles>
+  MEGALOOM_DEVICE void run_queue() {
+    for (;; slot_.advance(kTaskSlots)) {
+      await_barrier(args_, control().slot_full[slot_.index], slot_.parity);
+      const Task& task = slot().task;
+      if (task.op < 0) return;
+      const Link* notifies = args_.links + task.first_link + task.waits;
+      const int notify_count = task.notifies;
+      const u32 first_notify = thread_index() < notify_count ? counter_of(notifies[thread_index()]) : 0;
+
+      await_counters(task);
+      if (has_work()) Tiles::dispatch(slot().op.tile, *this);
+      sync_consumers();
+
+      for (int i = thread_index(); i < notify_count; i += kConsumers) {
+        increment_release(counters_ + (i < kConsumers ? first_notify : counter_of(notifies[i])));
+      }
+      if (thread_index() == kConsumers - 1) barrier_arrive(control().slot_empty[slot_.index]);
+    }
+  }
+
+  template <class Tile>
+  MEGALOOM_DEVICE void run() {
+    Tile::compute(*this);
+  }
+
+  /// Every warp takes and releases every page that the tile's `load` opened, in order.
+  MEGALOOM_DEVICE const char* take_page() {
+    await_barrier(args_, control().page_full[page_.index], page_.parity);
+    return ring_page(page_.index);
+  }
+  MEGALOOM_DEVICE void release_page(int lane) {
+    sync_warp();
+    if (lane == 0) barrier_arrive(control().page_empty[page_.index]);
+    page_.advance(args_.ring_pages);
+  }
+
+  /// Reads pieces of an operand that other tasks compute, all at once. `offset_of(i)` is piece i's distance in bytes
+  /// from `base`, or negative for a piece that reads as zeros.
+  template <int kPieces, int kWords, class Offset>
+  MEGALOOM_DEVICE void receive(int operand, const char* base, Words<kWords> (&pieces)[kPieces], Offset offset_of) {
+    MEGALOOM_UNROLL
+    for (int i = 0; i < kPieces; ++i) {
+      pieces[i] = offset_of(i) < 0 ? Words<kWords>{} : load_relaxed<kWords>(base + offset_of(i));
+    }
+    settle(operand, base, pieces, offset_of);
+  }
+
+  template <int kWords>
+  MEGALOOM_DEVICE Words<kWords> receive(int operand, const char* source) {
+    return settle(operand, source, load_relaxed<kWords>(source));
+  }
+
+  /// Finishes a read that was started early: polls until `piece` is no longer poison.
+  template <int kWords>
+  MEGALOOM_DEVICE Words<kWords> settle(int operand, const char* source, Words<kWords> piece) {
+    Words<kWords> pieces[1] = {piece};
+    settle(operand, source, pieces, [](int) { return 0; });
+    return pieces[0];
+  }
+
+ private:
+  static MEGALOOM_DEVICE u32 counter_of(const Link& link) {
+    return load_constant<1>(&link.counter).word[0] * kCounterWords;
+  }
+
+  template <int kWords>
+  static MEGALOOM_DEVICE bool is_poisoned(const Words<kWords>& piece) {
+    bool poisoned = false;
+    MEGALOOM_UNROLL
+    for (const u32 word : piece.word) poisoned |= word == kPoison;
+    return poisoned;
+  }
+
+  template <int kPieces, int kWords, class Offset>
+  MEGALOOM_DEVICE void settle(int operand, const char* base, Words<kWords> (&pieces)[kPieces], Offset offset_of) {
+    if (slot().op.operands[operand].polled == 0) return;
+    for (Patience patience;;) {
+      bool pending = false;
+      MEGALOOM_UNROLL
+      for (const Words<kWords>& piece : pieces) pending |= is_poisoned(piece);
+      if (!pending) return;
+      if (patience.exhausted(args_)) return record_stall(args_, slot().task, kPayloadStall, operand, 1, 0);
+      MEGALOOM_UNROLL
+      for (int i = 0; i < kPieces; ++i) {
+        if (is_poisoned(pieces[i])) pieces[i] = load_relaxed<kWords>(base + offset_of(i));
+      }
+    }
+  }
+
+  MEGALOOM_DEVICE void await_counters(const Task& task) {
+    if (task.waits == 0) return;
+    for (int i = thread_index(); i < task.waits; i += kConsumers) {
+      const Link link = args_.links[task.first_link + i];
+      for (Patience patience;;) {
+        const u32 seen = load_acquire(counters_ + static_cast<u64>(link.counter * kCounterWords));
+        if (seen >= link.count) break;
+        if (!patience.exhausted(args_)) continue;
+        record_stall(args_, task, kCounterStall, link.counter, link.count, seen);
+        break;
+      }
+    }
+    sync_consumers();
+  }
+
+  u32* counters_;
+};
+
+}  // namespace megaloom::device

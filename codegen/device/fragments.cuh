@@ -1,0 +1,21 @@
+#pragma once
+
+// The one layout of matrices: strips of 16 rows, each a run of 16 x 16 fragments in which a lane's 16 bytes are its
+// A operand of mma.m16n8k16. A strip is contiguous, so any part of it is one bulk copy.
+
+#include "codegen/device/math.cuh"
+
+namespace megaloom::device {
+
+constexpr int kFragment = 16;
+constexpr int kFragmentBytes = 2 * kFragment * kFragment;
+
+/// Where an element lies, counted in elements.
+MEGALOOM_DEVICE u64 fragment_offset(u32 row, u32 column, int columns) {
+  const u64 fragment = static_cast<u64>(row / kFragment) * ceil_div(columns, kFragment) + column / kFragment;
+  const u32 lane = row % 8 * 4 + column % 8 / 2;
+  const u32 word = row % 16 / 8 + column % 16 / 8 * 2;
+  return fragment * kFragment * kFragment + (lane * 8 + word * 2 + column % 2);
+}
+
+}  // namespace megaloom::device

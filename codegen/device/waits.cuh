@@ -1,0 +1,53 @@
+#pragma once
+
+// Every wait is bounded. When a wait on another worker times out, it is recorded and all such waits give up, so the
+// kernel ends and the context survives. A wait within a worker can only time out through a bug in a tile, and traps.
+
+#include "codegen/device/shared.cuh"
+
+namespace megaloom::device {
+
+class Patience {
+ public:
+  /// Counts one failed poll. Reading the clock is slow, so most calls return at once.
+  MEGALOOM_DEVICE bool timed_out(u64 timeout_ns) {
+    if (++polls_ % kPollsPerCheck != 0) return false;
+    const auto now = static_cast<u32>(now_ns() >> 10);
+    if (polls_ == kPollsPerCheck) start_ = now;
+    return now - start_ > timeout_ns >> 10;
+  }
+
+  /// The same for a wait on another worker.
+  MEGALOOM_DEVICE bool exhausted(const LaunchArgs& args) {
+    relax();
+    if (timed_out(args.timeout_ns)) store_relaxed<1>(args.aborted, {1});
+    return polls_ % kPollsPerCheck == 0 && load_relaxed<1>(args.aborted).word[0] != 0;
+  }
+
+ private:
+  static constexpr u32 kPollsPerCheck = 256;
+
+  u32 polls_ = 0;
+  u32 start_ = 0;
+};
+
+MEGALOOM_DEVICE void record_stall(const LaunchArgs& args, const Task& task, StallKind kind, u32 subject, u32 expected,
+                                  u32 actual) {
+  Stall& stall = args.stalls[block_index()];
+  if (compare_and_swap(&stall.kind, kNoStall, kind) != kNoStall) return;
+  stall.sm = sm_index();
+  stall.task = task;
+  stall.subject = subject;
+  stall.expected = expected;
+  stall.actual = actual;
+}
+
+MEGALOOM_DEVICE void await_barrier(const LaunchArgs& args, Barrier& barrier, u32 parity) {
+  Patience patience;
+  while (!barrier_try_wait(barrier, parity)) {
+    // The other side may itself be sitting out a timeout.
+    if (patience.timed_out(4 * args.timeout_ns)) trap();
+  }
+}
+
+}  // namespace megaloom::device

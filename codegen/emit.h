@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+#include "core/ir/plan.h"
+
+namespace megaloom {
+
+/// The distinct tiles of a plan, in the order of the kernel's dispatch.
+struct TileTable {
+  explicit TileTable(const Plan& plan);
+
+  struct Entry {
+    Tile tile;
+    std::string name;   ///< an identifier made of the first role that uses it
+    std::string entry;  ///< the kernel that runs it
+  };
+  std::vector<Entry> entries;
+  std::vector<int> of_grid;
+};
+
+/// The kernel's source: constants, a configuration per tile and a dispatch. Queues and worker counts are data, so many
+/// plans share one source.
+std::string emit_source(const Plan& plan);
+
+}  // namespace megaloom

@@ -1,0 +1,58 @@
+#include "core/compile.h"
+
+#include "core/ir/print.h"
+#include "core/passes/derive_events.h"
+#include "core/passes/fuse.h"
+#include "core/passes/fuse_events.h"
+#include "core/passes/linearize.h"
+#include "core/passes/plan_memory.h"
+#include "core/passes/schedule.h"
+#include "core/passes/split.h"
+#include "core/passes/tile.h"
+#include "core/support/error.h"
+#include "core/verify/verify.h"
+
+namespace megaloom {
+namespace {
+
+LaunchMode choose_mode(KnobReader& knobs) {
+  const std::string mode =
+      knobs.choose("launch", {"megakernel", "barriers", "graph"}, "megakernel", "the megakernel, or a baseline");
+  if (mode == "megakernel") return LaunchMode::kMegakernel;
+  return mode == "barriers" ? LaunchMode::kBarriers : LaunchMode::kGraph;
+}
+
+}  // namespace
+
+Plan compile(const Graph& graph, const Knobs& pinned, const Target& target, const StageDump& dump) {
+  if (target.batch < 1 || target.batch > kMaxBatch) {
+    throw InputError("a batch of {} is not supported; choose 1 to {}", target.batch, kMaxBatch);
+  }
+  KnobReader knobs(pinned);
+  Plan plan{.target = target, .mode = choose_mode(knobs)};
+  const auto show = [&dump](const char* stage, auto print, const auto& subject) {
+    if (dump) dump(stage, print(subject));
+  };
+
+  show("graph", print_graph, graph);
+  plan.graph = split_reductions(fuse(graph, knobs), target, knobs);
+  show("fused", print_graph, plan.graph);
+  tile(plan, knobs);
+  show("tiled", print_grids, plan);
+  plan.event_tensors = plan.mode == LaunchMode::kMegakernel ? derive_events(plan, knobs) : barriers_between(plan.grids);
+  show("events", print_event_tensors, plan);
+  fuse_events(plan);
+  show("fused-events", print_event_tensors, plan);
+  linearize(plan);
+  show("linearized", print_tasks, plan);
+  schedule(plan, knobs);
+  show("scheduled", print_queues, plan);
+  plan.memory = plan_memory(plan);
+  show("memory", print_memory, plan);
+
+  plan.knobs = std::move(knobs).finish();
+  if (const auto flaw = find_flaw(plan)) throw Bug("the verifier rejects this plan: {}", *flaw);
+  return plan;
+}
+
+}  // namespace megaloom

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <functional>
+
+#include "core/ir/plan.h"
+
+namespace megaloom {
+
+/// Receives the printed form of each stage.
+using StageDump = std::function<void(const std::string& stage, const std::string& text)>;
+
+/// Turns a graph into a verified plan. A pure function: the same arguments give the same plan.
+Plan compile(const Graph& graph, const Knobs& pinned, const Target& target, const StageDump& dump = {});
+
+}  // namespace megaloom

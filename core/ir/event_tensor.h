@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/ir/region.h"
+
+namespace megaloom {
+
+enum class Lowering : std::uint8_t {
+  kCounter,  ///< release-add, then acquire: orders everything that the producers did
+  kInData,   ///< the consumer polls the payload until the poison is gone: publishes that payload and nothing else
+};
+
+/// Ties a task grid to an event tensor: a task reaches the events whose blocks its region meets.
+struct Edge {
+  int grid = 0;
+  Region region;
+
+  bool operator==(const Edge&) const = default;
+};
+
+/// An array of events. Each stands for one block of a tensor and fires when the tasks that write it are done.
+struct EventTensor {
+  struct Axis {
+    Extent extent;      ///< in elements of the tensor
+    int64_t block = 1;  ///< elements per event
+
+    bool operator==(const Axis&) const = default;
+  };
+
+  std::string name;
+  TensorId payload = -1;  ///< none for a barrier
+  Lowering lowering = Lowering::kCounter;
+  std::vector<Axis> axes;  ///< with none it is one event, which every waiter takes from every notifier
+  std::vector<Edge> notifiers;
+  std::vector<Edge> waiters;
+
+  [[nodiscard]] int64_t size(const Bounds& bounds) const {
+    int64_t count = 1;
+    for (const Axis& axis : axes) count *= ceil_div(axis.extent.at(bounds), axis.block);
+    return count;
+  }
+};
+
+}  // namespace megaloom

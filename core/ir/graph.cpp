@@ -1,0 +1,55 @@
+#include "core/ir/graph.h"
+
+#include "core/support/error.h"
+
+namespace megaloom {
+
+View Node::output() const {
+  return std::visit([](const auto& concrete) { return concrete.output; }, op);
+}
+
+std::vector<View*> Node::mutable_inputs() {
+  std::vector<View*> views = std::visit([](auto& concrete) { return concrete.inputs(); }, op);
+  std::erase_if(views, [](const View* view) { return !*view; });
+  return views;
+}
+
+std::vector<View> Node::inputs() const {
+  Node copy{.op = op};
+  std::vector<View> views;
+  for (const View* view : copy.mutable_inputs()) views.push_back(*view);
+  return views;
+}
+
+View Graph::add(Tensor tensor) {
+  tensors.push_back(std::move(tensor));
+  return whole(static_cast<TensorId>(tensors.size()) - 1);
+}
+
+View Graph::find(const std::string& name) const {
+  const auto found = std::ranges::find(tensors, name, &Tensor::name);
+  if (found == tensors.end()) throw Bug("the graph has no tensor named {}", name);
+  return whole(static_cast<TensorId>(found - tensors.begin()));
+}
+
+std::vector<bool> Graph::used_tensors() const {
+  std::vector<bool> used(tensors.size());
+  for (const Node& node : nodes) {
+    used[node.output().tensor] = true;
+    for (const View& input : node.inputs()) used[input.tensor] = true;
+  }
+  return used;
+}
+
+int64_t Graph::parameters() const {
+  const std::vector<bool> used = used_tensors();
+  int64_t count = 0;
+  for (TensorId id = 0; id < std::ssize(tensors); ++id) {
+    if (!used[id]) continue;
+    const Tensor& tensor = tensors[id];
+    for (const WeightPart& part : tensor.parts) count += part.rows * (tensor.shape.size() > 1 ? tensor.width() : 1);
+  }
+  return count;
+}
+
+}  // namespace megaloom

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <vector>
+
+#include "core/ir/event_tensor.h"
+#include "core/ir/graph.h"
+
+namespace megaloom {
+
+/// How the tasks reach the GPU. All but the first are baselines.
+enum class LaunchMode : std::uint8_t {
+  kMegakernel,  ///< one kernel, ordered by event tensors
+  kBarriers,    ///< one kernel, with a grid barrier between operators
+  kGraph,       ///< a kernel per operator in a CUDA graph, with programmatic dependent launch
+};
+
+using TaskId = int;
+using EventId = int;
+
+/// A task past the step's real batch computes nothing, but waits and notifies all the same: so counts never change.
+struct Task {
+  int grid = 0;
+  Coordinates at{};
+  std::vector<EventId> waits;
+  std::vector<EventId> notifies;
+};
+
+struct Event {
+  int tensor = 0;                   ///< index of its event tensor
+  int index = 0;                    ///< within that tensor
+  int count = 0;                    ///< notifications that fire it
+  std::vector<Interval> consumers;  ///< ranges of tasks
+};
+
+enum class Space : std::uint8_t {
+  kNone,  ///< fused away
+  kWeights,
+  kCache,
+  kExchange,   ///< inputs and outputs
+  kWorkspace,  ///< activations ordered by counters; they share memory
+  kMailbox,    ///< payloads of in-data events: token-major, two sets, poisoned again by the next step
+};
+
+struct Placement {
+  Space space = Space::kNone;
+  int64_t offset = 0;      ///< in a cache, per position of the pool
+  int64_t row_stride = 0;  ///< bytes from one token to the next
+};
+
+struct MemoryLayout {
+  std::vector<Placement> tensors;
+  int64_t weight_bytes = 0;
+  int64_t cache_bytes_per_token = 0;
+  int64_t exchange_bytes = 0;
+  int64_t workspace_bytes = 0;
+  int64_t mailbox_row_bytes = 0;
+};
+
+/// A worker's shared memory: control block, tile scratch, then the ring.
+struct SharedLayout {
+  static constexpr int64_t kControlBytes = 2048;
+  static constexpr int kMaxRingPages = 16;
+
+  int64_t scratch_bytes = 0;
+  int64_t page_bytes = 0;
+  int ring_pages = 0;
+  int pages_in_flight = 0;
+
+  [[nodiscard]] int64_t bytes() const { return kControlBytes + scratch_bytes + page_bytes * ring_pages; }
+};
+
+/// Everything that the compiler decided. The first half is symbolic; tasks and events are it at the target's bounds.
+struct Plan {
+  Target target;
+  std::vector<Knob> knobs;
+  LaunchMode mode = LaunchMode::kMegakernel;
+  Graph graph;
+  std::vector<TaskGrid> grids;  ///< one per node
+  std::vector<EventTensor> event_tensors;
+
+  std::vector<Task> tasks;  ///< in dependency order
+  std::vector<Event> events;
+  std::vector<std::vector<TaskId>> queues;  ///< one per worker
+  MemoryLayout memory;
+  SharedLayout shared;
+
+  [[nodiscard]] Lowering lowering(EventId event) const { return event_tensors[events[event].tensor].lowering; }
+  /// Every knob with the value that it took: compiling with these gives this plan again.
+  [[nodiscard]] Knobs chosen_knobs() const;
+  /// Those that are not at their default. They give this plan again too, until the defaults change.
+  [[nodiscard]] Knobs changed_knobs() const;
+  /// Bytes that each task's loader streams.
+  [[nodiscard]] std::vector<int64_t> streamed_bytes() const;
+  /// Bytes that a step cannot avoid reading: every active weight and the live KV cache, once.
+  [[nodiscard]] int64_t floor_bytes() const;
+  /// Device memory for the target's batch and context.
+  [[nodiscard]] int64_t device_bytes() const;
+};
+
+}  // namespace megaloom

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+#include "core/ir/plan.h"
+
+namespace megaloom {
+
+/// "layers.3.down(17)"
+std::string task_name(const Plan& plan, TaskId task);
+/// "layers.3.qkv[5]"
+std::string event_name(const Plan& plan, EventId event);
+
+std::string print_graph(const Graph& graph);
+std::string print_grids(const Plan& plan);
+std::string print_event_tensors(const Plan& plan);
+std::string print_tasks(const Plan& plan);
+std::string print_queues(const Plan& plan);
+std::string print_memory(const Plan& plan);
+/// The knobs and the symbolic half of the plan.
+std::string print_plan(const Plan& plan);
+
+}  // namespace megaloom

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/ir/knobs.h"
+#include "core/ir/region.h"
+#include "core/ir/target.h"
+
+namespace megaloom {
+
+/// Names a template of the tile library and its compile-time configuration. Layers with equal tiles share code.
+struct Tile {
+  struct Constant {
+    Constant(const char* constant_name, int64_t number);
+    Constant(const char* constant_name, float number);
+    Constant(const char* constant_name, bool flag);
+    bool operator==(const Constant&) const = default;
+
+    std::string type;
+    std::string name;
+    std::string value;
+  };
+
+  std::string name;  ///< "rms_norm" is the template RmsNorm in tiles/rms_norm.cuh
+  std::vector<Constant> constants;
+  int64_t scratch_bytes = 0;
+
+  bool operator==(const Tile&) const = default;
+};
+
+/// An operator cut into SM-sized tasks. Its accesses are all that later passes know of what it does.
+struct TaskGrid {
+  std::string name;
+  std::string role;
+  std::vector<Extent> shape;
+  std::vector<Access> accesses;
+  Tile tile;
+  std::vector<View> operands;  ///< in the tile's order; an unused one is empty
+  int64_t argument = 0;        ///< a tiling choice that the tile reads at run time, so that candidates share a cubin
+};
+
+/// What an operator may consult while it tiles itself.
+struct TileContext {
+  const std::vector<Tensor>& tensors;
+  const Target& target;
+  KnobReader& knobs;
+  std::string role;
+  int64_t page_bytes;
+};
+
+/// Every point of a grid, last axis fastest.
+std::vector<Coordinates> enumerate(const std::vector<Extent>& shape, const Bounds& bounds);
+
+}  // namespace megaloom

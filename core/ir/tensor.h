@@ -1,0 +1,87 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/support/numeric.h"
+
+namespace megaloom {
+
+/// The largest value that each symbol takes at run time.
+using Bounds = std::map<std::string, int64_t>;
+
+/// A size: a constant, or a symbol whose value arrives with each launch.
+struct Extent {
+  Extent(int64_t constant) : size(constant) {}  // NOLINT(google-explicit-constructor): shapes read as {tokens, 64}
+  explicit Extent(const char* name) : symbol(name) {}
+
+  [[nodiscard]] int64_t at(const Bounds& bounds) const { return symbol.empty() ? size : bounds.at(symbol); }
+  [[nodiscard]] std::string text() const { return symbol.empty() ? std::to_string(size) : symbol; }
+  bool operator==(const Extent&) const = default;
+
+  int64_t size = 0;
+  std::string symbol;
+};
+
+inline constexpr const char* kTokens = "tokens";
+inline constexpr const char* kSequences = "sequences";
+inline constexpr const char* kContext = "context";
+
+enum class DType : std::uint8_t { kBf16, kF32, kI32 };
+constexpr int64_t size_of(DType type) { return type == DType::kBf16 ? 2 : 4; }
+
+enum class TensorKind : std::uint8_t {
+  kInput,
+  kOutput,
+  kActivation,
+  kWeight,    ///< from a checkpoint: a matrix [rows, columns] or a vector
+  kConstant,  ///< float32 values that the graph itself holds
+  kCache,     ///< [sequences, heads, context, head size]; outlives the step
+};
+
+/// One checkpoint tensor inside a weight. Fusion stacks several in one weight.
+struct WeightPart {
+  std::string name;
+  int64_t rows = 0;  ///< a vector's elements count as rows
+  int64_t first_row = 0;
+  bool interleaved = false;  ///< takes 8 of every 16 rows, as gate and up do
+  /// Random stand-ins are uniform in mean +- spread.
+  float mean = 0;
+  float spread = 0;
+};
+
+/// Rows of activations are padded with zeros to whole 16-byte vectors of bfloat16.
+inline constexpr int64_t kRowAlignment = 8;
+/// Matrices are stored as square tensor-core fragments.
+inline constexpr int64_t kFragment = 16;
+
+struct Tensor {
+  std::string name;
+  TensorKind kind = TensorKind::kActivation;
+  DType type = DType::kBf16;
+  std::vector<Extent> shape;
+  std::vector<WeightPart> parts;
+  std::vector<float> values;
+
+  [[nodiscard]] int64_t width() const { return shape.size() > 1 || shape[0].symbol.empty() ? shape.back().size : 1; }
+  [[nodiscard]] bool is_fixed() const { return kind == TensorKind::kWeight || kind == TensorKind::kConstant; }
+  /// Stored bytes of one token, padding included. For a cache, of one position of one sequence.
+  [[nodiscard]] int64_t row_bytes() const;
+  /// Stored bytes of a weight or a constant.
+  [[nodiscard]] int64_t packed_bytes() const;
+};
+
+using TensorId = int;
+
+/// Some columns of a tensor. Consumers of stacked products read their share through one.
+struct View {
+  TensorId tensor = -1;
+  int64_t offset = 0;
+  int64_t width = 0;
+
+  explicit operator bool() const { return tensor >= 0; }
+  bool operator==(const View&) const = default;
+};
+
+}  // namespace megaloom

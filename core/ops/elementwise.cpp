@@ -1,0 +1,30 @@
+#include "core/ops/elementwise.h"
+
+#include "core/reference/evaluation.h"
+
+namespace megaloom {
+
+void Elementwise::evaluate(Evaluation& values) const {
+  const Matrix a = values.get(left);
+  const Matrix given = values.get(right);
+  const Matrix b = given.replicate(a.rows() / given.rows(), 1);
+  if (function == Function::kAdd) {
+    values.set(output, a + b);
+  } else {
+    values.set(output, a.array() / (1 + (-a.array()).exp()) * b.array());
+  }
+}
+
+TaskGrid Elementwise::tile(const TileContext& context) const {
+  constexpr int64_t kBlock = 2048;  // one vector per thread
+  const Access right_access = context.tensors[right.tensor].is_fixed()
+                                  ? Access{AccessMode::kRead, right.tensor, {Span::along(1, kBlock)}}
+                                  : block_access(AccessMode::kRead, right, kBlock);
+  return {.shape = {Extent(kTokens), ceil_div(output.width, kBlock)},
+          .accesses = {block_access(AccessMode::kRead, left, kBlock), right_access,
+                       block_access(AccessMode::kWrite, output, kBlock)},
+          .tile = {kName, {{"kWidth", output.width}, {"kBlock", kBlock}, {"kGate", function == Function::kSiluGate}}},
+          .operands = {output, left, right}};
+}
+
+}  // namespace megaloom

@@ -1,0 +1,24 @@
+#include "core/ops/embedding.h"
+
+#include "core/reference/evaluation.h"
+
+namespace megaloom {
+
+void Embedding::evaluate(Evaluation& values) const {
+  const std::vector<int>& rows = values.integers(ids);
+  Matrix gathered(values.tokens(), output.width);
+  for (int token = 0; token < values.tokens(); ++token) gathered.row(token) = values.weight_rows(table, rows[token], 1);
+  values.set(output, std::move(gathered));
+}
+
+TaskGrid Embedding::tile(const TileContext& /*context*/) const {
+  constexpr int64_t kBlock = 512;  // one word per thread, so one trip to memory
+  return {.shape = {Extent(kTokens), ceil_div(output.width, kBlock)},
+          .accesses = {{AccessMode::kRead, ids.tensor, {Span::along(0)}},
+                       {AccessMode::kRead, table.tensor, {Span::all(), Span::along(1, kBlock)}},
+                       block_access(AccessMode::kWrite, output, kBlock)},
+          .tile = {kName, {{"kWidth", output.width}, {"kBlock", kBlock}}},
+          .operands = {output, ids, table}};
+}
+
+}  // namespace megaloom

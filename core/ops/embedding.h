@@ -1,0 +1,21 @@
+#pragma once
+
+#include "core/ops/operator.h"
+
+namespace megaloom {
+
+/// Gathers one row of a table per token.
+struct Embedding {
+  static constexpr const char* kName = "embedding";
+
+  View output;
+  View ids;
+  View table;
+
+  std::vector<View*> inputs() { return {&ids, &table}; }
+  static std::string attributes() { return {}; }
+  void evaluate(Evaluation& values) const;
+  [[nodiscard]] TaskGrid tile(const TileContext& context) const;
+};
+
+}  // namespace megaloom

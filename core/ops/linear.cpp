@@ -1,0 +1,79 @@
+#include "core/ops/linear.h"
+
+#include "core/reference/evaluation.h"
+#include "core/support/error.h"
+#include "core/support/text.h"
+
+namespace megaloom {
+namespace {
+
+Tile make_tile(const Linear& linear, const TileContext& context) {
+  constexpr int64_t kStagedValues = 16384;  // 8 vectors per thread, all requested at once
+  const auto tokens = static_cast<int64_t>(std::bit_ceil(static_cast<unsigned>(context.target.batch)));
+  const int64_t page_columns = context.page_bytes / (2 * kFragment);
+  const int64_t panel = std::min(kStagedValues / tokens, round_up(linear.input.width, page_columns));
+  const int64_t group = tokens <= 2 ? 8 : 4;
+  const int64_t staged_bytes = tokens * (2 * panel + 64);
+  const int64_t sum_bytes = (group * kFragment + 1) * kConsumerWarps * tokens * 4;
+  return {Linear::kName,
+          {{"kTokens", tokens},
+           {"kInputs", linear.input.width},
+           {"kOutputs", linear.output.width},
+           {"kPanel", panel},
+           {"kGroup", group},
+           {"kNorm", static_cast<bool>(linear.norm)},
+           {"kEpsilon", linear.norm.epsilon},
+           {"kBias", static_cast<bool>(linear.bias)},
+           {"kGated", linear.gated},
+           {"kResidual", static_cast<bool>(linear.residual)},
+           {"kFloatOutput", context.tensors[linear.output.tensor].type == DType::kF32}},
+          staged_bytes + sum_bytes};
+}
+
+}  // namespace
+
+std::string Linear::attributes() const {
+  std::vector<std::string> fused;
+  if (norm) fused.push_back(fmt::format("norm(epsilon={})", norm.epsilon));
+  if (bias) fused.emplace_back("bias");
+  if (gated) fused.emplace_back("silu_gate");
+  if (residual) fused.emplace_back("residual");
+  return join(fused, " ");
+}
+
+void Linear::evaluate(Evaluation& values) const {
+  if (!is_plain()) throw Bug("the reference runs graphs before fusion");
+  constexpr int64_t kBlockRows = 256;  // the weights never exist whole in float32
+  const Matrix activations = values.get(input);
+  Matrix result(activations.rows(), output.width);
+  for (int64_t row = 0; row < output.width; row += kBlockRows) {
+    const int64_t count = std::min(kBlockRows, output.width - row);
+    result.middleCols(row, count) = activations.lazyProduct(values.weight_rows(weight, row, count).transpose());
+  }
+  values.set(output, std::move(result));
+}
+
+TaskGrid Linear::tile(const TileContext& context) const {
+  const int64_t strips = ceil_div(context.tensors[weight.tensor].shape[0].size, kFragment);
+  const int waves = context.knobs.number(context.role + ".waves", {1, 16, {1, 2}}, 1, "tasks per worker, at most");
+  const int64_t task_strips = ceil_div(strips, int64_t{context.target.workers} * waves);
+  const int64_t task_rows = task_strips * kFragment;
+  const int64_t task_outputs = gated ? task_rows / 2 : task_rows;
+
+  std::vector<Access> accesses = {
+      {AccessMode::kStream, weight.tensor, {Span::along(0, task_rows), Span::all()}},
+      {AccessMode::kRead, input.tensor, {Span::all(), Span::of(input)}},
+      {AccessMode::kWrite, output.tensor, {Span::all(), Span::along(0, task_outputs, output)}}};
+  if (norm) accesses.push_back({AccessMode::kRead, norm.gain.tensor, {Span::all()}});
+  if (bias) accesses.push_back({AccessMode::kRead, bias.tensor, {Span::along(0, task_rows)}});
+  if (residual) {
+    accesses.push_back({AccessMode::kRead, residual.tensor, {Span::all(), Span::along(0, task_outputs, residual)}});
+  }
+  return {.shape = {ceil_div(strips, task_strips)},
+          .accesses = accesses,
+          .tile = make_tile(*this, context),
+          .operands = {output, input, weight, norm.gain, bias, residual},
+          .argument = task_strips};
+}
+
+}  // namespace megaloom

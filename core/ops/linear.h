@@ -1,0 +1,27 @@
+#pragma once
+
+#include "core/ops/operator.h"
+
+namespace megaloom {
+
+/// output = input x weight^T. Fusion adds the rest: residual + gate(norm(input) x weight^T + bias).
+struct Linear {
+  static constexpr const char* kName = "linear";
+
+  View output;
+  View input;
+  View weight;
+  Norm norm;
+  View bias;
+  bool gated = false;  ///< the weight interleaves gate and up rows, and the output is silu(gate) * up
+  View residual;
+
+  [[nodiscard]] bool is_plain() const { return !norm && !bias && !gated && !residual; }
+
+  std::vector<View*> inputs() { return {&input, &weight, &norm.gain, &bias, &residual}; }
+  [[nodiscard]] std::string attributes() const;
+  void evaluate(Evaluation& values) const;
+  [[nodiscard]] TaskGrid tile(const TileContext& context) const;
+};
+
+}  // namespace megaloom

@@ -1,0 +1,31 @@
+#include "core/ops/rms_norm.h"
+
+#include <fmt/core.h>
+
+#include "core/reference/evaluation.h"
+
+namespace megaloom {
+
+std::string RmsNorm::attributes() const { return fmt::format("epsilon={}", norm.epsilon); }
+
+void RmsNorm::evaluate(Evaluation& values) const {
+  Matrix result = values.get(input);
+  const Matrix gain = values.get(norm.gain);
+  Eigen::Map<Matrix> groups(result.data(), result.size() / gain.size(), gain.size());
+  for (auto group : groups.rowwise()) {
+    group = group.cwiseProduct(gain) / std::sqrt(group.array().square().mean() + norm.epsilon);
+  }
+  values.set(output, std::move(result));
+}
+
+TaskGrid RmsNorm::tile(const TileContext& /*context*/) const {
+  const int64_t group = norm.gain.width;
+  return {.shape = {Extent(kTokens), input.width / group},
+          .accesses = {block_access(AccessMode::kRead, input, group),
+                       {AccessMode::kRead, norm.gain.tensor, {Span::all()}},
+                       block_access(AccessMode::kWrite, output, group)},
+          .tile = {kName, {{"kWidth", group}, {"kEpsilon", norm.epsilon}}, kConsumerWarps * 4},
+          .operands = {output, input, norm.gain}};
+}
+
+}  // namespace megaloom

@@ -1,0 +1,72 @@
+#include "core/passes/derive_events.h"
+
+#include <numeric>
+
+namespace megaloom {
+namespace {
+
+/// A step that divides every boundary of the span.
+int64_t common_step(int64_t step, const Span& span) {
+  for (const int64_t boundary : {span.offset, span.length, span.limit}) {
+    if (boundary != Span::kUnbounded) step = std::gcd(step, boundary);
+  }
+  return step;
+}
+
+EventTensor::Axis finest_axis(const Extent& extent, std::size_t dim, const EventTensor& events) {
+  int64_t block = 0;
+  for (const auto* edges : {&events.notifiers, &events.waiters}) {
+    for (const Edge& edge : *edges) block = common_step(block, edge.region[dim]);
+  }
+  return {extent, block == 0 ? Span::kUnbounded : block};
+}
+
+Lowering choose_lowering(const TaskGrid& writer, const Tensor& payload, const std::string& fallback,
+                         KnobReader& knobs) {
+  // An output is the caller's memory, which we may not poison.
+  if (payload.kind != TensorKind::kActivation) return Lowering::kCounter;
+  const std::string signal =
+      knobs.choose(writer.role + ".signal", {"data", "counter"}, fallback, "how its consumers learn of its result");
+  return signal == "data" ? Lowering::kInData : Lowering::kCounter;
+}
+
+}  // namespace
+
+std::vector<EventTensor> derive_events(const Plan& plan, KnobReader& knobs) {
+  const std::string signal = knobs.choose("signal", {"data", "counter"}, "data", "default of every ROLE.signal");
+  std::vector<Edge> write_of(plan.graph.tensors.size(), Edge{.grid = -1});
+  std::vector<EventTensor> derived;
+  for (int grid = 0; grid < std::ssize(plan.grids); ++grid) {
+    const std::size_t first = derived.size();
+    for (const Access& access : plan.grids[grid].accesses) {
+      if (access.mode == AccessMode::kWrite) write_of[access.tensor] = {grid, access.region};
+      if (access.mode != AccessMode::kRead || write_of[access.tensor].grid < 0) continue;
+      auto events = std::find_if(derived.begin() + static_cast<std::ptrdiff_t>(first), derived.end(),
+                                 [&](const EventTensor& known) { return known.payload == access.tensor; });
+      if (events == derived.end()) {
+        const Edge& write = write_of[access.tensor];
+        const Tensor& payload = plan.graph.tensors[access.tensor];
+        events = derived.insert(events, {.name = payload.name,
+                                         .payload = access.tensor,
+                                         .lowering = choose_lowering(plan.grids[write.grid], payload, signal, knobs),
+                                         .notifiers = {write}});
+      }
+      events->waiters.push_back({grid, access.region});
+    }
+  }
+  for (EventTensor& events : derived) {
+    const std::vector<Extent>& shape = plan.graph.tensors[events.payload].shape;
+    for (std::size_t dim = 0; dim < shape.size(); ++dim) events.axes.push_back(finest_axis(shape[dim], dim, events));
+  }
+  return derived;
+}
+
+std::vector<EventTensor> barriers_between(const std::vector<TaskGrid>& grids) {
+  std::vector<EventTensor> barriers;
+  for (int grid = 1; grid < std::ssize(grids); ++grid) {
+    barriers.push_back({.name = grids[grid - 1].name, .notifiers = {{grid - 1}}, .waiters = {{grid}}});
+  }
+  return barriers;
+}
+
+}  // namespace megaloom

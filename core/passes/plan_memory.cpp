@@ -1,0 +1,88 @@
+#include "core/passes/plan_memory.h"
+
+#include <utility>
+
+#include "core/passes/precedence.h"
+
+namespace megaloom {
+namespace {
+
+constexpr int64_t kCacheLine = 128;
+
+int64_t take(int64_t& used, int64_t bytes) { return std::exchange(used, used + round_up(bytes, kCacheLine)); }
+
+/// Places activations, in the order that they are written, each in the first gap that is free by then.
+class Workspace {
+ public:
+  explicit Workspace(const Plan& plan)
+      : precedence_(static_cast<int>(plan.grids.size()), plan.event_tensors), users_(plan.graph.tensors.size()) {
+    for (int grid = 0; grid < std::ssize(plan.grids); ++grid) {
+      for (const Access& access : plan.grids[grid].accesses) users_[access.tensor].push_back(grid);
+    }
+  }
+
+  Interval place(TensorId tensor, int writer, int64_t bytes) {
+    Interval gap = {0, round_up(bytes, kCacheLine)};
+    for (const auto& [taken, tenant] : tenants_) {
+      const bool gone =
+          std::ranges::all_of(users_[tenant], [&](int user) { return precedence_.precedes(user, writer); });
+      if (!gone && (gap & taken).size() > 0) gap = {taken.end, taken.end + gap.size()};
+    }
+    const auto next = std::ranges::upper_bound(tenants_, gap.begin, {}, [](const Tenant& t) { return t.bytes.begin; });
+    tenants_.insert(next, {gap, tensor});
+    return gap;
+  }
+
+ private:
+  struct Tenant {
+    Interval bytes;
+    TensorId tensor;
+  };
+
+  Precedence precedence_;
+  std::vector<std::vector<int>> users_;
+  std::vector<Tenant> tenants_;  ///< by first byte
+};
+
+}  // namespace
+
+MemoryLayout plan_memory(const Plan& plan) {
+  const Graph& graph = plan.graph;
+  MemoryLayout layout{.tensors = std::vector<Placement>(graph.tensors.size())};
+  const std::vector<bool> used = graph.used_tensors();
+  std::vector<bool> polled(graph.tensors.size());
+  for (const EventTensor& events : plan.event_tensors) {
+    if (events.lowering == Lowering::kInData) polled[events.payload] = true;
+  }
+
+  for (TensorId id = 0; id < std::ssize(graph.tensors); ++id) {
+    const Tensor& tensor = graph.tensors[id];
+    Placement& placement = layout.tensors[id];
+    if (tensor.kind == TensorKind::kInput || tensor.kind == TensorKind::kOutput) {
+      const int64_t bytes = tensor.row_bytes() * plan.target.batch;
+      placement = {Space::kExchange, take(layout.exchange_bytes, bytes), tensor.row_bytes()};
+    } else if (used[id] && tensor.is_fixed()) {
+      placement = {Space::kWeights, take(layout.weight_bytes, tensor.packed_bytes())};
+    } else if (tensor.kind == TensorKind::kCache) {
+      placement = {Space::kCache, layout.cache_bytes_per_token};
+      layout.cache_bytes_per_token += tensor.row_bytes();
+    } else if (polled[id]) {
+      placement = {Space::kMailbox, take(layout.mailbox_row_bytes, tensor.row_bytes())};
+    }
+  }
+
+  Workspace workspace(plan);
+  for (int writer = 0; writer < std::ssize(graph.nodes); ++writer) {
+    const TensorId id = graph.nodes[writer].output().tensor;
+    Placement& placement = layout.tensors[id];
+    if (placement.space == Space::kMailbox) placement.row_stride = layout.mailbox_row_bytes;
+    if (placement.space != Space::kNone) continue;
+    const int64_t row_bytes = graph.tensors[id].row_bytes();
+    const Interval bytes = workspace.place(id, writer, row_bytes * plan.target.batch);
+    placement = {Space::kWorkspace, bytes.begin, row_bytes};
+    layout.workspace_bytes = std::max(layout.workspace_bytes, bytes.end);
+  }
+  return layout;
+}
+
+}  // namespace megaloom

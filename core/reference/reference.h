@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+
+#include "core/ir/graph.h"
+#include "core/reference/decoder.h"
+#include "core/reference/weight_source.h"
+
+namespace megaloom {
+
+/// Runs a graph as it was built: one operator at a time, in float32, with no tiles. The oracle for every kernel.
+class Reference : public Decoder {
+ public:
+  /// Both arguments must outlive it.
+  Reference(const Graph& graph, const WeightSource& weights);
+  ~Reference() override;
+
+  std::vector<int> step(std::span<const Row> rows) override;
+  std::vector<float> logits(int row) override;
+  void retire(int sequence) override;
+
+  /// Gives a sequence a past: [position, heads x head size].
+  void set_cache(TensorId cache, int sequence, std::vector<float> rows);
+
+ private:
+  const Graph& graph_;
+  std::unique_ptr<Evaluation> values_;
+};
+
+}  // namespace megaloom

@@ -1,0 +1,41 @@
+#include "core/support/process.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <thread>
+
+#include "core/support/files.h"
+
+namespace megaloom {
+
+std::optional<Finished> run_process(const std::vector<std::string>& command, std::chrono::seconds limit) {
+  const TemporaryFolder folder;
+  posix_spawn_file_actions_t redirections;
+  posix_spawn_file_actions_init(&redirections);
+  posix_spawn_file_actions_addopen(&redirections, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&redirections, STDOUT_FILENO, (folder / "out").c_str(), O_WRONLY | O_CREAT, 0600);
+  posix_spawn_file_actions_addopen(&redirections, STDERR_FILENO, (folder / "err").c_str(), O_WRONLY | O_CREAT, 0600);
+  std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
+  for (const std::string& argument : command) arguments.push_back(const_cast<char*>(argument.c_str()));
+  arguments.push_back(nullptr);
+  pid_t child = 0;
+  const int error = posix_spawnp(&child, arguments[0], &redirections, nullptr, arguments.data(), environ);
+  posix_spawn_file_actions_destroy(&redirections);
+  if (error != 0) return std::nullopt;
+
+  const auto deadline = std::chrono::steady_clock::now() + limit;
+  int status = 0;
+  while (waitpid(child, &status, WNOHANG) == 0) {
+    if (std::chrono::steady_clock::now() > deadline) kill(child, SIGKILL);
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  }
+  return Finished{WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
+                  read_file(folder / "out").value_or(""), read_file(folder / "err").value_or("")};
+}
+
+}  // namespace megaloom

@@ -1,0 +1,185 @@
+#include "core/verify/verify.h"
+
+#include <fmt/core.h>
+
+#include "core/ir/print.h"
+#include "core/verify/happens_before.h"
+
+namespace megaloom {
+namespace {
+
+constexpr std::size_t kMaxRank = 4;
+
+/// What one task touches of one tensor.
+struct Touch {
+  TaskId task = 0;
+  std::array<Interval, kMaxRank> box;
+
+  [[nodiscard]] int64_t overlap(const Touch& other) const {
+    int64_t volume = 1;
+    for (std::size_t dim = 0; dim < kMaxRank && volume > 0; ++dim) volume *= (box[dim] & other.box[dim]).size();
+    return volume;
+  }
+};
+
+struct Touches {
+  std::vector<Touch> reads;
+  std::vector<Touch> writes;
+};
+
+class RaceChecker {
+ public:
+  explicit RaceChecker(const Plan& plan)
+      : plan_(plan),
+        bounds_(plan.target.bounds()),
+        order_(plan),
+        touches_(plan.graph.tensors.size()),
+        awaited_by_(plan.events.size(), -1) {}
+
+  void check() {
+    for (TaskId task = 0; task < std::ssize(plan_.tasks); ++task) collect(task);
+    for (TensorId tensor = 0; tensor < std::ssize(touches_); ++tensor) {
+      check_writes(tensor);
+      for (const Touch& read : touches_[tensor].reads) check_read(tensor, read);
+    }
+    check_sharing(Space::kWorkspace, plan_.memory.workspace_bytes);
+    check_sharing(Space::kExchange, plan_.memory.exchange_bytes);
+    // A step poisons exactly this much of each row of the idle set, and the launch boundary orders it.
+    check_sharing(Space::kMailbox, plan_.memory.mailbox_row_bytes);
+  }
+
+ private:
+  [[nodiscard]] const Tensor& tensor_of(TensorId tensor) const { return plan_.graph.tensors[tensor]; }
+  [[nodiscard]] bool is_polled(TensorId tensor) const { return plan_.memory.tensors[tensor].space == Space::kMailbox; }
+
+  [[noreturn]] void fail(TaskId task, const char* verb, TensorId tensor, const std::string& why) const {
+    throw Flaw(fmt::format("{} {} {}{}", task_name(plan_, task), verb, tensor_of(tensor).name, why));
+  }
+
+  [[nodiscard]] Touch touch(TaskId task, TensorId tensor, const Region& region) const {
+    Touch result{task};
+    result.box.fill({0, 1});
+    for (std::size_t dim = 0; dim < region.size(); ++dim) {
+      result.box.at(dim) = region[dim].at(plan_.tasks[task].at, tensor_of(tensor).shape[dim].at(bounds_));
+    }
+    return result;
+  }
+
+  void collect(TaskId task) {
+    for (const auto& [mode, id, region] : plan_.grids[plan_.tasks[task].grid].accesses) {
+      const Tensor& tensor = tensor_of(id);
+      const bool given = tensor.is_fixed() || tensor.kind == TensorKind::kInput;
+      const bool cache = tensor.kind == TensorKind::kCache;
+      if (plan_.memory.tensors[id].space == Space::kNone) fail(task, "uses", id, ", which has no place");
+      if (mode == AccessMode::kStream) {
+        if (!given && !cache) fail(task, "streams", id, ", which this step computes");
+      } else if (mode == AccessMode::kRead) {
+        if (!given) touches_[id].reads.push_back(touch(task, id, region));
+      } else {
+        if (given || cache != (mode == AccessMode::kAppend)) fail(task, "overwrites", id, ", which outlives the step");
+        touches_[id].writes.push_back(touch(task, id, region));
+      }
+    }
+  }
+
+  void check_writes(TensorId id) const {
+    const Tensor& tensor = tensor_of(id);
+    const std::vector<Touch>& writes = touches_[id].writes;
+    int64_t written = 0;
+    for (std::size_t i = 0; i < writes.size(); ++i) {
+      written += writes[i].overlap(writes[i]);
+      // Polling judges a whole word by its poison, so a word needs a single writer.
+      if (is_polled(id) && writes[i].box[tensor.shape.size() - 1].begin * size_of(tensor.type) % 4 != 0) {
+        fail(writes[i].task, "writes half a word of", id, "");
+      }
+      for (std::size_t j = 0; j < i; ++j) {
+        if (writes[i].overlap(writes[j]) == 0) continue;
+        fail(writes[i].task, "writes a part of", id, " that " + task_name(plan_, writes[j].task) + " writes too");
+      }
+    }
+    if (tensor.kind != TensorKind::kOutput && tensor.kind != TensorKind::kCache) return;
+    const Touch whole = touch(0, id, Region(tensor.shape.size()));
+    if (written != whole.overlap(whole)) throw Flaw("a part of " + tensor.name + " is never written");
+  }
+
+  void check_read(TensorId tensor, const Touch& read) {
+    for (const EventId event : plan_.tasks[read.task].waits) awaited_by_[event] = read.task;
+    const auto publishes = [&](EventId event) {
+      const EventTensor& events = plan_.event_tensors[plan_.events[event].tensor];
+      return awaited_by_[event] == read.task && events.lowering == Lowering::kInData && events.payload == tensor;
+    };
+    int64_t covered = 0;
+    for (const Touch& write : touches_[tensor].writes) {
+      const int64_t overlap = read.overlap(write);
+      covered += overlap;
+      if (overlap == 0 || order_.ordered(write.task, read.task)) continue;
+      if (is_polled(tensor) && std::ranges::any_of(plan_.tasks[write.task].notifies, publishes)) continue;
+      fail(read.task, "may read", tensor, " before " + task_name(plan_, write.task) + " has written it");
+    }
+    if (covered != read.overlap(read)) fail(read.task, "reads a part of", tensor, " that nothing writes");
+  }
+
+  [[nodiscard]] Interval bytes_of(TensorId tensor) const {
+    const Placement& placement = plan_.memory.tensors[tensor];
+    const int64_t later_rows = is_polled(tensor) ? 0 : (plan_.target.batch - 1) * placement.row_stride;
+    return {placement.offset, placement.offset + later_rows + tensor_of(tensor).row_bytes()};
+  }
+
+  /// Whether every use of `first` happens before every write of `second`.
+  [[nodiscard]] bool retires_before(TensorId first, TensorId second) const {
+    for (const auto* uses : {&touches_[first].reads, &touches_[first].writes}) {
+      for (const Touch& use : *uses) {
+        const auto follows = [&](const Touch& write) { return order_.ordered(use.task, write.task); };
+        if (!std::ranges::all_of(touches_[second].writes, follows)) return false;
+      }
+    }
+    return true;
+  }
+
+  void check_sharing(Space space, int64_t capacity) const {
+    std::vector<TensorId> tenants;
+    for (TensorId tensor = 0; tensor < std::ssize(touches_); ++tensor) {
+      if (plan_.memory.tensors[tensor].space == space) tenants.push_back(tensor);
+    }
+    std::ranges::stable_sort(tenants, {}, [this](TensorId tensor) {
+      return touches_[tensor].writes.empty() ? -1 : touches_[tensor].writes.front().task;
+    });
+    // Order is transitive, so a tenant need only follow the latest one of each byte.
+    std::map<int64_t, TensorId> latest = {{0, -1}};
+    for (const TensorId tensor : tenants) {
+      const Interval bytes = bytes_of(tensor);
+      if (bytes.begin < 0 || bytes.end > capacity) throw Flaw(tensor_of(tensor).name + " lies outside its buffer");
+      const auto cut = [&](int64_t at) { return latest.emplace(at, std::prev(latest.upper_bound(at))->second).first; };
+      const auto end = cut(bytes.end);
+      const auto begin = cut(bytes.begin);
+      for (auto piece = begin; piece != end; ++piece) {
+        const TensorId other = piece->second;
+        if (other < 0 || (space == Space::kWorkspace && retires_before(other, tensor))) continue;
+        throw Flaw(
+            fmt::format("{} may overwrite {} while it is in use", tensor_of(tensor).name, tensor_of(other).name));
+      }
+      latest.erase(std::next(begin), end);
+      begin->second = tensor;
+    }
+  }
+
+  const Plan& plan_;
+  Bounds bounds_;
+  HappensBefore order_;
+  std::vector<Touches> touches_;
+  std::vector<TaskId> awaited_by_;  ///< marks the events of the task whose read is being checked
+};
+
+}  // namespace
+
+std::optional<std::string> find_flaw(const Plan& plan) {
+  if (plan.shared.bytes() > plan.target.shared_bytes) return "the ring and the tiles exceed shared memory";
+  try {
+    RaceChecker(plan).check();
+  } catch (const Flaw& flaw) {
+    return flaw.what();
+  }
+  return std::nullopt;
+}
+
+}  // namespace megaloom

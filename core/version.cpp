@@ -1,0 +1,7 @@
+#include "core/version.h"
+
+namespace megaloom {
+
+const char* version() { return MEGALOOM_VERSION; }
+
+}  // namespace megaloom

@@ -1,0 +1,7 @@
+#pragma once
+
+namespace megaloom {
+
+const char* version();
+
+}  // namespace megaloom

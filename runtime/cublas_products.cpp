@@ -1,0 +1,82 @@
+#include "runtime/cublas_products.h"
+
+#include "core/support/error.h"
+#include "runtime/toolkit_library.h"
+
+namespace megaloom {
+namespace {
+
+/// The few entry points that we call are declared here, so that building needs no cuBLAS.
+class Cublas {
+ public:
+  explicit Cublas(launcher::CudaDevice& device) : library_("cublas"), workspace_(device, std::size_t{32} << 20) {
+    call("cublasCreate_v2", &handle_);
+    call("cublasSetStream_v2", handle_, device.stream());
+    call("cublasSetWorkspace_v2", handle_, workspace_.as<void>(), workspace_.bytes());
+  }
+  ~Cublas() { destroy_(handle_); }
+  Cublas(const Cublas&) = delete;
+  Cublas& operator=(const Cublas&) = delete;
+
+  /// output[tokens, rows] = input[tokens, columns] x weight[rows, columns]^T
+  void multiply(const void* weight, int rows, int columns, const void* input, int tokens, void* output) const {
+    constexpr int kAsIs = 0;
+    constexpr int kTransposed = 1;
+    constexpr int kBf16 = 14;
+    constexpr int kComputeF32 = 68;
+    constexpr int kDefaultAlgorithm = -1;
+    const float one = 1;
+    const float zero = 0;
+    call("cublasGemmEx", handle_, kTransposed, kAsIs, rows, tokens, columns, &one, weight, kBf16, columns, input, kBf16,
+         columns, &zero, output, kBf16, rows, kComputeF32, kDefaultAlgorithm);
+  }
+
+ private:
+  template <class... Args>
+  void call(const char* function, Args... args) const {
+    const int status = library_.find<int(Args...)>(function)(args...);
+    if (status != 0) throw EnvironmentError("{} failed with status {}", function, status);
+  }
+
+  ToolkitLibrary library_;
+  int (*destroy_)(void*) = library_.find<int(void*)>("cublasDestroy_v2");
+  launcher::Buffer workspace_;
+  void* handle_ = nullptr;
+};
+
+}  // namespace
+
+std::function<void()> record_cublas_products(launcher::CudaDevice& device, const Plan& plan,
+                                             const launcher::Weights& weights) {
+  struct Product {
+    int64_t offset;
+    int rows;
+    int columns;
+  };
+  std::vector<Product> products;
+  int widest = 0;
+  for (const Node& node : plan.graph.nodes) {
+    const auto* linear = std::get_if<Linear>(&node.op);
+    if (linear == nullptr) continue;
+    const auto padded = [&](int dim) {
+      return static_cast<int>(round_up(plan.graph[linear->weight].shape[dim].size, kFragment));
+    };
+    products.push_back({plan.memory.tensors[linear->weight.tensor].offset, padded(0), padded(1)});
+    widest = std::max({widest, padded(0), padded(1)});
+  }
+
+  const auto cublas = std::make_shared<Cublas>(device);
+  const int64_t half = int64_t{2} * widest * plan.target.batch;
+  const auto activations = std::make_shared<launcher::Buffer>(device, 2 * half);
+  activations->fill(0x3C);  // ordinary values: zeros run faster than real data
+  const auto multiply_all = [&] {
+    for (const auto& [offset, rows, columns] : products) {
+      cublas->multiply(weights.buffer().as<void>(offset), rows, columns, activations->as<void>(), plan.target.batch,
+                       activations->as<void>(half));
+    }
+  };
+  multiply_all();  // its kernels must be loaded before a capture
+  return [cublas, activations, graph = device.record(multiply_all)] { graph(); };
+}
+
+}  // namespace megaloom

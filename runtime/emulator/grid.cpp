@@ -1,0 +1,254 @@
+#include "runtime/emulator/grid.h"
+
+#include <cstring>
+#include <deque>
+#include <optional>
+
+#include "runtime/emulator/fiber.h"
+#include "runtime/emulator/tensor_core.h"
+#include "runtime/launcher/error.h"
+
+namespace megaloom::emulator {
+namespace {
+
+using abi::u32;
+constexpr int kWarps = abi::kBlockThreads / 32;
+constexpr std::size_t kStackBytes = std::size_t{128} * 1024;
+/// Time stands still while any thread can move, so only a real hang times out.
+constexpr abi::u64 kIdleTickNs = 2'000'000;
+constexpr abi::u64 kLongestLaunchNs = 60'000'000'000;
+
+struct Warp;
+
+struct Thread {
+  ThreadState state;
+  Warp* warp;
+  std::optional<Fiber> fiber;
+};
+
+using Sleepers = std::vector<Thread*>;
+
+struct Meeting {
+  int arrived = 0;
+  int round = 0;
+  Sleepers sleepers;
+};
+
+struct Warp {
+  Sleepers ready;
+  Meeting meeting;
+  // By the parity of the meeting: a fast lane writes for the next one while a slow lane still reads.
+  std::array<std::array<u32, 32>, 2> shuffled;
+  std::array<std::array<MmaLane, 32>, 2> multiplied;
+};
+
+struct Barrier {
+  int arrivals = 0;
+  int missing = 0;
+  std::int64_t missing_bytes = 0;
+  u32 parity = 0;
+  Sleepers sleepers;
+};
+
+struct Copy {
+  void* destination;
+  const void* source;
+  u32 bytes;
+  Barrier* barrier;
+};
+
+struct alignas(128) SharedLine {
+  std::array<char, 128> bytes;
+};
+
+struct Block {
+  std::vector<SharedLine> shared;
+  std::array<Warp, kWarps> warps;
+  Meeting consumers;
+  Meeting everyone;
+  std::vector<Copy> copies;
+};
+
+/// The blocks that are resident together.
+class Wave final : public Machine {
+ public:
+  Wave(const GridShape& shape, int first_block, const std::function<void(Machine&)>& kernel, std::mt19937& random,
+       Stacks& stacks)
+      : random_(random),
+        first_block_(first_block),
+        blocks_(std::min(shape.resident_blocks, shape.blocks - first_block)) {
+    for (int index = 0; index < std::ssize(blocks_); ++index) {
+      Block& block = blocks_[index];
+      block.shared.resize((shape.shared_bytes + sizeof(SharedLine) - 1) / sizeof(SharedLine));
+      for (SharedLine& line : block.shared) line.bytes.fill(-1);
+      for (int lane = 0; lane < abi::kBlockThreads; ++lane) {
+        if (stacks.size() == threads_.size()) stacks.emplace_back(new char[kStackBytes]);
+        // Stacks that all end on a page boundary would fight over a few cache sets.
+        const std::span stack(stacks[threads_.size()].get(), kStackBytes - threads_.size() % 61 * 64);
+        Thread& created = threads_.emplace_back();
+        created.state = {lane, first_block + index, shape.blocks, reinterpret_cast<char*>(block.shared.data())};
+        created.warp = &block.warps[lane / 32];
+        created.fiber.emplace(stack, [this, &kernel] { kernel(*this); });
+        created.warp->ready.push_back(&created);
+      }
+    }
+    alive_ = ready_ = static_cast<int>(threads_.size());
+  }
+
+  void run() {
+    while (alive_ > 0) {
+      // Bursts of very different lengths let one block, or one warp, get far ahead of the others.
+      Block& block = blocks_[draw(blocks_.size())];
+      for (int turns = 1 << draw(8); turns > 0; --turns) {
+        if (!block.copies.empty() && draw(4) == 0) land(block);
+        run_warp(block.warps[draw(kWarps)], 1 << draw(10));
+      }
+      if (ready_ == 0 && copies_ == 0 && alive_ > 0) let_time_pass();
+    }
+  }
+
+  void sync(Scope scope) override {
+    if (scope == Scope::kWarp) return meet(running_->warp->meeting, 32);
+    if (scope == Scope::kConsumers) return meet(own_block().consumers, abi::kConsumers);
+    meet(own_block().everyone, abi::kBlockThreads);
+  }
+
+  u32 shuffle_xor(u32 value, int lanes) override {
+    Warp& warp = *running_->warp;
+    auto& values = warp.shuffled[warp.meeting.round % 2];
+    values[own_lane()] = value;
+    meet(warp.meeting, 32);
+    return values[own_lane() ^ lanes];
+  }
+
+  void mma(float* sums, const u32* a, u32 b0, u32 b1) override {
+    Warp& warp = *running_->warp;
+    auto& lanes = warp.multiplied[warp.meeting.round % 2];
+    MmaLane& own = lanes[own_lane()];
+    own = {{a[0], a[1], a[2], a[3]}, {b0, b1}, {sums[0], sums[1], sums[2], sums[3]}};
+    if (warp.meeting.arrived == 31) multiply_accumulate(lanes);
+    meet(warp.meeting, 32);
+    std::memcpy(sums, own.sums.data(), sizeof own.sums);
+  }
+
+  void barrier_init(void* barrier, int arrivals) override {
+    *static_cast<Barrier**>(barrier) = &barriers_.emplace_back(Barrier{arrivals, arrivals});
+  }
+
+  void barrier_arrive(void* barrier, u32 expected_bytes) override {
+    Barrier& state = **static_cast<Barrier**>(barrier);
+    if (--state.missing < 0) fault("too many arrivals at a barrier");
+    state.missing_bytes += expected_bytes;
+    complete_if_due(state);
+  }
+
+  bool barrier_try_wait(void* barrier, u32 parity) override {
+    Barrier& state = **static_cast<Barrier**>(barrier);
+    if (state.parity == parity) sleep(state.sleepers);
+    return state.parity != parity;
+  }
+
+  void bulk_copy(void* destination, const void* source, u32 bytes, void* barrier) override {
+    std::memset(destination, 0xFF, bytes);  // whoever still reads this page, or reads it early, gets NaNs
+    own_block().copies.push_back({destination, source, bytes, *static_cast<Barrier**>(barrier)});
+    ++copies_;
+  }
+
+  void await_store() override { sleep(pollers_); }
+  void announce_store() override { wake(pollers_); }
+  abi::u64 now_ns() override { return now_ns_; }
+
+  void fault(const char* cause) override {
+    fault_ =
+        std::string(cause) + " in block " + std::to_string(thread->block) + ", thread " + std::to_string(thread->index);
+    running_->fiber->pause();
+  }
+
+ private:
+  int draw(std::size_t bound) { return static_cast<int>(random_() % bound); }
+  Block& own_block() { return blocks_[thread->block - first_block_]; }
+  [[nodiscard]] int own_lane() const { return thread->index % 32; }
+
+  void run_warp(Warp& warp, int switches) {
+    if (warp.ready.empty()) return;
+    std::swap(warp.ready.back(), warp.ready[draw(warp.ready.size())]);
+    for (; switches > 0 && !warp.ready.empty(); --switches) {
+      running_ = warp.ready.back();
+      warp.ready.pop_back();
+      --ready_;
+      thread = &running_->state;
+      running_->fiber->resume();
+      if (running_->fiber->finished()) --alive_;
+      if (!fault_.empty())
+        throw launcher::Error(launcher::Error::Kind::kFault, "the emulated kernel failed: " + fault_);
+    }
+  }
+
+  void sleep(Sleepers& sleepers) {
+    sleepers.push_back(running_);
+    running_->fiber->pause();
+  }
+
+  void wake(Sleepers& sleepers) {
+    for (Thread* sleeper : sleepers) sleeper->warp->ready.push_back(sleeper);
+    ready_ += static_cast<int>(sleepers.size());
+    sleepers.clear();
+  }
+
+  void meet(Meeting& meeting, int parties) {
+    if (++meeting.arrived < parties) return sleep(meeting.sleepers);
+    meeting.arrived = 0;
+    ++meeting.round;
+    wake(meeting.sleepers);
+  }
+
+  void complete_if_due(Barrier& barrier) {
+    if (barrier.missing != 0 || barrier.missing_bytes != 0) return;
+    barrier.missing = barrier.arrivals;
+    barrier.parity ^= 1;
+    wake(barrier.sleepers);
+  }
+
+  void land(Block& block) {
+    std::swap(block.copies.back(), block.copies[draw(block.copies.size())]);
+    const Copy copy = block.copies.back();
+    block.copies.pop_back();
+    --copies_;
+    std::memcpy(copy.destination, copy.source, copy.bytes);
+    copy.barrier->missing_bytes -= copy.bytes;
+    complete_if_due(*copy.barrier);
+  }
+
+  void let_time_pass() {
+    now_ns_ += kIdleTickNs;
+    wake(pollers_);
+    for (Barrier& barrier : barriers_) wake(barrier.sleepers);
+    if (ready_ == 0 || now_ns_ > kLongestLaunchNs) {
+      throw launcher::Error(launcher::Error::Kind::kFault, "the emulated kernel deadlocked in a wait with no bound");
+    }
+  }
+
+  std::mt19937& random_;
+  int first_block_;
+  std::vector<Block> blocks_;
+  std::deque<Barrier> barriers_;
+  std::deque<Thread> threads_;
+  Sleepers pollers_;
+  Thread* running_ = nullptr;
+  int alive_ = 0;
+  int ready_ = 0;
+  int copies_ = 0;
+  abi::u64 now_ns_ = 0;
+  std::string fault_;
+};
+
+}  // namespace
+
+void run_grid(const GridShape& shape, const std::function<void(Machine&)>& kernel, std::mt19937& random,
+              Stacks& stacks) {
+  for (int first = 0; first < shape.blocks; first += shape.resident_blocks) {
+    Wave(shape, first, kernel, random, stacks).run();
+  }
+}
+
+}  // namespace megaloom::emulator

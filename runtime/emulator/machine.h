@@ -1,0 +1,40 @@
+#pragma once
+
+#include "runtime/launcher/abi.h"
+
+namespace megaloom::emulator {
+
+struct ThreadState {
+  int index;
+  int block;
+  int blocks;
+  char* shared;
+};
+
+enum class Scope : unsigned char { kWarp, kConsumers, kBlock };
+
+/// What emulated device code asks of the host. It crosses into a loaded library, so it is only virtual calls.
+class Machine {
+ public:
+  virtual ~Machine() = default;
+
+  virtual void sync(Scope scope) = 0;
+  virtual abi::u32 shuffle_xor(abi::u32 value, int lanes) = 0;
+  virtual void mma(float* sums, const abi::u32* a, abi::u32 b0, abi::u32 b1) = 0;
+
+  virtual void barrier_init(void* barrier, int arrivals) = 0;
+  virtual void barrier_arrive(void* barrier, abi::u32 expected_bytes) = 0;
+  virtual bool barrier_try_wait(void* barrier, abi::u32 parity) = 0;
+  virtual void bulk_copy(void* destination, const void* source, abi::u32 bytes, void* barrier) = 0;
+
+  /// Sleeps until some thread announces a store, or time passes.
+  virtual void await_store() = 0;
+  virtual void announce_store() = 0;
+  virtual abi::u64 now_ns() = 0;
+  /// Ends the launch; does not return.
+  virtual void fault(const char* cause) = 0;
+
+  const ThreadState* thread = nullptr;  ///< the one that is running
+};
+
+}  // namespace megaloom::emulator

@@ -1,0 +1,113 @@
+#pragma once
+
+// The host's version of codegen/device/primitives.cuh, which documents each function. It includes no standard header:
+// this is compiled once for every emulated kernel.
+
+#include "runtime/emulator/machine.h"
+
+#define MEGALOOM_DEVICE inline
+#define MEGALOOM_KERNEL(name, Args) extern "C" __attribute__((visibility("default"))) void name(const Args& args)
+#define MEGALOOM_UNROLL
+#define MEGALOOM_NO_UNROLL
+
+namespace megaloom::device {
+
+using namespace abi;
+
+inline emulator::Machine* machine = nullptr;
+
+extern "C" __attribute__((visibility("default"), used)) inline void megaloom_attach(emulator::Machine* host) {
+  machine = host;
+}
+
+template <int kCount>
+struct alignas(4 * kCount) Words {
+  u32 word[kCount];
+};
+
+struct alignas(8) Barrier {
+  u64 state;
+};
+
+inline int thread_index() { return machine->thread->index; }
+inline int block_index() { return machine->thread->block; }
+inline int block_count() { return machine->thread->blocks; }
+inline u32 sm_index() { return block_index(); }
+inline char* shared_memory() { return machine->thread->shared; }
+inline u64 now_ns() { return machine->now_ns(); }
+inline void sync_block() { machine->sync(emulator::Scope::kBlock); }
+inline void sync_consumers() { machine->sync(emulator::Scope::kConsumers); }
+inline void sync_warp() { machine->sync(emulator::Scope::kWarp); }
+inline void relax() { machine->await_store(); }
+inline void trap() { machine->fault("a wait within a worker timed out"); }
+inline void allow_next_kernel() {}
+inline void await_previous_kernel() {}
+
+inline void barrier_init(Barrier& barrier, int arrivals) { machine->barrier_init(&barrier, arrivals); }
+inline void barrier_arrive(Barrier& barrier) { machine->barrier_arrive(&barrier, 0); }
+inline void barrier_arrive_expecting(Barrier& barrier, u32 bytes) { machine->barrier_arrive(&barrier, bytes); }
+inline bool barrier_try_wait(Barrier& barrier, u32 parity) { return machine->barrier_try_wait(&barrier, parity); }
+inline void fence_copy_engine() {}
+
+inline void check_alignment(u64 address, u64 alignment) {
+  if (address % alignment != 0) machine->fault("misaligned address");
+}
+inline void bulk_copy(void* destination, const void* source, u32 bytes, Barrier& landed) {
+  check_alignment(reinterpret_cast<u64>(destination) | reinterpret_cast<u64>(source) | bytes, 16);
+  machine->bulk_copy(destination, source, bytes, &landed);
+}
+inline void prefetch_l2(const void* source, u32 bytes) { check_alignment(reinterpret_cast<u64>(source) | bytes, 16); }
+
+template <int kCount>
+inline Words<kCount> load_relaxed(const void* source) {
+  check_alignment(reinterpret_cast<u64>(source), sizeof(Words<kCount>));
+  return *static_cast<const Words<kCount>*>(source);
+}
+template <int kCount>
+inline Words<kCount> load_constant(const void* source) {
+  return load_relaxed<kCount>(source);
+}
+template <int kCount>
+inline void store_relaxed(void* destination, Words<kCount> value) {
+  check_alignment(reinterpret_cast<u64>(destination), sizeof value);
+  *static_cast<Words<kCount>*>(destination) = value;
+  machine->announce_store();
+}
+inline u32 load_acquire(const u32* source) { return *source; }
+inline void increment_release(u32* counter) { store_relaxed<1>(counter, {*counter + 1}); }
+inline u32 compare_and_swap(u32* address, u32 expected, u32 desired) {
+  const u32 found = *address;
+  if (found == expected) *address = desired;
+  return found;
+}
+
+inline u32 shuffle_xor(u32 value, int lanes) { return machine->shuffle_xor(value, lanes); }
+inline void mma(float (&sums)[4], Words<4> a, u32 b0, u32 b1) { machine->mma(sums, a.word, b0, b1); }
+
+inline float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
+inline u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }
+inline u32 pack_bf16(float low, float high) {
+  const auto round = [](float value) {
+    const u32 bits = as_bits(value);
+    return __builtin_isnan(value) ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+  };
+  return round(low) | round(high) << 16;
+}
+inline float from_f16(unsigned short bits) {
+  const u32 shifted = (bits & 0x7FFFU) << 13;
+  const float magnitude = (bits & 0x7C00) == 0x7C00 ? as_float(shifted | 0x7F800000) : as_float(shifted) * 0x1p112F;
+  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+}
+inline u32 pair_halves(u32 first, u32 second, bool high) {
+  return high ? first >> 16 | (second & 0xFFFF0000) : (first & 0xFFFF) | second << 16;
+}
+inline float maximum(float a, float b) { return __builtin_fmaxf(a, b); }
+inline float power_of_two(float exponent) { return __builtin_exp2f(exponent); }
+inline float reciprocal(float value) { return 1 / value; }
+inline float reciprocal_root(float value) { return 1 / __builtin_sqrtf(value); }
+inline void sine_cosine(float angle, float& sine, float& cosine) {
+  sine = __builtin_sinf(angle);
+  cosine = __builtin_cosf(angle);
+}
+
+}  // namespace megaloom::device

@@ -1,0 +1,118 @@
+#pragma once
+
+// The records that the launcher and the kernel exchange. NVRTC compiles this too, and has no standard headers.
+
+namespace megaloom::abi {
+
+using u32 = unsigned int;
+using u64 = unsigned long long;
+
+constexpr int kConsumerWarps = 8;
+constexpr int kConsumers = kConsumerWarps * 32;
+constexpr int kBlockThreads = kConsumers + 32;  // the last warp is the loader's
+constexpr int kMaxOperands = 11;
+
+/// Fills the mailbox until a producer writes. No arithmetic yields it: it is a NaN that is not the canonical one.
+constexpr u32 kPoison = 0xFFFFFFFF;
+/// Counters lie a sector apart, so that polling one does not slow adding to its neighbour.
+constexpr int kCounterWords = 8;
+
+struct alignas(16) Operand {
+  u64 address;
+  u32 row_stride;  ///< bytes from one token to the next; 0 for weights
+  u32 polled;      ///< lies in the mailbox: the address is that of set 0, and readers wait for the poison to go
+};
+
+struct alignas(16) Operator {
+  int tile;
+  int argument;
+  int per_token;  ///< the first coordinate is a token, so tasks past the batch have nothing to do
+  int unused;
+  Operand operands[kMaxOperands];
+};
+
+struct alignas(16) Task {
+  int op;  ///< -1 ends a queue
+  int at[3];
+  int id;
+  int first_link;  ///< the counters to wait on, then those to notify
+  int waits;
+  int notifies;
+};
+
+struct alignas(8) Link {
+  u32 counter;
+  u32 count;
+};
+
+/// What a worker remembers from one step to the next.
+struct alignas(8) WorkerState {
+  u32 set;          ///< which half of the mailbox and the counters this step uses
+  u32 last_tokens;  ///< rows of the other half that must be poisoned again
+};
+
+enum StallKind : u32 { kNoStall, kCounterStall, kPayloadStall };  // NOLINT(performance-enum-size)
+
+/// The first wait that a worker gave up.
+struct Stall {
+  u32 kind;
+  u32 sm;
+  Task task;
+  u32 subject;  ///< a counter, or an operand's index
+  u32 expected;
+  u32 actual;
+};
+
+struct LaunchArgs {
+  const Operator* operators;
+  const Task* tasks;  ///< [turn][worker]
+  const Link* links;
+  int turns;
+  int tokens;
+
+  const int* page_table;  ///< [token][page]: where each token's sequence keeps its KV rows
+  int page_table_stride;
+
+  int ring_pages;
+  int pages_in_flight;
+
+  WorkerState* states;
+  u32* counters;  ///< [2][counter_count][kCounterWords]
+  char* mailbox;  ///< [2][token][mailbox_row_bytes]
+  u32 counter_count;
+  u32 mailbox_row_bytes;
+  u64 mailbox_set_bytes;
+
+  u64 timeout_ns;
+  u32* aborted;   ///< set by the first wait that times out; every other wait then gives up too
+  Stall* stalls;  ///< one per worker
+};
+
+enum SourceType : u32 { kSourceBf16, kSourceF16, kSourceF32, kSourceRandom };  // NOLINT(performance-enum-size)
+
+/// Converts some rows of a checkpoint tensor to bfloat16 and puts them where the tiles read them.
+struct PackArgs {
+  const void* source;
+  unsigned short* destination;
+  u32 source_type;
+  u32 first_row;  ///< of the source tensor
+  u32 rows;
+  u32 columns;     ///< 1 for a vector
+  u32 is_matrix;   ///< stored as fragments; else in order
+  u32 row_offset;  ///< of the source tensor within the destination
+  u32 interleaved;
+  float mean;
+  float spread;
+  u64 seed;
+};
+
+constexpr int kProbePages = 4;
+constexpr int kProbePageBytes = 16384;
+
+/// For the kernels that measure the card itself.
+struct ProbeArgs {
+  char* source;
+  u32 turns;
+};
+
+}  // namespace megaloom::abi

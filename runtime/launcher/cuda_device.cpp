@@ -1,0 +1,166 @@
+#include "runtime/launcher/cuda_device.h"
+
+#include <array>
+#include <map>
+
+#include "runtime/launcher/abi.h"
+#include "runtime/launcher/cuda_driver.h"
+#include "runtime/launcher/error.h"
+
+namespace megaloom::launcher {
+namespace {
+
+class CudaModule : public Module {
+ public:
+  CudaModule(const CudaDevice& device, std::string_view cubin) : device_(device) {
+    check(driver().cuModuleLoadData(&module_, cubin.data()),  // NOLINT(bugprone-suspicious-stringview-data-usage)
+          "load the kernel (is the driver older than the CUDA toolkit?)");
+  }
+  ~CudaModule() override { driver().cuModuleUnload(module_); }
+  CudaModule(const CudaModule&) = delete;
+  CudaModule& operator=(const CudaModule&) = delete;
+
+  void launch(const KernelCall& call) override {
+    CUlaunchAttribute order{};
+    if (call.order == KernelCall::Order::kCooperative) {
+      order.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+      order.value.cooperative = 1;
+    } else if (call.order == KernelCall::Order::kDependent) {
+      order.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+      order.value.programmaticStreamSerializationAllowed = 1;
+    }
+    const CUlaunchConfig config = {static_cast<unsigned>(call.blocks),
+                                   1,
+                                   1,
+                                   abi::kBlockThreads,
+                                   1,
+                                   1,
+                                   static_cast<unsigned>(call.shared_bytes),
+                                   device_.stream(),
+                                   &order,
+                                   call.order == KernelCall::Order::kPlain ? 0U : 1U};
+    void* args = const_cast<void*>(call.args);
+    check(driver().cuLaunchKernelEx(&config, prepare(call), &args, nullptr), "launch the kernel");
+  }
+
+ private:
+  struct Entry {
+    CUfunction function = nullptr;
+    int shared_bytes = -1;
+    int resident_blocks = 0;
+  };
+
+  CUfunction prepare(const KernelCall& call) {
+    Entry& entry = entries_[call.entry];
+    if (call.shared_bytes > entry.shared_bytes) {
+      check(driver().cuModuleGetFunction(&entry.function, module_, call.entry.c_str()), "find the kernel's entry");
+      check(driver().cuFuncSetAttribute(entry.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                        call.shared_bytes),
+            "reserve shared memory");
+      check(driver().cuOccupancyMaxActiveBlocksPerMultiprocessor(&entry.resident_blocks, entry.function,
+                                                                 abi::kBlockThreads, call.shared_bytes),
+            "check occupancy");
+      entry.resident_blocks *= device_.workers();
+      entry.shared_bytes = call.shared_bytes;
+    }
+    if (call.order == KernelCall::Order::kCooperative && call.blocks > entry.resident_blocks) {
+      throw Error(Error::Kind::kEnvironment, "the kernel needs " + std::to_string(call.blocks) +
+                                                 " resident blocks and " + device_.name() + " holds " +
+                                                 std::to_string(entry.resident_blocks) + "; compile it for this card");
+    }
+    return entry.function;
+  }
+
+  const CudaDevice& device_;
+  CUmodule module_ = nullptr;
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace
+
+CudaDevice::CudaDevice() {
+  check(driver().cuDeviceGet(&device_, 0), "open the GPU");
+  std::array<char, 256> text{};
+  check(driver().cuDeviceGetName(text.data(), text.size(), device_), "name the GPU");
+  name_ = text.data();
+  const auto attribute = [this](CUdevice_attribute which) {
+    int value = 0;
+    check(driver().cuDeviceGetAttribute(&value, which, device_), "query the GPU");
+    return value;
+  };
+  const std::string capability = std::to_string(attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)) + "." +
+                                 std::to_string(attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+  if (capability != "9.0") {
+    throw Error(Error::Kind::kEnvironment, name_ + " has compute capability " + capability +
+                                               "; the kernels need a Hopper GPU (9.0), such as an H100 or H200");
+  }
+  workers_ = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+
+  CUcontext context = nullptr;
+  check(driver().cuDevicePrimaryCtxRetain(&context, device_), "create a context");
+  check(driver().cuCtxSetCurrent(context), "enter the context");
+  check(driver().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING), "create a stream");
+}
+
+CudaDevice::~CudaDevice() {
+  driver().cuStreamDestroy(stream_);
+  driver().cuDevicePrimaryCtxRelease(device_);
+}
+
+std::int64_t CudaDevice::free_bytes() const {
+  std::size_t available = 0;
+  std::size_t total = 0;
+  check(driver().cuMemGetInfo(&available, &total), "query free memory");
+  return static_cast<std::int64_t>(available);
+}
+
+std::string CudaDevice::driver_version() {
+  int version = 0;
+  check(driver().cuDriverGetVersion(&version), "query the driver");
+  return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
+}
+
+Address CudaDevice::allocate(std::size_t bytes) {
+  CUdeviceptr address = 0;
+  check(driver().cuMemAlloc(&address, bytes), ("allocate " + std::to_string(bytes) + " bytes on the GPU").c_str());
+  return address;
+}
+
+void CudaDevice::release(Address address) noexcept { driver().cuMemFree(address); }
+
+void CudaDevice::fill(Address address, std::uint8_t value, std::size_t bytes) {
+  check(driver().cuMemsetD8Async(address, value, bytes, stream_), "fill GPU memory");
+}
+
+void CudaDevice::upload(Address address, std::span<const std::byte> source) {
+  check(driver().cuMemcpyHtoDAsync(address, source.data(), source.size(), stream_), "copy to the GPU");
+}
+
+void CudaDevice::download(Address address, std::span<std::byte> destination) {
+  check(driver().cuMemcpyDtoHAsync(destination.data(), address, destination.size(), stream_), "copy from the GPU");
+  synchronize();
+}
+
+std::unique_ptr<Module> CudaDevice::load(std::string_view image) { return std::make_unique<CudaModule>(*this, image); }
+
+std::function<void()> CudaDevice::record(const std::function<void()>& work) {
+  CUgraph graph = nullptr;
+  check(driver().cuStreamBeginCapture(stream_, CU_STREAM_CAPTURE_MODE_RELAXED), "begin a graph");
+  try {
+    work();
+  } catch (...) {
+    if (driver().cuStreamEndCapture(stream_, &graph) == CUDA_SUCCESS) driver().cuGraphDestroy(graph);
+    throw;
+  }
+  check(driver().cuStreamEndCapture(stream_, &graph), "end a graph");
+  CUgraphExec instance = nullptr;
+  const CUresult result = driver().cuGraphInstantiateWithFlags(&instance, graph, 0);
+  driver().cuGraphDestroy(graph);
+  check(result, "instantiate a graph");
+  const std::shared_ptr<CUgraphExec_st> owner(instance, driver().cuGraphExecDestroy);
+  return [owner, this] { check(driver().cuGraphLaunch(owner.get(), stream_), "launch a graph"); };
+}
+
+void CudaDevice::synchronize() { check(driver().cuStreamSynchronize(stream_), "finish the GPU's work"); }
+
+}  // namespace megaloom::launcher

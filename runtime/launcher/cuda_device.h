@@ -1,0 +1,41 @@
+#pragma once
+
+#include "runtime/launcher/device.h"
+
+struct CUstream_st;
+
+namespace megaloom::launcher {
+
+/// The first visible GPU, in its primary context and on a stream of its own. Refuses one that is not Hopper.
+class CudaDevice : public Device {
+ public:
+  CudaDevice();
+  ~CudaDevice() override;
+  CudaDevice(const CudaDevice&) = delete;
+  CudaDevice& operator=(const CudaDevice&) = delete;
+
+  [[nodiscard]] std::string name() const override { return name_; }
+  [[nodiscard]] int workers() const override { return workers_; }
+  [[nodiscard]] std::int64_t free_bytes() const override;
+  /// The newest CUDA that the driver runs, as "13.0".
+  [[nodiscard]] static std::string driver_version();
+  [[nodiscard]] CUstream_st* stream() const { return stream_; }
+
+  Address allocate(std::size_t bytes) override;
+  void release(Address address) noexcept override;
+  void fill(Address address, std::uint8_t value, std::size_t bytes) override;
+  void upload(Address address, std::span<const std::byte> source) override;
+  void download(Address address, std::span<std::byte> destination) override;
+
+  std::unique_ptr<Module> load(std::string_view image) override;
+  std::function<void()> record(const std::function<void()>& work) override;
+  void synchronize() override;
+
+ private:
+  int device_ = 0;
+  std::string name_;
+  int workers_ = 0;
+  CUstream_st* stream_ = nullptr;
+};
+
+}  // namespace megaloom::launcher

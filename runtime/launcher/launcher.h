@@ -1,0 +1,61 @@
+#pragma once
+
+#include <map>
+
+#include "runtime/launcher/kv_cache.h"
+#include "runtime/launcher/weights.h"
+
+namespace megaloom::launcher {
+
+/// Runs one compiled kernel over given weights and a given cache. All of its arguments must outlive it.
+class Launcher {
+ public:
+  Launcher(Device& device, Module& module, const Manifest& manifest, const Weights& weights, const KvCache& cache);
+
+  /// Where an input or an output lies.
+  struct Rows {
+    Address address;
+    std::int64_t stride;
+  };
+  [[nodiscard]] Rows rows(const std::string& name) const;
+
+  /// Says which KV pages hold the sequence of a token of the next steps.
+  void set_pages(int token, std::span<const int> pages);
+  /// Queues one step. The persistent kernel's step is one launch: no allocation, copy or synchronization.
+  void enqueue(int tokens);
+  /// Waits for the queued steps. If one hung, throws an error that names the SM, the task and the event; the launcher
+  /// can then be used again.
+  void finish();
+
+  void set_timeout(double seconds) { args_.timeout_ns = static_cast<abi::u64>(seconds * 1e9); }
+
+ private:
+  [[nodiscard]] Address address(const Manifest::Tensor& tensor) const;
+  [[nodiscard]] std::vector<abi::Operator> bind_operators() const;
+  [[nodiscard]] std::string describe(const abi::Stall& stall) const;
+  void reset_events();
+  void launch_all(int tokens);
+
+  Device& device_;
+  Module& module_;
+  const Manifest& manifest_;
+  const Weights& weights_;
+  const KvCache& cache_;
+  int workers_;
+
+  Buffer exchange_;
+  Buffer workspace_;
+  Buffer mailbox_;
+  Buffer counters_;
+  Buffer states_;
+  Buffer aborted_;
+  Buffer stalls_;
+  Buffer page_table_;
+  Buffer operators_;
+  Buffer tasks_;
+  Buffer links_;
+  abi::LaunchArgs args_;
+  std::map<int, std::function<void()>> graphs_;  ///< of the kernel-per-operator baseline, by batch
+};
+
+}  // namespace megaloom::launcher

@@ -1,0 +1,102 @@
+#include "runtime/session.h"
+
+#include "core/support/error.h"
+#include "core/support/text.h"
+
+namespace megaloom {
+namespace {
+
+launcher::WeightProvider provider_of(const WeightSource& source) {
+  const auto find = [&source](const std::string& name) -> launcher::HostTensor {
+    const std::optional<StoredTensor> stored = source.find(name);
+    if (!stored) return {};
+    if (stored->type == StoredType::kBf16) return {abi::kSourceBf16, stored->bytes};
+    return {stored->type == StoredType::kF16 ? abi::kSourceF16 : abi::kSourceF32, stored->bytes};
+  };
+  return {find, [&source](std::span<const std::byte> bytes) { source.release(bytes); }};
+}
+
+template <class Value>
+std::vector<Value> download(launcher::Device& device, launcher::Address address, int64_t count) {
+  std::vector<Value> values(count);
+  device.download(address, std::as_writable_bytes(std::span(values)));
+  return values;
+}
+
+}  // namespace
+
+Residence::Residence(launcher::Device& device, const Kernel& kernel, const WeightSource& source, int sequences,
+                     int context)
+    : device_(device),
+      tensors_(kernel.manifest.tensors),
+      module_(device.load(kernel.image)),
+      weights_(device, *module_, kernel.manifest, provider_of(source)),
+      cache_(device, kernel.manifest, sequences * static_cast<int>(ceil_div(context, kernel.manifest.kv_page_tokens))) {
+}
+
+void Residence::seed_cache() {
+  // Wide enough that a few keys stand out. A flat softmax would average a wrong attention away.
+  constexpr float kSpread = 3;
+  const launcher::Buffer& pool = cache_.buffer();
+  launcher::fill_random(device_, *module_, pool.address(), static_cast<int64_t>(pool.bytes() / 2), kSpread, 1);
+}
+
+std::vector<float> Residence::read_cache(const Graph& graph, TensorId cache, int sequence, int length) {
+  const int64_t heads = graph.tensors[cache].shape[1].size;
+  const int64_t dim = graph.tensors[cache].shape[3].size;
+  const int64_t page_tokens = cache_.page_tokens();
+  const int64_t page_values = heads * page_tokens * dim;
+  const std::vector<int>& pages = cache_.reserve(sequence, length);
+  std::vector<float> rows;
+  for (int64_t first = 0; first < length; first += page_tokens) {
+    const launcher::Address address = cache_.address(tensors_[cache]) + 2 * page_values * pages[first / page_tokens];
+    const auto page = download<std::uint16_t>(device_, address, page_values);
+    for (int64_t token = 0; token < std::min(page_tokens, length - first); ++token) {
+      for (int64_t i = 0; i < heads * dim; ++i) {
+        rows.push_back(from_bf16(page[(i / dim * page_tokens + token) * dim + i % dim]));
+      }
+    }
+  }
+  return rows;
+}
+
+Session::Session(Residence& residence, const Graph& graph, Kernel kernel)
+    : residence_(residence),
+      manifest_(std::move(kernel.manifest)),
+      vocabulary_(graph.find(kLogits).width),
+      module_(residence.device().load(kernel.image)),
+      launcher_(residence.device(), *module_, manifest_, residence.weights(), residence.cache()) {}
+
+std::vector<int> Session::step(std::span<const Row> rows) {
+  tokens_ = static_cast<int>(rows.size());
+  for (int token = 0; token < tokens_; ++token) {
+    const Row& row = rows[token];
+    if (row.token < 0 || row.token >= vocabulary_ || row.position < 0) {
+      throw Bug("token {} at position {} would read outside the model", row.token, row.position);
+    }
+    launcher_.set_pages(token, residence_.cache().reserve(row.sequence, row.position + 1));
+  }
+  write(kTokenIds, rows, &Row::token);
+  write(kPositions, rows, &Row::position);
+  launcher_.enqueue(tokens_);
+  launcher_.finish();
+  return download<int>(residence_.device(), launcher_.rows(kNextTokens).address, tokens_);
+}
+
+std::vector<float> Session::logits(int row) {
+  const auto [address, stride] = launcher_.rows(kLogits);
+  return download<float>(residence_.device(), address + row * stride, vocabulary_);
+}
+
+void Session::write(const char* input, std::span<const Row> rows, int Row::* field) {
+  const std::vector<int> values = column(rows, field);
+  residence_.device().upload(launcher_.rows(input).address, std::as_bytes(std::span(values)));
+}
+
+void require_memory(int64_t bytes, int64_t available, const std::string& device) {
+  if (bytes <= available) return;
+  throw EnvironmentError("this needs {} of memory and {} has {}; lower --batch, --context or --layers",
+                         human_bytes(bytes), device, human_bytes(available));
+}
+
+}  // namespace megaloom

@@ -1,0 +1,103 @@
+#include "tuner/checker.h"
+
+#include <cmath>
+#include <random>
+
+#include "core/compile.h"
+#include "core/reference/reference.h"
+#include "core/support/error.h"
+
+namespace megaloom {
+namespace {
+
+constexpr int kSteps = 3;
+constexpr int kReferenceLayers = 2;
+
+/// Rounding to bfloat16 adds up like a random walk over the layers. Unrelated logits differ by 1.4.
+double tolerance(const Workload& workload) { return 0.02 * std::sqrt(workload.config.layers() + 1); }
+
+std::vector<std::vector<Row>> make_steps(const Target& target, int64_t vocabulary) {
+  std::minstd_rand random(1);
+  std::vector<std::vector<Row>> steps;
+  for (int position = std::max(target.context - kSteps, 0); position < target.context; ++position) {
+    std::vector<Row>& rows = steps.emplace_back();
+    for (int sequence = 0; sequence < target.batch; ++sequence) {
+      rows.push_back({sequence, position, static_cast<int>(random() % vocabulary)});
+    }
+  }
+  return steps;
+}
+
+/// The logits of every row of every step.
+std::vector<std::vector<float>> run_steps(Decoder& decoder, const std::vector<std::vector<Row>>& steps) {
+  std::vector<std::vector<float>> all;
+  for (const std::vector<Row>& rows : steps) {
+    const std::vector<int> best = decoder.step(rows);
+    for (int row = 0; row < std::ssize(rows); ++row) {
+      const std::vector<float>& logits = all.emplace_back(decoder.logits(row));
+      if (std::ranges::max_element(logits) - logits.begin() == best[row]) continue;
+      throw WrongResult("the kernel chose token {}, which does not have the largest logit", best[row]);
+    }
+  }
+  return all;
+}
+
+void compare(const std::vector<std::vector<float>>& actual, const std::vector<std::vector<float>>& expected,
+             double allowed, const char* oracle) {
+  for (std::size_t row = 0; row < actual.size(); ++row) {
+    const double error = relative_error(actual[row], expected[row]);
+    if (error <= allowed) continue;
+    throw WrongResult("the logits differ from those of {} by {:.2g}, and {:.2g} is allowed", oracle, error, allowed);
+  }
+}
+
+void hold_against_reference(launcher::Device& device, const Workload& workload, const Target& target,
+                            KernelBuilder build, const std::vector<std::vector<Row>>& steps) {
+  const Kernel kernel = build(compile(workload.graph, {}, target));
+  Residence residence(device, kernel, *workload.weights, target.batch, target.context);
+  residence.seed_cache();
+  Reference reference(workload.graph, *workload.weights);
+  for (TensorId tensor = 0; tensor < std::ssize(workload.graph.tensors); ++tensor) {
+    if (workload.graph.tensors[tensor].kind != TensorKind::kCache) continue;
+    for (const Row& row : steps.front()) {
+      reference.set_cache(tensor, row.sequence,
+                          residence.read_cache(workload.graph, tensor, row.sequence, row.position));
+    }
+  }
+  Session session(residence, workload.graph, kernel);
+  compare(run_steps(session, steps), run_steps(reference, steps), tolerance(workload), "the reference");
+}
+
+}  // namespace
+
+Checker::Checker(launcher::Device& device, const Workload& workload, const Target& target, KernelBuilder build)
+    : workload_(workload), steps_(make_steps(target, workload.config.vocabulary)) {
+  const Plan plan = compile(workload.graph, {}, target);
+  require_memory(plan.device_bytes(), device.free_bytes(), device.name());
+  hold_against_reference(device, workload.cut(kReferenceLayers), target, build, steps_);
+  const Kernel kernel = build(plan);
+  residence_ = std::make_unique<Residence>(device, kernel, *workload.weights, target.batch, target.context);
+  residence_->seed_cache();
+  Session session(*residence_, workload.graph, kernel);
+  expected_ = run_steps(session, steps_);
+}
+
+std::unique_ptr<Session> Checker::admit(Kernel kernel) {
+  residence_->seed_cache();  // or an earlier kernel's rows would stand in for missing ones
+  auto session = std::make_unique<Session>(*residence_, workload_.graph, std::move(kernel));
+  compare(run_steps(*session, steps_), expected_, tolerance(workload_), "the default plan");
+  return session;
+}
+
+double relative_error(const std::vector<float>& actual, const std::vector<float>& expected) {
+  double difference = 0;
+  double size = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    difference += std::pow(static_cast<double>(actual.at(i)) - expected[i], 2);
+    size += std::pow(static_cast<double>(expected[i]), 2);
+  }
+  if (!std::isfinite(difference)) return INFINITY;
+  return difference == 0 ? 0 : std::sqrt(difference / size);
+}
+
+}  // namespace megaloom

@@ -1,0 +1,88 @@
+#include "codegen/nvrtc.h"
+#include "core/support/error.h"
+#include "core/support/log.h"
+#include "core/support/statistics.h"
+#include "runtime/cublas_products.h"
+#include "tuner/checker.h"
+#include "tuner/evaluator.h"
+#include "tuner/probes.h"
+
+namespace megaloom {
+namespace {
+
+class GpuEvaluator : public Evaluator {
+ public:
+  GpuEvaluator(launcher::CudaDevice& device, Timer& timer, const Workload& workload, const Target& target)
+      : device_(device), timer_(timer), checker_(device, workload, target, build_for_gpu) {}
+
+  std::vector<double> time(const Plan& plan) override {
+    const std::unique_ptr<Session> session = checker_.admit(build_for_gpu(plan));
+    std::vector<double> samples = timer_.time([&] { session->repeat(); }, 2 * kBurst);
+    session->launcher().finish();
+    return samples;
+  }
+
+  Comparison compare(const std::vector<Plan>& plans) override {
+    std::vector<std::unique_ptr<Session>> sessions;
+    std::vector<Step> steps;
+    for (const Plan& plan : plans) {
+      Session* session = sessions.emplace_back(checker_.admit(build_for_gpu(plan))).get();
+      steps.emplace_back([session] { session->repeat(); });
+    }
+    try {
+      steps.push_back(record_cublas_products(device_, plans.front(), checker_.residence().weights()));
+    } catch (const EnvironmentError& error) {
+      notice(fmt::format("no cuBLAS baseline: {}", error.what()));
+    }
+    Comparison comparison = {timer_.interleave(steps, kRounds, kBurst)};
+    for (const auto& session : sessions) session->launcher().finish();
+    if (steps.size() > plans.size()) comparison.libraries["cublas"] = median(comparison.samples.back());
+    comparison.samples.resize(plans.size());
+    return comparison;
+  }
+
+ private:
+  static constexpr int kRounds = 10;
+  static constexpr int kBurst = 10;
+
+  launcher::CudaDevice& device_;
+  Timer& timer_;
+  Checker checker_;
+};
+
+class GpuBackend : public Backend {
+ public:
+  [[nodiscard]] Source source() const override { return Source::kMeasured; }
+  [[nodiscard]] std::string device() const override { return device_.name(); }
+  [[nodiscard]] std::string toolchain() const override {
+    return fmt::format("NVRTC {}, driver for CUDA {}", nvrtc_version(), launcher::CudaDevice::driver_version());
+  }
+  [[nodiscard]] std::string method() const override {
+    std::string text = timer_.method();
+    if (!timer_.refusal().empty()) text += " (" + timer_.refusal() + ")";
+    if (timer_.lost_records() > 0) text += fmt::format(", {} records lost", timer_.lost_records());
+    return text;
+  }
+  [[nodiscard]] int workers() const override { return device_.workers(); }
+  [[nodiscard]] int64_t free_bytes() const override { return device_.free_bytes(); }
+
+  double bytes_per_us() override {
+    if (read_rate_ == 0) read_rate_ = measure_read_rate(device_, timer_);
+    return read_rate_;
+  }
+
+  std::unique_ptr<Evaluator> evaluator(const Workload& workload, const Target& target) override {
+    return std::make_unique<GpuEvaluator>(device_, timer_, workload, target);
+  }
+
+ private:
+  launcher::CudaDevice device_;
+  Timer timer_{device_};
+  double read_rate_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> open_gpu() { return std::make_unique<GpuBackend>(); }
+
+}  // namespace megaloom

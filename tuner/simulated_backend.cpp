@@ -1,0 +1,54 @@
+#include "codegen/nvrtc.h"
+#include "tuner/evaluator.h"
+#include "tuner/kernels.h"
+#include "tuner/simulator.h"
+
+namespace megaloom {
+namespace {
+
+class SimulatedEvaluator : public Evaluator {
+ public:
+  explicit SimulatedEvaluator(const Calibration& card) : card_(card) {}
+
+  std::vector<double> time(const Plan& plan) override {
+    build_for_gpu(plan);  // a candidate that does not compile must not be ranked
+    return {simulate(plan, card_)};
+  }
+
+  Comparison compare(const std::vector<Plan>& plans) override {
+    Comparison comparison;
+    for (const Plan& plan : plans) comparison.samples.push_back({simulate(plan, card_)});
+    return comparison;
+  }
+
+ private:
+  const Calibration& card_;
+};
+
+class SimulatedBackend : public Backend {
+ public:
+  explicit SimulatedBackend(const Calibration& card) : card_(card) {}
+
+  [[nodiscard]] Source source() const override { return Source::kPredicted; }
+  [[nodiscard]] std::string device() const override { return card_.name; }
+  [[nodiscard]] std::string toolchain() const override { return "NVRTC " + nvrtc_version(); }
+  [[nodiscard]] std::string method() const override { return "the simulator"; }
+  [[nodiscard]] int workers() const override { return card_.workers; }
+  [[nodiscard]] int64_t free_bytes() const override { return card_.memory_bytes; }
+  double bytes_per_us() override { return card_.bytes_per_ns * 1e3; }
+
+  std::unique_ptr<Evaluator> evaluator(const Workload& /*workload*/, const Target& /*target*/) override {
+    return std::make_unique<SimulatedEvaluator>(card_);
+  }
+
+ private:
+  const Calibration& card_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> open_simulator(const std::string& target) {
+  return std::make_unique<SimulatedBackend>(bundled_calibration(target));
+}
+
+}  // namespace megaloom

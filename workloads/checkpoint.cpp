@@ -1,0 +1,166 @@
+#include "workloads/checkpoint.h"
+
+#include <cstring>
+#include <set>
+
+#include "core/support/error.h"
+#include "core/support/text.h"
+#include "workloads/json_file.h"
+
+namespace megaloom {
+namespace fs = std::filesystem;
+namespace {
+
+std::optional<StoredType> stored_type(const std::string& name) {
+  if (name == "BF16") return StoredType::kBf16;
+  if (name == "F16") return StoredType::kF16;
+  if (name == "F32") return StoredType::kF32;
+  return std::nullopt;
+}
+
+/// A link whose target is gone counts: that is a broken download, not a folder without weights.
+bool is_listed(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+/// With no file under a standard name: the folder's one safetensors file, if it has any weights.
+std::optional<fs::path> find_stray_weights(const fs::path& folder) {
+  std::map<std::string, std::set<fs::path>> by_extension;
+  std::error_code ignored;
+  for (const auto& item : fs::directory_iterator(folder, ignored)) {
+    if (item.path().filename() != "training_args.bin") by_extension[item.path().extension()].insert(item.path());
+  }
+  if (const std::set<fs::path>& shards = by_extension[".safetensors"]; !shards.empty()) {
+    if (shards.size() == 1 && shards.begin()->filename().string().find("-of-") == std::string::npos) {
+      return *shards.begin();
+    }
+    throw InputError("{}: model.safetensors.index.json is missing, so the shards cannot be read; download it",
+                     folder.string());
+  }
+  for (const char* extension : {".bin", ".pt", ".pth", ".gguf", ".h5", ".msgpack", ".onnx"}) {
+    if (by_extension[extension].empty()) continue;
+    throw InputError("{}: the weights are only in {} files; download or convert them as safetensors", folder.string(),
+                     extension);
+  }
+  return std::nullopt;
+}
+
+bool same_bytes(std::span<const std::byte> a, std::span<const std::byte> b) {
+  constexpr std::size_t kPiece = std::size_t{16} << 20;
+  if (a.size() != b.size()) return false;
+  for (std::size_t at = 0; at < a.size(); at += kPiece) {
+    const std::size_t size = std::min(kPiece, a.size() - at);
+    if (std::memcmp(&a[at], &b[at], size) != 0) return false;
+    evict(a.subspan(at, size));
+    evict(b.subspan(at, size));
+  }
+  return true;
+}
+
+}  // namespace
+
+std::unique_ptr<Checkpoint> Checkpoint::open(const fs::path& folder) {
+  auto checkpoint = std::make_unique<Checkpoint>();
+  checkpoint->folder_ = folder.string();
+  if (const fs::path index = folder / "model.safetensors.index.json"; is_listed(index)) {
+    checkpoint->follow_index(index);
+    return checkpoint;
+  }
+  const fs::path standard = folder / "model.safetensors";
+  const std::optional<fs::path> single = is_listed(standard) ? standard : find_stray_weights(folder);
+  if (!single) return nullptr;
+  const SafetensorsFile& file = checkpoint->files_.emplace_back(*single);
+  for (const auto& [name, entry] : file.tensors()) checkpoint->tensors_[name] = {&file, &entry};
+  return checkpoint;
+}
+
+void Checkpoint::follow_index(const fs::path& index) {
+  const JsonField shard_of = JsonField::read(index)["weight_map"];
+  std::map<std::string, const SafetensorsFile*> opened;
+  for (const std::string& name : shard_of.keys()) {
+    const fs::path shard = shard_of[name].text();
+    if (shard.has_root_path() || std::ranges::find(shard, "..") != shard.end()) {
+      shard_of[name].refuse("must name a file inside the folder");
+    }
+    const SafetensorsFile*& file = opened[shard];
+    if (file == nullptr) {
+      const fs::path path = index.parent_path() / shard;
+      if (!is_listed(path)) throw InputError("{}: this shard of the index is missing; download it", path.string());
+      file = &files_.emplace_back(path);
+    }
+    const auto entry = file->tensors().find(name);
+    if (entry == file->tensors().end()) {
+      throw InputError("{}: the index puts {} in this shard, which lacks it; download both again", file->path(), name);
+    }
+    tensors_[name] = {file, &entry->second};
+  }
+}
+
+std::optional<StoredTensor> Checkpoint::find(const std::string& name) const {
+  const TensorEntry& entry = *tensors_.at(name).entry;
+  const std::optional<StoredType> type = stored_type(entry.type);
+  if (!type) throw Bug("{} was not checked before use", name);
+  return StoredTensor{*type, entry.bytes};
+}
+
+bool Checkpoint::tie(const std::string& kept, const std::string& twin) {
+  const auto other = tensors_.find(twin);
+  if (other == tensors_.end()) return true;
+  const auto [own, added] = tensors_.emplace(kept, other->second);
+  if (!added && !same_bytes(own->second.entry->bytes, other->second.entry->bytes)) return false;
+  tensors_.erase(other);
+  return true;
+}
+
+void Checkpoint::check_against(const Graph& graph) const {
+  // Quantized checkpoints also rename and reshape tensors, so their types must speak first.
+  for (const auto& [name, located] : tensors_) {
+    if (stored_type(located.entry->type)) continue;
+    throw InputError("{}: {} has type {}{}; use a bfloat16, float16 or float32 checkpoint", located.file->path(), name,
+                     located.entry->type, located.entry->type == "F64" ? "" : ", so the weights are quantized");
+  }
+  std::set<std::string> used;
+  for (const Tensor& tensor : graph.tensors) {
+    for (const WeightPart& part : tensor.parts) {
+      check_weight(part.name,
+                   tensor.shape.size() > 1 ? std::vector{part.rows, tensor.width()} : std::vector{part.rows});
+      used.insert(part.name);
+    }
+  }
+  for (const auto& [name, located] : tensors_) {
+    if (used.contains(name) || name.ends_with("rotary_emb.inv_freq")) continue;
+    throw InputError("{}: nothing in this model uses {}; does config.json belong to these weights?",
+                     located.file->path(), name);
+  }
+}
+
+void Checkpoint::check_weight(const std::string& name, const std::vector<int64_t>& shape) const {
+  const auto found = tensors_.find(name);
+  if (found == tensors_.end()) {
+    throw InputError("{}: the weights lack {}; {}", folder_, name,
+                     name == "lm_head.weight" ? "if the embedding is the head, set tie_word_embeddings in config.json"
+                                              : "does config.json belong to them?");
+  }
+  const auto& [file, entry] = found->second;
+  if (entry->shape != shape) {
+    throw InputError("{}: {} has shape [{}] and config.json implies [{}]; do they belong together?", file->path(), name,
+                     join(entry->shape, ", "), join(shape, ", "));
+  }
+  int64_t bytes = entry->type == "F32" ? 4 : 2;
+  for (const int64_t extent : shape) bytes *= extent;
+  if (std::ssize(entry->bytes) != bytes) {
+    throw InputError("{}: {} holds {} bytes and its shape needs {}; the file is damaged", file->path(), name,
+                     entry->bytes.size(), bytes);
+  }
+}
+
+std::vector<std::string> Checkpoint::converted_types() const {
+  std::set<std::string> types;
+  for (const auto& [name, located] : tensors_) {
+    if (located.entry->type != "BF16" && !name.ends_with("inv_freq")) types.insert(located.entry->type);
+  }
+  return {types.begin(), types.end()};
+}
+
+}  // namespace megaloom

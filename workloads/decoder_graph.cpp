@@ -1,0 +1,79 @@
+#include "workloads/decoder_graph.h"
+
+#include "core/ir/builder.h"
+
+namespace megaloom {
+namespace {
+
+class DecoderBuilder {
+ public:
+  explicit DecoderBuilder(const ModelConfig& config)
+      : config_(config),
+        positions_(graph_.indices(kPositions)),
+        rotation_{graph_.constant("rope_frequencies", config.rope.frequencies), config.rope.scale} {}
+
+  Graph build(int layers) && {
+    const View table = graph_.matrix(kEmbeddingWeight, config_.vocabulary, config_.hidden);
+    View hidden = graph_.embedding("embed", graph_.indices(kTokenIds), table);
+    for (int layer = 0; layer < layers; ++layer) {
+      graph_.enter("layers." + std::to_string(layer) + ".");
+      module_ = "model.layers." + std::to_string(layer) + ".";
+      hidden = graph_.add("attention_add", hidden, attend(hidden, config_.windows[layer]));
+      hidden = graph_.add("mlp_add", hidden, feed_forward(hidden));
+    }
+    graph_.enter("");
+    module_ = "model.";
+    hidden = normalize("final_norm", "norm", hidden, config_.hidden);
+    const View head = config_.tied ? table : graph_.matrix(kHeadWeight, config_.vocabulary, config_.hidden);
+    const View logits = graph_.linear("head", hidden, head);
+    graph_.output(logits, kLogits, DType::kF32);
+    graph_.output(graph_.argmax("argmax", logits), kNextTokens, DType::kI32);
+    return std::move(graph_).finish();
+  }
+
+ private:
+  View attend(View hidden, int64_t window) {
+    const int64_t dim = config_.head_dim;
+    const View input = normalize("attention_norm", "input_layernorm", hidden, config_.hidden);
+    View query = project("q", "self_attn", input, config_.heads * dim, config_.qkv_bias);
+    View key = project("k", "self_attn", input, config_.kv_heads * dim, config_.qkv_bias);
+    const View value = project("v", "self_attn", input, config_.kv_heads * dim, config_.qkv_bias);
+    if (config_.head_norms) {
+      query = normalize("q_norm", "self_attn.q_norm", query, dim);
+      key = normalize("k_norm", "self_attn.k_norm", key, dim);
+    }
+    query = graph_.rope("q_rope", query, positions_, rotation_);
+    key = graph_.rope("k_rope", key, positions_, rotation_);
+    const View attended = graph_.attention("attention", query, key, value, positions_, dim, window);
+    return project("o", "self_attn", attended, config_.hidden, config_.output_bias);
+  }
+
+  View feed_forward(View hidden) {
+    const View input = normalize("mlp_norm", "post_attention_layernorm", hidden, config_.hidden);
+    const View gate = project("gate", "mlp", input, config_.intermediate, config_.mlp_bias);
+    const View up = project("up", "mlp", input, config_.intermediate, config_.mlp_bias);
+    return project("down", "mlp", graph_.silu_gate("gated", gate, up), config_.hidden, config_.mlp_bias);
+  }
+
+  View normalize(const std::string& role, const std::string& module, View input, int64_t width) {
+    return graph_.rms_norm(role, input, graph_.gain(module_ + module + ".weight", width), config_.epsilon);
+  }
+
+  View project(const std::string& role, const std::string& block, View input, int64_t outputs, bool biased) {
+    const std::string module = module_ + block + "." + role + "_proj";
+    const View product = graph_.linear(role, input, graph_.matrix(module + ".weight", outputs, input.width));
+    return biased ? graph_.add(role + "_bias", product, graph_.bias(module + ".bias", outputs)) : product;
+  }
+
+  const ModelConfig& config_;
+  GraphBuilder graph_;
+  View positions_;
+  Rotation rotation_;
+  std::string module_;  ///< the checkpoint's prefix for the current layer
+};
+
+}  // namespace
+
+Graph build_decoder(const ModelConfig& config, int layers) { return DecoderBuilder(config).build(layers); }
+
+}  // namespace megaloom

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "core/ir/graph.h"
+#include "workloads/model_config.h"
+
+namespace megaloom {
+
+inline constexpr const char* kEmbeddingWeight = "model.embed_tokens.weight";
+inline constexpr const char* kHeadWeight = "lm_head.weight";
+
+/// One decode step of the model's first `layers` layers, from token ids to the next ones.
+Graph build_decoder(const ModelConfig& config, int layers);
+
+}  // namespace megaloom

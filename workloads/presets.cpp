@@ -1,0 +1,52 @@
+#include "workloads/presets.h"
+
+#include <array>
+
+namespace megaloom {
+namespace {
+
+constexpr std::array kPresets = {
+    Preset{"smollm2-135m", R"({
+        "model_type": "llama", "num_hidden_layers": 30, "hidden_size": 576, "intermediate_size": 1536,
+        "num_attention_heads": 9, "num_key_value_heads": 3, "head_dim": 64, "vocab_size": 49152,
+        "max_position_embeddings": 8192, "rms_norm_eps": 1e-5, "tie_word_embeddings": true, "eos_token_id": 0,
+        "rope_theta": 1e5})"},
+    Preset{"qwen3-0.6b", R"({
+        "model_type": "qwen3", "num_hidden_layers": 28, "hidden_size": 1024, "intermediate_size": 3072,
+        "num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936,
+        "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": true, "eos_token_id": 151645,
+        "rope_theta": 1e6})"},
+    Preset{"llama-3.2-1b", R"({
+        "model_type": "llama", "num_hidden_layers": 16, "hidden_size": 2048, "intermediate_size": 8192,
+        "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 64, "vocab_size": 128256,
+        "max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "tie_word_embeddings": true, "eos_token_id": 128001,
+        "rope_parameters": {"rope_type": "llama3", "rope_theta": 5e5, "factor": 32, "low_freq_factor": 1,
+                            "high_freq_factor": 4, "original_max_position_embeddings": 8192}})"},
+    Preset{"qwen3-1.7b", R"({
+        "model_type": "qwen3", "num_hidden_layers": 28, "hidden_size": 2048, "intermediate_size": 6144,
+        "num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936,
+        "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": true, "eos_token_id": 151645,
+        "rope_theta": 1e6})"},
+    Preset{"qwen3-8b", R"({
+        "model_type": "qwen3", "num_hidden_layers": 36, "hidden_size": 4096, "intermediate_size": 12288,
+        "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936,
+        "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": false, "eos_token_id": 151645,
+        "rope_theta": 1e6})"},
+    Preset{"llama-3.1-8b", R"({
+        "model_type": "llama", "num_hidden_layers": 32, "hidden_size": 4096, "intermediate_size": 14336,
+        "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 128256,
+        "max_position_embeddings": 131072, "rms_norm_eps": 1e-5, "tie_word_embeddings": false, "eos_token_id": 128001,
+        "rope_parameters": {"rope_type": "llama3", "rope_theta": 5e5, "factor": 8, "low_freq_factor": 1,
+                            "high_freq_factor": 4, "original_max_position_embeddings": 8192}})"},
+    Preset{"qwen3-32b", R"({
+        "model_type": "qwen3", "num_hidden_layers": 64, "hidden_size": 5120, "intermediate_size": 25600,
+        "num_attention_heads": 64, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936,
+        "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": false, "eos_token_id": 151645,
+        "rope_theta": 1e6})"},
+};
+
+}  // namespace
+
+std::span<const Preset> presets() { return kPresets; }
+
+}  // namespace megaloom

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <span>
+
+namespace megaloom {
+
+/// The shapes of a well-known model, in the form of its config.json.
+struct Preset {
+  const char* name;
+  const char* config;
+};
+
+std::span<const Preset> presets();
+
+}  // namespace megaloom

@@ -1,0 +1,103 @@
+#include "workloads/workload.h"
+
+#include "core/support/error.h"
+#include "core/support/text.h"
+#include "workloads/checkpoint.h"
+#include "workloads/decoder_graph.h"
+#include "workloads/hub_cache.h"
+#include "workloads/json_file.h"
+#include "workloads/presets.h"
+
+namespace megaloom {
+namespace fs = std::filesystem;
+namespace {
+
+bool is_present(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(path, ignored);
+}
+
+Workload with_random_weights(const std::string& name, const JsonField& config) {
+  Workload workload = {name, read_model_config(config)};
+  workload.graph = build_decoder(workload.config, workload.config.layers());
+  workload.notices = {name + " has no weights; using seeded random ones"};
+  return workload;
+}
+
+void attach(Workload& workload, std::unique_ptr<Checkpoint> checkpoint) {
+  workload.notices.clear();
+  if (workload.config.tied && !checkpoint->tie(kEmbeddingWeight, kHeadWeight)) {
+    workload.notices.emplace_back(
+        "tie_word_embeddings is set, but the stored head differs from the embedding; using both");
+    workload.config.tied = false;
+    workload.graph = build_decoder(workload.config, workload.config.layers());
+  }
+  checkpoint->check_against(workload.graph);
+  if (const std::vector<std::string> types = checkpoint->converted_types(); !types.empty()) {
+    const auto spelt = [](const std::string& type) { return type == "F16" ? "float16" : "float32"; };
+    workload.notices.push_back(join(types, " and ", spelt) + " weights are converted to bfloat16 for the kernels");
+  }
+  workload.weights = std::move(checkpoint);
+  workload.has_random_weights = false;
+}
+
+Workload open_folder(const std::string& name, const fs::path& folder) {
+  if (!is_present(folder / "config.json")) {
+    throw InputError("{}: has no config.json; give the folder of a Hugging Face model", folder.string());
+  }
+  Workload workload = with_random_weights(name, JsonField::read(folder / "config.json"));
+  if (const fs::path sidecar = folder / "hf_quant_config.json"; is_present(sidecar)) {
+    const JsonField method = JsonField::read(sidecar)["quantization"]["quant_algo"];
+    throw InputError("{}: says that the weights are quantized{}; use a bfloat16, float16 or float32 checkpoint",
+                     sidecar.string(), method ? " (" + method.text() + ")" : "");
+  }
+  if (const fs::path generation = folder / "generation_config.json"; is_present(generation)) {
+    if (const JsonField stop = JsonField::read(generation)["eos_token_id"]) {
+      workload.config.stop_tokens = read_stop_tokens(stop);
+    }
+  }
+  if (auto checkpoint = Checkpoint::open(folder)) attach(workload, std::move(checkpoint));
+  return workload;
+}
+
+Workload open_path(const fs::path& path) {
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) return open_folder(path, path);
+  if (path.filename() == "config.json") return open_folder(path, path.has_parent_path() ? path.parent_path() : ".");
+  for (const char* extension : {".safetensors", ".bin", ".gguf"}) {
+    if (path.extension() != extension) continue;
+    throw InputError("{}: give the folder that holds config.json and the safetensors files", path.string());
+  }
+  return with_random_weights(path, JsonField::read(path));
+}
+
+}  // namespace
+
+Workload Workload::cut(int layers) const {
+  Workload shorter = *this;
+  shorter.config.windows.resize(std::min(layers, config.layers()));
+  shorter.graph = build_decoder(shorter.config, shorter.config.layers());
+  return shorter;
+}
+
+void Workload::check_context(int64_t context) const {
+  if (context <= config.rope.context) return;
+  throw InputError("{}: a context of {} is past the model's limit of {} (max_position_embeddings); ask for less", name,
+                   context, config.rope.context);
+}
+
+Workload open_workload(const std::string& name) {
+  const auto preset = std::ranges::find(presets(), lower_case(name), &Preset::name);
+  // A folder that merely shares a preset's name, such as a place for results, does not hide the preset.
+  if (is_present(preset == presets().end() ? fs::path(name) : fs::path(name) / "config.json")) return open_path(name);
+  if (preset != presets().end()) return workload_from_config(preset->name, preset->config);
+  if (const auto snapshot = find_in_hub_cache(name)) return open_folder(name, *snapshot);
+  throw InputError("{}: no such file, folder or model in the Hugging Face cache; the presets are {}", name,
+                   join(presets(), ", ", [](const Preset& known) { return known.name; }));
+}
+
+Workload workload_from_config(const std::string& name, const std::string& config) {
+  return with_random_weights(name, JsonField::parse(config, name));
+}
+
+}  // namespace megaloom

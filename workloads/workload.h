@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+
+#include "core/ir/graph.h"
+#include "core/reference/weight_source.h"
+#include "workloads/model_config.h"
+
+namespace megaloom {
+
+struct Workload {
+  std::string name;
+  ModelConfig config;
+  Graph graph;
+  std::shared_ptr<const WeightSource> weights = std::make_shared<WeightSource>();
+  bool has_random_weights = true;
+  std::vector<std::string> notices;  ///< about the weights, for whoever is about to use them
+
+  /// The same model with at most this many layers.
+  [[nodiscard]] Workload cut(int layers) const;
+  /// Refuses a context past the model's limit.
+  void check_context(int64_t context) const;
+};
+
+/// `name` is a Hugging Face folder, a config.json, a preset, or a model id in the local Hugging Face cache, tried in
+/// that order. Everything is checked, and no weight is loaded.
+Workload open_workload(const std::string& name);
+
+/// A model with random weights, from the text of a config.json.
+Workload workload_from_config(const std::string& name, const std::string& config);
+
+}  // namespace megaloom
