@@ -24,9 +24,12 @@ int fail(Failure failure, const char* message) {
 }  // namespace
 
 int main(int argc, char** argv) {
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);
   try {
     megaloom::cli::parse_arguments(argc, argv)();
-    return std::fflush(stdout) == 0 ? 0 : fail(Failure::kEnvironment, "standard output cannot be written");
+    return std::fflush(stdout) == 0 && std::ferror(stdout) == 0
+               ? 0
+               : fail(Failure::kEnvironment, "standard output cannot be written");
   } catch (const megaloom::Error& error) {
     return fail(error.failure(), error.what());
   } catch (const megaloom::launcher::Error& error) {

@@ -16,6 +16,8 @@ namespace megaloom::cli {
 namespace {
 
 std::vector<Generated> run_reference(const Workload& workload, const GenerationRequest& request) {
+  // It keeps no weights, but would read a model that is larger than memory from disk at every step.
+  require_memory(2 * workload.graph.parameters(), emulator::make_device()->free_bytes(), "this machine");
   announce_weights(workload);
   Reference reference(workload.graph, *workload.weights);
   return generate(reference, kMaxBatch, request);

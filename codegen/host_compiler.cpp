@@ -15,8 +15,8 @@ std::vector<std::string> compile_command() {
   std::vector<std::string> command;
   std::istringstream words(host_compiler());  // it may be "ccache g++"
   for (std::string word; words >> word;) command.push_back(word);
-  command.insert(command.end(), {"-std=c++20", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing",
-                                 "-ffp-contract=off"});
+  command.insert(command.end(), {"-std=c++20", "-DMEGALOOM_EMULATED", "-O1", "-shared", "-fPIC", "-fvisibility=hidden",
+                                 "-fno-strict-aliasing", "-ffp-contract=off"});
 #ifdef __SANITIZE_ADDRESS__
   command.insert(command.end(), {"-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"});
 #endif
@@ -35,7 +35,6 @@ Binary run_compiler(const std::string& source) {
     make_folder((folder / file.path).parent_path());
     write_file(folder / file.path, file.contents);
   }
-  write_file(folder / "codegen/device/primitives.cuh", "#include \"runtime/emulator/primitives.h\"\n");
   write_file(folder / "kernel.cpp", source);
   std::vector<std::string> command = compile_command();
   command.insert(command.end(), {"-I", folder / "", folder / "kernel.cpp", "-o", folder / "kernel.so"});

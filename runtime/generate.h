@@ -22,6 +22,8 @@ struct GenerationRequest {
 struct Generated {
   std::vector<int> tokens;
   std::vector<float> logits;  ///< [token, vocabulary]
+
+  bool operator==(const Generated&) const = default;
 };
 
 /// Greedy generation, up to `batch` sequences a step. Prompts go through the same step, one token at a time.

@@ -4,7 +4,6 @@
 #include <random>
 
 #include "core/compile.h"
-#include "core/reference/reference.h"
 #include "core/support/error.h"
 
 namespace megaloom {
@@ -57,13 +56,7 @@ void hold_against_reference(launcher::Device& device, const Workload& workload, 
   Residence residence(device, kernel, *workload.weights, target.batch, target.context);
   residence.seed_cache();
   Reference reference(workload.graph, *workload.weights);
-  for (TensorId tensor = 0; tensor < std::ssize(workload.graph.tensors); ++tensor) {
-    if (workload.graph.tensors[tensor].kind != TensorKind::kCache) continue;
-    for (const Row& row : steps.front()) {
-      reference.set_cache(tensor, row.sequence,
-                          residence.read_cache(workload.graph, tensor, row.sequence, row.position));
-    }
-  }
+  for (const Row& row : steps.front()) share_past(residence, reference, workload.graph, row);
   Session session(residence, workload.graph, kernel);
   compare(run_steps(session, steps), run_steps(reference, steps), tolerance(workload), "the reference");
 }
@@ -87,6 +80,13 @@ std::unique_ptr<Session> Checker::admit(Kernel kernel) {
   auto session = std::make_unique<Session>(*residence_, workload_.graph, std::move(kernel));
   compare(run_steps(*session, steps_), expected_, tolerance(workload_), "the default plan");
   return session;
+}
+
+void share_past(Residence& residence, Reference& reference, const Graph& graph, const Row& row) {
+  for (TensorId tensor = 0; tensor < std::ssize(graph.tensors); ++tensor) {
+    if (graph.tensors[tensor].kind != TensorKind::kCache) continue;
+    reference.set_cache(tensor, row.sequence, residence.read_cache(graph, tensor, row.sequence, row.position));
+  }
 }
 
 double relative_error(const std::vector<float>& actual, const std::vector<float>& expected) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/reference/reference.h"
 #include "tuner/kernels.h"
 #include "workloads/workload.h"
 
@@ -24,6 +25,9 @@ class Checker {
   std::unique_ptr<Residence> residence_;
   std::vector<std::vector<float>> expected_;
 };
+
+/// Copies the positions before a row from a device's cache to the reference's.
+void share_past(Residence& residence, Reference& reference, const Graph& graph, const Row& row);
 
 /// |actual - expected| / |expected|; infinite if anything is not finite.
 double relative_error(const std::vector<float>& actual, const std::vector<float>& expected);

@@ -40,6 +40,7 @@ class Rewriter {
 
   /// Puts `fused` in the place of `node`, and drops the node whose work and name it takes over.
   void absorb(Node& node, const Node& absorbed, const Linear& fused) {
+    graph_.tensors[absorbed.output().tensor].name.clear();
     node = {absorbed.scope, absorbed.role, fused};
     if (Tensor& output = graph_.tensors[fused.output.tensor]; output.kind == TensorKind::kActivation) {
       output.name = node.name();

@@ -1,5 +1,6 @@
 #include "core/passes/plan_memory.h"
 
+#include <set>
 #include <utility>
 
 #include "core/passes/precedence.h"
@@ -15,17 +16,19 @@ int64_t take(int64_t& used, int64_t bytes) { return std::exchange(used, used + r
 class Workspace {
  public:
   explicit Workspace(const Plan& plan)
-      : precedence_(static_cast<int>(plan.grids.size()), plan.event_tensors), users_(plan.graph.tensors.size()) {
+      : precedence_(static_cast<int>(plan.grids.size()), plan.event_tensors),
+        users_(plan.graph.tensors.size()),
+        witnesses_(plan.grids.size()) {
     for (int grid = 0; grid < std::ssize(plan.grids); ++grid) {
       for (const Access& access : plan.grids[grid].accesses) users_[access.tensor].push_back(grid);
     }
+    for (const Task& task : plan.tasks) witnesses_[task.grid].insert(witness_of(plan, task));
   }
 
   Interval place(TensorId tensor, int writer, int64_t bytes) {
     Interval gap = {0, round_up(bytes, kCacheLine)};
     for (const auto& [taken, tenant] : tenants_) {
-      const bool gone =
-          std::ranges::all_of(users_[tenant], [&](int user) { return precedence_.precedes(user, writer); });
+      const bool gone = std::ranges::all_of(users_[tenant], [&](int user) { return ends_before(user, writer); });
       if (!gone && (gap & taken).size() > 0) gap = {taken.end, taken.end + gap.size()};
     }
     const auto next = std::ranges::upper_bound(tenants_, gap.begin, {}, [](const Tenant& t) { return t.bytes.begin; });
@@ -39,8 +42,23 @@ class Workspace {
     TensorId tensor;
   };
 
+  /// A grid that cannot finish before this task does.
+  static int witness_of(const Plan& plan, const Task& task) {
+    for (const EventId event : task.notifies) {
+      const std::vector<Interval>& consumers = plan.events[event].consumers;
+      if (plan.lowering(event) == Lowering::kCounter && !consumers.empty()) return plan.tasks[consumers[0].begin].grid;
+    }
+    return task.grid;
+  }
+
+  [[nodiscard]] bool ends_before(int grid, int later) const {
+    const auto precedes = [&](int earlier) { return precedence_.precedes(earlier, later); };
+    return precedes(grid) || std::ranges::all_of(witnesses_[grid], precedes);
+  }
+
   Precedence precedence_;
   std::vector<std::vector<int>> users_;
+  std::vector<std::set<int>> witnesses_;
   std::vector<Tenant> tenants_;  ///< by first byte
 };
 

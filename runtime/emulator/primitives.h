@@ -1,6 +1,6 @@
 #pragma once
 
-// The host's version of codegen/device/primitives.cuh, which documents each function. It includes no standard header:
+// The host's version of codegen/device/hopper.cuh, which documents each function. It includes no standard header:
 // this is compiled once for every emulated kernel.
 
 #include "runtime/emulator/machine.h"

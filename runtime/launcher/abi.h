@@ -28,7 +28,7 @@ struct alignas(16) Operator {
   int argument;
   int per_token;  ///< the first coordinate is a token, so tasks past the batch have nothing to do
   int unused;
-  Operand operands[kMaxOperands];
+  Operand operands[kMaxOperands];  // NOLINT(modernize-avoid-c-arrays)
 };
 
 struct alignas(16) Task {

@@ -1,0 +1,65 @@
+# Sourced by the other scripts: installs what is missing and builds. All of its output goes to standard error.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+tools=${XDG_CACHE_HOME:-$HOME/.cache}/megaloom-tools
+build_packages=(g++ cmake ninja-build ccache libboost-context-dev libcli11-dev libeigen3-dev libfmt-dev
+                libsqlite3-dev libzstd-dev nlohmann-json3-dev libgtest-dev libgmock-dev librapidcheck-dev)
+
+lack() {
+  echo "megaloom: $*" >&2
+  exit 6
+}
+
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    [[ -f $root/build/build.ninja ]] || echo "megaloom: not Debian or Ubuntu; assuming the equivalents of: $*" >&2
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || as_root=(sudo)
+  echo "megaloom: installing ${missing[*]}" >&2
+  "${as_root[@]}" apt-get update -qq >&2 || true
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y "${missing[@]}" >&2 ||
+    lack "cannot install packages; as root, run: apt-get install ${missing[*]}"
+}
+
+# Prints the root of a CUDA toolkit that has NVRTC and CUPTI.
+find_toolkit() {
+  local nvcc candidate
+  nvcc=$(readlink -f "$(command -v nvcc)" 2>/dev/null) || true
+  for candidate in "${CUDA_HOME:-}" "${nvcc%/bin/nvcc}" /usr/local/cuda /usr "${CONDA_PREFIX:-}" "$tools/cuda"; do
+    [[ -n $candidate ]] || continue
+    if [[ -n $(ls "$candidate"/{.,targets/*}/include/nvrtc.h 2>/dev/null) &&
+          -n $(ls "$candidate"/{.,targets/*,extras/CUPTI}/include/cupti_activity.h 2>/dev/null) ]]; then
+      echo "$candidate"
+      return
+    fi
+  done
+  return 1
+}
+
+install_toolkit() {
+  local manager
+  manager=$(type -P micromamba || type -P mamba || type -P conda) ||
+    lack "no CUDA toolkit with NVRTC and CUPTI was found; install CUDA 12.4 or newer and set CUDA_HOME," \
+         "or install micromamba and run this again"
+  echo "megaloom: installing a CUDA toolkit in $tools/cuda" >&2
+  "$manager" create -q -y -p "$tools/cuda" --override-channels -c conda-forge cuda-version=13.0 \
+    cuda-nvrtc-dev cuda-cupti-dev cuda-cudart-dev cuda-crt libcublas >&2 || lack "$manager could not install CUDA"
+}
+
+# build PRESET TARGET
+build() {
+  local folder=$root/build toolkit
+  [[ $1 == default ]] || folder+=-$1
+  install_packages "${build_packages[@]}"
+  if [[ ! -f $folder/build.ninja ]]; then
+    toolkit=$(find_toolkit) || { install_toolkit; toolkit=$tools/cuda; }
+    (cd "$root" && cmake --preset "$1" -DCUDAToolkit_ROOT="$toolkit" -DMEGALOOM_WARNINGS_AS_ERRORS="${CI:-OFF}") >&2
+  fi
+  cmake --build "$folder" --target "$2" --parallel "$(nproc)" | sed -u '/^ninja: no work\|Re-checking globbed/d' >&2
+}

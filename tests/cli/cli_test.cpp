@@ -1,0 +1,129 @@
+#include <nlohmann/json.hpp>
+
+#include "core/support/files.h"
+#include "tests/support/support.h"
+#include "workloads/safetensors.h"
+
+namespace megaloom::test {
+namespace {
+
+using Arguments = std::vector<std::string>;
+using nlohmann::json;
+
+struct Cli : testing::Test {
+  Cli() {
+    make_folder(model);
+    write_file(model + "/config.json", tiny_config());
+  }
+
+  static json json_of(Arguments arguments) {
+    arguments.emplace_back("--json");
+    const Finished finished = run_megaloom(arguments);
+    EXPECT_EQ(finished.exit_code, 0) << finished.errors;
+    return json::parse(finished.output);
+  }
+
+  static void expect_exit(int code, const std::string& part, const Arguments& arguments) {
+    const Finished finished = run_megaloom(arguments);
+    EXPECT_EQ(finished.exit_code, code) << finished.errors;
+    EXPECT_TRUE(contains(finished.errors, part));
+    EXPECT_EQ(std::ranges::count(finished.errors, '\n'), 1) << finished.errors;
+    EXPECT_EQ(finished.output, "");
+  }
+
+  TemporaryFolder folder;
+  std::string model = folder / "it's a model";
+};
+
+TEST_F(Cli, DoctorGivesARemedyForWhatIsMissing) {
+  const json checks = json_of({"CXX=no-such-compiler", "doctor"})["checks"];
+  EXPECT_EQ(checks[0]["ok"], true);
+  EXPECT_EQ(checks[1]["ok"], false);
+  for (const json& check : checks) EXPECT_EQ(check["ok"], check["remedy"].get<std::string>().empty());
+}
+
+TEST_F(Cli, InspectResolvesAPreset) {
+  const json report = json_of({"inspect", "Llama-3.2-1B"});
+  EXPECT_EQ(report["parameters"], 1235814400);
+  EXPECT_EQ(report["head_dim"], 64);
+  EXPECT_EQ(report["rope_theta"], 500000);
+  EXPECT_NEAR(report["floor_us"].get<double>(), 774, 1);
+}
+
+TEST_F(Cli, CompileWritesEveryStageAndTheSameBytesTwice) {
+  const json report = json_of({"compile", model, "-o", folder / "a", "--dump-ir"});
+  EXPECT_EQ(report["operators"], 14);
+  EXPECT_EQ(report["verified"], true);
+  EXPECT_EQ(report["spill_bytes"], 0);
+  EXPECT_GT(report["tasks"], report["operators"]);
+  EXPECT_TRUE(contains(read_file(folder / "a/ir/4-fused-events.txt").value_or(""), "wait   layers.1.down"));
+  json_of({"MEGALOOM_CACHE=" + (folder / "cold").string(), "compile", model, "-o", folder / "b"});
+  for (const std::string name : {"plan.txt", "kernel.cu", "kernel.cubin"}) {
+    EXPECT_EQ(read_file(folder / "a" / name).value_or("none"), read_file(folder / "b" / name));
+  }
+}
+
+TEST_F(Cli, RunWritesTokensAndLogits) {
+  for (const char* device : {"reference", "emulator"}) {
+    const json report = json_of({"run", model, "--device", device, "--prompt-ids", "1,2,3", "--prompt-ids", "[08, 9]",
+                                 "--new-tokens", "3", "--logits", folder / "logits"});
+    EXPECT_EQ(report["tokens"].size(), 2);
+    EXPECT_EQ(report["tokens"][1].size(), 3);
+    EXPECT_EQ(SafetensorsFile(folder / "logits").tensors().at("logits.1").shape, (std::vector<int64_t>{3, 200}));
+  }
+}
+
+TEST_F(Cli, BenchLabelsPredictions) {
+  const json report = json_of({"bench", model, "--target", "h200", "--batch", "1,8", "--context", "64"});
+  EXPECT_EQ(report["source"], "predicted");
+  const json row = report["results"].at(1);
+  EXPECT_EQ(row["batch"], 8);
+  EXPECT_GT(row["median_us"], row["floor_us"]);
+  EXPECT_GT(row["baselines"]["graph"], row["floor_us"]);
+  EXPECT_TRUE(contains(row["replay"], R"(it'\''s a model')"));
+}
+
+TEST_F(Cli, TuneWithNoGpuPredictsSaysSoAndResumes) {
+  const Arguments tune = {
+      "CUDA_VISIBLE_DEVICES=", "tune", model, "--db", folder / "db", "--trials", "3", "--budget", "5m"};
+  const Finished first = run_megaloom(tune);
+  EXPECT_TRUE(contains(first.errors, "no GPU found"));
+  EXPECT_TRUE(contains(first.output, "predicted"));
+  EXPECT_FALSE(contains(first.output, "measured"));
+  const json again = json_of(tune);
+  EXPECT_EQ(again["trials"], json::parse(R"({"new": 0, "reused": 3, "failed": 0})"));
+  EXPECT_LE(again["best"][0]["median_us"], again["best"][0]["baselines"]["default"]);
+}
+
+TEST_F(Cli, BadInputGetsOneLineAndExitTwo) {
+  expect_exit(2, "name a command", {});
+  expect_exit(2, "--frobnicate", {"inspect", model, "--frobnicate"});
+  expect_exit(2, "the presets are", {"inspect", "no\nsuch"});
+  expect_exit(2, "token id 200 is outside the vocabulary", {"run", model, "--prompt-ids", "1,200"});
+  expect_exit(2, "'x' is not a whole number", {"run", model, "--prompt-ids", "1,x"});
+  expect_exit(2, "past the model's limit of 4096", {"run", model, "--prompt-ids", "1", "--new-tokens", "5000"});
+  expect_exit(2, "cannot be written", {"run", model, "--prompt-ids", "1", "--logits", folder / "no/such/file"});
+  expect_exit(2, "past the model's limit of 4096", {"bench", model, "--target", "h100", "--context", "1,4097"});
+  expect_exit(2, "a batch of 100000", {"bench", model, "--target", "h100", "--batch", "100000"});
+  expect_exit(2, "--layers 3 is more than", {"inspect", model, "--layers", "3"});
+  expect_exit(2, "choose h100 or h200", {"bench", model, "--target", "a100"});
+  expect_exit(2, "KNOB=VALUE", {"inspect", model, "--set", "signal"});
+  expect_exit(2, "not a database", {"tune", model, "--target", "h100", "--db", model + "/config.json"});
+}
+
+TEST_F(Cli, AMachineThatLacksSomethingGetsOneLineAndExitSix) {
+  expect_exit(6, "NVIDIA driver", {"CUDA_VISIBLE_DEVICES=", "bench", model, "--device", "cuda"});
+  expect_exit(6, "of memory and H100 has",
+              {"bench", "qwen3-32b", "--target", "h100", "--batch", "8", "--context", "40000"});
+  const std::string ampere = "LD_LIBRARY_PATH=" + (binary_folder() / "ampere").string();
+  expect_exit(6, "NVIDIA A100 has compute capability 8.0", {ampere, "run", model, "--prompt-ids", "1"});
+  expect_exit(6, "need a Hopper GPU", {ampere, "tune", model, "--db", folder / "db"});
+  write_file(model + "/config.json",
+             tiny_config({{"hidden_size", "262144"}, {"intermediate_size", "262144"}, {"head_dim", "64"}}));
+  for (const char* device : {"emulator", "reference"}) {
+    expect_exit(6, "of memory", {"run", model, "--device", device, "--prompt-ids", "1"});
+  }
+}
+
+}  // namespace
+}  // namespace megaloom::test

@@ -1,0 +1,88 @@
+#include "db/database.h"
+
+#include <thread>
+
+#include "core/support/files.h"
+#include "db/schema.h"
+#include "tests/support/support.h"
+
+namespace megaloom::test {
+namespace {
+
+const Study kStudy = {"0123456789abcdef", 1, 128, "H100, 132 SMs", "NVRTC 13.0", "0.1.0", Source::kPredicted};
+
+TEST(Database, KeepsTrialsAndUsersTextAsTheyWere) {
+  const TemporaryFolder folder;
+  const Trial good = {{{"signal", "data"}}, Verdict::kOk, "", {1.5, 0.1 + 0.2}};
+  const Trial bad = {{{"a'b\"", "');DROP TABLE trials;--"}}, Verdict::kHang, "it's stuck"};
+  {
+    Database database(folder / "it's.db");
+    for (const Trial& trial : {good, bad, good}) database.add(database.open_study(kStudy, "x'); --"), trial);
+  }
+  Database database(folder / "it's.db");
+  const std::vector<Trial> trials = database.trials(database.open_study(kStudy, "renamed"));
+  ASSERT_EQ(trials.size(), 2);
+  EXPECT_EQ(trials[0].samples_us, good.samples_us);
+  EXPECT_EQ(std::tie(trials[1].knobs, trials[1].verdict, trials[1].detail),
+            std::tie(bad.knobs, bad.verdict, bad.detail));
+}
+
+TEST(Database, KeepsPredictionsAndOtherCardsApart) {
+  const TemporaryFolder folder;
+  Database database(folder / "db");
+  Study measured = kStudy;
+  measured.source = Source::kMeasured;
+  Study elsewhere = kStudy;
+  elsewhere.device = "H200, 132 SMs";
+  database.add(database.open_study(kStudy, ""), {{}, Verdict::kOk, "", {1}});
+  for (const Study& other : {measured, elsewhere}) EXPECT_TRUE(database.trials(database.open_study(other, "")).empty());
+}
+
+TEST(Database, RefusesOtherFilesUntouched) {
+  const TemporaryFolder folder;
+  write_file(folder / "text", "These are somebody's notes, and long enough to be mistaken for a header.");
+  sqlite::Connection(folder / "foreign").script("CREATE TABLE notes (text)");
+  const Database current(folder / "newer");
+  sqlite::Connection(folder / "newer").script("PRAGMA user_version = 999");
+  const std::map<std::string, std::string> reasons = {
+      {"text", "not a database"}, {"foreign", "belongs to another program"}, {"newer", "schema version 999"}};
+  for (const auto& reason : reasons) {
+    const auto before = read_file(folder / reason.first);
+    EXPECT_TRUE(refuses(reason.second, [&] { const Database database(folder / reason.first); }));
+    EXPECT_EQ(read_file(folder / reason.first), before);
+  }
+}
+
+TEST(Database, TakesEightWritersAndAReaderOnANewFile) {
+  const TemporaryFolder folder;
+  {
+    std::vector<std::jthread> users;
+    users.reserve(9);
+    for (int user = 0; user < 9; ++user) {
+      users.emplace_back([&folder, user] {
+        Database database(folder / "db");
+        const StudyId study = database.open_study(kStudy, "");
+        for (int i = 0; i < 5; ++i) {
+          if (user < 8) database.add(study, {{{"id", std::to_string(user * 5 + i)}}, Verdict::kOk, "", {1}});
+          database.trials(study);
+        }
+      });
+    }
+  }
+  Database database(folder / "db");
+  EXPECT_EQ(database.trials(database.open_study(kStudy, "")).size(), 40);
+}
+
+TEST(Database, OpensAFileOfEverySchemaVersion) {
+  for (int version = 1; version <= schema_version(); ++version) {
+    const TemporaryFolder folder;
+    std::filesystem::copy(fixture(fmt::format("formats/v{}.db", version)), folder / "db");
+    const std::vector<Trial> trials = Database(folder / "db").trials(1);
+    ASSERT_EQ(trials.size(), 3);
+    EXPECT_EQ(trials[0].knobs.at("launch"), "megakernel");
+    EXPECT_GT(trials[0].samples_us.at(0), 0);
+  }
+}
+
+}  // namespace
+}  // namespace megaloom::test

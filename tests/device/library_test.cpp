@@ -1,0 +1,47 @@
+// Compiles the tile library as host code, which puts it under the compiler's warnings and clang-tidy.
+
+#include <gtest/gtest.h>
+
+#include <set>
+
+#define MEGALOOM_EMULATED
+namespace megaloom::device {
+constexpr int kPageBytes = 16384;
+constexpr int kScratchBytes = 65536;
+}  // namespace megaloom::device
+
+#include "codegen/device/pack.cuh"
+#include "codegen/device/probes.cuh"
+#include "codegen/device/tiles/argmax.cuh"
+#include "codegen/device/tiles/attention.cuh"
+#include "codegen/device/tiles/attention_merge.cuh"
+#include "codegen/device/tiles/elementwise.cuh"
+#include "codegen/device/tiles/embedding.cuh"
+#include "codegen/device/tiles/linear.cuh"
+#include "codegen/device/tiles/rms_norm.cuh"
+#include "codegen/device/tiles/rope.cuh"
+#include "core/reference/weight_source.h"
+
+namespace megaloom::device {
+namespace {
+
+TEST(Fragments, PlaceEveryElementOnce) {
+  std::set<u64> offsets;
+  for (u32 row = 0; row < 32; ++row) {
+    for (u32 column = 0; column < 48; ++column) offsets.insert(fragment_offset(row, column, 40));
+  }
+  EXPECT_EQ(offsets.size(), 32 * 48);
+  EXPECT_EQ(*offsets.rbegin(), 32 * 48 - 1);
+}
+
+TEST(RandomWeights, AreTheReferencesToTheBit) {
+  const WeightPart part = {.name = "some.weight", .mean = 1, .spread = 0.37F};
+  std::vector<float> expected(5000);
+  WeightSource().read(part, 100, expected);
+  for (u64 i = 0; i < expected.size(); ++i) {
+    ASSERT_EQ(low_bf16(pack_bf16(random_value(random_seed(part), 100 + i, part.mean, part.spread), 0)), expected[i]);
+  }
+}
+
+}  // namespace
+}  // namespace megaloom::device

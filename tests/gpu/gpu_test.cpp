@@ -1,0 +1,65 @@
+#include "core/compile.h"
+#include "runtime/launcher/cuda_device.h"
+#include "tests/support/candidates.h"
+#include "tests/support/kernel_checks.h"
+#include "tuner/bench.h"
+
+namespace megaloom::test {
+namespace {
+
+struct Gpu : testing::Test {
+  void SetUp() override {
+    if (const std::string reason = why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
+    device = std::make_unique<launcher::CudaDevice>();
+  }
+
+  std::unique_ptr<launcher::CudaDevice> device;
+};
+
+struct RandomKernelOnGpu : Gpu, testing::WithParamInterface<unsigned> {};
+
+TEST_P(RandomKernelOnGpu, MatchesTheReference) {
+  std::mt19937 random(100 + GetParam());
+  const Settings settings = random_model(random);
+  const Workload workload = tiny_model(settings);
+  const Target target = {.workers = device->workers(), .batch = 1 + static_cast<int>(GetParam()), .context = 2000};
+  const Plan plan = random_plan(workload.graph, target, {}, random);
+  EXPECT_LT(error_against_reference(*device, build_for_gpu, workload, plan, random), kRoundingError)
+      << tiny_config(settings) << to_text(plan.chosen_knobs());
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomKernelOnGpu, testing::Range(0U, 8U));
+
+// The prompts keep the tokens changing: on fixed input, a stale read would look like a fresh one.
+TEST_F(Gpu, AThousandStepsRepeatBitForBitAndAgreeWithBarriers) {
+  const Workload workload = open_workload("smollm2-135m").cut(6);
+  GenerationRequest request = {{{}, {}, {}}, 200, {}, true};
+  std::mt19937 random(0);
+  for (int i = 0; i < 1500; ++i) request.prompts[i < 800 ? 0 : 1 + i % 2].push_back(static_cast<int>(random() % 49152));
+  const auto expected = generate_on(*device, build_for_gpu, workload, {{"launch", "barriers"}}, request);
+  for (const Knobs& knobs : {Knobs{}, Knobs{}, Knobs{{"signal", "counter"}}, Knobs{{"launch", "graph"}}}) {
+    EXPECT_TRUE(generate_on(*device, build_for_gpu, workload, knobs, request) == expected) << to_text(knobs);
+  }
+}
+
+TEST_F(Gpu, NamesALostSignalAndRecovers) { expect_lost_signals_are_named(*device, build_for_gpu); }
+
+TEST_F(Gpu, RefusesMoreWorkersThanCanBeResident) {
+  const Workload workload = tiny_model();
+  const Plan plan = compile(workload.graph, {}, {.workers = device->workers() + 1});
+  std::mt19937 random(0);
+  EXPECT_THROW(error_against_reference(*device, build_for_gpu, workload, plan, random), std::runtime_error);
+}
+
+TEST_F(Gpu, BenchTimesEveryBaselineAboveTheFloor) {
+  const Workload workload = open_workload("smollm2-135m");
+  const std::unique_ptr<Backend> backend = open_gpu();
+  const Target target = {.workers = backend->workers(), .context = 128};
+  const BenchResult result =
+      bench(*backend, *backend->evaluator(workload, target), workload, {compile(workload.graph, {}, target)});
+  EXPECT_GT(result.median_us, result.floor_us);
+  for (const char* name : {"graph", "barriers", "cublas"}) EXPECT_GT(result.baselines.at(name), result.floor_us);
+}
+
+}  // namespace
+}  // namespace megaloom::test

@@ -1,0 +1,75 @@
+#include "core/compile.h"
+#include "core/ir/print.h"
+#include "runtime/emulator/emulated_device.h"
+#include "runtime/generate.h"
+#include "tests/support/candidates.h"
+#include "tests/support/kernel_checks.h"
+
+namespace megaloom::test {
+namespace {
+
+class RandomKernel : public testing::TestWithParam<unsigned> {};
+
+// Knobs that change the source are drawn once, and the rest several times over the one compiled library.
+TEST_P(RandomKernel, MatchesTheReference) {
+  std::mt19937 random(GetParam());
+  const Settings settings = random_model(random);
+  const Workload workload = tiny_model(settings);
+  Target target = {.batch = 1 + static_cast<int>(GetParam() % kMaxBatch), .context = 300};
+  Knobs pinned = {{"launch", GetParam() % 5 == 4 ? "graph" : "megakernel"},
+                  {"fusion", GetParam() % 4 == 3 ? "off" : "on"},
+                  {"page_kb", GetParam() % 3 == 2 ? "32" : "16"}};
+  for (unsigned round = 0; round < 2; ++round) {
+    target.workers = 1 + static_cast<int>(random() % 6);
+    pinned["attention.splits"] = std::to_string(GetParam() % 2 == 0 ? 1 : 2 + random() % (round == 0 ? 3 : 18));
+    const Plan plan = random_plan(workload.graph, target, pinned, random);
+    const auto device = emulator::make_device(target.workers, GetParam() + round);
+    EXPECT_LT(error_against_reference(*device, build_for_emulator, workload, plan, random), kRoundingError)
+        << tiny_config(settings) << "\n"
+        << target.workers << " workers, " << to_text(plan.chosen_knobs());
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomKernel, testing::Range(0U, 16U));
+
+TEST(Emulator, GivesTheSameBitsUnderAnyOrderOfThreadsAndAnySignal) {
+  const Workload workload = tiny_model();
+  const GenerationRequest request = {{{1, 2, 3, 4}, {9}, {5, 6}}, 4, {}, true};
+  const auto expected =
+      generate_on(*emulator::make_device(), build_for_emulator, workload, {{"launch", "barriers"}}, request);
+  unsigned seed = 0;
+  for (const Knobs& knobs : {Knobs{}, {{"signal", "counter"}}, {{"ring_pages", "1"}}, {{"o.signal", "counter"}}}) {
+    ++seed;
+    const auto device = emulator::make_device(static_cast<int>(seed) + 1, seed);
+    EXPECT_EQ(generate_on(*device, build_for_emulator, workload, knobs, request), expected) << to_text(knobs);
+  }
+}
+
+TEST(Emulator, LoadsStoredWeightsOfEveryType) {
+  for (const char* name : {"models/llama2", "models/llama3"}) {
+    std::mt19937 random(0);
+    const Workload workload = open_workload(fixture(name));
+    const Plan plan = compile(workload.graph, {}, {.workers = 4, .context = 20});
+    EXPECT_LT(error_against_reference(*emulator::make_device(), build_for_emulator, workload, plan, random),
+              kRoundingError);
+  }
+}
+
+TEST(Emulator, NamesALostSignalAndRecovers) {
+  expect_lost_signals_are_named(*emulator::make_device(), build_for_emulator);
+}
+
+TEST(Emulator, NeverLetsPaddingWinTheArgmax) {
+  // With one real row, the rows of zeros beat it whenever its logit is negative.
+  for (int size = 1; size <= 16; ++size) {
+    const Workload model =
+        tiny_model({{"vocab_size", "1"}, {"hidden_size", std::to_string(8 * size)}, {"head_dim", "8"}});
+    const auto results = generate_on(*emulator::make_device(), build_for_emulator, model, {}, {{{0}}, 1, {}, true});
+    EXPECT_EQ(results[0].tokens, std::vector{0});
+    if (results[0].logits[0] < 0) return;
+  }
+  FAIL() << "no model had a negative logit, so nothing was tested";
+}
+
+}  // namespace
+}  // namespace megaloom::test
