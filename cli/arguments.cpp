@@ -109,6 +109,18 @@ void add_run(CLI::App& app, Options& options) {
   command->add_option("--logits", options.logits, "Write every new token's logits to a safetensors file");
 }
 
+void add_profile(CLI::App& app, Options& options) {
+  Command command = Command(app, options, "profile", "Explain where a step's time goes; WORKLOAD may be a saved trace")
+                        .workload()
+                        .shapes()
+                        .measured();
+  command.count("--steps", options.steps, "Steps to record (default 1)");
+  command->add_option("-o,--output", options.output, "Save the trace");
+  command->add_option("--perfetto", options.perfetto, "Write Chrome trace JSON");
+  command->add_option("--csv", options.csv, "Write a row per task");
+  command->add_option("--diff", options.diff, "Compare with an earlier trace, by operator");
+}
+
 void add_tune(CLI::App& app, Options& options) {
   Command command = Command(app, options, "tune", "Search for the fastest right kernel").workload().shapes().measured();
   command->add_option("--db", options.database, "The SQLite file of trials")->capture_default_str();
@@ -135,6 +147,7 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
   compiling->add_flag("--dump-ir", options.dump_ir, "Also write every stage of the compiler");
   add_run(app, options);
   Command(app, options, "bench", "Time a step beside the floor and the baselines").workload().shapes().measured();
+  add_profile(app, options);
   add_tune(app, options);
 
   try {
@@ -145,9 +158,11 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
   } catch (const CLI::ParseError& error) {
     throw InputError("{}; see --help", error.what());
   }
-  if (app.get_subcommands().empty()) throw InputError("name a command: doctor, inspect, compile, run, bench or tune");
+  if (app.get_subcommands().empty())
+    throw InputError("name a command: doctor, inspect, compile, run, bench, profile or tune");
   const std::map<std::string, void (*)(const Options&)> commands = {
-      {"doctor", doctor}, {"inspect", inspect}, {"compile", compile}, {"run", run}, {"bench", bench}, {"tune", tune}};
+      {"doctor", doctor}, {"inspect", inspect}, {"compile", compile}, {"run", run},
+      {"bench", bench},   {"profile", profile}, {"tune", tune}};
   return [options, command = commands.at(app.get_subcommands().front()->get_name())] { command(options); };
 }
 

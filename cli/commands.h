@@ -26,6 +26,11 @@ struct Options {
   bool ignore_eos = false;
   std::string logits;
 
+  int steps = 1;
+  std::string perfetto;
+  std::string csv;
+  std::string diff;
+
   std::string database = "megaloom.db";
   double budget_seconds = 60;
   int trials = 100;
@@ -37,6 +42,7 @@ void inspect(const Options& options);
 void compile(const Options& options);
 void run(const Options& options);
 void bench(const Options& options);
+void profile(const Options& options);
 void tune(const Options& options);
 
 }  // namespace megaloom::cli

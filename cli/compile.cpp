@@ -20,8 +20,9 @@ void compile(const Options& options) {
   const StageDump dump = [&files](const std::string& stage, const std::string& text) {
     files[fmt::format("ir/{}-{}.txt", files.size(), stage)] = text;
   };
-  const Plan plan = megaloom::compile(workload.graph, options.pinned, select_target(options, workload, card.workers),
-                                      options.dump_ir ? dump : nullptr);
+  const Plan plan =
+      megaloom::compile(workload.graph, options.pinned, only_one(select_targets(options, workload, card.workers)),
+                        options.dump_ir ? dump : nullptr);
   files["plan.txt"] = print_plan(plan);
   files["kernel.cu"] = emit_source(plan);
   const Binary cubin = compile_cubin(files["kernel.cu"]);

@@ -55,8 +55,7 @@ std::vector<Target> select_targets(const Options& options, const Workload& workl
   return targets;
 }
 
-Target select_target(const Options& options, const Workload& workload, int workers) {
-  const std::vector<Target> targets = select_targets(options, workload, workers);
+Target only_one(const std::vector<Target>& targets) {
   if (targets.size() > 1) throw InputError("this command takes one --batch and one --context, not lists");
   return targets.front();
 }

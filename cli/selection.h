@@ -18,6 +18,6 @@ std::vector<Target> select_targets(const Options& options, const Workload& workl
 /// The same, each checked against the backend's memory too.
 std::vector<Target> select_targets(const Options& options, const Workload& workload, const Backend& backend);
 /// For commands that take one shape.
-Target select_target(const Options& options, const Workload& workload, int workers);
+Target only_one(const std::vector<Target>& targets);
 
 }  // namespace megaloom::cli

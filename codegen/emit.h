@@ -21,6 +21,6 @@ struct TileTable {
 
 /// The kernel's source: constants, a configuration per tile and a dispatch. Queues and worker counts are data, so many
 /// plans share one source.
-std::string emit_source(const Plan& plan);
+std::string emit_source(const Plan& plan, bool trace = false);
 
 }  // namespace megaloom

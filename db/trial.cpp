@@ -4,8 +4,6 @@
 
 namespace megaloom {
 
-const char* to_text(Source source) { return source == Source::kMeasured ? "measured" : "predicted"; }
-
 const char* to_text(Verdict verdict) {
   constexpr std::array kNames = {"ok", "compile_error", "wrong_result", "hang", "fault"};
   return kNames.at(static_cast<std::size_t>(verdict));

@@ -5,11 +5,9 @@
 #include <vector>
 
 #include "core/ir/knobs.h"
+#include "core/support/source.h"
 
 namespace megaloom {
-
-enum class Source : std::uint8_t { kMeasured, kPredicted };
-const char* to_text(Source source);
 
 /// Everything that a time depends on, apart from the knobs. No path or model name is part of it.
 struct Study {

@@ -2,6 +2,7 @@
 
 #include "core/support/error.h"
 #include "core/support/text.h"
+#include "runtime/nvtx_range.h"
 
 namespace megaloom {
 namespace {
@@ -68,6 +69,7 @@ Session::Session(Residence& residence, const Graph& graph, Kernel kernel)
       launcher_(residence.device(), *module_, manifest_, residence.weights(), residence.cache()) {}
 
 std::vector<int> Session::step(std::span<const Row> rows) {
+  const NvtxRange range("step");
   tokens_ = static_cast<int>(rows.size());
   for (int token = 0; token < tokens_; ++token) {
     const Row& row = rows[token];

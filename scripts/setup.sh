@@ -34,7 +34,7 @@ find_toolkit() {
   for candidate in "${CUDA_HOME:-}" "${nvcc%/bin/nvcc}" /usr/local/cuda /usr "${CONDA_PREFIX:-}" "$tools/cuda"; do
     [[ -n $candidate ]] || continue
     if [[ -n $(ls "$candidate"/{.,targets/*}/include/nvrtc.h 2>/dev/null) &&
-          -n $(ls "$candidate"/{.,targets/*,extras/CUPTI}/include/cupti_activity.h 2>/dev/null) ]]; then
+          -n $(ls "$candidate"/{.,targets/*,extras/CUPTI}/include/cupti_pmsampling.h 2>/dev/null) ]]; then
       echo "$candidate"
       return
     fi
@@ -45,11 +45,11 @@ find_toolkit() {
 install_toolkit() {
   local manager
   manager=$(type -P micromamba || type -P mamba || type -P conda) ||
-    lack "no CUDA toolkit with NVRTC and CUPTI was found; install CUDA 12.4 or newer and set CUDA_HOME," \
+    lack "no CUDA toolkit with NVRTC and CUPTI was found; install CUDA 12.8 or newer and set CUDA_HOME," \
          "or install micromamba and run this again"
   echo "megaloom: installing a CUDA toolkit in $tools/cuda" >&2
   "$manager" create -q -y -p "$tools/cuda" --override-channels -c conda-forge cuda-version=13.0 \
-    cuda-nvrtc-dev cuda-cupti-dev cuda-cudart-dev cuda-crt libcublas >&2 || lack "$manager could not install CUDA"
+    cuda-nvrtc-dev cuda-cupti-dev cuda-nvtx-dev cuda-cudart-dev cuda-crt libcublas >&2 || lack "$manager could not install CUDA"
 }
 
 # build PRESET TARGET

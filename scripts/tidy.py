@@ -1,4 +1,7 @@
-"""Runs clang-tidy on every source file of a finished build, skipping those that passed with the same inputs.
+"""Runs clang-tidy on every source file of a finished build.
+
+Most of its time goes to library headers, so files that share flags and settings are read as one unit: their private
+names must differ. A unit that passed with the same inputs is skipped.
 
 Usage: tidy.py BUILD_FOLDER CACHE_FOLDER
 """
@@ -7,8 +10,10 @@ import functools
 import hashlib
 import json
 import os
+import shlex
 import subprocess
 import sys
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -33,33 +38,47 @@ def inputs_by_source(build: Path) -> dict[Path, list[Path]]:
     return {files[0]: files for files in lists if files}
 
 
+def units(build: Path) -> dict[tuple[Path, tuple[str, ...]], list[Path]]:
+    """Source files by their nearest .clang-tidy and their compiler flags."""
+    found = defaultdict(list)
+    for entry in json.loads((build / "compile_commands.json").read_text()):
+        source = Path(entry["file"]).resolve()
+        if not source.is_relative_to(build):
+            config = next(path for folder in source.parents if (path := folder / ".clang-tidy").exists())
+            words = shlex.split(entry["command"])
+            flags = tuple(word for word in words[1 : words.index("-o")] if not word.startswith("-O"))
+            found[config, flags].append(source)
+    return found
+
+
 def main(build: Path, cache: Path) -> int:
     cache.mkdir(parents=True, exist_ok=True)
     inputs = inputs_by_source(build)
-    configs = [ROOT / name for name in output_of("git", "-C", ROOT, "ls-files", "*.clang-tidy").split()]
     version = output_of(TIDY, "--version")
 
-    def passes(entry: dict[str, str]) -> bool:
-        source = Path(entry["file"]).resolve()
-        key = hashlib.sha256((version + entry["command"].replace(str(ROOT), "")).encode())
-        for path in configs + inputs[source]:
+    def passes(config: Path, flags: tuple[str, ...], sources: list[Path]) -> bool:
+        key = hashlib.sha256((version + " ".join(flags).replace(str(ROOT), "")).encode())
+        for path in [ROOT / ".clang-tidy", config, *(path for source in sources for path in inputs[source])]:
             key.update(digest(path))
         stamp = cache / key.hexdigest()
         if stamp.exists():
             return True
-        command = [TIDY, "--quiet", "-p", str(build), "--extra-arg=-Wno-unknown-warning-option", str(source)]
-        done = subprocess.run(command, capture_output=True, text=True)
+        unit = build / f"tidy-{stamp.name[:8]}.cpp"
+        unit.write_text("".join(f'#include "{source}"  // NOLINT\n' for source in sources))
+        command = [TIDY, "--quiet", f"--config-file={config}", str(unit), "--", *flags]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=build)
+        unit.unlink()
         if done.returncode == 0:
             stamp.touch()
         else:
             print(done.stdout or done.stderr, flush=True)
         return done.returncode == 0
 
-    entries = json.loads((build / "compile_commands.json").read_text())
-    written = [entry for entry in entries if not Path(entry["file"]).resolve().is_relative_to(build)]
+    largest_first = sorted(units(build).items(), key=lambda unit: -len(unit[1]))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        failures = list(pool.map(passes, written)).count(False)
-    print(f"clang-tidy: {failures} of {len(written)} files have findings")
+        results = [pool.submit(passes, config, flags, sources) for (config, flags), sources in largest_first]
+    failures = sum(not result.result() for result in results)
+    print(f"clang-tidy: {failures} of {len(results)} units have findings")
     return int(failures > 0)
 
 

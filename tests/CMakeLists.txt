@@ -9,7 +9,7 @@ set_target_properties(ampere_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                                                LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/ampere)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX /tests/mocks/)
+list(FILTER sources EXCLUDE REGEX "/tests/(mocks|benchmarks)/")
 add_executable(megaloom-tests ${sources})
 target_include_directories(megaloom-tests PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(megaloom-tests PRIVATE MEGALOOM_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
@@ -18,3 +18,9 @@ set_property(SOURCE device/library_test.cpp PROPERTY COMPILE_OPTIONS -fno-strict
 target_link_libraries(megaloom-tests PRIVATE tuner GTest::gmock rapidcheck nlohmann_json::nlohmann_json)
 add_dependencies(megaloom-tests megaloom ampere_driver)
 gtest_discover_tests(megaloom-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES)
+
+add_executable(megaloom-trace-benchmark benchmarks/trace_benchmark.cpp)
+target_link_libraries(megaloom-trace-benchmark PRIVATE tuner)
+add_test(NAME Benchmark.TenMillionSpans COMMAND megaloom-trace-benchmark)
+# Its limits are for an optimized build with the machine to itself.
+set_tests_properties(Benchmark.TenMillionSpans PROPERTIES RUN_SERIAL ON DISABLED ${MEGALOOM_SANITIZE})

@@ -22,12 +22,18 @@ Knobs baseline_knobs(const Plan& plan, const char* launch) {
 
 }  // namespace
 
+std::vector<Plan> baselines_of(const Workload& workload, const Plan& plan) {
+  std::vector<Plan> plans;
+  plans.reserve(kBaselines.size());
+  for (const char* launch : kBaselines)
+    plans.push_back(compile(workload.graph, baseline_knobs(plan, launch), plan.target));
+  return plans;
+}
+
 BenchResult bench(Backend& backend, Evaluator& evaluator, const Workload& workload, std::vector<Plan> contenders) {
   const std::size_t count = contenders.size();
   std::vector<Plan> plans = std::move(contenders);
-  for (const char* launch : kBaselines) {
-    plans.push_back(compile(workload.graph, baseline_knobs(plans.front(), launch), plans.front().target));
-  }
+  for (Plan& baseline : baselines_of(workload, plans.front())) plans.push_back(std::move(baseline));
   const Comparison comparison = evaluator.compare(plans);
 
   std::size_t winner = 0;

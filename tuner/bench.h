@@ -16,6 +16,9 @@ struct BenchResult {
   std::map<std::string, double> baselines;
 };
 
+/// The same tiles as a CUDA graph, and with grid barriers.
+std::vector<Plan> baselines_of(const Workload& workload, const Plan& plan);
+
 /// Times the contenders and the first one's baselines together, and reports on the fastest contender. Another replaces
 /// the first only if it is faster by more than the noise.
 BenchResult bench(Backend& backend, Evaluator& evaluator, const Workload& workload, std::vector<Plan> contenders);

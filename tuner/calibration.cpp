@@ -14,13 +14,13 @@ Calibration hopper(const char* name, std::int64_t memory_bytes, double bytes_per
           .bytes_per_ns = bytes_per_ns,
           .copy_latency = 900,
           .launch = 3000,
-          .in_data_hop = 1100,
-          .counter_hop = 1900,
-          .kernel_hop = 2600,
-          .task = 400,
-          .attention_task = 1200,
-          .weight_ns_per_kb = 7,
-          .cache_ns_per_kb = 14};
+          .in_data_hop = 750,
+          .counter_hop = 1500,
+          .kernel_hop = 1500,
+          .task = 600,
+          .attention_task = 1100,
+          .weight_ns_per_kb = 12,
+          .cache_ns_per_kb = 16};
 }
 
 }  // namespace

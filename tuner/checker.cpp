@@ -5,6 +5,7 @@
 
 #include "core/compile.h"
 #include "core/support/error.h"
+#include "runtime/nvtx_range.h"
 
 namespace megaloom {
 namespace {
@@ -65,21 +66,29 @@ void hold_against_reference(launcher::Device& device, const Workload& workload, 
 
 Checker::Checker(launcher::Device& device, const Workload& workload, const Target& target, KernelBuilder build)
     : workload_(workload), steps_(make_steps(target, workload.config.vocabulary)) {
+  const NvtxRange range("load and hold against the reference");
   const Plan plan = compile(workload.graph, {}, target);
   require_memory(plan.device_bytes(), device.free_bytes(), device.name());
   hold_against_reference(device, workload.cut(kReferenceLayers), target, build, steps_);
   const Kernel kernel = build(plan);
   residence_ = std::make_unique<Residence>(device, kernel, *workload.weights, target.batch, target.context);
-  residence_->seed_cache();
-  Session session(*residence_, workload.graph, kernel);
-  expected_ = run_steps(session, steps_);
+  expected_ = logits_of(*open(kernel));
 }
 
 std::unique_ptr<Session> Checker::admit(Kernel kernel) {
-  residence_->seed_cache();  // or an earlier kernel's rows would stand in for missing ones
-  auto session = std::make_unique<Session>(*residence_, workload_.graph, std::move(kernel));
-  compare(run_steps(*session, steps_), expected_, tolerance(workload_), "the default plan");
+  std::unique_ptr<Session> session = open(std::move(kernel));
+  compare(logits_of(*session), expected_, tolerance(workload_), "the default plan");
   return session;
+}
+
+std::unique_ptr<Session> Checker::open(Kernel kernel) {
+  return std::make_unique<Session>(*residence_, workload_.graph, std::move(kernel));
+}
+
+std::vector<std::vector<float>> Checker::logits_of(Session& session) {
+  const NvtxRange range("check");
+  residence_->seed_cache();  // or an earlier kernel's rows would stand in for missing ones
+  return run_steps(session, steps_);
 }
 
 void share_past(Residence& residence, Reference& reference, const Graph& graph, const Row& row) {

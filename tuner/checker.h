@@ -17,6 +17,12 @@ class Checker {
   /// Returns a session whose last step ran at the target's batch and context, or throws WrongResult.
   std::unique_ptr<Session> admit(Kernel kernel);
 
+  /// A session that has not been checked.
+  std::unique_ptr<Session> open(Kernel kernel);
+  /// Takes a session through the steps of a check.
+  std::vector<std::vector<float>> logits_of(Session& session);
+
+  [[nodiscard]] const std::vector<Row>& last_step() const { return steps_.back(); }
   [[nodiscard]] const Residence& residence() const { return *residence_; }
 
  private:

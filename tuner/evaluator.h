@@ -5,6 +5,7 @@
 
 #include "core/ir/plan.h"
 #include "db/trial.h"
+#include "profiler/trace/trace.h"
 #include "workloads/workload.h"
 
 namespace megaloom {
@@ -24,6 +25,8 @@ class Evaluator {
   virtual std::vector<double> time(const Plan& plan) = 0;
   /// The same for several, interleaved and at greater length.
   virtual Comparison compare(const std::vector<Plan>& plans) = 0;
+  /// Some steps of a plan, with its baselines' kernels beside them where a GPU shows those.
+  virtual trace::Trace trace(const Plan& plan, const std::vector<Plan>& baselines, int steps) = 0;
 };
 
 /// Where times come from: a GPU, or the simulator of one.

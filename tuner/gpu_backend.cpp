@@ -5,6 +5,7 @@
 #include "runtime/cublas_products.h"
 #include "tuner/checker.h"
 #include "tuner/evaluator.h"
+#include "tuner/gpu_profile.h"
 #include "tuner/probes.h"
 
 namespace megaloom {
@@ -39,6 +40,10 @@ class GpuEvaluator : public Evaluator {
     if (steps.size() > plans.size()) comparison.libraries["cublas"] = median(comparison.samples.back());
     comparison.samples.resize(plans.size());
     return comparison;
+  }
+
+  trace::Trace trace(const Plan& plan, const std::vector<Plan>& baselines, int steps) override {
+    return profile_on_gpu(device_, timer_, checker_, plan, baselines, steps);
   }
 
  private:

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "codegen/nvrtc.h"
 #include "tuner/evaluator.h"
 #include "tuner/kernels.h"
@@ -12,13 +14,26 @@ class SimulatedEvaluator : public Evaluator {
 
   std::vector<double> time(const Plan& plan) override {
     build_for_gpu(plan);  // a candidate that does not compile must not be ranked
-    return {simulate(plan, card_)};
+    return {predict(plan, card_)};
   }
 
   Comparison compare(const std::vector<Plan>& plans) override {
     Comparison comparison;
-    for (const Plan& plan : plans) comparison.samples.push_back({simulate(plan, card_)});
+    for (const Plan& plan : plans) comparison.samples.push_back({predict(plan, card_)});
     return comparison;
+  }
+
+  trace::Trace trace(const Plan& plan, const std::vector<Plan>& /*baselines*/, int steps) override {
+    trace::Trace trace = trace::outline(plan);
+    std::vector<trace::Span> spans = simulate(plan, card_);
+    trace.spans.reserve(spans.size() * steps);
+    for (trace::Time start = 0; std::ssize(trace.steps) < steps;) {
+      trace.add_step(spans, start);
+      const trace::Time period = trace.steps.back().end - start + std::llround(card_.launch);
+      for (trace::Span& span : spans) span.picked_up += period;
+      start += period;
+    }
+    return trace;
   }
 
  private:

@@ -28,7 +28,7 @@ std::optional<fs::path> find_in_hub_cache(const std::string& model_id) {
   std::error_code ignored;
   const fs::path snapshots = *hub / repository / "snapshots";
   if (const auto main = read_file(*hub / repository / "refs" / "main")) {
-    const fs::path snapshot = snapshots / main->substr(0, main->find_first_of("\r\n"));
+    fs::path snapshot = snapshots / main->substr(0, main->find_first_of("\r\n"));
     if (fs::is_directory(snapshot, ignored)) return snapshot;
   }
   // A download by commit leaves no ref.

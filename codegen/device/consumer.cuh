@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/device/waits.cuh"
+#include "codegen/device/tracer.cuh"
 
 namespace megaloom::device {
 
@@ -16,18 +16,22 @@ class Consumer : public TaskView {
       await_barrier(args_, control().slot_full[slot_.index], slot_.parity);
       const Task& task = slot().task;
       if (task.op < 0) return;
+      const int id = task.id;
+      ConsumerTracer::picked_up(args_, id);
       const Link* notifies = args_.links + task.first_link + task.waits;
       const int notify_count = task.notifies;
       const u32 first_notify = thread_index() < notify_count ? counter_of(notifies[thread_index()]) : 0;
 
       await_counters(task);
       if (has_work()) Tiles::dispatch(slot().op.tile, *this);
+      ConsumerTracer::finished();
       sync_consumers();
 
       for (int i = thread_index(); i < notify_count; i += kConsumers) {
         increment_release(counters_ + (i < kConsumers ? first_notify : counter_of(notifies[i])));
       }
       if (thread_index() == kConsumers - 1) barrier_arrive(control().slot_empty[slot_.index]);
+      ConsumerTracer::signalled(args_, id);
     }
   }
 
@@ -38,7 +42,7 @@ class Consumer : public TaskView {
 
   /// Every warp takes and releases every page that the tile's `load` opened, in order.
   MEGALOOM_DEVICE const char* take_page() {
-    await_barrier(args_, control().page_full[page_.index], page_.parity);
+    ConsumerTracer::await_page(args_, control().page_full[page_.index], page_.parity);
     return ring_page(page_.index);
   }
   MEGALOOM_DEVICE void release_page(int lane) {
@@ -48,26 +52,30 @@ class Consumer : public TaskView {
   }
 
   /// Reads pieces of an operand that other tasks compute, all at once. `offset_of(i)` is piece i's distance in bytes
-  /// from `base`, or negative for a piece that reads as zeros.
+  /// from `base`, or negative for a piece that reads as zeros. A task that is already computing says so, and
+  /// its trace then counts the read as a wait only if it was one.
   template <int kPieces, int kWords, class Offset>
-  MEGALOOM_DEVICE void receive(int operand, const char* base, Words<kWords> (&pieces)[kPieces], Offset offset_of) {
+  MEGALOOM_DEVICE void receive(int operand, const char* base, Words<kWords> (&pieces)[kPieces], Offset offset_of,
+                               bool under_way = false) {
     MEGALOOM_UNROLL
     for (int i = 0; i < kPieces; ++i) {
       pieces[i] = offset_of(i) < 0 ? Words<kWords>{} : load_relaxed<kWords>(base + offset_of(i));
     }
-    settle(operand, base, pieces, offset_of);
+    if (settle(operand, base, pieces, offset_of) || !under_way) ConsumerTracer::inputs_ready();
   }
 
   template <int kWords>
   MEGALOOM_DEVICE Words<kWords> receive(int operand, const char* source) {
-    return settle(operand, source, load_relaxed<kWords>(source));
+    Words<kWords> pieces[1];
+    receive(operand, source, pieces, [](int) { return 0; });
+    return pieces[0];
   }
 
   /// Finishes a read that was started early: polls until `piece` is no longer poison.
   template <int kWords>
   MEGALOOM_DEVICE Words<kWords> settle(int operand, const char* source, Words<kWords> piece) {
     Words<kWords> pieces[1] = {piece};
-    settle(operand, source, pieces, [](int) { return 0; });
+    if (settle(operand, source, pieces, [](int) { return 0; })) ConsumerTracer::inputs_ready();
     return pieces[0];
   }
 
@@ -84,15 +92,20 @@ class Consumer : public TaskView {
     return poisoned;
   }
 
+  /// Returns whether it had to wait.
   template <int kPieces, int kWords, class Offset>
-  MEGALOOM_DEVICE void settle(int operand, const char* base, Words<kWords> (&pieces)[kPieces], Offset offset_of) {
-    if (slot().op.operands[operand].polled == 0) return;
-    for (Patience patience;;) {
+  MEGALOOM_DEVICE bool settle(int operand, const char* base, Words<kWords> (&pieces)[kPieces], Offset offset_of) {
+    if (slot().op.operands[operand].polled == 0) return false;
+    Patience patience;
+    for (bool waited = false;; waited = true) {
       bool pending = false;
       MEGALOOM_UNROLL
       for (const Words<kWords>& piece : pieces) pending |= is_poisoned(piece);
-      if (!pending) return;
-      if (patience.exhausted(args_)) return record_stall(args_, slot().task, kPayloadStall, operand, 1, 0);
+      if (!pending) return waited;
+      if (patience.exhausted(args_)) {
+        record_stall(args_, slot().task, kPayloadStall, operand, 1, 0);
+        return true;
+      }
       MEGALOOM_UNROLL
       for (int i = 0; i < kPieces; ++i) {
         if (is_poisoned(pieces[i])) pieces[i] = load_relaxed<kWords>(base + offset_of(i));
@@ -113,6 +126,7 @@ class Consumer : public TaskView {
       }
     }
     sync_consumers();
+    ConsumerTracer::inputs_ready();
   }
 
   u32* counters_;

@@ -44,6 +44,12 @@ MEGALOOM_DEVICE u64 now_ns() {
   asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
   return time;
 }
+/// The low half of the same clock.
+MEGALOOM_DEVICE u32 short_now_ns() {
+  u32 time;
+  asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(time)::"memory");
+  return time;
+}
 MEGALOOM_DEVICE void sync_block() { __syncthreads(); }
 MEGALOOM_DEVICE void sync_consumers() { asm volatile("bar.sync 1, %0;" ::"n"(kConsumers) : "memory"); }
 MEGALOOM_DEVICE void sync_warp() { __syncwarp(); }
@@ -75,6 +81,15 @@ MEGALOOM_DEVICE void barrier_arrive_expecting(Barrier& barrier, u32 bytes) {
 MEGALOOM_DEVICE bool barrier_try_wait(Barrier& barrier, u32 parity) {
   u32 passed;
   asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+               : "=r"(passed)
+               : "r"(shared_address(&barrier)), "r"(parity)
+               : "memory");
+  return passed != 0;
+}
+/// Returns at once.
+MEGALOOM_DEVICE bool barrier_test(Barrier& barrier, u32 parity) {
+  u32 passed;
+  asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
                : "=r"(passed)
                : "r"(shared_address(&barrier)), "r"(parity)
                : "memory");

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/device/waits.cuh"
+#include "codegen/device/tracer.cuh"
 
 namespace megaloom::device {
 
@@ -22,7 +22,9 @@ class Loader : public TaskView {
       task = next;
       op = args_.operators[greatest(task.op, 0)];
       next = fetch_task(turn);
+      tracer_.begin();
       if (has_work()) Tiles::dispatch(slot().op.tile, *this);
+      tracer_.end(args_, slot().task.id);
     }
   }
 
@@ -39,7 +41,7 @@ class Loader : public TaskView {
     } else {
       ++in_flight_;
     }
-    await_barrier(args_, control().page_empty[page_.index], page_.parity ^ 1);
+    tracer_.await_room(args_, control().page_empty[page_.index], page_.parity ^ 1, bytes);
     barrier_arrive_expecting(control().page_full[page_.index], bytes);
   }
   MEGALOOM_DEVICE void copy(int offset, const char* source, u32 bytes) {
@@ -64,6 +66,7 @@ class Loader : public TaskView {
   u64 set_offset_;
   Cursor oldest_;
   int in_flight_ = 0;
+  LoaderTracer tracer_;
 };
 
 }  // namespace megaloom::device

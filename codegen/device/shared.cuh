@@ -22,6 +22,7 @@ struct Control {
   Barrier slot_full[kTaskSlots];
   Barrier slot_empty[kTaskSlots];
   Assignment slots[kTaskSlots];
+  WarpTimes warp_times[kConsumerWarps];
 };
 static_assert(sizeof(Control) <= kControlBytes);
 

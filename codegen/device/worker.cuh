@@ -40,6 +40,7 @@ MEGALOOM_DEVICE void prepare_next_step(const LaunchArgs& args, WorkerState state
 
 template <class Tiles>
 MEGALOOM_DEVICE void run_megakernel(const LaunchArgs& args) {
+  ConsumerTracer::start_worker(args);
   const WorkerState state = args.states[block_index()];
   init_barriers();
   if (thread_index() < kConsumers) {

@@ -13,6 +13,14 @@ std::string to_text(const Knobs& knobs) {
   return join(knobs, " ", [](const auto& knob) { return knob.first + "=" + knob.second; });
 }
 
+std::map<std::string, std::pair<std::string, std::string>> differing_knobs(const Knobs& first, const Knobs& second) {
+  std::map<std::string, std::pair<std::string, std::string>> both;
+  for (const auto& [name, value] : first) both[name] = {value, "-"};
+  for (const auto& [name, value] : second) both.try_emplace(name, "-", "").first->second.second = value;
+  std::erase_if(both, [](const auto& knob) { return knob.second.first == knob.second.second; });
+  return both;
+}
+
 std::string KnobReader::choose(const std::string& name, const std::vector<std::string>& choices,
                                const std::string& fallback, const char* meaning) {
   std::string value = value_of(name, fallback);

@@ -12,6 +12,9 @@ using Knobs = std::map<std::string, std::string>;
 /// "a=1 b=2", in the order of the names.
 std::string to_text(const Knobs& knobs);
 
+/// Both values of each knob on which two candidates differ; "-" where one lacks it.
+std::map<std::string, std::pair<std::string, std::string>> differing_knobs(const Knobs& first, const Knobs& second);
+
 /// A decision that the compiler met, and how it went.
 struct Knob {
   std::string name;

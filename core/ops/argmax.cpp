@@ -15,7 +15,8 @@ void Argmax::evaluate(Evaluation& values) const {
   std::vector<int> best;
   best.reserve(scores.rows());
   for (const auto& row : scores.rowwise()) {
-    best.push_back(static_cast<int>(std::max_element(row.begin(), row.end()) - row.begin()));
+    const float* first = row.data();
+    best.push_back(static_cast<int>(std::max_element(first, first + row.size()) - first));
   }
   values.set_integers(output, std::move(best));
 }

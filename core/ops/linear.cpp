@@ -2,6 +2,7 @@
 
 #include "core/reference/evaluation.h"
 #include "core/support/error.h"
+#include "core/support/parallel.h"
 #include "core/support/text.h"
 
 namespace megaloom {
@@ -46,10 +47,11 @@ void Linear::evaluate(Evaluation& values) const {
   constexpr int64_t kBlockRows = 256;  // the weights never exist whole in float32
   const Matrix activations = values.get(input);
   Matrix result(activations.rows(), output.width);
-  for (int64_t row = 0; row < output.width; row += kBlockRows) {
+  parallel_for(ceil_div(output.width, kBlockRows), [&](int64_t block) {
+    const int64_t row = block * kBlockRows;
     const int64_t count = std::min(kBlockRows, output.width - row);
     result.middleCols(row, count) = activations.lazyProduct(values.weight_rows(weight, row, count).transpose());
-  }
+  });
   values.set(output, std::move(result));
 }
 

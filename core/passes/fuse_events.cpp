@@ -33,8 +33,9 @@ void coarsen(EventTensor& events) {
     EventTensor::Axis& axis = events.axes[dim];
     const int64_t same_consumers = undivided_block(events.waiters, dim, axis.extent);
     const int64_t same_producers = undivided_block(events.notifiers, dim, axis.extent);
-    // Tilings with no large common divisor would have every task signal dozens of slivers. Any block is safe.
-    axis.block = std::max({same_consumers, same_producers, shortest_span(events, dim)});
+    axis.block = std::max(same_consumers, same_producers);
+    // Tilings with no large common divisor would have every task add to dozens of counters. Any block is safe.
+    if (events.lowering == Lowering::kCounter) axis.block = std::max(axis.block, shortest_span(events, dim));
     if (axis.block < (axis.extent.symbol.empty() ? axis.extent.size : Span::kUnbounded)) continue;
     const auto position = static_cast<std::ptrdiff_t>(dim);
     events.axes.erase(events.axes.begin() + position);

@@ -24,7 +24,7 @@ void follow(const EventTensor& events, const Edge& edge, const Coordinates& task
 
 void sort_unique(std::vector<EventId>& events) {
   std::ranges::sort(events);
-  events.erase(std::unique(events.begin(), events.end()), events.end());
+  events.erase(std::ranges::unique(events).begin(), events.end());
 }
 
 }  // namespace

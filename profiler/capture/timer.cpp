@@ -1,13 +1,37 @@
 #include "profiler/capture/timer.h"
 
+#include <map>
+
 #include "core/support/error.h"
 #include "profiler/capture/cupti_activity.h"
 #include "runtime/launcher/cuda_driver.h"
+#include "runtime/nvtx_range.h"
 
 namespace megaloom {
 
 using launcher::check;
 using launcher::driver;
+
+namespace {
+
+/// Of each launch but the first, from its first kernel's start to its last one's end.
+std::vector<double> durations(const std::vector<GpuActivity>& records) {
+  std::map<std::uint32_t, GpuActivity> launches;
+  for (const GpuActivity& record : records) {
+    if (record.is_copy) continue;
+    GpuActivity& whole = launches.try_emplace(record.launch, record).first->second;
+    whole.start_ns = record.is_timed() ? std::min(whole.start_ns, record.start_ns) : 0;
+    whole.end_ns = std::max(whole.end_ns, record.end_ns);
+  }
+  if (!launches.empty()) launches.erase(launches.begin());
+  std::vector<double> samples;
+  for (const auto& [id, whole] : launches) {
+    if (whole.is_timed()) samples.push_back(static_cast<double>(whole.end_ns - whole.start_ns) / 1e3);
+  }
+  return samples;
+}
+
+}  // namespace
 
 Timer::Timer(launcher::CudaDevice& device) : device_(device) {
   try {
@@ -19,18 +43,16 @@ Timer::Timer(launcher::CudaDevice& device) : device_(device) {
 
 Timer::~Timer() = default;
 
+void Timer::release_cupti() { cupti_.reset(); }
+
 std::vector<double> Timer::time(const Step& step, int count) {
+  const NvtxRange range("timing");
   if (!cupti_) return time_with_events(step, count);
   device_.synchronize();
-  const std::vector<GpuActivity> records = cupti_->record([&] {
+  std::vector<double> samples = durations(CuptiActivity::record([&] {
     for (int run = 0; run <= count; ++run) step();
     device_.synchronize();
-  });
-  std::vector<double> samples;
-  for (std::size_t run = 1; run < records.size(); ++run) {
-    if (records[run].is_timed())
-      samples.push_back(static_cast<double>(records[run].end_ns - records[run].start_ns) / 1e3);
-  }
+  }));
   lost_records_ += std::max(count - static_cast<int>(samples.size()), 0);
   if (2 * std::ssize(samples) >= count && std::ssize(samples) <= count) return samples;
   refusal_ = fmt::format("CUPTI returned {} usable records for {} launches", samples.size(), count);

@@ -22,6 +22,9 @@ class Timer {
   /// Takes turns, so that a drift in the card's speed touches every step alike.
   std::vector<std::vector<double>> interleave(const std::vector<Step>& steps, int rounds, int count);
 
+  /// From here on, times come from CUDA events.
+  void release_cupti();
+
   [[nodiscard]] std::string method() const { return cupti_ ? "CUPTI" : "CUDA events"; }
   /// Why it is not CUPTI.
   [[nodiscard]] const std::string& refusal() const { return refusal_; }

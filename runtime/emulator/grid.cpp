@@ -2,7 +2,6 @@
 
 #include <cstring>
 #include <deque>
-#include <optional>
 
 #include "runtime/emulator/fiber.h"
 #include "runtime/emulator/tensor_core.h"
@@ -14,7 +13,9 @@ namespace {
 using abi::u32;
 constexpr int kWarps = abi::kBlockThreads / 32;
 constexpr std::size_t kStackBytes = std::size_t{128} * 1024;
-/// Time stands still while any thread can move, so only a real hang times out.
+/// Just short of a carry into the clock's high half, which traces must survive.
+constexpr abi::u64 kEpochNs = (abi::u64{7} << 32) - 20'000;
+/// While any thread can move, time only counts readings of the clock: so only a real hang times out.
 constexpr abi::u64 kIdleTickNs = 2'000'000;
 constexpr abi::u64 kLongestLaunchNs = 60'000'000'000;
 
@@ -23,7 +24,7 @@ struct Warp;
 struct Thread {
   ThreadState state;
   Warp* warp;
-  std::optional<Fiber> fiber;
+  std::unique_ptr<Fiber> fiber;
 };
 
 using Sleepers = std::vector<Thread*>;
@@ -88,7 +89,7 @@ class Wave final : public Machine {
         Thread& created = threads_.emplace_back();
         created.state = {lane, first_block + index, shape.blocks, reinterpret_cast<char*>(block.shared.data())};
         created.warp = &block.warps[lane / 32];
-        created.fiber.emplace(stack, [this, &kernel] { kernel(*this); });
+        created.fiber = std::make_unique<Fiber>(stack, [this, &kernel] { kernel(*this); });
         created.warp->ready.push_back(&created);
       }
     }
@@ -148,6 +149,8 @@ class Wave final : public Machine {
     return state.parity != parity;
   }
 
+  bool barrier_test(void* barrier, u32 parity) override { return (*static_cast<Barrier**>(barrier))->parity != parity; }
+
   void bulk_copy(void* destination, const void* source, u32 bytes, void* barrier) override {
     std::memset(destination, 0xFF, bytes);  // whoever still reads this page, or reads it early, gets NaNs
     own_block().copies.push_back({destination, source, bytes, *static_cast<Barrier**>(barrier)});
@@ -156,7 +159,7 @@ class Wave final : public Machine {
 
   void await_store() override { sleep(pollers_); }
   void announce_store() override { wake(pollers_); }
-  abi::u64 now_ns() override { return now_ns_; }
+  abi::u64 now_ns() override { return kEpochNs + ++now_ns_; }
 
   void fault(const char* cause) override {
     fault_ =

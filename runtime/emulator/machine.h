@@ -25,6 +25,7 @@ class Machine {
   virtual void barrier_init(void* barrier, int arrivals) = 0;
   virtual void barrier_arrive(void* barrier, abi::u32 expected_bytes) = 0;
   virtual bool barrier_try_wait(void* barrier, abi::u32 parity) = 0;
+  virtual bool barrier_test(void* barrier, abi::u32 parity) = 0;
   virtual void bulk_copy(void* destination, const void* source, abi::u32 bytes, void* barrier) = 0;
 
   /// Sleeps until some thread announces a store, or time passes.

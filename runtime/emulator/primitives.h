@@ -35,6 +35,7 @@ inline int block_count() { return machine->thread->blocks; }
 inline u32 sm_index() { return block_index(); }
 inline char* shared_memory() { return machine->thread->shared; }
 inline u64 now_ns() { return machine->now_ns(); }
+inline u32 short_now_ns() { return static_cast<u32>(now_ns()); }
 inline void sync_block() { machine->sync(emulator::Scope::kBlock); }
 inline void sync_consumers() { machine->sync(emulator::Scope::kConsumers); }
 inline void sync_warp() { machine->sync(emulator::Scope::kWarp); }
@@ -47,6 +48,7 @@ inline void barrier_init(Barrier& barrier, int arrivals) { machine->barrier_init
 inline void barrier_arrive(Barrier& barrier) { machine->barrier_arrive(&barrier, 0); }
 inline void barrier_arrive_expecting(Barrier& barrier, u32 bytes) { machine->barrier_arrive(&barrier, bytes); }
 inline bool barrier_try_wait(Barrier& barrier, u32 parity) { return machine->barrier_try_wait(&barrier, parity); }
+inline bool barrier_test(Barrier& barrier, u32 parity) { return machine->barrier_test(&barrier, parity); }
 inline void fence_copy_engine() {}
 
 inline void check_alignment(u64 address, u64 alignment) {

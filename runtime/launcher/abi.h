@@ -32,8 +32,8 @@ struct alignas(16) Operator {
 };
 
 struct alignas(16) Task {
-  int op;  ///< -1 ends a queue
-  int at[3];
+  int op;     ///< -1 ends a queue
+  int at[3];  // NOLINT(modernize-avoid-c-arrays)
   int id;
   int first_link;  ///< the counters to wait on, then those to notify
   int waits;
@@ -63,6 +63,43 @@ struct Stall {
   u32 actual;
 };
 
+// Trace records. Each has one 64-bit reading of the clock; its other times are the low halves of later readings.
+
+struct alignas(16) WarpTimes {
+  u32 inputs_ready;
+  u32 weights_ready;  ///< when the last page that the warp had to wait for landed
+  u32 weight_wait;    ///< a duration
+  u32 finished;
+};
+
+struct alignas(16) LoadTimes {
+  u64 start;
+  u32 end;
+  u32 bytes;
+  u32 stall_start;
+  u32 stall;  ///< a duration
+  u32 bytes_before_stall;
+};
+
+struct TaskTimes {
+  struct alignas(8) Signal {
+    u32 time;
+    u32 worker;
+  };
+
+  u64 picked_up;
+  Signal signal;
+  LoadTimes load;
+  WarpTimes warps[kConsumerWarps];  // NOLINT(modernize-avoid-c-arrays)
+};
+
+struct TraceBuffers {
+  TaskTimes* tasks;  ///< by task id
+  u64* worker_starts;
+  u32* dropped;  ///< counts the tasks past the capacity
+  int capacity;
+};
+
 struct LaunchArgs {
   const Operator* operators;
   const Task* tasks;  ///< [turn][worker]
@@ -86,6 +123,8 @@ struct LaunchArgs {
   u64 timeout_ns;
   u32* aborted;   ///< set by the first wait that times out; every other wait then gives up too
   Stall* stalls;  ///< one per worker
+
+  TraceBuffers trace;  ///< only for a kernel compiled with tracing
 };
 
 enum SourceType : u32 { kSourceBf16, kSourceF16, kSourceF32, kSourceRandom };  // NOLINT(performance-enum-size)

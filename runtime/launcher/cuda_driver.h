@@ -5,6 +5,7 @@
 namespace megaloom::launcher {
 
 #define MEGALOOM_DRIVER_FUNCTIONS(X)             \
+  X(cuCtxGetCurrent)                             \
   X(cuCtxSetCurrent)                             \
   X(cuDeviceGet)                                 \
   X(cuDeviceGetAttribute)                        \

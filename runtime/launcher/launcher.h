@@ -27,7 +27,8 @@ class Launcher {
   /// can then be used again.
   void finish();
 
-  void set_timeout(double seconds) { args_.timeout_ns = static_cast<abi::u64>(seconds * 1e9); }
+  /// A kernel compiled with tracing needs this before its first step.
+  void set_trace(const abi::TraceBuffers& buffers) { args_.trace = buffers; }
 
  private:
   [[nodiscard]] Address address(const Manifest::Tensor& tensor) const;

@@ -95,6 +95,25 @@ TEST_F(Cli, TuneWithNoGpuPredictsSaysSoAndResumes) {
   EXPECT_LE(again["best"][0]["median_us"], again["best"][0]["baselines"]["default"]);
 }
 
+TEST_F(Cli, ProfileWritesReadsAndComparesTraces) {
+  const json first = json_of({"profile", model, "--target", "h100", "-o", folder / "first", "--perfetto",
+                              folder / "perfetto.json", "--csv", folder / "tasks.csv"});
+  EXPECT_EQ(first["source"], "predicted");
+  EXPECT_EQ(first["dropped"], 0);
+  double total = 0;
+  for (const json& part : first["breakdown_us"]) total += part.get<double>();
+  EXPECT_NEAR(total, first["workers"].get<double>() * first["span_us"].get<double>(), 1e-6);
+  EXPECT_EQ(json_of({"profile", folder / "first"}), first);
+  EXPECT_TRUE(contains(read_file(folder / "perfetto.json").value_or(""), "(predicted)"));
+  EXPECT_TRUE(contains(read_file(folder / "tasks.csv").value_or(""), "\npredicted,0,0,"));
+
+  const Finished diff =
+      run_megaloom({"profile", model, "--target", "h100", "--set", "o.signal=counter", "--diff", folder / "first"});
+  EXPECT_TRUE(contains(diff.output, "o.signal: data -> counter"));
+  std::filesystem::resize_file(folder / "first", 300);
+  expect_exit(2, "cut off", {"profile", folder / "first"});
+}
+
 TEST_F(Cli, BadInputGetsOneLineAndExitTwo) {
   expect_exit(2, "name a command", {});
   expect_exit(2, "--frobnicate", {"inspect", model, "--frobnicate"});

@@ -8,6 +8,7 @@
 namespace megaloom::device {
 constexpr int kPageBytes = 16384;
 constexpr int kScratchBytes = 65536;
+constexpr bool kTrace = true;
 }  // namespace megaloom::device
 
 #include "codegen/device/pack.cuh"

@@ -1,7 +1,6 @@
 #include "tests/support/support.h"
 
 #include "core/support/text.h"
-#include "runtime/launcher/cuda_device.h"
 
 namespace megaloom::test {
 
@@ -45,15 +44,6 @@ Finished run_megaloom(std::vector<std::string> arguments) {
   arguments.insert(first, binary_folder() / "megaloom");
   arguments.insert(arguments.begin(), "env");
   return run_process(arguments).value_or(Finished{-1});
-}
-
-std::string why_no_gpu() {
-  try {
-    const launcher::CudaDevice device;
-    return "";
-  } catch (const std::runtime_error& error) {
-    return error.what();
-  }
 }
 
 }  // namespace megaloom::test

@@ -34,7 +34,4 @@ inline testing::AssertionResult refuses(const std::string& part, const std::func
 /// Runs the built program. Leading arguments of the form NAME=VALUE go to its environment.
 Finished run_megaloom(std::vector<std::string> arguments);
 
-/// Why there is no GPU to test on; empty if there is one.
-std::string why_no_gpu();
-
 }  // namespace megaloom::test

@@ -24,6 +24,9 @@ struct Scripted : Backend {
       for (const Plan& plan : plans) comparison.samples.push_back({script(plan.changed_knobs(), true)});
       return comparison;
     }
+    trace::Trace trace(const Plan& plan, const std::vector<Plan>& /*baselines*/, int /*steps*/) override {
+      return trace::outline(plan);
+    }
     Script script;
   };
 
@@ -125,7 +128,9 @@ TEST(Checker, CatchesAFaultThatEveryKernelShares) {
 TEST(Simulator, StaysAboveTheFloorAndRanksWhatIsKnown) {
   const Graph graph = open_workload("qwen3-0.6b").graph;
   const Calibration& card = bundled_calibration("h100");
-  const auto predict = [&](const Knobs& knobs) { return simulate(compile(graph, knobs, {.context = 128}), card); };
+  const auto predict = [&](const Knobs& knobs) {
+    return megaloom::predict(compile(graph, knobs, {.context = 128}), card);
+  };
   EXPECT_GT(predict({}), static_cast<double>(compile(graph, {}, {}).floor_bytes()) / card.bytes_per_ns / 1e3);
   for (const Knobs& worse :
        {Knobs{{"signal", "counter"}}, {{"fusion", "off"}}, {{"ring_pages", "1"}}, {{"launch", "graph"}}}) {

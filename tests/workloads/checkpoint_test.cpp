@@ -29,12 +29,12 @@ struct Checkpoint : testing::Test {
     for (const int64_t extent : shape) bytes *= extent;
     tensors[name] = {type, shape, std::as_bytes(std::span(storage.emplace_back(bytes, fill)))};
   }
-  void configure(const Settings& changes) { write_file(folder / "config.json", tiny_config(changes)); }
+  void configure(const Settings& changes) const { write_file(folder / "config.json", tiny_config(changes)); }
   Workload save_and_open() {
     write_safetensors(folder / "model.safetensors", tensors);
     return open();
   }
-  Workload open() { return open_workload(folder / ""); }
+  Workload open() const { return open_workload(folder / ""); }
 
   void save_shards() {
     std::map<std::string, TensorEntry> second;

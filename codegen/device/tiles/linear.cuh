@@ -82,7 +82,7 @@ class Linear {
   };
 
   /// Copies this warp's columns of a panel to shared memory. The norm's gain is applied here, its scale at the end.
-  static MEGALOOM_DEVICE void stage(Consumer& consumer, int panel, bool sum_squares) {
+  static MEGALOOM_DEVICE void stage(Consumer& consumer, int panel, bool first_group) {
     const int warp = thread_index() / 32;
     const int lane = thread_index() % 32;
     const auto vector_of = [=](int piece) {
@@ -105,10 +105,13 @@ class Linear {
     const auto row_stride = static_cast<int>(consumer.row(kInput, 1) - input);
     const int tokens = kTokens == 1 ? 1 : consumer.tokens();
     Words<4> pieces[kTokens * kLaneVectors];
-    consumer.receive(kInput, input, pieces, [=](int piece) {
-      const int token = piece / kLaneVectors;
-      return token < tokens && offset_of(piece) >= 0 ? token * row_stride + offset_of(piece) : -1;
-    });
+    consumer.receive(
+        kInput, input, pieces,
+        [=](int piece) {
+          const int token = piece / kLaneVectors;
+          return token < tokens && offset_of(piece) >= 0 ? token * row_stride + offset_of(piece) : -1;
+        },
+        panel > 0 || !first_group);
 
     auto& memory = scratch<Scratch>();
     float squares[kTokens] = {};
@@ -127,7 +130,7 @@ class Linear {
         memory.inputs[piece / kLaneVectors][vector / 4 * 16 + word * 4 + vector % 4] = pair;
       }
     }
-    if (Config::kNorm && sum_squares) {
+    if (Config::kNorm && first_group) {
       MEGALOOM_UNROLL
       for (int token = 0; token < kTokens; ++token) {
         const float total = lane_sum(squares[token]);

@@ -1,20 +1,11 @@
 #include "core/compile.h"
-#include "runtime/launcher/cuda_device.h"
+#include "tests/gpu/gpu.h"
 #include "tests/support/candidates.h"
 #include "tests/support/kernel_checks.h"
 #include "tuner/bench.h"
 
 namespace megaloom::test {
 namespace {
-
-struct Gpu : testing::Test {
-  void SetUp() override {
-    if (const std::string reason = why_no_gpu(); !reason.empty()) GTEST_SKIP() << reason;
-    device = std::make_unique<launcher::CudaDevice>();
-  }
-
-  std::unique_ptr<launcher::CudaDevice> device;
-};
 
 struct RandomKernelOnGpu : Gpu, testing::WithParamInterface<unsigned> {};
 

@@ -1,0 +1,60 @@
+#include "tuner/profile.h"
+
+#include "cli/profile_report.h"
+#include "cli/selection.h"
+#include "core/compile.h"
+#include "core/support/error.h"
+#include "core/support/files.h"
+#include "core/support/log.h"
+#include "profiler/trace/export.h"
+#include "profiler/trace/file.h"
+
+namespace megaloom::cli {
+namespace {
+
+trace::Trace record(const Options& options) {
+  const Workload workload = select_workload(options);
+  const std::unique_ptr<Backend> backend = select_backend(options);
+  const Target target = only_one(select_targets(options, workload, *backend));
+  const Plan plan = megaloom::compile(workload.graph, options.pinned, target);
+  if (plan.mode == LaunchMode::kGraph) {
+    throw InputError("launch=graph has no per-SM timeline; every measured trace holds that baseline's kernels anyway");
+  }
+  if (std::ssize(plan.tasks) * options.steps > trace::kMaxRecords) {
+    throw InputError("--steps {} would pass a trace's limit of {} spans; record fewer", options.steps,
+                     trace::kMaxRecords);
+  }
+  announce_source(options, *backend);
+  announce_weights(workload);
+  return megaloom::profile(*backend, workload, plan, options.steps);
+}
+
+trace::Trace open(const Options& options) {
+  if (!trace::is_trace_file(options.workload)) return record(options);
+  if (!options.pinned.empty() || !options.batches.empty() || !options.contexts.empty() || options.layers != 0) {
+    throw InputError("{}: a recorded trace has its own shape and knobs; drop those flags", options.workload);
+  }
+  return trace::load(options.workload);
+}
+
+}  // namespace
+
+void profile(const Options& options) {
+  for (const std::string& path : {options.output, options.perfetto, options.csv}) {
+    if (!path.empty()) require_writable(path);
+  }
+  const std::optional<trace::Trace> other =
+      options.diff.empty() ? std::nullopt : std::optional(trace::load(options.diff));
+  const trace::Trace trace = open(options);
+  for (const std::string& text : trace.notices) notice(text);
+  if (!options.output.empty()) trace::save(trace, options.output);
+  if (!options.perfetto.empty()) write_file(options.perfetto, trace::to_perfetto(trace));
+  if (!options.csv.empty()) write_file(options.csv, trace::to_csv(trace));
+
+  if (!options.json) return other ? print_difference(*other, trace) : print_profile(trace);
+  Json report = profile_to_json(trace);
+  if (other) report["diff"] = difference_to_json(*other, trace);
+  print_json(report);
+}
+
+}  // namespace megaloom::cli

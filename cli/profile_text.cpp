@@ -1,0 +1,95 @@
+#include <fmt/core.h>
+
+#include "cli/profile_report.h"
+#include "core/support/log.h"
+#include "core/support/text.h"
+#include "profiler/trace/analysis.h"
+
+namespace megaloom::cli {
+namespace {
+
+using trace::Analysis;
+using trace::Trace;
+
+std::string headline(const Trace& trace) {
+  const trace::Provenance& origin = trace.provenance;
+  return one_line(fmt::format("{} at batch {}, context {}, {} on {} ({:.2f} TB/s)", origin.workload, origin.batch,
+                              origin.context, to_text(origin.source), origin.device, origin.bytes_per_us / 1e6));
+}
+
+void print_summary(const Trace& trace, const Analysis& analysis) {
+  const trace::Provenance& origin = trace.provenance;
+  fmt::print("{}\n\n", headline(trace));
+  fmt::print("span      {:9.1f} us {}", analysis.span_us, to_text(origin.source));
+  if (trace.steps.size() > 1) fmt::print(", the mean of {} steps", trace.steps.size());
+  if (analysis.kernel_us > 0) fmt::print("; {:.1f} us by CUPTI", analysis.kernel_us);
+  fmt::print("\nfloor     {:9.1f} us, so {:.1f} us are over it\n", analysis.floor_us,
+             analysis.span_us - analysis.floor_us);
+  if (origin.untraced_us > 0) {
+    fmt::print("untraced  {:9.1f} us; tracing costs {:+.1f}%, and the timer steps by {} ns\n", origin.untraced_us,
+               100 * (origin.traced_us / origin.untraced_us - 1), origin.timer_step);
+  }
+  if (trace.dropped > 0) fmt::print("dropped   {:9} records; their time shows as scheduling or idle\n", trace.dropped);
+  if (analysis.early_spans > 0) {
+    fmt::print("early     {:9} tasks began on some inputs before the last producer signalled\n", analysis.early_spans);
+  }
+  fmt::print("SM time  ");
+  for (std::size_t state = 0; state < analysis.total.size(); ++state) {
+    fmt::print("  {} {:.1f}%", trace::kStateNames.at(state),
+               100 * analysis.total.at(state) / std::max(analysis.span_us * trace.workers, 1e-9));
+  }
+  if (!trace.counters.empty()) fmt::print("\ncounters ");
+  for (const auto& [name, value] : trace.counters) {
+    fmt::print("  {} {}", one_line(name.substr(0, name.rfind('_'))),
+               name.ends_with("bytes") ? human_bytes(std::llround(value)) : fmt::format("{:.1f}%", value));
+  }
+}
+
+void print_causes(const Trace& trace, const Analysis& analysis) {
+  constexpr std::size_t kShown = 10;
+  fmt::print("\n\nWhat the critical path was doing while memory stood idle:\n");
+  fmt::print("{:>10} {:>9}  {:36} {:38} {}\n", "over floor", "on path", "cause", "longest", "knob");
+  for (const trace::Cause& cause : std::span(analysis.causes).first(std::min(kShown, analysis.causes.size()))) {
+    if (cause.over_floor_us < 0.05) break;
+    fmt::print("{:>7.1f} us {:>6.1f} us  {:36} {:38} {}\n", cause.over_floor_us, cause.path_us, one_line(cause.title()),
+               one_line(fmt::format("{:.1f} us, {}", cause.worst_us, cause.worst_task)),
+               cause.knob.empty() ? "-" : one_line(cause.knob + "=" + trace.knobs.at(cause.knob)));
+  }
+}
+
+void print_roles(const Analysis& analysis) {
+  fmt::print("\n{:18} {:>5} {:>7} {:>9} {:>10} {:>6} {:>10} {:>9}\n", "operator", "count", "tasks", "bytes", "on path",
+             "TB/s", "imbalance", "signal");
+  for (const trace::OperatorStats& role : analysis.roles) {
+    fmt::print("{:18} {:>5} {:>7.0f} {:>9} {:>7.1f} us {:>6.2f} {:>7.2f} us {:>6.2f} us\n", one_line(role.name),
+               role.count, role.tasks, human_bytes(std::llround(role.bytes)), role.path_us, role.bytes_per_us() / 1e6,
+               role.imbalance_us / role.count, role.signal_us / role.count);
+  }
+}
+
+}  // namespace
+
+void print_profile(const Trace& trace) {
+  const Analysis analysis = trace::analyze(trace);
+  print_summary(trace, analysis);
+  print_causes(trace, analysis);
+  print_roles(analysis);
+}
+
+void print_difference(const Trace& before, const Trace& after) {
+  fmt::print("before: {}\nafter:  {}\n", headline(before), headline(after));
+  for (const auto& [name, values] : differing_knobs(before.knobs, after.knobs)) {
+    fmt::print("  {}\n", one_line(fmt::format("{}: {} -> {}", name, values.first, values.second)));
+  }
+  const auto row = [](const std::string& name, double first, double second) {
+    fmt::print("{:20} {:>10.1f} {:>10.1f} {:>+10.1f}\n", one_line(name), first, second, second - first);
+  };
+  const Analysis first = trace::analyze(before);
+  const Analysis second = trace::analyze(after);
+  fmt::print("\n{:20} {:>10} {:>10} {:>10}\n", "us on critical path", to_text(before.provenance.source),
+             to_text(after.provenance.source), "change");
+  for (const auto& [role, before_us, after_us] : trace::compare(first, second)) row(role, before_us, after_us);
+  row("span", first.span_us, second.span_us);
+}
+
+}  // namespace megaloom::cli

@@ -1,0 +1,68 @@
+#include "profiler/capture/task_recorder.h"
+
+#include <algorithm>
+
+namespace megaloom {
+namespace {
+
+template <class Value>
+std::vector<Value> download(launcher::Device& device, const launcher::Buffer& buffer) {
+  std::vector<Value> values(buffer.bytes() / sizeof(Value));
+  if (!values.empty()) device.download(buffer.address(), std::as_writable_bytes(std::span(values)));
+  return values;
+}
+
+/// A task has its inputs when its last warp has, and that warp's waits for pages are the task's.
+trace::Span to_span(const abi::TaskTimes& times, std::uint32_t task, abi::u64 origin) {
+  const auto since = [&](abi::u64 time) {
+    return static_cast<std::int32_t>(static_cast<abi::u32>(time - times.picked_up));
+  };
+  const abi::WarpTimes& last =
+      *std::ranges::max_element(times.warps, {}, [&](const abi::WarpTimes& warp) { return since(warp.inputs_ready); });
+
+  trace::Span span = {static_cast<trace::Time>(times.picked_up - origin), task, times.signal.worker};
+  span.signalled = std::max(since(times.signal.time), 0);
+  for (const abi::WarpTimes& warp : times.warps)
+    span.finished = std::clamp(since(warp.finished), span.finished, span.signalled);
+  span.inputs_ready = std::clamp(since(last.inputs_ready), 0, span.finished);
+  span.weights_ready = std::clamp(since(last.weights_ready), span.inputs_ready, span.finished);
+  span.weight_wait = std::min(static_cast<std::int32_t>(last.weight_wait), span.weights_ready - span.inputs_ready);
+
+  const abi::LoadTimes& load = times.load;
+  span.load_start = since(load.start);
+  span.stall_start = load.stall > 0 ? since(load.stall_start) : span.load_start;
+  span.stall_end = span.stall_start + static_cast<std::int32_t>(load.stall);
+  span.load_end = since(load.end);
+  if (load.bytes > 0)
+    span.share_before_stall = static_cast<float>(load.bytes_before_stall) / static_cast<float>(load.bytes);
+  return span;
+}
+
+}  // namespace
+
+TaskRecorder::TaskRecorder(launcher::Device& device, launcher::Launcher& launcher, int workers, int capacity)
+    : device_(device),
+      tasks_(device, capacity * sizeof(abi::TaskTimes)),
+      worker_starts_(device, workers * sizeof(abi::u64)),
+      dropped_(device, sizeof(abi::u32)) {
+  reset();
+  launcher.set_trace({tasks_.as<abi::TaskTimes>(), worker_starts_.as<abi::u64>(), dropped_.as<abi::u32>(), capacity});
+}
+
+TaskRecorder::Recording TaskRecorder::collect() const {
+  Recording recording = {.dropped = download<int>(device_, dropped_).front()};
+  const abi::u64 origin = std::ranges::min(download<abi::u64>(device_, worker_starts_));
+  for (const abi::TaskTimes& times : download<abi::TaskTimes>(device_, tasks_)) {
+    recording.spans.push_back(to_span(times, recording.spans.size(), origin));
+    recording.duration = std::max(recording.duration, recording.spans.back().end());
+  }
+  return recording;
+}
+
+void add_step(trace::Trace& trace, TaskRecorder::Recording recording, trace::Time start, trace::Time kernel) {
+  for (trace::Span& span : recording.spans) span.picked_up += start;
+  trace.dropped += recording.dropped;
+  trace.add_step(std::move(recording.spans), start, kernel);
+}
+
+}  // namespace megaloom

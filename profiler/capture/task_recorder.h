@@ -1,0 +1,37 @@
+#pragma once
+
+#include "profiler/trace/trace.h"
+#include "runtime/launcher/launcher.h"
+
+namespace megaloom {
+
+/// The device buffers that a traced kernel writes its timestamps to.
+class TaskRecorder {
+ public:
+  /// 176 MB of records. Tasks past the capacity are dropped, and counted.
+  static constexpr int kMaxTasks = 1'000'000;
+
+  TaskRecorder(launcher::Device& device, launcher::Launcher& launcher, int workers, int capacity);
+
+  /// Queues the forgetting of earlier steps' drops. Records are simply overwritten.
+  void reset() const { dropped_.fill(0); }
+
+  struct Recording {
+    std::vector<trace::Span> spans;  ///< timed from the start of the first worker
+    trace::Time duration = 0;
+    int dropped = 0;  ///< since reset()
+  };
+  /// Of the last step.
+  [[nodiscard]] Recording collect() const;
+
+ private:
+  launcher::Device& device_;
+  launcher::Buffer tasks_;
+  launcher::Buffer worker_starts_;
+  launcher::Buffer dropped_;
+};
+
+/// Adds a recording to a trace as a step that starts at `start`.
+void add_step(trace::Trace& trace, TaskRecorder::Recording recording, trace::Time start, trace::Time kernel = 0);
+
+}  // namespace megaloom

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+
+#include "profiler/trace/trace.h"
+
+namespace megaloom::trace {
+
+inline constexpr std::uint32_t kFormatVersion = 1;
+inline constexpr std::int64_t kMaxRecords = 50'000'000;
+
+/// By its first bytes, or by the extension .trace.
+bool is_trace_file(const std::filesystem::path& path);
+
+void save(const Trace& trace, const std::filesystem::path& path);
+/// Refuses a file that is cut off, corrupt or newer.
+Trace load(const std::filesystem::path& path);
+
+}  // namespace megaloom::trace

@@ -1,0 +1,53 @@
+#include "profiler/trace/trace.h"
+
+#include <fmt/core.h>
+
+#include "core/ir/plan.h"
+#include "core/support/text.h"
+
+namespace megaloom::trace {
+
+std::string Trace::task_name(std::uint32_t task) const {
+  const Operator& op = operators[tasks[task].op];
+  return fmt::format("{}({})", op.name, join(std::span(tasks[task].at).first(op.rank), ","));
+}
+
+std::string Trace::event_name(std::uint32_t event) const {
+  return fmt::format("{}[{}]", event_tensors[events[event].tensor].name, events[event].index);
+}
+
+void Trace::add_step(std::vector<Span> step_spans, Time start, Time kernel) {
+  std::ranges::sort(step_spans, {},
+                    [](const Span& span) { return std::tuple(span.worker, span.picked_up, span.task); });
+  Step step = {start, start, kernel, std::ssize(step_spans)};
+  for (const Span& span : step_spans) step.end = std::max(step.end, span.end());
+  steps.push_back(step);
+  spans.insert(spans.end(), step_spans.begin(), step_spans.end());
+}
+
+Trace outline(const Plan& plan) {
+  Trace trace = {.provenance = {.batch = plan.target.batch, .context = plan.target.context},
+                 .knobs = plan.chosen_knobs(),
+                 .workers = plan.target.workers};
+  for (const TaskGrid& grid : plan.grids) {
+    trace.operators.push_back({grid.name, grid.role, grid.tile.name, static_cast<int>(grid.shape.size())});
+  }
+  for (const auto& events : plan.event_tensors) {
+    trace.event_tensors.push_back({events.name, events.lowering == Lowering::kInData});
+  }
+  for (const auto& event : plan.events) {
+    trace.events.push_back({static_cast<std::uint32_t>(event.tensor), static_cast<std::uint32_t>(event.index)});
+  }
+  const std::vector<int64_t> streamed = plan.streamed_bytes();
+  for (const auto& task : plan.tasks) {
+    trace.tasks.push_back({streamed[trace.tasks.size()], static_cast<std::uint32_t>(task.grid), task.at,
+                           static_cast<std::uint32_t>(trace.links.size()),
+                           static_cast<std::uint16_t>(task.waits.size()),
+                           static_cast<std::uint16_t>(task.notifies.size())});
+    trace.links.insert(trace.links.end(), task.waits.begin(), task.waits.end());
+    trace.links.insert(trace.links.end(), task.notifies.begin(), task.notifies.end());
+  }
+  return trace;
+}
+
+}  // namespace megaloom::trace

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "profiler/capture/timer.h"
+#include "profiler/trace/trace.h"
+#include "tuner/checker.h"
+
+namespace megaloom {
+
+/// Records some steps of a plan on the GPU, with all that CUPTI can add. Throws WrongResult unless the traced kernel
+/// gives the very bits of the plain one. The timer is left without CUPTI, which the counters need to themselves.
+trace::Trace profile_on_gpu(launcher::CudaDevice& device, Timer& timer, Checker& checker, const Plan& plan,
+                            const std::vector<Plan>& baselines, int steps);
+
+}  // namespace megaloom
