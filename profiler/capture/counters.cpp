@@ -85,7 +85,7 @@ std::vector<trace::DramSample> trim(std::vector<trace::DramSample> samples) {
   if (samples.empty()) throw EnvironmentError("PM sampling returned no samples");
   const double threshold = std::ranges::max(samples, {}, &trace::DramSample::bytes).bytes / 20;
   const auto is_busy = [threshold](const trace::DramSample& sample) { return sample.bytes >= threshold; };
-  samples.erase(std::find_if(samples.rbegin(), samples.rend(), is_busy).base(), samples.end());
+  while (!is_busy(samples.back())) samples.pop_back();
   samples.erase(samples.begin(), std::ranges::find_if(samples, is_busy));
   const trace::Time origin = samples.front().start;
   for (trace::DramSample& sample : samples) sample = {sample.start - origin, sample.end - origin, sample.bytes};

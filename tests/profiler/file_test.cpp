@@ -15,11 +15,11 @@ namespace {
 using trace::Trace;
 
 struct TraceFile : testing::Test {
-  std::string bytes_of(const Trace& trace) {
+  std::string bytes_of(const Trace& trace) const {
     trace::save(trace, folder / "saved");
     return read_file(folder / "saved").value_or("");
   }
-  Trace load(const std::string& bytes) {
+  Trace load(const std::string& bytes) const {
     write_file(folder / "given", bytes);
     return trace::load(folder / "given");
   }

@@ -30,7 +30,7 @@ struct Checkpoint : testing::Test {
     tensors[name] = {type, shape, std::as_bytes(std::span(storage.emplace_back(bytes, fill)))};
   }
   void configure(const Settings& changes) const { write_file(folder / "config.json", tiny_config(changes)); }
-  Workload save_and_open() {
+  Workload save_and_open() const {
     write_safetensors(folder / "model.safetensors", tensors);
     return open();
   }
