@@ -48,7 +48,7 @@ install_toolkit() {
     lack "no CUDA toolkit with NVRTC and CUPTI was found; install CUDA 12.8 or newer and set CUDA_HOME," \
          "or install micromamba and run this again"
   echo "megaloom: installing a CUDA toolkit in $tools/cuda" >&2
-  "$manager" create -q -y -p "$tools/cuda" --override-channels -c conda-forge cuda-version=13.0 \
+  "$manager" create -q -y -p "$tools/cuda" --override-channels -c conda-forge cuda-version=12.9 \
     cuda-nvrtc-dev cuda-cupti-dev cuda-nvtx-dev cuda-cudart-dev cuda-crt libcublas >&2 || lack "$manager could not install CUDA"
 }
 
