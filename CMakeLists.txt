@@ -26,7 +26,10 @@ set_property(SOURCE core/version.cpp PROPERTY COMPILE_DEFINITIONS MEGALOOM_VERSI
 set_property(SOURCE core/reference/weight_source.cpp runtime/emulator/tensor_core.cpp PROPERTY COMPILE_OPTIONS -O3)
 
 file(GLOB_RECURSE device_sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS codegen/device/*.cuh)
-megaloom_embed(codegen ${device_sources} runtime/launcher/abi.h runtime/emulator/machine.h runtime/emulator/primitives.h)
+file(GLOB generator_sources RELATIVE ${PROJECT_SOURCE_DIR} core/compile.cpp core/ops/* core/passes/* codegen/emit.cpp
+     codegen/manifest.cpp tuner/simulator.cpp tuner/calibration.cpp)
+megaloom_embed(codegen FINGERPRINTED ${generator_sources} FILES ${device_sources} runtime/launcher/abi.h
+               runtime/launcher/serving_abi.h runtime/emulator/machine.h runtime/emulator/primitives.h)
 
 add_executable(megaloom cli/main.cpp)
 target_link_libraries(megaloom PRIVATE cli)

@@ -2,9 +2,11 @@
 
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <cstring>
 
 #include "cli/commands.h"
 #include "core/support/error.h"
+#include "core/support/text.h"
 #include "core/version.h"
 
 namespace megaloom::cli {
@@ -26,6 +28,20 @@ std::vector<int> parse_integers(const std::string& flag, const std::string& text
   }
   if (values.empty()) throw InputError("{} is empty; give it numbers, as in 1,2,3", flag);
   return values;
+}
+
+double parse_seconds(const std::string& text) {
+  const std::map<std::string, double> units = {{"", 1}, {"ms", 1e-3}, {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}};
+  double seconds = 0;
+  for (const char* at = text.c_str(); *at != '\0' && seconds >= 0;) {
+    double count = -1;
+    at = std::from_chars(at, text.c_str() + text.size(), count, std::chars_format::fixed).ptr;
+    const std::string unit(at, std::strcspn(at, "0123456789"));
+    seconds = count >= 0 && units.contains(unit) ? seconds + count * units.at(unit) : -1;
+    at += unit.size();
+  }
+  if (seconds <= 0) throw InputError("--budget: '{}' is not a time such as 90s, 1m30s or 2h", text);
+  return seconds;
 }
 
 class Command {
@@ -82,6 +98,18 @@ class Command {
     return *this;
   }
 
+  Command& prompt() {
+    count("--prompt", options_.prompt, "In place of a batch, one step that takes a prompt of this many tokens");
+    app_.get_option("--prompt")->excludes("--batch");
+    return *this;
+  }
+
+  Command& serving() {
+    count("--chunk", options_.chunk, "Tokens of the largest step, which prompts fill (default 512)");
+    count("--kv-tokens", options_.kv_tokens, "Positions in the KV cache; requests wait for room");
+    return *this;
+  }
+
   Command& measured() {
     app_.add_option("--device", options_.device, "Measure on the GPU, or fail")
         ->check(CLI::IsMember({"cuda"}))
@@ -95,7 +123,7 @@ class Command {
 };
 
 void add_run(CLI::App& app, Options& options) {
-  Command command = Command(app, options, "run", "Generate tokens greedily").workload();
+  Command command = Command(app, options, "run", "Generate tokens").workload().serving();
   command->add_option("--device", options.device, "Where to run (default cuda)")
       ->check(CLI::IsMember({"cuda", "emulator", "reference"}));
   const auto take = [&options](const std::string& text) {
@@ -105,6 +133,13 @@ void add_run(CLI::App& app, Options& options) {
       ->type_name("ID,...")
       ->required();
   command.count("--new-tokens", options.new_tokens, "Tokens to generate for each sequence (default 16)");
+  command->add_option("--temperature", options.sampling.temperature, "0, the default, takes the best token")
+      ->check(CLI::Range(0.0, 1e3));
+  command->add_option("--top-k", options.sampling.top_k, "Draw from the best k tokens; 0 for all")
+      ->check(CLI::Range(0, kLargest));
+  command->add_option("--top-p", options.sampling.top_p, "Draw from the best tokens that hold this much probability")
+      ->check(CLI::Range(1e-9, 1.0));
+  command->add_option("--seed", options.sampling.seed, "Of the first prompt's draws; each later prompt adds one");
   command->add_flag("--ignore-eos", options.ignore_eos, "Go on past an end-of-sequence token");
   command->add_option("--logits", options.logits, "Write every new token's logits to a safetensors file");
 }
@@ -113,6 +148,7 @@ void add_profile(CLI::App& app, Options& options) {
   Command command = Command(app, options, "profile", "Explain where a step's time goes; WORKLOAD may be a saved trace")
                         .workload()
                         .shapes()
+                        .prompt()
                         .measured();
   command.count("--steps", options.steps, "Steps to record (default 1)");
   command->add_option("-o,--output", options.output, "Save the trace");
@@ -124,11 +160,12 @@ void add_profile(CLI::App& app, Options& options) {
 void add_tune(CLI::App& app, Options& options) {
   Command command = Command(app, options, "tune", "Search for the fastest right kernel").workload().shapes().measured();
   command->add_option("--db", options.database, "The SQLite file of trials")->capture_default_str();
-  command->add_option("--budget", options.budget_seconds, "Time to search, over all shapes: 90s, 5m, 1h (default 60s)")
-      ->transform(CLI::AsNumberWithUnit(std::map<std::string, double>{{"s", 1}, {"m", 60}, {"h", 3600}}))
-      ->check(CLI::Range(1e-3, 1e9).description(""))
+  command
+      .each(
+          "--budget", [&options](const std::string& text) { options.budget_seconds = parse_seconds(text); },
+          "Time to search, over all shapes: 90s, 1m30s, 2h (default 60s)")
       ->type_name("TIME");
-  command.count("--trials", options.trials, "Trials per shape, stored ones included (default 100)");
+  command.count("--trials", options.trials, "Trials over all shapes, stored ones included (default 100)");
   command->add_option("--seed", options.seed, "Seeds the order of the search");
 }
 
@@ -142,11 +179,23 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
   Command(app, options, "doctor", "Check the GPU, the driver and the toolkit");
   Command(app, options, "inspect", "Show a model's shapes, memory, floor and knobs").workload().shapes();
   Command compiling =
-      Command(app, options, "compile", "Write a plan, its CUDA source and its cubin").workload().shapes();
-  compiling->add_option("-o,--output", options.output, "The folder to write")->required();
+      Command(app, options, "compile", "Write a plan, its CUDA source and its cubin").workload().shapes().prompt();
+  compiling->add_option("-o,--output", options.output, "The folder to write")
+      ->required()
+      ->check([](const std::string& text) { return text.empty() ? "names no folder" : ""; });
   compiling->add_flag("--dump-ir", options.dump_ir, "Also write every stage of the compiler");
   add_run(app, options);
-  Command(app, options, "bench", "Time a step beside the floor and the baselines").workload().shapes().measured();
+  Command timing = Command(app, options, "bench", "Time a step beside the floor and the baselines")
+                       .workload()
+                       .shapes()
+                       .prompt()
+                       .measured()
+                       .serving();
+  auto* requests =
+      timing
+          ->add_option("--requests", options.requests, "Serve the JSON Lines of prompt and output lengths in this file")
+          ->excludes("--target", "--context", "--prompt");
+  for (const char* flag : {"--chunk", "--kv-tokens"}) timing->get_option(flag)->needs(requests);
   add_profile(app, options);
   add_tune(app, options);
 
@@ -155,6 +204,8 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
   } catch (const CLI::Success& request) {
     app.exit(request);
     return [] {};
+  } catch (const CLI::ExtrasError&) {
+    throw InputError("this command does not take: {}; see --help", join(app.remaining(true), " "));
   } catch (const CLI::ParseError& error) {
     throw InputError("{}; see --help", error.what());
   }

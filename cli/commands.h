@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/ir/knobs.h"
+#include "core/ir/sampling.h"
 
 namespace megaloom::cli {
 
@@ -14,6 +15,7 @@ struct Options {
   Knobs pinned;
   std::vector<int> batches;   ///< none for the default
   std::vector<int> contexts;  ///< none for the default
+  int prompt = 0;             ///< tokens of one prompt, in place of a batch
   std::string device;
   std::string target;
   bool json = false;
@@ -25,6 +27,11 @@ struct Options {
   int new_tokens = 16;
   bool ignore_eos = false;
   std::string logits;
+  Sampling sampling;
+
+  std::string requests;
+  int chunk = 512;
+  int kv_tokens = 0;  ///< 0 for as many as are needed and fit
 
   int steps = 1;
   std::string perfetto;
@@ -42,6 +49,7 @@ void inspect(const Options& options);
 void compile(const Options& options);
 void run(const Options& options);
 void bench(const Options& options);
+void bench_requests(const Options& options);
 void profile(const Options& options);
 void tune(const Options& options);
 

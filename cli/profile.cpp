@@ -14,6 +14,7 @@ namespace {
 
 trace::Trace record(const Options& options) {
   const Workload workload = select_workload(options);
+  check_outputs({options.output, options.perfetto, options.csv}, workload.files);
   const std::unique_ptr<Backend> backend = select_backend(options);
   const Target target = only_one(select_targets(options, workload, *backend));
   const Plan plan = megaloom::compile(workload.graph, options.pinned, target);
@@ -31,8 +32,10 @@ trace::Trace record(const Options& options) {
 
 trace::Trace open(const Options& options) {
   if (!trace::is_trace_file(options.workload)) return record(options);
-  if (!options.pinned.empty() || !options.batches.empty() || !options.contexts.empty() || options.layers != 0) {
-    throw InputError("{}: a recorded trace has its own shape and knobs; drop those flags", options.workload);
+  if (!options.pinned.empty() || !options.batches.empty() || !options.contexts.empty() || options.layers != 0 ||
+      options.prompt != 0 || options.steps != 1 || !options.device.empty() || !options.target.empty()) {
+    throw InputError("{}: a recorded trace has its own shape, knobs, steps and device; drop those flags",
+                     options.workload);
   }
   return trace::load(options.workload);
 }
@@ -40,9 +43,7 @@ trace::Trace open(const Options& options) {
 }  // namespace
 
 void profile(const Options& options) {
-  for (const std::string& path : {options.output, options.perfetto, options.csv}) {
-    if (!path.empty()) require_writable(path);
-  }
+  check_outputs({options.output, options.perfetto, options.csv}, {options.workload, options.diff});
   const std::optional<trace::Trace> other =
       options.diff.empty() ? std::nullopt : std::optional(trace::load(options.diff));
   const trace::Trace trace = open(options);

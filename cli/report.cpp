@@ -10,8 +10,9 @@ namespace megaloom::cli {
 namespace {
 
 std::string replay_command(const BenchResult& result, const Options& options, const Backend& backend) {
-  std::string command = fmt::format("megaloom bench {} --batch {} --context {}", shell_quoted(options.workload),
-                                    result.batch, result.context);
+  std::string command =
+      fmt::format("megaloom bench {} {} {} --context {}", shell_quoted(options.workload),
+                  result.sequences < result.batch ? "--prompt" : "--batch", result.batch, result.context);
   if (options.layers != 0) command += fmt::format(" --layers {}", options.layers);
   command += backend.source() == Source::kMeasured ? " --device cuda" : " --target " + lower_case(backend.device());
   for (const auto& [name, value] : result.changed_knobs) command += fmt::format(" --set {}={}", name, value);
@@ -39,6 +40,7 @@ Json to_json(const std::vector<BenchResult>& results, const Options& options, co
   for (const BenchResult& result : results) {
     rows.push_back({{"batch", result.batch},
                     {"context", result.context},
+                    {"sequences", result.sequences},
                     {"source", to_text(backend.source())},
                     {"floor_us", result.floor_us},
                     {"median_us", result.median_us},
@@ -55,8 +57,8 @@ void print_results(const std::vector<BenchResult>& results, const Options& optio
              backend.bytes_per_us() / 1e6, version(), backend.toolchain());
   fmt::print("Median microseconds per step, {} with {}. In brackets, a baseline's time over ours.\n\n",
              to_text(backend.source()), backend.method());
-  fmt::print("{:>5} {:>8} {:>9} {:>9} {:>10} {:>9}", "batch", "context", "read", "floor", to_text(backend.source()),
-             "of floor");
+  fmt::print("{:>5} {:>8} {:>9} {:>9} {:>10} {:>9}", options.prompt > 0 ? "chunk" : "batch", "context", "read", "floor",
+             to_text(backend.source()), "of floor");
   for (const auto& [name, time] : results.front().baselines) fmt::print(" {:>17}", name);
   for (const BenchResult& result : results) {
     fmt::print("\n{:>5} {:>8} {:>9} {:>9.1f} {:>10.1f} {:>8.0f}%", result.batch, result.context,

@@ -2,14 +2,14 @@
 
 #include "cli/report.h"
 #include "cli/selection.h"
-#include "core/compile.h"
 #include "core/reference/reference.h"
+#include "core/support/error.h"
 #include "core/support/files.h"
 #include "core/support/text.h"
 #include "runtime/emulator/emulated_device.h"
 #include "runtime/generate.h"
 #include "runtime/launcher/cuda_device.h"
-#include "tuner/kernels.h"
+#include "tuner/engine.h"
 #include "workloads/safetensors.h"
 
 namespace megaloom::cli {
@@ -20,21 +20,31 @@ std::vector<Generated> run_reference(const Workload& workload, const GenerationR
   require_memory(2 * workload.graph.parameters(), emulator::make_device()->free_bytes(), "this machine");
   announce_weights(workload);
   Reference reference(workload.graph, *workload.weights);
-  return generate(reference, kMaxBatch, request);
+  return generate(reference, kMaxSequences, request);
+}
+
+/// The kernel-per-operator baseline has no serving loop, so the host drives it.
+std::vector<Generated> run_graph(launcher::Device& device, KernelBuilder build, const Workload& workload,
+                                 const Plan& plan, const GenerationRequest& request) {
+  const Kernel kernel = build(plan);
+  const launcher::CacheSize size = {static_cast<int>(request.prompts.size()), plan.target.context};
+  Residence residence(device, kernel, *workload.weights, size);
+  Session session(residence, workload.graph, kernel);
+  return generate(session, plan.target.batch, request);
 }
 
 std::vector<Generated> run_kernel(launcher::Device& device, KernelBuilder build, const Workload& workload,
-                                  const Knobs& pinned, const GenerationRequest& request) {
-  const Target target = {.workers = device.workers(),
-                         .batch = std::min(static_cast<int>(request.prompts.size()), kMaxBatch),
-                         .context = static_cast<int>(request.context())};
-  const Plan plan = megaloom::compile(workload.graph, pinned, target);
-  require_memory(plan.device_bytes(), device.free_bytes(), device.name());
+                                  const Options& options, const GenerationRequest& request) {
+  EngineShape shape = shape_for(request, options.chunk);
+  shape.cache.tokens = options.kv_tokens;
+  const std::vector<Plan> buckets = plan_buckets(workload.graph, options.pinned, shape, device.workers());
+  if (options.kv_tokens == 0) fit_cache(shape.cache, buckets, device.free_bytes());
+  require_memory(engine_bytes(buckets, shape.cache), device.free_bytes(), device.name());
   announce_weights(workload);
-  const Kernel kernel = build(plan);
-  Residence residence(device, kernel, *workload.weights, target.batch, target.context);
-  Session session(residence, workload.graph, kernel);
-  return generate(session, target.batch, request);
+  const Plan& full =
+      *std::ranges::find(buckets, shape.cache.sequences, [](const Plan& plan) { return plan.target.batch; });
+  if (full.mode == LaunchMode::kGraph) return run_graph(device, build, workload, full, request);
+  return Engine(device, build, workload, buckets, shape.cache).generate(request);
 }
 
 void write_logits(const std::string& path, const std::vector<Generated>& results, int64_t vocabulary) {
@@ -52,18 +62,23 @@ void run(const Options& options) {
   const Workload workload = select_workload(options);
   const GenerationRequest request = {options.prompts, options.new_tokens,
                                      options.ignore_eos ? std::vector<int>() : workload.config.stop_tokens,
-                                     !options.logits.empty()};
+                                     !options.logits.empty(), options.sampling};
   request.validate(workload.config.vocabulary, workload.config.rope.context);
-  if (request.keep_logits) require_writable(options.logits);
+  check_outputs({options.logits}, workload.files);
+  const Sampling& sampling = options.sampling;
+  if (sampling.temperature == 0 && (sampling.top_k > 1 || sampling.top_p < 1))
+    throw InputError("--top-k and --top-p need a --temperature above 0");
+  if (options.device == "reference" && !options.pinned.empty())
+    throw InputError("the reference has no knobs; drop --set");
 
   std::vector<Generated> results;
   if (options.device == "reference") {
     results = run_reference(workload, request);
   } else if (options.device == "emulator") {
-    results = run_kernel(*emulator::make_device(), build_for_emulator, workload, options.pinned, request);
+    results = run_kernel(*emulator::make_device(), build_for_emulator, workload, options, request);
   } else {
     launcher::CudaDevice gpu;
-    results = run_kernel(gpu, build_for_gpu, workload, options.pinned, request);
+    results = run_kernel(gpu, build_for_gpu, workload, options, request);
   }
 
   if (request.keep_logits) write_logits(options.logits, results, workload.config.vocabulary);

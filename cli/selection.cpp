@@ -34,12 +34,16 @@ std::unique_ptr<Backend> select_backend(const Options& options) {
 }
 
 std::vector<Target> select_targets(const Options& options, const Workload& workload, int workers) {
-  const int usual_context = static_cast<int>(std::min<int64_t>(128, workload.config.rope.context));
+  const int usual_context =
+      options.prompt > 0 ? options.prompt : static_cast<int>(std::min<int64_t>(128, workload.config.rope.context));
   std::vector<Target> targets;
-  for (const int batch : options.batches.empty() ? std::vector{1} : options.batches) {
+  for (const int batch : options.batches.empty() ? std::vector{std::max(options.prompt, 1)} : options.batches) {
     for (const int context : options.contexts.empty() ? std::vector{usual_context} : options.contexts) {
       workload.check_context(context);
-      targets.push_back({.workers = workers, .batch = batch, .context = context});
+      if (context < options.prompt) throw InputError("--context {} is shorter than the prompt that ends it", context);
+      const Target target = {
+          .workers = workers, .batch = batch, .context = context, .sequences = options.prompt > 0 ? 1 : 0};
+      if (std::ranges::find(targets, target) == targets.end()) targets.push_back(target);
     }
   }
   return targets;

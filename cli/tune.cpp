@@ -16,7 +16,8 @@ void tune(const Options& options) {
   announce_weights(workload);
 
   const std::chrono::duration<double> share(options.budget_seconds / static_cast<double>(targets.size()));
-  const TuneSettings settings = {options.pinned, share, options.trials, options.seed};
+  const TuneSettings settings = {options.pinned, share, std::max(options.trials / static_cast<int>(targets.size()), 1),
+                                 options.seed};
   TrialCounts counts;
   std::vector<BenchResult> best;
   best.reserve(targets.size());

@@ -18,13 +18,15 @@ function(megaloom_component name)
   target_link_libraries(${name} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATE})
 endfunction()
 
-# Adds embedded_files(), which returns the given files' text, to a target.
+# Adds the functions of codegen/embedded.h to a target: the text of FILES, and a hash that covers FINGERPRINTED too.
 function(megaloom_embed target)
+  cmake_parse_arguments(arg "" "" "FILES;FINGERPRINTED" ${ARGN})
   set(output ${PROJECT_BINARY_DIR}/embedded.cpp)
   add_custom_command(
     OUTPUT ${output}
-    COMMAND ${CMAKE_COMMAND} -DOUTPUT=${output} "-DFILES=${ARGN}" -P cmake/Embed.cmake
-    DEPENDS ${ARGN} cmake/Embed.cmake
+    COMMAND ${CMAKE_COMMAND} -DOUTPUT=${output} "-DFILES=${arg_FILES}" "-DFINGERPRINTED=${arg_FINGERPRINTED}"
+            -P cmake/Embed.cmake
+    DEPENDS ${arg_FILES} ${arg_FINGERPRINTED} cmake/Embed.cmake
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
     VERBATIM)
   target_sources(${target} PRIVATE ${output})

@@ -12,4 +12,7 @@ struct EmbeddedFile {
 /// The tile library and the emulator's primitives, as they were when Megaloom was built.
 std::span<const EmbeddedFile> embedded_files();
 
+/// Changes with any source file that decides what a plan is, or what it is predicted to cost.
+const char* generator_fingerprint();
+
 }  // namespace megaloom

@@ -44,7 +44,10 @@ Binary run_compiler(const std::string& source) {
                            host_compiler());
   }
   const std::optional<std::string> library = read_file(folder / "kernel.so");
-  if (finished->exit_code != 0 || !library) throw Bug("the emulated kernel does not compile:\n{}", finished->errors);
+  if (finished->exit_code != 0 || !library) {
+    throw EnvironmentError("'{}' cannot compile the emulated kernel; install g++ 12 or newer, or set CXX. It said: {}",
+                           host_compiler(), finished->errors.substr(0, 600));
+  }
   return {*library, finished->errors};
 }
 

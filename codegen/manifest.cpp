@@ -45,8 +45,11 @@ void add_tensors(const Plan& plan, Manifest& manifest) {
 void add_operators(const Plan& plan, const TileTable& tiles, Manifest& manifest) {
   for (std::size_t index = 0; index < plan.grids.size(); ++index) {
     const TaskGrid& grid = plan.grids[index];
-    Manifest::Operator op = {grid.name, tiles.of_grid[index], static_cast<int>(grid.argument),
-                             static_cast<int>(grid.shape.size()), grid.shape.front() == Extent(kTokens)};
+    Manifest::Operator op = {grid.name,
+                             tiles.of_grid[index],
+                             {static_cast<int>(grid.arguments[0]), static_cast<int>(grid.arguments[1])},
+                             static_cast<int>(grid.shape.size()),
+                             grid.shape.front().symbol == kTokens ? static_cast<int>(grid.shape.front().divisor) : 0};
     for (const View& view : grid.operands) {
       op.operands.push_back({view.tensor, view ? view.offset * size_of(plan.graph[view].type) : 0});
     }
@@ -107,12 +110,14 @@ void add_launch_chain(const Plan& plan, const TileTable& tiles, Manifest& manife
 
 Manifest make_manifest(const Plan& plan) {
   Manifest manifest = {.batch = plan.target.batch,
+                       .takes_chunks = plan.family == TileFamily::kWgmma,
                        .persistent = plan.mode != LaunchMode::kGraph,
+                       .threads = plan.family == TileFamily::kWgmma ? abi::kWideBlockThreads : abi::kBlockThreads,
                        .shared_bytes = static_cast<int>(plan.shared.bytes()),
                        .ring_pages = plan.shared.ring_pages,
                        .pages_in_flight = plan.shared.pages_in_flight,
                        .weight_bytes = plan.memory.weight_bytes,
-                       .kv_page_tokens = kKvPageTokens,
+                       .kv_page_tokens = plan.kv_page_tokens,
                        .cache_bytes_per_token = plan.memory.cache_bytes_per_token,
                        .exchange_bytes = plan.memory.exchange_bytes,
                        .workspace_bytes = plan.memory.workspace_bytes,

@@ -22,20 +22,30 @@ LaunchMode choose_mode(KnobReader& knobs) {
   return mode == "barriers" ? LaunchMode::kBarriers : LaunchMode::kGraph;
 }
 
+TileFamily choose_family(const Target& target, KnobReader& knobs) {
+  std::vector<std::string> choices = {"mma", "wgmma"};
+  if (target.batch > kMaxNarrowBatch || target.sequence_count() < target.batch) choices = {"wgmma"};
+  return knobs.choose("tiles", choices, choices.front(), "the family of matrix tiles") == "mma" ? TileFamily::kMma
+                                                                                                : TileFamily::kWgmma;
+}
+
 }  // namespace
 
 Plan compile(const Graph& graph, const Knobs& pinned, const Target& target, const StageDump& dump) {
-  if (target.batch < 1 || target.batch > kMaxBatch) {
-    throw InputError("a batch of {} is not supported; choose 1 to {}", target.batch, kMaxBatch);
+  if (target.sequence_count() < 1 || target.sequence_count() > kMaxSequences) {
+    throw InputError("a batch of {} is not supported; choose 1 to {}", target.sequence_count(), kMaxSequences);
+  }
+  if (target.batch > kMaxStepTokens) {
+    throw InputError("a step of {} tokens is not supported; choose at most {}", target.batch, kMaxStepTokens);
   }
   KnobReader knobs(pinned);
-  Plan plan{.target = target, .mode = choose_mode(knobs)};
+  Plan plan{.target = target, .mode = choose_mode(knobs), .family = choose_family(target, knobs)};
   const auto show = [&dump](const char* stage, auto print, const auto& subject) {
     if (dump) dump(stage, print(subject));
   };
 
   show("graph", print_graph, graph);
-  plan.graph = split_reductions(fuse(graph, knobs), target, knobs);
+  plan.graph = split_reductions(fuse(graph, plan.family, knobs), target, plan.family, knobs);
   show("fused", print_graph, plan.graph);
   tile(plan, knobs);
   show("tiled", print_grids, plan);

@@ -67,12 +67,12 @@ void Database::add(StudyId study, const Trial& trial) {
   });
 }
 
-void Database::set_winner(StudyId study, const Knobs& knobs, double median_us, double floor_us) {
+void Database::set_winner(StudyId study, const Knobs& knobs, double median_us, double floor_us, bool of_whole_space) {
   connection_.transaction([&] {
     connection_.query(
         "UPDATE studies SET winner = (SELECT id FROM trials WHERE study = ?1 AND knobs = ?2), winner_us = ?3, "
-        "floor_us = ?4 WHERE id = ?1",
-        {study, json(knobs).dump(), median_us, floor_us});
+        "floor_us = ?4 WHERE id = ?1 AND (?5 OR winner_us IS NULL OR ?3 < winner_us)",
+        {study, json(knobs).dump(), median_us, floor_us, std::int64_t{of_whole_space ? 1 : 0}});
   });
 }
 

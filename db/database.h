@@ -18,7 +18,8 @@ class Database {
   std::vector<Trial> trials(StudyId study);
   /// Commits at once. If another process stored these knobs first, its trial stands.
   void add(StudyId study, const Trial& trial);
-  void set_winner(StudyId study, const Knobs& knobs, double median_us, double floor_us);
+  /// The winner of a part of the space replaces only a slower one.
+  void set_winner(StudyId study, const Knobs& knobs, double median_us, double floor_us, bool of_whole_space);
 
  private:
   sqlite::Connection connection_;

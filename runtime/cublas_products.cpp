@@ -55,14 +55,14 @@ std::function<void()> record_cublas_products(launcher::CudaDevice& device, const
   };
   std::vector<Product> products;
   int widest = 0;
-  for (const Node& node : plan.graph.nodes) {
-    const auto* linear = std::get_if<Linear>(&node.op);
-    if (linear == nullptr) continue;
-    const auto padded = [&](int dim) {
-      return static_cast<int>(round_up(plan.graph[linear->weight].shape[dim].size, kFragment));
-    };
-    products.push_back({plan.memory.tensors[linear->weight.tensor].offset, padded(0), padded(1)});
-    widest = std::max({widest, padded(0), padded(1)});
+  for (const TaskGrid& grid : plan.grids) {
+    for (const Access& access : grid.accesses) {
+      const Tensor& weight = plan.graph.tensors[access.tensor];
+      if (access.mode != AccessMode::kStream || weight.kind != TensorKind::kWeight) continue;
+      const auto padded = [&](int dim) { return static_cast<int>(round_up(weight.shape[dim].size, kFragment)); };
+      products.push_back({plan.memory.tensors[access.tensor].offset, padded(0), padded(1)});
+      widest = std::max({widest, padded(0), padded(1)});
+    }
   }
 
   const auto cublas = std::make_shared<Cublas>(device);

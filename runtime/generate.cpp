@@ -12,6 +12,17 @@ std::int64_t GenerationRequest::context() const {
   return longest + new_tokens - 1;
 }
 
+Sampling GenerationRequest::sampling_of(std::size_t prompt) const {
+  Sampling own = sampling;
+  own.seed += prompt;
+  return own;
+}
+
+int require_token(int token) {
+  if (token < 0) throw WrongResult("every logit of a step is NaN; do the weights hold NaNs or infinities?");
+  return token;
+}
+
 void GenerationRequest::validate(std::int64_t vocabulary, std::int64_t max_context) const {
   for (std::size_t index = 0; index < prompts.size(); ++index) {
     if (prompts[index].empty()) throw InputError("prompt {} is empty; give it at least one token id", index + 1);
@@ -31,7 +42,7 @@ std::vector<Generated> generate(Decoder& decoder, int batch, const GenerationReq
   std::vector<Row> rows;
   for (int admitted = 0;;) {
     for (; std::ssize(rows) < batch && admitted < std::ssize(results); ++admitted) {
-      rows.push_back({admitted, 0, request.prompts[admitted].front()});
+      rows.push_back({admitted, 0, request.prompts[admitted].front(), request.sampling_of(admitted)});
     }
     if (rows.empty()) return results;
 
@@ -41,11 +52,11 @@ std::vector<Generated> generate(Decoder& decoder, int batch, const GenerationReq
       const int sequence = rows[index].sequence;
       const int position = rows[index].position + 1;
       if (position < std::ssize(request.prompts[sequence])) {
-        next.push_back({sequence, position, request.prompts[sequence][position]});
+        next.push_back({sequence, position, request.prompts[sequence][position], rows[index].sampling});
         continue;
       }
       Generated& result = results[sequence];
-      result.tokens.push_back(best[index]);
+      result.tokens.push_back(require_token(best[index]));
       if (request.keep_logits) {
         const std::vector<float> logits = decoder.logits(index);
         result.logits.insert(result.logits.end(), logits.begin(), logits.end());
@@ -54,7 +65,7 @@ std::vector<Generated> generate(Decoder& decoder, int batch, const GenerationReq
       if (stopped || std::ssize(result.tokens) == request.new_tokens) {
         decoder.retire(sequence);
       } else {
-        next.push_back({sequence, position, best[index]});
+        next.push_back({sequence, position, best[index], rows[index].sampling});
       }
     }
     rows = std::move(next);

@@ -12,7 +12,10 @@ struct GenerationRequest {
   int new_tokens = 1;
   std::vector<int> stop_tokens;  ///< a sequence ends with the first of these that it produces
   bool keep_logits = false;
+  Sampling sampling;
 
+  /// Each prompt draws with a seed of its own: the request's, plus its index.
+  [[nodiscard]] Sampling sampling_of(std::size_t prompt) const;
   /// Positions that the longest sequence needs.
   [[nodiscard]] std::int64_t context() const;
   /// Refuses what the model cannot do, naming the prompt.
@@ -26,7 +29,10 @@ struct Generated {
   bool operator==(const Generated&) const = default;
 };
 
-/// Greedy generation, up to `batch` sequences a step. Prompts go through the same step, one token at a time.
+/// Passes a drawn token on, or throws WrongResult if there was none to draw.
+int require_token(int token);
+
+/// Generation by the host, for decoders with no serving loop: up to `batch` sequences a step, a token of each.
 std::vector<Generated> generate(Decoder& decoder, int batch, const GenerationRequest& request);
 
 }  // namespace megaloom

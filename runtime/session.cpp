@@ -26,14 +26,13 @@ std::vector<Value> download(launcher::Device& device, launcher::Address address,
 
 }  // namespace
 
-Residence::Residence(launcher::Device& device, const Kernel& kernel, const WeightSource& source, int sequences,
-                     int context)
+Residence::Residence(launcher::Device& device, const Kernel& kernel, const WeightSource& source,
+                     const launcher::CacheSize& size)
     : device_(device),
       tensors_(kernel.manifest.tensors),
       module_(device.load(kernel.image)),
       weights_(device, *module_, kernel.manifest, provider_of(source)),
-      cache_(device, kernel.manifest, sequences * static_cast<int>(ceil_div(context, kernel.manifest.kv_page_tokens))) {
-}
+      cache_(device, kernel.manifest, size) {}
 
 void Residence::seed_cache() {
   // Wide enough that a few keys stand out. A flat softmax would average a wrong attention away.
@@ -48,13 +47,15 @@ std::vector<float> Residence::read_cache(const Graph& graph, TensorId cache, int
   const int64_t page_tokens = cache_.page_tokens();
   const int64_t page_values = heads * page_tokens * dim;
   const std::vector<int>& pages = cache_.reserve(sequence, length);
-  std::vector<float> rows;
+  std::vector<float> rows(length * heads * dim);
   for (int64_t first = 0; first < length; first += page_tokens) {
     const launcher::Address address = cache_.address(tensors_[cache]) + 2 * page_values * pages[first / page_tokens];
     const auto page = download<std::uint16_t>(device_, address, page_values);
     for (int64_t token = 0; token < std::min(page_tokens, length - first); ++token) {
-      for (int64_t i = 0; i < heads * dim; ++i) {
-        rows.push_back(from_bf16(page[(i / dim * page_tokens + token) * dim + i % dim]));
+      for (int64_t head = 0; head < heads; ++head) {
+        std::ranges::transform(std::span(page).subspan((head * page_tokens + token) * dim, dim),
+                               &rows[((first + token) * heads + head) * dim],
+                               [](auto bits) { return from_bf16(bits); });
       }
     }
   }
@@ -71,15 +72,18 @@ Session::Session(Residence& residence, const Graph& graph, Kernel kernel)
 std::vector<int> Session::step(std::span<const Row> rows) {
   const NvtxRange range("step");
   tokens_ = static_cast<int>(rows.size());
-  for (int token = 0; token < tokens_; ++token) {
-    const Row& row = rows[token];
+  std::vector<abi::Sampling> sampling;
+  for (const Row& row : rows) {
     if (row.token < 0 || row.token >= vocabulary_ || row.position < 0) {
       throw Bug("token {} at position {} would read outside the model", row.token, row.position);
     }
-    launcher_.set_pages(token, residence_.cache().reserve(row.sequence, row.position + 1));
+    residence_.cache().reserve(row.sequence, row.position + 1);
+    sampling.push_back(to_abi(row.sampling, row.position));
   }
   write(kTokenIds, rows, &Row::token);
   write(kPositions, rows, &Row::position);
+  write(kSequenceIds, rows, &Row::sequence);
+  residence_.device().upload(launcher_.rows(kSampling).address, std::as_bytes(std::span(sampling)));
   launcher_.enqueue(tokens_);
   launcher_.finish();
   return download<int>(residence_.device(), launcher_.rows(kNextTokens).address, tokens_);
@@ -93,6 +97,10 @@ std::vector<float> Session::logits(int row) {
 void Session::write(const char* input, std::span<const Row> rows, int Row::* field) {
   const std::vector<int> values = column(rows, field);
   residence_.device().upload(launcher_.rows(input).address, std::as_bytes(std::span(values)));
+}
+
+abi::Sampling to_abi(const Sampling& sampling, int position) {
+  return {sampling.temperature, sampling.top_k, sampling.top_p, position, sampling.seed};
 }
 
 void require_memory(int64_t bytes, int64_t available, const std::string& device) {

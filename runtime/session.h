@@ -18,8 +18,9 @@ struct Kernel {
 /// A model on a device: its weights and its KV cache. Every kernel of that model can run over them.
 class Residence {
  public:
-  /// The cache holds `sequences` of `context` positions each. `kernel` is any of the model's.
-  Residence(launcher::Device& device, const Kernel& kernel, const WeightSource& source, int sequences, int context);
+  /// `kernel` is any of the model's.
+  Residence(launcher::Device& device, const Kernel& kernel, const WeightSource& source,
+            const launcher::CacheSize& size);
 
   /// Fills the cache with seeded noise, as if every sequence had a long past.
   void seed_cache();
@@ -61,6 +62,8 @@ class Session : public Decoder {
   launcher::Launcher launcher_;
   int tokens_ = 0;
 };
+
+abi::Sampling to_abi(const Sampling& sampling, int position);
 
 /// Throws, before anything is allocated, unless `bytes` fit in `available`.
 void require_memory(int64_t bytes, int64_t available, const std::string& device);

@@ -49,7 +49,7 @@ install_toolkit() {
          "or install micromamba and run this again"
   echo "megaloom: installing a CUDA toolkit in $tools/cuda" >&2
   "$manager" create -q -y -p "$tools/cuda" --override-channels -c conda-forge cuda-version=12.9 \
-    cuda-nvrtc-dev cuda-cupti-dev cuda-nvtx-dev cuda-cudart-dev cuda-crt libcublas >&2 || lack "$manager could not install CUDA"
+    cuda-nvrtc-dev cuda-cupti-dev cuda-nvtx-dev cuda-cudart-dev cuda-crt-dev_linux-64 libcublas >&2 || lack "$manager could not install CUDA"
 }
 
 # build PRESET TARGET

@@ -47,16 +47,17 @@ BenchResult bench(Backend& backend, Evaluator& evaluator, const Workload& worklo
   const Plan& plan = plans[winner];
   BenchResult result = {.batch = plan.target.batch,
                         .context = plan.target.context,
+                        .sequences = plan.target.sequence_count(),
                         .knobs = plan.chosen_knobs(),
                         .changed_knobs = plan.changed_knobs(),
                         .floor_bytes = plan.floor_bytes(),
                         .floor_us = static_cast<double>(plan.floor_bytes()) / backend.bytes_per_us(),
                         .median_us = median(comparison.samples[winner]),
+                        .first_contender_us = median(comparison.samples[0]),
                         .baselines = comparison.libraries};
   for (std::size_t index = 0; index < kBaselines.size(); ++index) {
     result.baselines[kBaselines.at(index)] = median(comparison.samples[count + index]);
   }
-  if (count > 1) result.baselines["default"] = median(comparison.samples[0]);
   return result;
 }
 

@@ -8,11 +8,13 @@ namespace megaloom {
 struct BenchResult {
   int batch = 0;
   int context = 0;
+  int sequences = 0;  ///< fewer than the batch for a prompt
   Knobs knobs;
   Knobs changed_knobs;
   int64_t floor_bytes = 0;
   double floor_us = 0;
   double median_us = 0;
+  double first_contender_us = 0;
   std::map<std::string, double> baselines;
 };
 

@@ -12,7 +12,7 @@ Calibration hopper(const char* name, std::int64_t memory_bytes, double bytes_per
           .workers = 132,
           .memory_bytes = memory_bytes,
           .bytes_per_ns = bytes_per_ns,
-          .copy_latency = 900,
+          .copy_latency = 1250,
           .launch = 3000,
           .in_data_hop = 750,
           .counter_hop = 1500,
@@ -20,7 +20,8 @@ Calibration hopper(const char* name, std::int64_t memory_bytes, double bytes_per
           .task = 600,
           .attention_task = 1100,
           .weight_ns_per_kb = 12,
-          .cache_ns_per_kb = 16};
+          .cache_ns_per_kb = 16,
+          .token_ns_per_kb = 0.2};
 }
 
 }  // namespace

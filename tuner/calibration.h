@@ -21,6 +21,7 @@ struct Calibration {
   double attention_task = 0;  ///< the same for attention
   double weight_ns_per_kb = 0;
   double cache_ns_per_kb = 0;
+  double token_ns_per_kb = 0;  ///< the tensor cores' time on a kilobyte of weights, for each token
 };
 
 /// "h100" or "h200".

@@ -11,8 +11,10 @@ namespace megaloom {
 /// takes several steps on changing tokens, from the same seeded KV cache.
 class Checker {
  public:
+  /// `base` pins knobs of that default.
   /// Throws WrongResult if the default plan disagrees with the reference. The first two arguments must outlive it.
-  Checker(launcher::Device& device, const Workload& workload, const Target& target, KernelBuilder build);
+  Checker(launcher::Device& device, const Workload& workload, const Target& target, KernelBuilder build,
+          const Knobs& base = {});
 
   /// Returns a session whose last step ran at the target's batch and context, or throws WrongResult.
   std::unique_ptr<Session> admit(Kernel kernel);

@@ -39,13 +39,15 @@ class Backend {
   [[nodiscard]] virtual std::string toolchain() const = 0;
   /// How times are taken, with anything that went amiss in taking them.
   [[nodiscard]] virtual std::string method() const = 0;
+  /// Times of two timers cannot be ranked together.
+  [[nodiscard]] virtual std::string timer() const { return method(); }
   [[nodiscard]] virtual int workers() const = 0;
   [[nodiscard]] virtual int64_t free_bytes() const = 0;
   /// The streaming read rate.
   virtual double bytes_per_us() = 0;
 
-  /// The workload and the backend must outlive the result.
-  virtual std::unique_ptr<Evaluator> evaluator(const Workload& workload, const Target& target) = 0;
+  /// For plans with the target and the KV page size of this one. The workload and the backend must outlive the result.
+  virtual std::unique_ptr<Evaluator> evaluator(const Workload& workload, const Plan& plan) = 0;
 };
 
 std::unique_ptr<Backend> open_gpu();

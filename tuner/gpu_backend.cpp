@@ -13,8 +13,10 @@ namespace {
 
 class GpuEvaluator : public Evaluator {
  public:
-  GpuEvaluator(launcher::CudaDevice& device, Timer& timer, const Workload& workload, const Target& target)
-      : device_(device), timer_(timer), checker_(device, workload, target, build_for_gpu) {}
+  GpuEvaluator(launcher::CudaDevice& device, Timer& timer, const Workload& workload, const Plan& plan)
+      : device_(device),
+        timer_(timer),
+        checker_(device, workload, plan.target, build_for_gpu, {{"kv_page", std::to_string(plan.kv_page_tokens)}}) {}
 
   std::vector<double> time(const Plan& plan) override {
     const std::unique_ptr<Session> session = checker_.admit(build_for_gpu(plan));
@@ -68,6 +70,7 @@ class GpuBackend : public Backend {
     if (timer_.lost_records() > 0) text += fmt::format(", {} records lost", timer_.lost_records());
     return text;
   }
+  [[nodiscard]] std::string timer() const override { return timer_.method(); }
   [[nodiscard]] int workers() const override { return device_.workers(); }
   [[nodiscard]] int64_t free_bytes() const override { return device_.free_bytes(); }
 
@@ -76,8 +79,8 @@ class GpuBackend : public Backend {
     return read_rate_;
   }
 
-  std::unique_ptr<Evaluator> evaluator(const Workload& workload, const Target& target) override {
-    return std::make_unique<GpuEvaluator>(device_, timer_, workload, target);
+  std::unique_ptr<Evaluator> evaluator(const Workload& workload, const Plan& plan) override {
+    return std::make_unique<GpuEvaluator>(device_, timer_, workload, plan);
   }
 
  private:

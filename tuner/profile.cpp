@@ -10,7 +10,7 @@ namespace megaloom {
 trace::Trace profile(Backend& backend, const Workload& workload, const Plan& plan, int steps) {
   const double bytes_per_us = backend.bytes_per_us();
   const std::string method = backend.method();
-  trace::Trace trace = backend.evaluator(workload, plan.target)->trace(plan, baselines_of(workload, plan), steps);
+  trace::Trace trace = backend.evaluator(workload, plan)->trace(plan, baselines_of(workload, plan), steps);
   trace::Provenance& origin = trace.provenance;
   origin.workload = workload.name;
   origin.source = backend.source();

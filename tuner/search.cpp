@@ -33,8 +33,9 @@ std::optional<Knobs> Search::ask() {
   return std::nullopt;
 }
 
-void Search::tell(const Knobs& candidate, const std::vector<Knob>& space, double microseconds) {
-  if (best_time_ && microseconds >= *best_time_) return;
+void Search::tell(const Knobs& candidate, const std::vector<Knob>& space, std::optional<double> microseconds) {
+  const bool improves = microseconds && (!best_time_ || *microseconds < *best_time_);
+  if (!improves && candidate != pinned_) return;  // a start that fails still has neighbours
   best_ = candidate;
   best_time_ = microseconds;
   moves_.clear();

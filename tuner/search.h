@@ -16,8 +16,8 @@ class Search {
 
   /// Nothing once the neighbourhood of the best is exhausted.
   std::optional<Knobs> ask();
-  /// Reports a candidate that worked, with the knobs that compiling it met.
-  void tell(const Knobs& candidate, const std::vector<Knob>& space, double microseconds);
+  /// Reports a candidate, with the knobs that compiling it met. One that failed has no time.
+  void tell(const Knobs& candidate, const std::vector<Knob>& space, std::optional<double> microseconds);
 
  private:
   struct Move {

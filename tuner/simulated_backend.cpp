@@ -52,7 +52,7 @@ class SimulatedBackend : public Backend {
   [[nodiscard]] int64_t free_bytes() const override { return card_.memory_bytes; }
   double bytes_per_us() override { return card_.bytes_per_ns * 1e3; }
 
-  std::unique_ptr<Evaluator> evaluator(const Workload& /*workload*/, const Target& /*target*/) override {
+  std::unique_ptr<Evaluator> evaluator(const Workload& /*workload*/, const Plan& /*plan*/) override {
     return std::make_unique<SimulatedEvaluator>(card_);
   }
 

@@ -137,7 +137,7 @@ class Simulation {
     Run& run = runs_[task];
     if (run.unfired > 0) return;
     if (run.inputs_ready < 0) worker.free_since = run.inputs_ready = now_;
-    const bool attends = plan_.grids[plan_.tasks[task].grid].tile.name == Attention::kName;
+    const bool attends = plan_.grids[plan_.tasks[task].grid].tile.name.ends_with(Attention::kName);
     const int64_t bytes = std::min(run.bytes - run.consumed, plan_.shared.page_bytes);
     if (bytes == 0) {
       const double extra = extra_ns_.contains(task) ? extra_ns_.at(task) : 0;
@@ -153,7 +153,8 @@ class Simulation {
     worker.busy = true;
     --worker.landed;
     run.consumed += bytes;
-    const double ns_per_kb = attends ? card_.cache_ns_per_kb : card_.weight_ns_per_kb;
+    const double ns_per_kb =
+        attends ? card_.cache_ns_per_kb : std::max(card_.weight_ns_per_kb, card_.token_ns_per_kb * plan_.target.batch);
     agenda_.push({now_ + static_cast<double>(bytes) / 1024 * ns_per_kb, &Simulation::page_consumed, index});
   }
 

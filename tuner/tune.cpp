@@ -1,6 +1,6 @@
 #include "tuner/tune.h"
 
-#include "codegen/cache.h"
+#include "codegen/embedded.h"
 #include "core/compile.h"
 #include "core/ir/print.h"
 #include "core/support/error.h"
@@ -16,13 +16,14 @@ namespace {
 
 constexpr std::size_t kFinalists = 3;
 
-Study describe(const Backend& backend, const Workload& workload, const Target& target) {
+Study describe(Backend& backend, const Workload& workload, const Target& target) {
+  backend.bytes_per_us();  // its first use shows which timer works
   return {fingerprint(print_graph(workload.graph)),
           target.batch,
           target.context,
           fmt::format("{}, {} SMs", backend.device(), target.workers),
-          backend.toolchain(),
-          fmt::format("{} {}", version(), library_fingerprint()),
+          backend.toolchain() + ", timed with " + backend.timer(),
+          fmt::format("{} {}", version(), generator_fingerprint()),
           backend.source()};
 }
 
@@ -53,9 +54,14 @@ class Tuner {
         settings_(settings),
         counts_(counts),
         study_(database.open_study(describe(backend, workload, target), workload.name)),
-        evaluator_(backend.evaluator(workload, target)) {
+        timer_(backend.timer()),
+        start_(compile(workload.graph, settings.pinned, target)),
+        evaluator_(backend.evaluator(workload, start_)) {
+    Knobs pinned = start_.chosen_knobs();  // as the compiler spells them
+    std::erase_if(pinned,
+                  [&](const auto& knob) { return knob.first != "kv_page" && !settings.pinned.contains(knob.first); });
     for (Trial& trial : database.trials(study_)) {
-      if (!std::ranges::includes(trial.knobs, settings.pinned)) continue;
+      if (!std::ranges::includes(trial.knobs, pinned)) continue;
       ++counts.reused;
       trials_.emplace(trial.knobs, std::move(trial));
     }
@@ -63,9 +69,13 @@ class Tuner {
 
   BenchResult run() {
     search();
-    BenchResult result = bench(backend_, *evaluator_, workload_, finalists());
-    result.baselines.emplace("default", result.median_us);
-    database_.set_winner(study_, result.knobs, result.median_us, result.floor_us);
+    const std::vector<Plan> plans = finalists();
+    BenchResult result = bench(backend_, *evaluator_, workload_, plans);
+    require_same_timer();
+    if (plans.front().chosen_knobs() == start_.chosen_knobs()) {
+      result.baselines[start_.changed_knobs().empty() ? "default" : "pinned"] = result.first_contender_us;
+    }
+    database_.set_winner(study_, result.knobs, result.median_us, result.floor_us, settings_.pinned.empty());
     return result;
   }
 
@@ -80,7 +90,8 @@ class Tuner {
       if (const std::optional<Plan> plan = try_compile(*candidate)) {
         const bool is_new = !trials_.contains(plan->chosen_knobs());
         const Trial& trial = is_new ? run_trial(*plan) : trials_.at(plan->chosen_knobs());
-        if (trial.verdict == Verdict::kOk) search.tell(*candidate, plan->knobs, median(trial.samples_us));
+        search.tell(*candidate, plan->knobs,
+                    trial.verdict == Verdict::kOk ? std::optional(median(trial.samples_us)) : std::nullopt);
         if (is_new) progress.report(spent, summarize(*candidate, trial));
       }
       spent = std::max((std::chrono::steady_clock::now() - start) / settings_.budget,
@@ -97,8 +108,15 @@ class Tuner {
     }
   }
 
+  void require_same_timer() const {
+    if (backend_.timer() == timer_) return;
+    throw EnvironmentError("times now come from {}, and cannot be ranked with the stored ones; run this again",
+                           backend_.method());
+  }
+
   const Trial& run_trial(const Plan& plan) {
     const Trial trial = judge(*evaluator_, plan);
+    require_same_timer();
     database_.add(study_, trial);
     ++counts_.added;
     if (trial.verdict != Verdict::kOk) ++counts_.failed;
@@ -115,10 +133,11 @@ class Tuner {
     return fmt::format("trial {}: {}  {}", trials_.size(), outcome, candidate.empty() ? "default" : to_text(candidate));
   }
 
-  /// The default first.
+  /// The plan that the search started from comes first, unless it failed.
   [[nodiscard]] std::vector<Plan> finalists() const {
-    std::vector<Plan> plans = {compile(workload_.graph, settings_.pinned, target_)};
-    const Knobs defaults = plans.front().chosen_knobs();
+    const Knobs defaults = start_.chosen_knobs();
+    std::vector<Plan> plans;
+    if (trials_.at(defaults).verdict == Verdict::kOk) plans.push_back(start_);
     std::multimap<double, const Knobs*> ranked;
     for (const auto& [knobs, trial] : trials_) {
       if (trial.verdict == Verdict::kOk && knobs != defaults) ranked.emplace(median(trial.samples_us), &knobs);
@@ -126,6 +145,7 @@ class Tuner {
     for (auto next = ranked.begin(); next != ranked.end() && plans.size() <= kFinalists; ++next) {
       if (std::optional<Plan> plan = try_compile(*next->second)) plans.push_back(std::move(*plan));
     }
+    if (plans.empty()) throw WrongResult("no candidate works; the first failed with: {}", trials_.at(defaults).detail);
     return plans;
   }
 
@@ -136,6 +156,8 @@ class Tuner {
   const TuneSettings& settings_;
   TrialCounts& counts_;
   StudyId study_;
+  std::string timer_;
+  Plan start_;
   std::unique_ptr<Evaluator> evaluator_;
   std::map<Knobs, Trial> trials_;
 };

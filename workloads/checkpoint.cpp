@@ -72,6 +72,8 @@ std::unique_ptr<Checkpoint> Checkpoint::open(const fs::path& folder) {
   if (!single) return nullptr;
   const SafetensorsFile& file = checkpoint->files_.emplace_back(*single);
   for (const auto& [name, entry] : file.tensors()) checkpoint->tensors_[name] = {&file, &entry};
+  const auto is_logits = [](const auto& tensor) { return tensor.first.starts_with("logits."); };
+  if (*single != standard && std::ranges::all_of(file.tensors(), is_logits)) return nullptr;  // an output of `run`
   return checkpoint;
 }
 

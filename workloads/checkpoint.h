@@ -22,6 +22,7 @@ class Checkpoint : public WeightSource {
   bool tie(const std::string& kept, const std::string& twin);
   /// Refuses a weight that is missing or of another shape or type, and a tensor that the graph does not use.
   void check_against(const Graph& graph) const;
+  [[nodiscard]] const std::deque<SafetensorsFile>& files() const { return files_; }
   /// The types that kernels will convert to bfloat16, such as "F16".
   [[nodiscard]] std::vector<std::string> converted_types() const;
 

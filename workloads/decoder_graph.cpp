@@ -10,6 +10,7 @@ class DecoderBuilder {
   explicit DecoderBuilder(const ModelConfig& config)
       : config_(config),
         positions_(graph_.indices(kPositions)),
+        sequences_(graph_.indices(kSequenceIds)),
         rotation_{graph_.constant("rope_frequencies", config.rope.frequencies), config.rope.scale} {}
 
   Graph build(int layers) && {
@@ -27,7 +28,7 @@ class DecoderBuilder {
     const View head = config_.tied ? table : graph_.matrix(kHeadWeight, config_.vocabulary, config_.hidden);
     const View logits = graph_.linear("head", hidden, head);
     graph_.output(logits, kLogits, DType::kF32);
-    graph_.output(graph_.argmax("argmax", logits), kNextTokens, DType::kI32);
+    graph_.output(graph_.sample("sample", logits), kNextTokens, DType::kI32);
     return std::move(graph_).finish();
   }
 
@@ -44,7 +45,7 @@ class DecoderBuilder {
     }
     query = graph_.rope("q_rope", query, positions_, rotation_);
     key = graph_.rope("k_rope", key, positions_, rotation_);
-    const View attended = graph_.attention("attention", query, key, value, positions_, dim, window);
+    const View attended = graph_.attention("attention", query, key, value, positions_, sequences_, dim, window);
     return project("o", "self_attn", attended, config_.hidden, config_.output_bias);
   }
 
@@ -68,6 +69,7 @@ class DecoderBuilder {
   const ModelConfig& config_;
   GraphBuilder graph_;
   View positions_;
+  View sequences_;
   Rotation rotation_;
   std::string module_;  ///< the checkpoint's prefix for the current layer
 };

@@ -53,14 +53,19 @@ void refuse_lfs_pointer(std::string_view contents, const std::string& file) {
   throw InputError("{}: this is a Git LFS pointer, not the file itself; run 'git lfs pull'", file);
 }
 
-JsonField JsonField::read(const std::filesystem::path& path) {
+JsonField JsonField::read(const std::filesystem::path& path) { return parse(read_text(path), path.string()); }
+
+std::string JsonField::dump() const { return is_absent() ? "" : value_->dump(-1, ' ', true).substr(0, 60); }
+
+std::string read_text(const std::filesystem::path& path) {
   std::error_code error;
-  if (const auto size = std::filesystem::file_size(path, error); !error && size > kMaxBytes) {
-    throw InputError("{}: a JSON file may have at most {} bytes, and this has {}", path.string(), kMaxBytes, size);
+  if (const auto size = std::filesystem::file_size(path, error); !error && size > JsonField::kMaxBytes) {
+    throw InputError("{}: a JSON file may have at most {} bytes, and this has {}", path.string(), JsonField::kMaxBytes,
+                     size);
   }
   std::optional<std::string> contents = std::filesystem::is_regular_file(path, error) ? read_file(path) : std::nullopt;
   if (!contents) throw InputError("{}: cannot be read as a file", path.string());
-  return parse(to_utf8(std::move(*contents)), path.string());
+  return to_utf8(std::move(*contents));
 }
 
 JsonField JsonField::parse(std::string text, const std::string& file) {
@@ -140,7 +145,7 @@ void JsonField::refuse(const std::string& complaint) const { throw InputError("{
 
 void JsonField::expected(const std::string& kind) const {
   if (is_absent()) refuse("is missing; it must be " + kind);
-  refuse(fmt::format("must be {}, not {}", kind, value_->dump(-1, ' ', true).substr(0, 60)));
+  refuse(fmt::format("must be {}, not {}", kind, dump()));
 }
 
 }  // namespace megaloom

@@ -34,6 +34,8 @@ class JsonField {
   [[nodiscard]] std::vector<JsonField> items() const;
   [[nodiscard]] std::vector<std::string> keys() const;
 
+  /// The start of its JSON text.
+  [[nodiscard]] std::string dump() const;
   [[nodiscard]] const std::string& name() const { return name_; }
   [[noreturn]] void refuse(const std::string& complaint) const;
 
@@ -46,6 +48,9 @@ class JsonField {
   std::string file_;
   std::string name_;
 };
+
+/// A JSON or JSON Lines file as UTF-8.
+std::string read_text(const std::filesystem::path& path);
 
 /// Refuses the small text file that Git leaves in place of a large one.
 void refuse_lfs_pointer(std::string_view contents, const std::string& file);

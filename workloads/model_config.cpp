@@ -124,7 +124,7 @@ class Reader {
     if (!size && !size.is_absent()) return;
     const int64_t window = integer("sliding_window", 1, kMaxPositions, 4096);
 
-    if (const JsonField types = root_["layer_types"]; types && !is(Family::kMistral)) {
+    if (const JsonField types = root_["layer_types"]; types) {
       const std::vector<JsonField> layers = types.items();
       if (layers.size() != config_.windows.size()) types.refuse("must have one entry per layer");
       for (std::size_t layer = 0; layer < layers.size(); ++layer) {

@@ -37,6 +37,7 @@ void attach(Workload& workload, std::unique_ptr<Checkpoint> checkpoint) {
     const auto spelt = [](const std::string& type) { return type == "F16" ? "float16" : "float32"; };
     workload.notices.push_back(join(types, " and ", spelt) + " weights are converted to bfloat16 for the kernels");
   }
+  for (const SafetensorsFile& file : checkpoint->files()) workload.files.push_back(file.path());
   workload.weights = std::move(checkpoint);
   workload.has_random_weights = false;
 }
@@ -55,6 +56,9 @@ Workload open_folder(const std::string& name, const fs::path& folder) {
     if (const JsonField stop = JsonField::read(generation)["eos_token_id"]) {
       workload.config.stop_tokens = read_stop_tokens(stop);
     }
+  }
+  for (const char* file : {"config.json", "generation_config.json", "model.safetensors.index.json"}) {
+    workload.files.push_back(folder / file);
   }
   if (auto checkpoint = Checkpoint::open(folder)) attach(workload, std::move(checkpoint));
   return workload;
@@ -75,6 +79,7 @@ Workload open_path(const fs::path& path) {
 
 Workload Workload::cut(int layers) const {
   Workload shorter = *this;
+  if (layers < config.layers()) shorter.name = fmt::format("{} ({} of {} layers)", name, layers, config.layers());
   shorter.config.windows.resize(std::min(layers, config.layers()));
   shorter.graph = build_decoder(shorter.config, shorter.config.layers());
   return shorter;

@@ -13,6 +13,7 @@ struct Workload {
   ModelConfig config;
   Graph graph;
   std::shared_ptr<const WeightSource> weights = std::make_shared<WeightSource>();
+  std::vector<std::string> files;  ///< that it was read from
   bool has_random_weights = true;
   std::vector<std::string> notices;  ///< about the weights, for whoever is about to use them
 

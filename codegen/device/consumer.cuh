@@ -7,15 +7,16 @@ namespace megaloom::device {
 /// One thread of the warps that wait on events and run tiles.
 class Consumer : public TaskView {
  public:
-  MEGALOOM_DEVICE Consumer(const LaunchArgs& args, u32 set)
-      : TaskView(args), counters_(args.counters + static_cast<u64>(set * args.counter_count * kCounterWords)) {}
+  explicit MEGALOOM_DEVICE Consumer(const LaunchArgs& args) : TaskView(args) {}
 
   template <class Tiles>
-  MEGALOOM_DEVICE void run_queue() {
+  MEGALOOM_DEVICE void run_queue(u32 set, int tokens) {
+    set_ = set;
+    tokens_ = tokens;
     for (;; slot_.advance(kTaskSlots)) {
       await_barrier(args_, control().slot_full[slot_.index], slot_.parity);
       const Task& task = slot().task;
-      if (task.op < 0) return;
+      if (task.op < 0) break;
       const int id = task.id;
       ConsumerTracer::picked_up(args_, id);
       const Link* notifies = args_.links + task.first_link + task.waits;
@@ -23,17 +24,27 @@ class Consumer : public TaskView {
       const u32 first_notify = thread_index() < notify_count ? counter_of(notifies[thread_index()]) : 0;
 
       await_counters(task);
-      if (has_work()) Tiles::dispatch(slot().op.tile, *this);
-      ConsumerTracer::finished();
-      sync_consumers();
+      token_ = at(0) * slot().op.task_tokens;
+      const int end = least(token_ + slot().op.task_tokens, tokens_);
+      do {
+        if (token_ < tokens_) Tiles::dispatch(slot().op.tile, *this);
+        ConsumerTracer::finished();
+        sync_consumers();
+      } while (++token_ < end);
 
       for (int i = thread_index(); i < notify_count; i += kConsumers) {
-        increment_release(counters_ + (i < kConsumers ? first_notify : counter_of(notifies[i])));
+        increment_release(counter(i < kConsumers ? first_notify : counter_of(notifies[i])));
       }
       if (thread_index() == kConsumers - 1) barrier_arrive(control().slot_empty[slot_.index]);
       ConsumerTracer::signalled(args_, id);
     }
+    sync_consumers();
+    if (thread_index() == 0) barrier_arrive(control().slot_empty[slot_.index]);
+    slot_.advance(kTaskSlots);
   }
+
+  /// For a tile whose grid's first axis is tokens.
+  [[nodiscard]] MEGALOOM_DEVICE int token() const { return token_; }
 
   template <class Tile>
   MEGALOOM_DEVICE void run() {
@@ -61,7 +72,8 @@ class Consumer : public TaskView {
     for (int i = 0; i < kPieces; ++i) {
       pieces[i] = offset_of(i) < 0 ? Words<kWords>{} : load_relaxed<kWords>(base + offset_of(i));
     }
-    if (settle(operand, base, pieces, offset_of) || !under_way) ConsumerTracer::inputs_ready();
+    if (settle(operand, base, pieces, offset_of) || (!under_way && token_ == at(0) * slot().op.task_tokens))
+      ConsumerTracer::inputs_ready();
   }
 
   template <int kWords>
@@ -80,9 +92,7 @@ class Consumer : public TaskView {
   }
 
  private:
-  static MEGALOOM_DEVICE u32 counter_of(const Link& link) {
-    return load_constant<1>(&link.counter).word[0] * kCounterWords;
-  }
+  static MEGALOOM_DEVICE u32 counter_of(const Link& link) { return load_constant<1>(&link.counter).word[0]; }
 
   template <int kWords>
   static MEGALOOM_DEVICE bool is_poisoned(const Words<kWords>& piece) {
@@ -117,19 +127,13 @@ class Consumer : public TaskView {
     if (task.waits == 0) return;
     for (int i = thread_index(); i < task.waits; i += kConsumers) {
       const Link link = args_.links[task.first_link + i];
-      for (Patience patience;;) {
-        const u32 seen = load_acquire(counters_ + static_cast<u64>(link.counter * kCounterWords));
-        if (seen >= link.count) break;
-        if (!patience.exhausted(args_)) continue;
-        record_stall(args_, task, kCounterStall, link.counter, link.count, seen);
-        break;
-      }
+      await_counter(args_, task, link, counter(link.counter));
     }
     sync_consumers();
     ConsumerTracer::inputs_ready();
   }
 
-  u32* counters_;
+  int token_ = 0;
 };
 
 }  // namespace megaloom::device

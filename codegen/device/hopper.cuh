@@ -5,8 +5,9 @@
 #include "runtime/launcher/abi.h"
 
 #define MEGALOOM_DEVICE __device__ __forceinline__
-#define MEGALOOM_KERNEL(name, Args) \
-  extern "C" __global__ __launch_bounds__(megaloom::abi::kBlockThreads, 1) void name(const __grid_constant__ Args args)
+#define MEGALOOM_KERNEL(name, Args)                                         \
+  extern "C" __global__ __launch_bounds__(megaloom::abi::kWideBlockThreads, \
+                                          1) void name(const __grid_constant__ Args args)
 #define MEGALOOM_UNROLL _Pragma("unroll")
 #define MEGALOOM_NO_UNROLL _Pragma("unroll 1")
 
@@ -25,7 +26,7 @@ struct alignas(4 * kCount) Words {
 MEGALOOM_DEVICE int thread_index() {
   int index;
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
-  __builtin_assume(index >= 0 && index < kBlockThreads);
+  __builtin_assume(index >= 0 && index < kWideBlockThreads);
   return index;
 }
 MEGALOOM_DEVICE int block_index() { return blockIdx.x; }
@@ -36,7 +37,7 @@ MEGALOOM_DEVICE u32 sm_index() {
   return index;
 }
 MEGALOOM_DEVICE char* shared_memory() {
-  extern __shared__ __align__(128) char bytes[];
+  extern __shared__ __align__(1024) char bytes[];
   return bytes;
 }
 MEGALOOM_DEVICE u64 now_ns() {
@@ -175,6 +176,18 @@ MEGALOOM_DEVICE u32 load_acquire(const u32* source) {
 MEGALOOM_DEVICE void increment_release(u32* counter) {
   asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
 }
+MEGALOOM_DEVICE void store_release(u32* destination, u32 value) {
+  asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(destination), "r"(value) : "memory");
+}
+MEGALOOM_DEVICE u32 load_from_host(const u32* source) {
+  u32 value;
+  asm volatile("ld.acquire.sys.global.u32 %0, [%1];" : "=r"(value) : "l"(source) : "memory");
+  return value;
+}
+MEGALOOM_DEVICE void publish_to_host(u32* destination, u32 value) {
+  asm volatile("st.release.sys.global.u32 [%0], %1;" ::"l"(destination), "r"(value) : "memory");
+}
+MEGALOOM_DEVICE void add_shared(u32* address, u32 value) { atomicAdd(address, value); }
 MEGALOOM_DEVICE u32 compare_and_swap(u32* address, u32 expected, u32 desired) {
   return atomicCAS(address, expected, desired);
 }
@@ -216,6 +229,7 @@ MEGALOOM_DEVICE float power_of_two(float exponent) {
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(exponent));
   return value;
 }
+MEGALOOM_DEVICE float logarithm(float value) { return logf(value); }
 MEGALOOM_DEVICE float reciprocal(float value) { return __fdividef(1.0F, value); }
 MEGALOOM_DEVICE float reciprocal_root(float value) { return rsqrtf(value); }
 /// Reduces the angle in double precision: sincosf would do it through local memory.

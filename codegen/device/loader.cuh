@@ -5,25 +5,33 @@
 namespace megaloom::device {
 
 /// The one thread that walks a worker's queue, hands tasks to the consumers and streams their pages into the ring.
-/// It never waits on an event, so it runs ahead across tasks and operators until the ring is full.
+/// Unless a tile streams what this step wrote, it waits on no event: it runs ahead until the ring is full.
 class Loader : public TaskView {
  public:
-  MEGALOOM_DEVICE Loader(const LaunchArgs& args, u32 set) : TaskView(args), set_offset_(set * args.mailbox_set_bytes) {}
+  explicit MEGALOOM_DEVICE Loader(const LaunchArgs& args) : TaskView(args) {}
 
   template <class Tiles>
-  MEGALOOM_DEVICE void run_queue() {
-    // Records are requested a task before they are needed, so the stream never waits for one.
+  MEGALOOM_DEVICE void run_queue(u32 set, int tokens) {
+    set_ = set;
+    tokens_ = tokens;
+    // Records are requested a task before they are needed, so the stream never waits for one. A wide kernel's
+    // loader has no registers for that, and its tasks are long.
     Task task = fetch_task(0);
     Task next = fetch_task(1);
-    Operator op = args_.operators[greatest(task.op, 0)];
+    Operator op;
+    if constexpr (!kWide) op = operator_of(task);
     for (int turn = 2;; ++turn, slot_.advance(kTaskSlots)) {
-      hand_over(task, op);
-      if (task.op < 0) return;
+      if constexpr (kWide) {
+        hand_over(task, operator_of(task));
+      } else {
+        hand_over(task, op);
+      }
+      if (task.op < 0) return slot_.advance(kTaskSlots);
       task = next;
-      op = args_.operators[greatest(task.op, 0)];
+      if constexpr (!kWide) op = operator_of(task);
       next = fetch_task(turn);
       tracer_.begin();
-      if (has_work()) Tiles::dispatch(slot().op.tile, *this);
+      if (at(0) * slot().op.task_tokens < tokens_) Tiles::dispatch(slot().op.tile, *this);
       tracer_.end(args_, slot().task.id);
     }
   }
@@ -31,6 +39,16 @@ class Loader : public TaskView {
   template <class Tile>
   MEGALOOM_DEVICE void run() {
     if constexpr (requires { Tile::load(*this); }) Tile::load(*this);
+  }
+
+  /// For a tile that streams what this step wrote.
+  MEGALOOM_DEVICE void await_inputs() {
+    await_previous_kernel();
+    for (int i = 0; i < slot().task.waits; ++i) {
+      const Link link = args_.links[slot().task.first_link + i];
+      await_counter(args_, slot().task, link, counter(link.counter));
+    }
+    fence_copy_engine();
   }
 
   /// Waits for a free page, which will be full once copies of `bytes` in all have landed.
@@ -54,16 +72,17 @@ class Loader : public TaskView {
     return turn < args_.turns ? args_.tasks[turn * block_count() + block_index()] : Task{-1};
   }
 
-  MEGALOOM_DEVICE void hand_over(const Task& task, Operator& op) {
-    MEGALOOM_UNROLL
-    for (Operand& operand : op.operands) operand.address += operand.polled != 0 ? set_offset_ : 0;
+  [[nodiscard]] MEGALOOM_DEVICE const Operator& operator_of(const Task& task) const {
+    return args_.operators[2 * greatest(task.op, 0) + set_];
+  }
+
+  MEGALOOM_DEVICE void hand_over(const Task& task, const Operator& op) {
     await_barrier(args_, control().slot_empty[slot_.index], slot_.parity ^ 1);
     slot().task = task;
     slot().op = op;
     barrier_arrive(control().slot_full[slot_.index]);
   }
 
-  u64 set_offset_;
   Cursor oldest_;
   int in_flight_ = 0;
   LoaderTracer tracer_;

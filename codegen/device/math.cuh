@@ -19,6 +19,14 @@ MEGALOOM_DEVICE float bf16_at(const Words<kCount>& words, int index) {
   return index % 2 == 0 ? low_bf16(words.word[index / 2]) : high_bf16(words.word[index / 2]);
 }
 
+/// SplitMix64's step.
+MEGALOOM_DEVICE u64 mix(u64 value) {
+  value += 0x9E3779B97F4A7C15;
+  value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9;
+  value = (value ^ value >> 27) * 0x94D049BB133111EB;
+  return value ^ value >> 31;
+}
+
 MEGALOOM_DEVICE float silu(float value) { return value * reciprocal(1 + power_of_two(-value * kLog2E)); }
 
 /// Sums over the lanes that differ only in the bits from `kFirst` up to `kEnd`. Every lane gets the same bits.

@@ -4,4 +4,5 @@
 #include "runtime/emulator/primitives.h"
 #else
 #include "codegen/device/hopper.cuh"
+#include "codegen/device/wgmma.cuh"
 #endif

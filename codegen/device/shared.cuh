@@ -21,6 +21,8 @@ struct Control {
   Barrier page_empty[kMaxRingPages];
   Barrier slot_full[kTaskSlots];
   Barrier slot_empty[kTaskSlots];
+  Barrier step_begun;
+  int step_tokens;
   Assignment slots[kTaskSlots];
   WarpTimes warp_times[kConsumerWarps];
 };
@@ -55,8 +57,8 @@ struct Cursor {
 class TaskView {
  public:
   [[nodiscard]] MEGALOOM_DEVICE int at(int axis) const { return slot().task.at[axis]; }
-  [[nodiscard]] MEGALOOM_DEVICE int argument() const { return slot().op.argument; }
-  [[nodiscard]] MEGALOOM_DEVICE int tokens() const { return args_.tokens; }
+  [[nodiscard]] MEGALOOM_DEVICE int argument(int which = 0) const { return slot().op.arguments[which]; }
+  [[nodiscard]] MEGALOOM_DEVICE int tokens() const { return tokens_; }
 
   /// One token's row of an operand, or the start of a weight.
   [[nodiscard]] MEGALOOM_DEVICE char* row(int operand, int token = 0) const {
@@ -65,19 +67,23 @@ class TaskView {
   }
   /// One integer of an input.
   [[nodiscard]] MEGALOOM_DEVICE int index(int operand, int token) const {
-    return static_cast<int>(load_constant<1>(row(operand, token)).word[0]);
+    return *reinterpret_cast<const int*>(row(operand, token));
   }
-  /// The KV page that holds a given page of a token's sequence.
-  [[nodiscard]] MEGALOOM_DEVICE u64 kv_page(int token, int page) const {
-    return load_constant<1>(args_.page_table + (token * args_.page_table_stride + page)).word[0];
+  /// The KV page that holds a given page of a sequence.
+  [[nodiscard]] MEGALOOM_DEVICE u64 kv_page(int sequence, int page) const {
+    return static_cast<u32>(args_.page_table[sequence * args_.page_table_stride + page]);
   }
 
  protected:
   explicit MEGALOOM_DEVICE TaskView(const LaunchArgs& args) : args_(args) {}
   [[nodiscard]] MEGALOOM_DEVICE Assignment& slot() const { return control().slots[slot_.index]; }
-  [[nodiscard]] MEGALOOM_DEVICE bool has_work() const { return slot().op.per_token == 0 || at(0) < args_.tokens; }
+  [[nodiscard]] MEGALOOM_DEVICE u32* counter(u32 index) const {
+    return args_.counters + static_cast<u64>((set_ * args_.counter_count + index) * kCounterWords);
+  }
 
   const LaunchArgs& args_;
+  u32 set_ = 0;
+  int tokens_ = 0;
   Cursor slot_;
   Cursor page_;
 };

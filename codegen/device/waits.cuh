@@ -42,6 +42,14 @@ MEGALOOM_DEVICE void record_stall(const LaunchArgs& args, const Task& task, Stal
   stall.actual = actual;
 }
 
+MEGALOOM_DEVICE void await_counter(const LaunchArgs& args, const Task& task, Link link, const u32* counter) {
+  for (Patience patience;;) {
+    const u32 seen = load_acquire(counter);
+    if (seen >= link.count) return;
+    if (patience.exhausted(args)) return record_stall(args, task, kCounterStall, link.counter, link.count, seen);
+  }
+}
+
 MEGALOOM_DEVICE void await_barrier(const LaunchArgs& args, Barrier& barrier, u32 parity) {
   Patience patience;
   while (!barrier_try_wait(barrier, parity)) {

@@ -5,6 +5,7 @@
 
 #include "codegen/device/consumer.cuh"
 #include "codegen/device/loader.cuh"
+#include "codegen/device/scheduler.cuh"
 
 namespace megaloom::device {
 
@@ -18,13 +19,14 @@ MEGALOOM_DEVICE void init_barriers() {
     barrier_init(control().slot_full[index], 1);
     barrier_init(control().slot_empty[index], 1);
   }
+  if (index == 0) barrier_init(control().step_begun, 1);
   if (index < kMaxRingPages) fence_copy_engine();
   sync_block();
 }
 
 /// Steps alternate between two sets of counters and mailbox rows. Each clears the set of the next while its own first
 /// weights are on their way, so no step needs a memset.
-MEGALOOM_DEVICE void prepare_next_step(const LaunchArgs& args, WorkerState state) {
+MEGALOOM_DEVICE void prepare_next_step(const LaunchArgs& args, WorkerState state, int tokens) {
   const u32 next = state.set ^ 1;
   const u32 first = block_index() * kConsumers + thread_index();
   const u32 stride = block_count() * kConsumers;
@@ -35,20 +37,67 @@ MEGALOOM_DEVICE void prepare_next_step(const LaunchArgs& args, WorkerState state
   for (u32 vector = first; vector < state.last_tokens * (args.mailbox_row_bytes / 16); vector += stride) {
     vectors[vector] = {kPoison, kPoison, kPoison, kPoison};
   }
-  if (thread_index() == 0) args.states[block_index()] = {next, static_cast<u32>(args.tokens)};
+  if (thread_index() == 0) args.states[block_index()] = {next, static_cast<u32>(tokens)};
+}
+
+/// The serving loop's barrier between steps. Every worker reports to the first, which plans the step and answers with
+/// a ticket: the step's number, and its tokens in the low half. So one step's end orders all of the next.
+MEGALOOM_DEVICE void agree_on_step(const LaunchArgs& args, u32 step) {
+  ServingState& state = *args.serving->state;
+  sync_consumers();
+  if (thread_index() == 0) increment_release(&state.reports);
+  if (block_index() == 0) {
+    for (Patience patience; thread_index() == 0 && load_acquire(&state.reports) != step * block_count();) {
+      if (patience.exhausted(args)) break;
+    }
+    sync_consumers();
+    const int tokens = Scheduler(args).plan_step(step);
+    if (thread_index() == 0) store_release(&state.ticket, step << 16 | tokens);
+  }
+  if (thread_index() != 0) return;
+  u32 tokens = 0;
+  for (Patience patience;;) {
+    const u32 ticket = load_acquire(&state.ticket);
+    if (ticket >> 16 == step % 0x10000) tokens = ticket % 0x10000;
+    if (ticket >> 16 == step % 0x10000 || patience.exhausted(args)) break;
+  }
+  control().step_tokens = static_cast<int>(tokens);
+  barrier_arrive(control().step_begun);
+}
+
+/// The tokens of a step, counted from 1, or 0 when the launch is over.
+MEGALOOM_DEVICE int begin_step(const LaunchArgs& args, u32 step) {
+  if (args.serving == nullptr) return step == 1 ? args.tokens : 0;
+  await_barrier(args, control().step_begun, (step - 1) % 2);
+  return control().step_tokens;
 }
 
 template <class Tiles>
 MEGALOOM_DEVICE void run_megakernel(const LaunchArgs& args) {
   ConsumerTracer::start_worker(args);
-  const WorkerState state = args.states[block_index()];
+  WorkerState state = args.states[block_index()];
   init_barriers();
   if (thread_index() < kConsumers) {
-    prepare_next_step(args, state);
-    Consumer(args, state.set).run_queue<Tiles>();
-  } else if (thread_index() == kConsumers) {
-    fence_copy_engine();  // ordinary stores wrote the KV rows of earlier steps
-    Loader(args, state.set).run_queue<Tiles>();
+    if constexpr (kWide) take_registers();
+    Consumer consumer(args);
+    for (u32 step = 1;; ++step) {
+      if (args.serving != nullptr) agree_on_step(args, step);
+      const int tokens = begin_step(args, step);
+      if (tokens == 0) return;
+      prepare_next_step(args, state, tokens);
+      consumer.run_queue<Tiles>(state.set, tokens);
+      state = {state.set ^ 1, static_cast<u32>(tokens)};
+    }
+  } else {
+    if constexpr (kWide) give_up_registers();
+    if (thread_index() != kConsumers) return;
+    Loader loader(args);
+    for (u32 step = 1;; ++step, state.set ^= 1) {
+      const int tokens = begin_step(args, step);
+      if (tokens == 0) return;
+      fence_copy_engine();  // ordinary stores wrote the KV rows of earlier steps
+      loader.run_queue<Tiles>(state.set, tokens);
+    }
   }
 }
 
@@ -66,10 +115,13 @@ MEGALOOM_DEVICE void run_operator(const LaunchArgs& args) {
   allow_next_kernel();
   init_barriers();
   if (thread_index() < kConsumers) {
+    if constexpr (kWide) take_registers();
     await_previous_kernel();
-    Consumer(args, 0).run_queue<OneTile<Tile>>();
-  } else if (thread_index() == kConsumers) {
-    Loader(args, 0).run_queue<OneTile<Tile>>();
+    Consumer(args).run_queue<OneTile<Tile>>(0, args.tokens);
+  } else {
+    if constexpr (kWide) give_up_registers();
+    if (thread_index() != kConsumers) return;
+    Loader(args).run_queue<OneTile<Tile>>(0, args.tokens);
   }
 }
 

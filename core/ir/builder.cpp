@@ -57,7 +57,7 @@ View GraphBuilder::rope(const std::string& role, View input, View positions, Rot
   return append(role, Rope{activation(role, input.width), input, positions, rotation});
 }
 
-View GraphBuilder::attention(const std::string& role, View query, View key, View value, View positions,
+View GraphBuilder::attention(const std::string& role, View query, View key, View value, View positions, View sequences,
                              int64_t head_dim, int64_t window) {
   require(head_dim % kRowAlignment == 0 && head_dim <= Attention::kMaxHeadDim, role,
           "the head size must be a multiple of 8, up to 256");
@@ -70,14 +70,15 @@ View GraphBuilder::attention(const std::string& role, View query, View key, View
                        DType::kBf16,
                        {Extent(kSequences), key.width / head_dim, Extent(kContext), head_dim}});
   };
-  return append(role, Attention{activation(role, query.width), query, key, value, positions, cache(".keys"),
+  return append(role, Attention{activation(role, query.width), query, key, value, positions, sequences, cache(".keys"),
                                 cache(".values"), window});
 }
 
-View GraphBuilder::argmax(const std::string& role, View scores) {
+View GraphBuilder::sample(const std::string& role, View scores) {
   require(graph_[scores].type == DType::kF32, role, "the scores must be float32");
   const View best = graph_.add({scope_ + role, TensorKind::kActivation, DType::kI32, {Extent(kTokens)}});
-  return append(role, Argmax{best, scores});
+  return append(role,
+                Sample{best, scores, graph_.add({kSampling, TensorKind::kInput, DType::kI32, {Extent(kTokens), 8}})});
 }
 
 void GraphBuilder::output(View view, const std::string& name, DType type) {

@@ -24,9 +24,10 @@ class GraphBuilder {
   View silu_gate(const std::string& role, View gate, View up);
   View rope(const std::string& role, View input, View positions, Rotation rotation);
   /// Declares the two caches too.
-  View attention(const std::string& role, View query, View key, View value, View positions, int64_t head_dim,
-                 int64_t window);
-  View argmax(const std::string& role, View scores);
+  View attention(const std::string& role, View query, View key, View value, View positions, View sequences,
+                 int64_t head_dim, int64_t window);
+  /// Declares the input that holds each token's settings too.
+  View sample(const std::string& role, View scores);
 
   /// Hands a tensor to the caller. Only a product can be float32.
   void output(View view, const std::string& name, DType type);

@@ -38,6 +38,8 @@ struct Graph {
 // The tensors through which a decoder is driven.
 inline constexpr const char* kTokenIds = "token_ids";
 inline constexpr const char* kPositions = "positions";
+inline constexpr const char* kSequenceIds = "sequence_ids";
+inline constexpr const char* kSampling = "sampling";
 inline constexpr const char* kLogits = "logits";
 inline constexpr const char* kNextTokens = "next_tokens";
 

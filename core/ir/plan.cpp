@@ -33,7 +33,7 @@ std::vector<int64_t> Plan::streamed_bytes() const {
       }
       total += bytes;
     }
-    streamed.push_back(total);
+    streamed.push_back(total / grids[task.grid].stream_sharers + grids[task.grid].late_stream_bytes);
   }
   return streamed;
 }
@@ -43,10 +43,13 @@ int64_t Plan::floor_bytes() const {
   return std::reduce(streamed.begin(), streamed.end());
 }
 
+int64_t Plan::activation_bytes() const {
+  return memory.exchange_bytes + memory.workspace_bytes + 2 * memory.mailbox_row_bytes * target.batch;
+}
+
 int64_t Plan::device_bytes() const {
-  const int64_t cache_tokens = target.batch * round_up(target.context, kKvPageTokens);
-  return memory.weight_bytes + cache_tokens * memory.cache_bytes_per_token + memory.exchange_bytes +
-         memory.workspace_bytes + 2 * memory.mailbox_row_bytes * target.batch;
+  const int64_t cache_tokens = target.sequence_count() * round_up(target.context, kv_page_tokens);
+  return memory.weight_bytes + cache_tokens * memory.cache_bytes_per_token + activation_bytes();
 }
 
 }  // namespace megaloom

@@ -59,6 +59,7 @@ struct MemoryLayout {
 /// A worker's shared memory: control block, tile scratch, then the ring.
 struct SharedLayout {
   static constexpr int64_t kControlBytes = 2048;
+  static constexpr int64_t kSchedulerBytes = 2176;  ///< the serving loop's scratch
   static constexpr int kMaxRingPages = 16;
 
   int64_t scratch_bytes = 0;
@@ -74,6 +75,8 @@ struct Plan {
   Target target;
   std::vector<Knob> knobs;
   LaunchMode mode = LaunchMode::kMegakernel;
+  TileFamily family = TileFamily::kMma;
+  int kv_page_tokens = 0;
   Graph graph;
   std::vector<TaskGrid> grids;  ///< one per node
   std::vector<EventTensor> event_tensors;
@@ -93,6 +96,7 @@ struct Plan {
   [[nodiscard]] std::vector<int64_t> streamed_bytes() const;
   /// Bytes that a step cannot avoid reading: every active weight and the live KV cache, once.
   [[nodiscard]] int64_t floor_bytes() const;
+  [[nodiscard]] int64_t activation_bytes() const;
   /// Device memory for the target's batch and context.
   [[nodiscard]] int64_t device_bytes() const;
 };

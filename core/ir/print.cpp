@@ -80,7 +80,7 @@ std::string print_grids(const Plan& plan) {
   for (const TaskGrid& grid : plan.grids) {
     text += fmt::format("{}: {} tasks of {}\n", grid.name, print(grid.shape), grid.tile.name);
     for (const Access& access : grid.accesses) {
-      text += fmt::format("  {:6} {}{}\n", name_of(access.mode, "read", "write", "stream", "append"),
+      text += fmt::format("  {:7} {}{}\n", name_of(access.mode, "read", "write", "stream", "append", "scatter"),
                           plan.graph.tensors[access.tensor].name, print(access.region));
     }
   }

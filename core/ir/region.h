@@ -50,10 +50,11 @@ struct Span {
 using Region = std::vector<Span>;
 
 enum class AccessMode : std::uint8_t {
-  kRead,    ///< by the consumer warps, once the task's events have fired
-  kWrite,   ///< by the consumer warps
-  kStream,  ///< by the loader, ahead of any event: so only weights, or a cache's rows of earlier steps
-  kAppend,  ///< writes this step's row of a cache
+  kRead,     ///< by the consumer warps, once the task's events have fired
+  kWrite,    ///< by the consumer warps
+  kStream,   ///< by the loader, ahead of any event: so only weights, or a cache's rows of earlier steps
+  kAppend,   ///< writes this step's row of a cache
+  kScatter,  ///< writes a part of the region that depends on the data; the grid's tasks write all of it, once
 };
 
 struct Access {

@@ -8,15 +8,23 @@ namespace megaloom {
 struct Target {
   int workers = 132;  ///< one per SM
   int64_t shared_bytes = int64_t{227} * 1024;
-  int batch = 1;    ///< the plan runs any batch up to this
-  int context = 1;  ///< the plan is tuned for this length and runs any
+  int batch = 1;      ///< the plan runs a step of any number of tokens up to this
+  int context = 1;    ///< the plan is tuned for this length and runs any
+  int sequences = 0;  ///< that it is tuned for, if prompts make them fewer than the tokens
 
+  [[nodiscard]] int sequence_count() const { return sequences > 0 ? sequences : batch; }
+  bool operator==(const Target&) const = default;
   [[nodiscard]] Bounds bounds() const { return {{kTokens, batch}, {kSequences, batch}, {kContext, context}}; }
 };
 
-/// Tokens lie on the tensor core's 8 columns.
-inline constexpr int kMaxBatch = 8;
+enum class TileFamily : std::uint8_t {
+  kMma,    ///< tokens on the tensor core's 8 columns, each of its own sequence; built for latency
+  kWgmma,  ///< large batches, and chunks of prompts
+};
+
+inline constexpr int kMaxNarrowBatch = 8;
+inline constexpr int kMaxSequences = 128;
+inline constexpr int kMaxStepTokens = 512;
 inline constexpr int64_t kConsumerWarps = 8;
-inline constexpr int64_t kKvPageTokens = 64;
 
 }  // namespace megaloom

@@ -37,7 +37,11 @@ struct TaskGrid {
   std::vector<Access> accesses;
   Tile tile;
   std::vector<View> operands;  ///< in the tile's order; an unused one is empty
-  int64_t argument = 0;        ///< a tiling choice that the tile reads at run time, so that candidates share a cubin
+  /// Tiling choices that the tile reads at run time, so that candidates share a cubin.
+  std::array<int64_t, 2> arguments{};
+  bool polls = true;              ///< its reads can wait on in-data events
+  int64_t stream_sharers = 1;     ///< tasks that stream the same bytes, which memory delivers once
+  int64_t late_stream_bytes = 0;  ///< a typical task's share of what the loader streams after the events
 };
 
 /// What an operator may consult while it tiles itself.
@@ -47,6 +51,7 @@ struct TileContext {
   KnobReader& knobs;
   std::string role;
   int64_t page_bytes;
+  int64_t kv_page_tokens;
 };
 
 /// Every point of a grid, last axis fastest.

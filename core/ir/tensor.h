@@ -14,14 +14,20 @@ using Bounds = std::map<std::string, int64_t>;
 /// A size: a constant, or a symbol whose value arrives with each launch.
 struct Extent {
   Extent(int64_t constant) : size(constant) {}  // NOLINT(google-explicit-constructor): shapes read as {tokens, 64}
-  explicit Extent(const char* name) : symbol(name) {}
+  explicit Extent(const char* name, int64_t per = 1) : symbol(name), divisor(per) {}
 
-  [[nodiscard]] int64_t at(const Bounds& bounds) const { return symbol.empty() ? size : bounds.at(symbol); }
-  [[nodiscard]] std::string text() const { return symbol.empty() ? std::to_string(size) : symbol; }
+  [[nodiscard]] int64_t at(const Bounds& bounds) const {
+    return symbol.empty() ? size : ceil_div(bounds.at(symbol), divisor);
+  }
+  [[nodiscard]] std::string text() const {
+    if (symbol.empty()) return std::to_string(size);
+    return divisor == 1 ? symbol : symbol + "/" + std::to_string(divisor);
+  }
   bool operator==(const Extent&) const = default;
 
   int64_t size = 0;
   std::string symbol;
+  int64_t divisor = 1;  ///< of the symbol, rounding up
 };
 
 inline constexpr const char* kTokens = "tokens";

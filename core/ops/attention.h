@@ -15,6 +15,7 @@ struct Attention {
   View key;
   View value;
   View positions;
+  View sequences;
   View key_cache;
   View value_cache;
   int64_t window = 0;  ///< how many of the latest positions a token sees; 0 for all
@@ -29,16 +30,21 @@ struct Attention {
   [[nodiscard]] int64_t head_dim() const { return key_cache.width; }
   [[nodiscard]] int64_t heads() const { return query.width / head_dim(); }
   [[nodiscard]] int64_t kv_heads() const { return key.width / head_dim(); }
+  [[nodiscard]] int64_t group() const { return query.width / key.width; }
   [[nodiscard]] int64_t visible(int64_t context) const { return window == 0 ? context : std::min(window, context); }
 
   std::vector<View*> inputs() {
-    return {&query,           &key,           &value,
-            &positions,       &key_cache,     &value_cache,
-            &query_norm.gain, &key_norm.gain, &rotation.frequencies};
+    return {&query,     &key,         &value,           &positions,     &sequences,
+            &key_cache, &value_cache, &query_norm.gain, &key_norm.gain, &rotation.frequencies};
   }
   [[nodiscard]] std::string attributes() const;
   void evaluate(Evaluation& values) const;
   [[nodiscard]] TaskGrid tile(const TileContext& context) const;
+
+  // What its tile shares with those of chunk_attention.h.
+  [[nodiscard]] std::vector<Tile::Constant> constants(const TileContext& context) const;
+  [[nodiscard]] std::vector<View> operands(const View& result) const;
+  [[nodiscard]] std::vector<Access> prologue_accesses() const;
 };
 
 }  // namespace megaloom

@@ -10,7 +10,7 @@ TaskGrid AttentionMerge::tile(const TileContext& context) const {
                        block_access(AccessMode::kWrite, output, head_dim)},
           .tile = {kName, {{"kHeadDim", head_dim}}},
           .operands = {output, partial_sums},
-          .argument = shape[2].size};
+          .arguments = {shape[2].size}};
 }
 
 }  // namespace megaloom

@@ -50,7 +50,7 @@ void Linear::evaluate(Evaluation& values) const {
   parallel_for(ceil_div(output.width, kBlockRows), [&](int64_t block) {
     const int64_t row = block * kBlockRows;
     const int64_t count = std::min(kBlockRows, output.width - row);
-    result.middleCols(row, count) = activations.lazyProduct(values.weight_rows(weight, row, count).transpose());
+    result.middleCols(row, count) = activations * values.weight_rows(weight, row, count).transpose();
   });
   values.set(output, std::move(result));
 }
@@ -75,7 +75,7 @@ TaskGrid Linear::tile(const TileContext& context) const {
           .accesses = accesses,
           .tile = make_tile(*this, context),
           .operands = {output, input, weight, norm.gain, bias, residual},
-          .argument = task_strips};
+          .arguments = {task_strips}};
 }
 
 }  // namespace megaloom

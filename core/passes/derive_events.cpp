@@ -24,7 +24,7 @@ EventTensor::Axis finest_axis(const Extent& extent, std::size_t dim, const Event
 Lowering choose_lowering(const TaskGrid& writer, const Tensor& payload, const std::string& fallback,
                          KnobReader& knobs) {
   // An output is the caller's memory, which we may not poison.
-  if (payload.kind != TensorKind::kActivation) return Lowering::kCounter;
+  if (payload.kind != TensorKind::kActivation || fallback.empty()) return Lowering::kCounter;
   const std::string signal =
       knobs.choose(writer.role + ".signal", {"data", "counter"}, fallback, "how its consumers learn of its result");
   return signal == "data" ? Lowering::kInData : Lowering::kCounter;
@@ -33,13 +33,17 @@ Lowering choose_lowering(const TaskGrid& writer, const Tensor& payload, const st
 }  // namespace
 
 std::vector<EventTensor> derive_events(const Plan& plan, KnobReader& knobs) {
-  const std::string signal = knobs.choose("signal", {"data", "counter"}, "data", "default of every ROLE.signal");
+  // Some tiles of the wgmma family cannot poll, and with many tokens polling would cost more than it saves.
+  const std::string signal = plan.family == TileFamily::kMma
+                                 ? knobs.choose("signal", {"data", "counter"}, "data", "default of every ROLE.signal")
+                                 : "";
   std::vector<Edge> write_of(plan.graph.tensors.size(), Edge{.grid = -1});
   std::vector<EventTensor> derived;
   for (int grid = 0; grid < std::ssize(plan.grids); ++grid) {
     const std::size_t first = derived.size();
     for (const Access& access : plan.grids[grid].accesses) {
-      if (access.mode == AccessMode::kWrite) write_of[access.tensor] = {grid, access.region};
+      if (access.mode != AccessMode::kRead && access.mode != AccessMode::kStream)
+        write_of[access.tensor] = {grid, access.region};
       if (access.mode != AccessMode::kRead || write_of[access.tensor].grid < 0) continue;
       auto events = std::find_if(derived.begin() + static_cast<std::ptrdiff_t>(first), derived.end(),
                                  [&](const EventTensor& known) { return known.payload == access.tensor; });

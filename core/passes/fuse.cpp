@@ -216,13 +216,13 @@ bool fold_head_norms(Attention& attention, const RmsNorm& query, const RmsNorm& 
 
 }  // namespace
 
-Graph fuse(Graph graph, KnobReader& knobs) {
+Graph fuse(Graph graph, TileFamily family, KnobReader& knobs) {
   fuse_adds(graph, &Linear::bias);
   fuse_gates(graph);
   stack_siblings(graph);
   if (!knobs.flag("fusion", true, "norm, rope and residual as prologues and epilogues")) return graph;
   fuse_adds(graph, &Linear::residual);
-  fuse_row_norms(graph);
+  if (family == TileFamily::kMma) fuse_row_norms(graph);  // wgmma's inputs never pass through registers
   fuse_into_attention<Rope>(graph, fold_rope);
   fuse_into_attention<RmsNorm>(graph, fold_head_norms);
   return graph;

@@ -1,60 +1,112 @@
 #include "core/passes/split.h"
 
+#include <utility>
+
 namespace megaloom {
 namespace {
 
-int default_splits(const Attention& attention, const Target& target) {
-  // A merge costs a hop, in which one worker would get through about this much of a cache.
-  constexpr int64_t kUnsplitBytes = int64_t{96} * 1024;
-  constexpr int64_t kKeysPerRound = 16 * kConsumerWarps;
-  const int64_t keys = attention.visible(target.context);
-  if (keys * attention.head_dim() * 4 <= kUnsplitBytes) return 1;
-  const int64_t idle_workers = target.workers / (target.batch * attention.kv_heads());
-  return static_cast<int>(std::min(idle_workers, ceil_div(keys, kKeysPerRound / 2)));
-}
+class Splitter {
+ public:
+  Splitter(Graph& graph, const Target& target, TileFamily family, KnobReader& knobs)
+      : graph_(graph), target_(target), wide_(family == TileFamily::kWgmma), knobs_(knobs) {}
 
-void split_attention(Graph& graph, const Node& node, const Target& target, KnobReader& knobs) {
-  Attention parts = std::get<Attention>(node.op);
-  parts.splits = knobs.number(node.role + ".splits", {1, 64, {1, 2, 4, 8, 16}}, default_splits(parts, target),
-                              "parts of each sequence's context, each a task");
-  if (parts.splits == 1) {
-    graph.nodes.push_back(node);
-    return;
+  template <class Op>
+  void split(const Node& node, const Op& /*op*/) {
+    graph_.nodes.push_back(node);
   }
-  const View merged = parts.output;
-  parts.output = graph.add({node.name() + ".parts",
-                            TensorKind::kActivation,
-                            DType::kF32,
-                            {Extent(kTokens), parts.heads(), parts.splits, parts.head_dim() + 2}});
-  graph.nodes.push_back({node.scope, node.role, parts});
-  graph.nodes.push_back({node.scope, node.role + "_merge", AttentionMerge{merged, parts.output}});
-}
 
-void split_argmax(Graph& graph, const Node& node, const Target& target) {
-  const auto& whole = std::get<Argmax>(node.op);
-  const int64_t blocks = std::max(target.workers / target.batch, 1);
-  const int64_t block = round_up(ceil_div(whole.input.width, blocks), kFragment);
-  const View candidates = graph.add({node.name() + ".candidates",
-                                     TensorKind::kActivation,
-                                     DType::kI32,
-                                     {Extent(kTokens), ceil_div(whole.input.width, block), 2}});
-  graph.nodes.push_back({node.scope, node.role, Argmax{candidates, whole.input, Argmax::Stage::kBlocks, block}});
-  graph.nodes.push_back({node.scope, node.role + "_merge", Argmax{whole.output, candidates, Argmax::Stage::kFinal}});
-}
+  void split(const Node& node, Attention attention) {
+    const View merged = attention.output;
+    attention.splits = knobs_.number(node.role + ".splits", {1, 64, {1, 2, 4, 8, 16}}, default_splits(attention),
+                                     "parts of each sequence's context");
+    if (attention.splits > 1) {
+      attention.output =
+          temporary(node, ".parts", DType::kF32, {attention.heads(), attention.splits, attention.head_dim() + 2});
+    }
+    if (wide_) {
+      const View queries = temporary(node, ".queries", DType::kBf16, {attention.query.width});
+      ChunkAttention chunks = {attention.output, queries, {}, attention};
+      chunks.runs = runs_of(attention, chunks.run_tokens());
+      emit(node, "_append", KvAppend{queries, attention});
+      emit(node, "", chunks);
+    } else {
+      emit(node, "", attention);
+    }
+    if (attention.splits > 1) emit(node, "_merge", AttentionMerge{merged, attention.output});
+  }
+
+  void split(const Node& node, const Linear& linear) {
+    if (!wide_) return emit(node, "", linear);
+    WideLinear wide = {linear.output, linear.input, linear.weight, linear.bias, linear.gated};
+    // A gate needs whole sums, and the final sum is bfloat16.
+    if (!linear.gated && graph_[linear.output].type == DType::kBf16) {
+      const int64_t units = ceil_div(linear.input.width, WideLinear::kSplitUnit);
+      const int wanted = knobs_.number(node.role + ".splits", {1, 16, {1, 2, 3, 4, 8}}, default_splits(linear),
+                                       "parts of a product's columns (split-K)");
+      wide.splits = ceil_div(units, ceil_div(units, wanted));
+    }
+    if (wide.splits == 1 && !linear.residual) return emit(node, "", wide);
+    wide.output = temporary(node, ".parts", DType::kF32, {wide.splits, linear.output.width});
+    emit(node, "", wide);
+    emit(node, "_merge", SplitSum{linear.output, wide.output, linear.residual});
+  }
+
+  void split(const Node& node, const Sample& whole) {
+    const int64_t blocks = std::max(target_.workers / target_.batch, 1);
+    const int64_t block = round_up(ceil_div(whole.scores.width, blocks), kFragment);
+    const View candidates = temporary(node, ".candidates", DType::kI32, {ceil_div(whole.scores.width, block), 2});
+    emit(node, "", Sample{candidates, whole.scores, whole.settings, Sample::Stage::kBlocks, block});
+    emit(node, "_merge", Sample{whole.output, whole.scores, whole.settings, Sample::Stage::kFinal, block, candidates});
+  }
+
+ private:
+  void emit(const Node& origin, const char* suffix, const Operator& op) {
+    graph_.nodes.push_back({origin.scope, origin.role + suffix, op});
+  }
+
+  View temporary(const Node& node, const char* suffix, DType type, std::vector<Extent> row) {
+    row.insert(row.begin(), Extent(kTokens));
+    return graph_.add({node.name() + suffix, TensorKind::kActivation, type, std::move(row)});
+  }
+
+  /// Layers share one list.
+  View runs_of(const Attention& attention, int64_t run_tokens) {
+    View& runs = runs_[{attention.sequences.tensor, attention.positions.tensor, run_tokens}];
+    if (runs) return runs;
+    const Node node = {"", "token_runs"};
+    runs = temporary(node, "", DType::kI32, {4});
+    emit(node, "", TokenRuns{runs, attention.sequences, attention.positions, run_tokens});
+    return runs;
+  }
+
+  [[nodiscard]] int default_splits(const Attention& attention) const {
+    // A merge costs a hop, in which one worker would get through about this much of a cache.
+    constexpr int64_t kUnsplitBytes = int64_t{96} * 1024;
+    const int64_t keys = attention.visible(target_.context);
+    if (keys * attention.head_dim() * 4 <= kUnsplitBytes) return 1;
+    const int64_t idle_workers = target_.workers / (target_.batch * attention.kv_heads());
+    return static_cast<int>(std::min(idle_workers, ceil_div(keys, 64)));
+  }
+
+  [[nodiscard]] int default_splits(const Linear& linear) const {
+    const int64_t tasks = ceil_div(linear.output.width, kConsumerWarps * kFragment) *
+                          ceil_div(target_.batch, WideLinear::block_tokens(target_));
+    return static_cast<int>(std::min(target_.workers / tasks, linear.input.width / (2 * WideLinear::kSplitUnit)));
+  }
+
+  Graph& graph_;
+  const Target& target_;
+  bool wide_;
+  KnobReader& knobs_;
+  std::map<std::tuple<TensorId, TensorId, int64_t>, View> runs_;
+};
 
 }  // namespace
 
-Graph split_reductions(Graph graph, const Target& target, KnobReader& knobs) {
-  std::vector<Node> nodes;
-  nodes.swap(graph.nodes);
-  for (const Node& node : nodes) {
-    if (std::holds_alternative<Attention>(node.op)) {
-      split_attention(graph, node, target, knobs);
-    } else if (std::holds_alternative<Argmax>(node.op)) {
-      split_argmax(graph, node, target);
-    } else {
-      graph.nodes.push_back(node);
-    }
+Graph split_reductions(Graph graph, const Target& target, TileFamily family, KnobReader& knobs) {
+  Splitter splitter(graph, target, family, knobs);
+  for (const Node& node : std::exchange(graph.nodes, {})) {
+    std::visit([&](const auto& op) { splitter.split(node, op); }, node.op);
   }
   return graph;
 }

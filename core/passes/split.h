@@ -1,11 +1,11 @@
 #pragma once
 
-#include "core/ir/graph.h"
+#include "core/ir/plan.h"
 
 namespace megaloom {
 
-/// Spreads long reductions (attention over the context, argmax over the vocabulary) across workers, as an operator
-/// that makes partial results and one that joins them.
-Graph split_reductions(Graph graph, const Target& target, KnobReader& knobs);
+/// Spreads long reductions (attention over the context, a draw over the vocabulary, a wide product over its columns)
+/// across workers, as an operator that makes partial results and one that joins them.
+Graph split_reductions(Graph graph, const Target& target, TileFamily family, KnobReader& knobs);
 
 }  // namespace megaloom

@@ -5,9 +5,23 @@
 namespace megaloom {
 namespace {
 
+/// Gives each task of a per-token grid several tokens, so that a worker waits and signals once for all of its share.
+void group_tokens(TaskGrid& grid, const Target& target) {
+  int64_t per_token = 1;
+  for (std::size_t axis = 1; axis < grid.shape.size(); ++axis) per_token *= grid.shape[axis].size;
+  const int64_t tokens = ceil_div(target.batch, std::max<int64_t>(target.workers / per_token, 1));
+  grid.shape.front() = Extent(kTokens, tokens);
+  for (Access& access : grid.accesses) {
+    for (Span& span : access.region) {
+      if (span.axis == 0) span.length = tokens;
+    }
+  }
+}
+
 void size_ring(Plan& plan, KnobReader& knobs) {
   constexpr int64_t kBytesInFlight = int64_t{48} * 1024;  // more adds no bandwidth and slows every signal
   SharedLayout& shared = plan.shared;
+  shared.scratch_bytes = SharedLayout::kSchedulerBytes;
   for (const TaskGrid& grid : plan.grids) {
     shared.scratch_bytes = std::max(shared.scratch_bytes, round_up(grid.tile.scratch_bytes, 128));
   }
@@ -21,7 +35,8 @@ void size_ring(Plan& plan, KnobReader& knobs) {
                      shared.scratch_bytes, shared.page_bytes);
   }
   // A dependent kernel can start early only if its block fits beside the running one.
-  const int preferred = plan.mode == LaunchMode::kGraph ? pages_in(plan.target.shared_bytes / 2 - 1024) : most;
+  const bool overlaps = plan.mode == LaunchMode::kGraph && plan.family == TileFamily::kMma;
+  const int preferred = overlaps ? pages_in(plan.target.shared_bytes / 2 - 1024) : most;
   shared.ring_pages = knobs.number("ring_pages", {1, most, {most / 2, most - 2, most}}, preferred,
                                    "pages of shared memory that the loader fills ahead");
   shared.pages_in_flight = knobs.number("pages_in_flight", {1, shared.ring_pages, {2, 3, 4, 6}},
@@ -32,12 +47,18 @@ void size_ring(Plan& plan, KnobReader& knobs) {
 }  // namespace
 
 void tile(Plan& plan, KnobReader& knobs) {
-  plan.shared.page_bytes = std::stoll(knobs.choose("page_kb", {"16", "32"}, "16", "size of a ring page")) * 1024;
+  const bool wide = plan.family == TileFamily::kWgmma;
+  plan.shared.page_bytes =
+      std::stoll(knobs.choose("page_kb", {"16", "32"}, wide ? "32" : "16", "size of a ring page")) * 1024;
+  // Not searched: candidates share one resident cache.
+  plan.kv_page_tokens = knobs.number("kv_page", {1, 1024}, 64, "positions in a page of the KV cache");
   for (const Node& node : plan.graph.nodes) {
-    const TileContext context = {plan.graph.tensors, plan.target, knobs, node.role, plan.shared.page_bytes};
+    const TileContext context = {plan.graph.tensors,     plan.target,        knobs, node.role,
+                                 plan.shared.page_bytes, plan.kv_page_tokens};
     TaskGrid& grid = plan.grids.emplace_back(std::visit([&](const auto& op) { return op.tile(context); }, node.op));
     grid.name = node.name();
     grid.role = node.role;
+    if (wide && grid.shape.front() == Extent(kTokens)) group_tokens(grid, plan.target);
   }
   size_ring(plan, knobs);
 }

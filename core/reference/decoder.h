@@ -3,13 +3,16 @@
 #include <span>
 #include <vector>
 
+#include "core/ir/sampling.h"
+
 namespace megaloom {
 
-/// One token of a step. No two rows of a step belong to the same sequence.
+/// One token of a step. A sequence's rows are adjacent and in order; only the wgmma family takes more than one.
 struct Row {
   int sequence = 0;
   int position = 0;
   int token = 0;
+  Sampling sampling;
 };
 
 inline std::vector<int> column(std::span<const Row> rows, int Row::* field) {
@@ -24,7 +27,7 @@ class Decoder {
  public:
   virtual ~Decoder() = default;
 
-  /// Returns each row's most likely next token.
+  /// Returns each row's next token, or -1 where no logit is a number.
   virtual std::vector<int> step(std::span<const Row> rows) = 0;
   /// Of the last step.
   virtual std::vector<float> logits(int row) = 0;

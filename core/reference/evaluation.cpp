@@ -15,11 +15,15 @@ Matrix Evaluation::weight_rows(const View& matrix, int64_t first, int64_t count)
   return rows;
 }
 
-Eigen::Map<const Matrix> Evaluation::append(const View& cache_view, int token, int position, const Matrix& row) {
-  std::vector<float>& rows = cache(cache_view.tensor, sequences_[token]);
-  rows.resize(position * row.size());
-  rows.insert(rows.end(), row.data(), row.data() + row.size());
-  return {rows.data(), position + 1, row.size()};
+void Evaluation::append(const View& cache_view, int token, const Matrix& row) {
+  std::vector<float>& values = cache(cache_view.tensor, rows_[token].sequence);
+  values.resize(rows_[token].position * row.size());
+  values.insert(values.end(), row.data(), row.data() + row.size());
+}
+
+Eigen::Map<const Matrix> Evaluation::past(const View& cache_view, int64_t token) const {
+  return {caches_.at({cache_view.tensor, rows_[token].sequence}).data(), rows_[token].position + 1,
+          tensors_[cache_view.tensor].shape[1].size * cache_view.width};
 }
 
 }  // namespace megaloom

@@ -4,6 +4,7 @@
 #include <map>
 #include <vector>
 
+#include "core/reference/decoder.h"
 #include "core/reference/weight_source.h"
 
 namespace megaloom {
@@ -15,12 +16,13 @@ class Evaluation {
  public:
   Evaluation(const std::vector<Tensor>& tensors, const WeightSource& weights) : tensors_(tensors), weights_(weights) {}
 
-  /// Starts a step, given each token's sequence.
-  void begin(std::vector<int> sequences) { sequences_ = std::move(sequences); }
-  [[nodiscard]] int tokens() const { return static_cast<int>(sequences_.size()); }
+  void begin(std::span<const Row> step) { rows_.assign(step.begin(), step.end()); }
+  [[nodiscard]] const std::vector<Row>& rows() const { return rows_; }
+  [[nodiscard]] int tokens() const { return static_cast<int>(rows_.size()); }
 
   /// An activation, or a vector of weights or constants as one row.
   [[nodiscard]] Matrix get(const View& view) const;
+  [[nodiscard]] const Matrix& whole(TensorId activation) const { return activations_.at(activation); }
   void set(const View& view, Matrix values) { activations_[view.tensor] = std::move(values); }
   [[nodiscard]] const std::vector<int>& integers(const View& view) const { return integers_.at(view.tensor); }
   void set_integers(const View& view, std::vector<int> values) { integers_[view.tensor] = std::move(values); }
@@ -28,13 +30,14 @@ class Evaluation {
 
   /// A sequence's cache, as [position, heads x head size].
   std::vector<float>& cache(TensorId tensor, int sequence) { return caches_[{tensor, sequence}]; }
-  /// Writes a token's row, and returns its sequence's cache up to that row.
-  Eigen::Map<const Matrix> append(const View& cache_view, int token, int position, const Matrix& row);
+  void append(const View& cache_view, int token, const Matrix& row);
+  /// The cache of a token's sequence, up to and with that token.
+  [[nodiscard]] Eigen::Map<const Matrix> past(const View& cache_view, int64_t token) const;
 
  private:
   const std::vector<Tensor>& tensors_;
   const WeightSource& weights_;
-  std::vector<int> sequences_;
+  std::vector<Row> rows_;
   std::map<TensorId, Matrix> activations_;
   std::map<TensorId, std::vector<int>> integers_;
   std::map<std::pair<TensorId, int>, std::vector<float>> caches_;

@@ -11,7 +11,7 @@ Reference::Reference(const Graph& graph, const WeightSource& weights)
 Reference::~Reference() = default;
 
 std::vector<int> Reference::step(std::span<const Row> rows) {
-  values_->begin(column(rows, &Row::sequence));
+  values_->begin(rows);
   values_->set_integers(graph_.find(kTokenIds), column(rows, &Row::token));
   values_->set_integers(graph_.find(kPositions), column(rows, &Row::position));
   for (const Node& node : graph_.nodes) {
@@ -29,7 +29,7 @@ std::vector<int> Reference::step(std::span<const Row> rows) {
 }
 
 std::vector<float> Reference::logits(int row) {
-  const Matrix all = values_->get(graph_.find(kLogits));
+  const Matrix& all = values_->whole(graph_.find(kLogits).tensor);
   return {all.row(row).begin(), all.row(row).end()};
 }
 

@@ -53,11 +53,20 @@ void write_file(const fs::path& path, std::string_view contents) {
   }
 }
 
-void require_writable(const fs::path& path) {
+void check_outputs(const std::vector<std::string>& outputs, std::vector<std::string> inputs) {
   std::error_code ignored;
-  if (fs::is_directory(path, ignored)) cannot_write(path, std::make_error_code(std::errc::is_a_directory));
-  const fs::path decisive = fs::exists(path, ignored) ? path : (fs::path(".") / path).parent_path();
-  if (access(decisive.c_str(), W_OK) != 0) cannot_write(path, {errno, std::generic_category()});
+  const auto resolve = [&](const fs::path& path) { return fs::weakly_canonical(fs::path(".") / path, ignored); };
+  for (const std::string& path : outputs) {
+    if (path.empty() || fs::is_other(path, ignored)) continue;
+    if (fs::is_directory(path, ignored)) cannot_write(path, std::make_error_code(std::errc::is_a_directory));
+    const fs::path decisive = fs::exists(path, ignored) ? fs::path(path) : (fs::path(".") / path).parent_path();
+    if (access(decisive.c_str(), W_OK) != 0) cannot_write(path, {errno, std::generic_category()});
+    for (const std::string& other : inputs) {
+      if (resolve(other) != resolve(path)) continue;
+      throw InputError("{}: this command already reads or writes that file; choose another name", path);
+    }
+    inputs.push_back(path);
+  }
 }
 
 void make_folder(const fs::path& path) {

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace megaloom {
 
@@ -13,8 +14,9 @@ std::optional<std::string> read_file(const std::filesystem::path& path);
 /// Readers see the old contents or the new, never a part. Devices and pipes are written in place.
 void write_file(const std::filesystem::path& path, std::string_view contents);
 
-/// Fails now, as write_file would after a long computation.
-void require_writable(const std::filesystem::path& path);
+/// Fails now where write_file would after a long computation, and where an output is an input or another output.
+/// Empty names are skipped.
+void check_outputs(const std::vector<std::string>& outputs, std::vector<std::string> inputs);
 
 void make_folder(const std::filesystem::path& path);
 

@@ -14,6 +14,7 @@ constexpr std::size_t kMaxRank = 4;
 struct Touch {
   TaskId task = 0;
   std::array<Interval, kMaxRank> box;
+  bool scattered = false;  ///< somewhere in the box, and its grid's other tasks in the rest
 
   [[nodiscard]] int64_t overlap(const Touch& other) const {
     int64_t volume = 1;
@@ -78,8 +79,13 @@ class RaceChecker {
       } else {
         if (given || cache != (mode == AccessMode::kAppend)) fail(task, "overwrites", id, ", which outlives the step");
         touches_[id].writes.push_back(touch(task, id, region));
+        touches_[id].writes.back().scattered = mode == AccessMode::kScatter;
       }
     }
+  }
+
+  [[nodiscard]] bool same_scatter(const Touch& a, const Touch& b) const {
+    return a.scattered && b.scattered && plan_.tasks[a.task].grid == plan_.tasks[b.task].grid;
   }
 
   void check_writes(TensorId id) const {
@@ -87,6 +93,7 @@ class RaceChecker {
     const std::vector<Touch>& writes = touches_[id].writes;
     int64_t written = 0;
     for (std::size_t i = 0; i < writes.size(); ++i) {
+      if (i > 0 && same_scatter(writes[i - 1], writes[i])) continue;
       written += writes[i].overlap(writes[i]);
       // Polling judges a whole word by its poison, so a word needs a single writer.
       if (is_polled(id) && writes[i].box[tensor.shape.size() - 1].begin * size_of(tensor.type) % 4 != 0) {
@@ -108,12 +115,13 @@ class RaceChecker {
       const EventTensor& events = plan_.event_tensors[plan_.events[event].tensor];
       return awaited_by_[event] == read.task && events.lowering == Lowering::kInData && events.payload == tensor;
     };
+    const bool polls = is_polled(tensor) && plan_.grids[plan_.tasks[read.task].grid].polls;
     int64_t covered = 0;
     for (const Touch& write : touches_[tensor].writes) {
       const int64_t overlap = read.overlap(write);
-      covered += overlap;
+      if (&write == touches_[tensor].writes.data() || !same_scatter(*(&write - 1), write)) covered += overlap;
       if (overlap == 0 || order_.ordered(write.task, read.task)) continue;
-      if (is_polled(tensor) && std::ranges::any_of(plan_.tasks[write.task].notifies, publishes)) continue;
+      if (polls && std::ranges::any_of(plan_.tasks[write.task].notifies, publishes)) continue;
       fail(read.task, "may read", tensor, " before " + task_name(plan_, write.task) + " has written it");
     }
     if (covered != read.overlap(read)) fail(read.task, "reads a part of", tensor, " that nothing writes");

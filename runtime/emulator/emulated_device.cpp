@@ -73,6 +73,9 @@ class EmulatedDevice : public launcher::Device {
     return reinterpret_cast<Address>(memory);
   }
   void release(Address address) noexcept override { ::operator delete(pointer(address), kAlignment); }
+  std::shared_ptr<void> allocate_mapped(std::size_t bytes) override {
+    return {::operator new(bytes, kAlignment), [](void* memory) { ::operator delete(memory, kAlignment); }};
+  }
   void fill(Address address, std::uint8_t value, std::size_t bytes) override {
     std::memset(pointer(address), value, bytes);
   }
@@ -88,6 +91,7 @@ class EmulatedDevice : public launcher::Device {
   }
   std::function<void()> record(const std::function<void()>& work) override { return work; }
   void synchronize() override {}
+  [[nodiscard]] bool is_idle() const override { return true; }
 
  private:
   static constexpr std::align_val_t kAlignment{256};

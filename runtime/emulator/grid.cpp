@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <deque>
+#include <utility>
 
 #include "runtime/emulator/fiber.h"
 #include "runtime/emulator/tensor_core.h"
@@ -21,9 +22,17 @@ constexpr abi::u64 kLongestLaunchNs = 60'000'000'000;
 
 struct Warp;
 
+/// A thread's asynchronous operations, in the groups that it committed.
+struct Pending {
+  using Group = std::vector<std::function<void()>>;
+  Group open;
+  std::vector<Group> committed;
+};
+
 struct Thread {
   ThreadState state;
   Warp* warp;
+  std::array<Pending, 2> pipelines;
   std::unique_ptr<Fiber> fiber;
 };
 
@@ -125,11 +134,35 @@ class Wave final : public Machine {
   void mma(float* sums, const u32* a, u32 b0, u32 b1) override {
     Warp& warp = *running_->warp;
     auto& lanes = warp.multiplied[warp.meeting.round % 2];
-    MmaLane& own = lanes[own_lane()];
-    own = {{a[0], a[1], a[2], a[3]}, {b0, b1}, {sums[0], sums[1], sums[2], sums[3]}};
+    MmaLane& mine = lanes[own_lane()];
+    mine = {{a[0], a[1], a[2], a[3]}, {b0, b1}, {sums[0], sums[1], sums[2], sums[3]}};
     if (warp.meeting.arrived == 31) multiply_accumulate(lanes);
     meet(warp.meeting, 32);
-    std::memcpy(sums, own.sums.data(), sizeof own.sums);
+    std::memcpy(sums, mine.sums.data(), sizeof mine.sums);
+  }
+
+  void copy_async(void* destination, const void* source) override {
+    static constexpr std::array<char, 16> kZeros{};
+    std::memset(destination, 0xFF, 16);
+    own(Pipeline::kCopies).open.emplace_back([=] {
+      std::memcpy(destination, source != nullptr ? source : kZeros.data(), 16);
+    });
+  }
+
+  void wgmma(float* sums, const u32* a, const char* rows, int k) override {
+    Warp& warp = *running_->warp;
+    auto& lanes = warp.multiplied[warp.meeting.round % 2];
+    lanes[own_lane()].a = {a[0], a[1], a[2], a[3]};
+    meet(warp.meeting, 32);
+    own(Pipeline::kProducts).open.emplace_back(WgmmaLane(lanes, own_lane(), sums, rows, k));
+  }
+
+  void commit(Pipeline pipeline) override { own(pipeline).committed.push_back(std::exchange(own(pipeline).open, {})); }
+
+  void await(Pipeline pipeline, int pending_groups) override {
+    for (auto& groups = own(pipeline).committed; std::ssize(groups) > pending_groups; groups.erase(groups.begin())) {
+      for (const auto& operation : groups.front()) operation();
+    }
   }
 
   void barrier_init(void* barrier, int arrivals) override {
@@ -169,6 +202,7 @@ class Wave final : public Machine {
 
  private:
   int draw(std::size_t bound) { return static_cast<int>(random_() % bound); }
+  Pending& own(Pipeline pipeline) { return running_->pipelines.at(static_cast<std::size_t>(pipeline)); }
   Block& own_block() { return blocks_[thread->block - first_block_]; }
   [[nodiscard]] int own_lane() const { return thread->index % 32; }
 

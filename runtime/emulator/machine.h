@@ -13,6 +13,8 @@ struct ThreadState {
 
 enum class Scope : unsigned char { kWarp, kConsumers, kBlock };
 
+enum class Pipeline : unsigned char { kCopies, kProducts };
+
 /// What emulated device code asks of the host. It crosses into a loaded library, so it is only virtual calls.
 class Machine {
  public:
@@ -21,6 +23,12 @@ class Machine {
   virtual void sync(Scope scope) = 0;
   virtual abi::u32 shuffle_xor(abi::u32 value, int lanes) = 0;
   virtual void mma(float* sums, const abi::u32* a, abi::u32 b0, abi::u32 b1) = 0;
+
+  /// These two take effect as late as they may: at the wait that requires it.
+  virtual void copy_async(void* destination, const void* source) = 0;
+  virtual void wgmma(float* sums, const abi::u32* a, const char* rows, int k) = 0;
+  virtual void commit(Pipeline pipeline) = 0;
+  virtual void await(Pipeline pipeline, int pending_groups) = 0;
 
   virtual void barrier_init(void* barrier, int arrivals) = 0;
   virtual void barrier_arrive(void* barrier, abi::u32 expected_bytes) = 0;

@@ -1,7 +1,7 @@
 #pragma once
 
-// The host's version of codegen/device/hopper.cuh, which documents each function. It includes no standard header:
-// this is compiled once for every emulated kernel.
+// The host's version of codegen/device/hopper.cuh and wgmma.cuh, which document each function. It includes no standard
+// header: this is compiled once for every emulated kernel.
 
 #include "runtime/emulator/machine.h"
 
@@ -77,6 +77,10 @@ inline void store_relaxed(void* destination, Words<kCount> value) {
 }
 inline u32 load_acquire(const u32* source) { return *source; }
 inline void increment_release(u32* counter) { store_relaxed<1>(counter, {*counter + 1}); }
+inline void store_release(u32* destination, u32 value) { store_relaxed<1>(destination, {value}); }
+inline u32 load_from_host(const u32* source) { return __atomic_load_n(source, __ATOMIC_ACQUIRE); }
+inline void publish_to_host(u32* destination, u32 value) { __atomic_store_n(destination, value, __ATOMIC_RELEASE); }
+inline void add_shared(u32* address, u32 value) { *address += value; }
 inline u32 compare_and_swap(u32* address, u32 expected, u32 desired) {
   const u32 found = *address;
   if (found == expected) *address = desired;
@@ -85,6 +89,30 @@ inline u32 compare_and_swap(u32* address, u32 expected, u32 desired) {
 
 inline u32 shuffle_xor(u32 value, int lanes) { return machine->shuffle_xor(value, lanes); }
 inline void mma(float (&sums)[4], Words<4> a, u32 b0, u32 b1) { machine->mma(sums, a.word, b0, b1); }
+
+inline void take_registers() {}
+inline void give_up_registers() {}
+inline void copy_async(void* destination, const void* source, bool present) {
+  check_alignment(reinterpret_cast<u64>(destination) | reinterpret_cast<u64>(source), 16);
+  machine->copy_async(destination, present ? source : nullptr);
+}
+inline void commit_copies() { machine->commit(emulator::Pipeline::kCopies); }
+template <int kPending>
+inline void await_copies() {
+  machine->await(emulator::Pipeline::kCopies, kPending);
+}
+inline void fence_tensor_core() {}
+inline void wgmma_begin() {}
+inline void wgmma_commit() { machine->commit(emulator::Pipeline::kProducts); }
+template <int kPending>
+inline void wgmma_await() {
+  machine->await(emulator::Pipeline::kProducts, kPending);
+}
+inline void wgmma_settle(float (& /*sums*/)[kWgmmaColumns / 2]) {}
+inline void wgmma(float (&sums)[kWgmmaColumns / 2], const Words<4>& a, const char* rows, int k) {
+  check_alignment(rows - shared_memory(), 1024);
+  machine->wgmma(sums, a.word, rows, k);
+}
 
 inline float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 inline u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }
@@ -105,6 +133,7 @@ inline u32 pair_halves(u32 first, u32 second, bool high) {
 }
 inline float maximum(float a, float b) { return __builtin_fmaxf(a, b); }
 inline float power_of_two(float exponent) { return __builtin_exp2f(exponent); }
+inline float logarithm(float value) { return __builtin_logf(value); }
 inline float reciprocal(float value) { return 1 / value; }
 inline float reciprocal_root(float value) { return 1 / __builtin_sqrtf(value); }
 inline void sine_cosine(float angle, float& sine, float& cosine) {

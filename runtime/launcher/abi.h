@@ -10,7 +10,10 @@ using u64 = unsigned long long;
 constexpr int kConsumerWarps = 8;
 constexpr int kConsumers = kConsumerWarps * 32;
 constexpr int kBlockThreads = kConsumers + 32;  // the last warp is the loader's
+/// Kernels of the wgmma family fill the loader's warpgroup with idle warps, to trade its registers to the consumers.
+constexpr int kWideBlockThreads = kConsumers + 128;
 constexpr int kMaxOperands = 11;
+constexpr int kWgmmaColumns = 64;
 
 /// Fills the mailbox until a producer writes. No arithmetic yields it: it is a NaN that is not the canonical one.
 constexpr u32 kPoison = 0xFFFFFFFF;
@@ -20,14 +23,13 @@ constexpr int kCounterWords = 8;
 struct alignas(16) Operand {
   u64 address;
   u32 row_stride;  ///< bytes from one token to the next; 0 for weights
-  u32 polled;      ///< lies in the mailbox: the address is that of set 0, and readers wait for the poison to go
+  u32 polled;      ///< lies in the mailbox, so readers wait for the poison to go
 };
 
 struct alignas(16) Operator {
   int tile;
-  int argument;
-  int per_token;  ///< the first coordinate is a token, so tasks past the batch have nothing to do
-  int unused;
+  int arguments[2];  // NOLINT(modernize-avoid-c-arrays)
+  int task_tokens;   ///< if not 0, a task runs its tile for each of this many tokens, as far as the step has them
   Operand operands[kMaxOperands];  // NOLINT(modernize-avoid-c-arrays)
 };
 
@@ -100,14 +102,28 @@ struct TraceBuffers {
   int capacity;
 };
 
+/// How a row's next token is chosen. At temperature 0 it is the best one.
+struct alignas(32) Sampling {
+  float temperature;
+  int top_k;  ///< 0 for all
+  float top_p;
+  int position;
+  u64 seed;
+};
+
+struct Serving;
+
 struct LaunchArgs {
-  const Operator* operators;
-  const Task* tasks;  ///< [turn][worker]
+  const Operator* operators;  ///< [operator][set]
+  const Task* tasks;          ///< [turn][worker]
   const Link* links;
   int turns;
   int tokens;
+  /// If set, the launch takes up to `most_steps` steps, each as the serving loop plans it.
+  const Serving* serving;
+  u32 most_steps;
 
-  const int* page_table;  ///< [token][page]: where each token's sequence keeps its KV rows
+  const int* page_table;  ///< [sequence][page]: where each sequence keeps its KV rows
   int page_table_stride;
 
   int ring_pages;

@@ -3,7 +3,6 @@
 #include <array>
 #include <map>
 
-#include "runtime/launcher/abi.h"
 #include "runtime/launcher/cuda_driver.h"
 #include "runtime/launcher/error.h"
 
@@ -32,7 +31,7 @@ class CudaModule : public Module {
     const CUlaunchConfig config = {static_cast<unsigned>(call.blocks),
                                    1,
                                    1,
-                                   abi::kBlockThreads,
+                                   static_cast<unsigned>(call.threads),
                                    1,
                                    1,
                                    static_cast<unsigned>(call.shared_bytes),
@@ -57,8 +56,8 @@ class CudaModule : public Module {
       check(driver().cuFuncSetAttribute(entry.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                         call.shared_bytes),
             "reserve shared memory");
-      check(driver().cuOccupancyMaxActiveBlocksPerMultiprocessor(&entry.resident_blocks, entry.function,
-                                                                 abi::kBlockThreads, call.shared_bytes),
+      check(driver().cuOccupancyMaxActiveBlocksPerMultiprocessor(&entry.resident_blocks, entry.function, call.threads,
+                                                                 call.shared_bytes),
             "check occupancy");
       entry.resident_blocks *= device_.workers();
       entry.shared_bytes = call.shared_bytes;
@@ -127,6 +126,18 @@ Address CudaDevice::allocate(std::size_t bytes) {
 }
 
 void CudaDevice::release(Address address) noexcept { driver().cuMemFree(address); }
+
+std::shared_ptr<void> CudaDevice::allocate_mapped(std::size_t bytes) {
+  void* memory = nullptr;
+  check(driver().cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP), "allocate mapped host memory");
+  return {memory, driver().cuMemFreeHost};
+}
+
+bool CudaDevice::is_idle() const {
+  const CUresult result = driver().cuStreamQuery(stream_);
+  if (result != CUDA_ERROR_NOT_READY) check(result, "finish the GPU's work");
+  return result == CUDA_SUCCESS;
+}
 
 void CudaDevice::fill(Address address, std::uint8_t value, std::size_t bytes) {
   check(driver().cuMemsetD8Async(address, value, bytes, stream_), "fill GPU memory");

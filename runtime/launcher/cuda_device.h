@@ -23,6 +23,7 @@ class CudaDevice : public Device {
 
   Address allocate(std::size_t bytes) override;
   void release(Address address) noexcept override;
+  std::shared_ptr<void> allocate_mapped(std::size_t bytes) override;
   void fill(Address address, std::uint8_t value, std::size_t bytes) override;
   void upload(Address address, std::span<const std::byte> source) override;
   void download(Address address, std::span<std::byte> destination) override;
@@ -30,6 +31,7 @@ class CudaDevice : public Device {
   std::unique_ptr<Module> load(std::string_view image) override;
   std::function<void()> record(const std::function<void()>& work) override;
   void synchronize() override;
+  [[nodiscard]] bool is_idle() const override;
 
  private:
   int device_ = 0;

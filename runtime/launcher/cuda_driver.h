@@ -27,6 +27,8 @@ namespace megaloom::launcher {
   X(cuLaunchKernelEx)                            \
   X(cuMemAlloc)                                  \
   X(cuMemFree)                                   \
+  X(cuMemFreeHost)                               \
+  X(cuMemHostAlloc)                              \
   X(cuMemGetInfo)                                \
   X(cuMemcpyDtoHAsync)                           \
   X(cuMemcpyHtoDAsync)                           \
@@ -39,6 +41,7 @@ namespace megaloom::launcher {
   X(cuStreamCreate)                              \
   X(cuStreamDestroy)                             \
   X(cuStreamEndCapture)                          \
+  X(cuStreamQuery)                               \
   X(cuStreamSynchronize)
 
 /// The CUDA driver, found at run time so that a program starts on a machine without one.

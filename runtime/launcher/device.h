@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/launcher/abi.h"
+
 namespace megaloom::launcher {
 
 using Address = std::uint64_t;
@@ -24,6 +26,7 @@ struct KernelCall {
   int shared_bytes = 0;
   Order order = Order::kPlain;
   const void* args = nullptr;  ///< the kernel's one argument; copied by the call
+  int threads = abi::kBlockThreads;
 };
 
 class Module {
@@ -43,6 +46,8 @@ class Device {
 
   virtual Address allocate(std::size_t bytes) = 0;
   virtual void release(Address address) noexcept = 0;
+  /// Host memory that a running kernel can read and write, at the same address.
+  virtual std::shared_ptr<void> allocate_mapped(std::size_t bytes) = 0;
   virtual void fill(Address address, std::uint8_t value, std::size_t bytes) = 0;
   /// The source may be reused as soon as this returns.
   virtual void upload(Address address, std::span<const std::byte> source) = 0;
@@ -53,6 +58,7 @@ class Device {
   /// Returns a function that repeats the launches of `work` as one graph.
   virtual std::function<void()> record(const std::function<void()>& work) = 0;
   virtual void synchronize() = 0;
+  [[nodiscard]] virtual bool is_idle() const = 0;
 };
 
 class Buffer {

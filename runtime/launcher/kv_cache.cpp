@@ -6,29 +6,36 @@
 
 namespace megaloom::launcher {
 
-KvCache::KvCache(Device& device, const Manifest& manifest, int pages)
-    : pages_(pages),
+KvCache::KvCache(Device& device, const Manifest& manifest, const CacheSize& size)
+    : device_(device),
+      size_(size),
       page_tokens_(manifest.kv_page_tokens),
-      buffer_(device, manifest.cache_bytes_per_token * pages * page_tokens_),
-      free_(pages) {
+      pages_(static_cast<int>(size.pages(page_tokens_))),
+      buffer_(device, manifest.cache_bytes_per_token * pages_ * page_tokens_),
+      table_(device, sizeof(int) * size.sequences * table_stride()),
+      free_(pages_),
+      held_(size.sequences) {
   std::iota(free_.rbegin(), free_.rend(), 0);
 }
 
 const std::vector<int>& KvCache::reserve(int sequence, int length) {
-  std::vector<int>& held = held_[sequence];
   const std::size_t needed = (length + page_tokens_ - 1) / page_tokens_;
-  if (needed > held.size() + free_.size()) {
-    throw Error(Error::Kind::kArgument, "the KV cache has too few free pages for " + std::to_string(length) +
+  if (sequence < 0 || sequence >= size_.sequences || length > size_.context ||
+      needed > held_[sequence].size() + free_.size()) {
+    throw Error(Error::Kind::kArgument, "the KV cache has no room for " + std::to_string(length) +
                                             " positions of sequence " + std::to_string(sequence));
   }
+  std::vector<int>& held = held_[sequence];
+  if (held.size() >= needed) return held;
   for (; held.size() < needed; free_.pop_back()) held.push_back(free_.back());
+  device_.upload(table_.address() + sizeof(int) * sequence * table_stride(), std::as_bytes(std::span(held)));
   return held;
 }
 
 void KvCache::release(int sequence) {
-  const std::vector<int>& held = held_[sequence];
+  std::vector<int>& held = held_.at(sequence);
   free_.insert(free_.end(), held.rbegin(), held.rend());
-  held_.erase(sequence);
+  held.clear();
 }
 
 }  // namespace megaloom::launcher

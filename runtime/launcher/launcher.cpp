@@ -23,14 +23,13 @@ Launcher::Launcher(Device& device, Module& module, const Manifest& manifest, con
       states_(device, workers_ * sizeof(abi::WorkerState)),
       aborted_(device, sizeof(abi::u32)),
       stalls_(device, workers_ * sizeof(abi::Stall)),
-      page_table_(device, sizeof(int) * manifest.batch * cache.pages()),
       operators_(device, bind_operators()),
       tasks_(device, manifest.tasks),
       links_(device, manifest.links),
       args_{.operators = operators_.as<abi::Operator>(),
             .links = links_.as<abi::Link>(),
-            .page_table = page_table_.as<int>(),
-            .page_table_stride = cache.pages(),
+            .page_table = cache.table(),
+            .page_table_stride = cache.table_stride(),
             .ring_pages = manifest.ring_pages,
             .pages_in_flight = manifest.pages_in_flight,
             .states = states_.as<abi::WorkerState>(),
@@ -59,11 +58,12 @@ Launcher::Rows Launcher::rows(const std::string& name) const {
   return {address(*tensor), tensor->row_stride};
 }
 
-void Launcher::set_pages(int token, std::span<const int> pages) {
-  if (token < 0 || token >= manifest_.batch || std::ssize(pages) > cache_.pages()) {
-    throw Error(Error::Kind::kArgument, "the page table has no such row, or none so long");
-  }
-  device_.upload(page_table_.address() + sizeof(int) * token * cache_.pages(), std::as_bytes(pages));
+void Launcher::enqueue_serving(const abi::Serving* serving, unsigned most_steps) {
+  if (!manifest_.persistent) throw Error(Error::Kind::kArgument, "only a persistent kernel has a serving loop");
+  abi::LaunchArgs args = args_;
+  args.serving = serving;
+  args.most_steps = most_steps;
+  launch_all(args);
 }
 
 void Launcher::enqueue(int tokens) {
@@ -72,9 +72,11 @@ void Launcher::enqueue(int tokens) {
                                             " tokens does not fit a kernel for 1 to " +
                                             std::to_string(manifest_.batch));
   }
-  if (manifest_.persistent) return launch_all(tokens);
+  abi::LaunchArgs args = args_;
+  args.tokens = tokens;
+  if (manifest_.persistent) return launch_all(args);
   std::function<void()>& graph = graphs_[tokens];
-  if (!graph) graph = device_.record([this, tokens] { launch_all(tokens); });
+  if (!graph) graph = device_.record([this, args] { launch_all(args); });
   graph();
 }
 
@@ -105,18 +107,23 @@ Address Launcher::address(const Manifest::Tensor& tensor) const {
 std::vector<abi::Operator> Launcher::bind_operators() const {
   std::vector<abi::Operator> records;
   for (const Manifest::Operator& op : manifest_.operators) {
-    abi::Operator& record = records.emplace_back(abi::Operator{op.tile, op.argument, op.per_token ? 1 : 0});
+    abi::Operator& record =
+        records.emplace_back(abi::Operator{op.tile, {op.arguments[0], op.arguments[1]}, op.task_tokens});
     for (std::size_t i = 0; i < op.operands.size(); ++i) {
       if (op.operands[i].tensor < 0) continue;
       const Manifest::Tensor& tensor = manifest_.tensors[op.operands[i].tensor];
       record.operands[i] = {address(tensor) + op.operands[i].offset, static_cast<abi::u32>(tensor.row_stride),
                             tensor.space == Space::kMailbox ? 1U : 0U};
     }
+    abi::Operator second_set = record;
+    for (abi::Operand& operand : second_set.operands) operand.address += operand.polled * mailbox_.bytes() / 2;
+    records.push_back(second_set);
   }
   return records;
 }
 
 std::string Launcher::describe(const abi::Stall& stall) const {
+  if (stall.kind == abi::kNoStall) return "the kernel hung between two steps of the serving loop";
   const Manifest::Operator& op = manifest_.operators.at(stall.task.op);
   std::string text = "the kernel hung: on SM " + std::to_string(stall.sm) + ", task " + op.name;
   for (int axis = 0; axis < op.rank; ++axis) text += (axis == 0 ? "(" : ",") + std::to_string(stall.task.at[axis]);
@@ -133,14 +140,12 @@ void Launcher::reset_events() {
   for (const Buffer* buffer : {&counters_, &states_, &aborted_, &stalls_}) buffer->fill(0);
 }
 
-void Launcher::launch_all(int tokens) {
+void Launcher::launch_all(abi::LaunchArgs args) {
   auto order = manifest_.persistent ? KernelCall::Order::kCooperative : KernelCall::Order::kPlain;
   for (const Manifest::Launch& launch : manifest_.launches) {
-    abi::LaunchArgs args = args_;
     args.tasks = tasks_.as<abi::Task>() + launch.first_task;
     args.turns = launch.turns;
-    args.tokens = tokens;
-    module_.launch({launch.entry, launch.blocks, manifest_.shared_bytes, order, &args});
+    module_.launch({launch.entry, launch.blocks, manifest_.shared_bytes, order, &args, manifest_.threads});
     order = KernelCall::Order::kDependent;
   }
 }

@@ -19,10 +19,12 @@ class Launcher {
   };
   [[nodiscard]] Rows rows(const std::string& name) const;
 
-  /// Says which KV pages hold the sequence of a token of the next steps.
-  void set_pages(int token, std::span<const int> pages);
+  [[nodiscard]] const Manifest& manifest() const { return manifest_; }
+
   /// Queues one step. The persistent kernel's step is one launch: no allocation, copy or synchronization.
   void enqueue(int tokens);
+  /// Queues the serving loop, given its description in device memory.
+  void enqueue_serving(const abi::Serving* serving, unsigned most_steps);
   /// Waits for the queued steps. If one hung, throws an error that names the SM, the task and the event; the launcher
   /// can then be used again.
   void finish();
@@ -35,7 +37,7 @@ class Launcher {
   [[nodiscard]] std::vector<abi::Operator> bind_operators() const;
   [[nodiscard]] std::string describe(const abi::Stall& stall) const;
   void reset_events();
-  void launch_all(int tokens);
+  void launch_all(abi::LaunchArgs args);
 
   Device& device_;
   Module& module_;
@@ -51,7 +53,6 @@ class Launcher {
   Buffer states_;
   Buffer aborted_;
   Buffer stalls_;
-  Buffer page_table_;
   Buffer operators_;
   Buffer tasks_;
   Buffer links_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -39,9 +40,9 @@ struct Manifest {
   struct Operator {
     std::string name;
     int tile = 0;
-    int argument = 0;
+    std::array<int, 2> arguments{};
     int rank = 0;  ///< of its grid
-    bool per_token = false;
+    int task_tokens = 0;
     std::vector<Operand> operands;
   };
 
@@ -53,7 +54,9 @@ struct Manifest {
   };
 
   int batch = 0;
-  bool persistent = true;  ///< one cooperative launch; else a chain of dependent ones
+  bool takes_chunks = false;  ///< several tokens of a step may belong to one sequence
+  bool persistent = true;     ///< one cooperative launch; else a chain of dependent ones
+  int threads = 0;
   int shared_bytes = 0;
   int ring_pages = 0;
   int pages_in_flight = 0;

@@ -126,6 +126,13 @@ TEST_F(Cli, BadInputGetsOneLineAndExitTwo) {
   expect_exit(2, "a batch of 100000", {"bench", model, "--target", "h100", "--batch", "100000"});
   expect_exit(2, "--layers 3 is more than", {"inspect", model, "--layers", "3"});
   expect_exit(2, "choose h100 or h200", {"bench", model, "--target", "a100"});
+  expect_exit(2, "is not a time", {"tune", model, "--budget", "1x"});
+  expect_exit(2, "need a --temperature", {"run", model, "--prompt-ids", "1", "--top-p", "0.5"});
+  expect_exit(2, "already reads or writes", {"run", model, "--prompt-ids", "1", "--logits", model + "/./config.json"});
+  expect_exit(2, "already reads or writes", {"profile", model, "-o", folder / "x", "--csv", folder / "x"});
+  write_file(folder / "requests", R"({"prompt_tokens": 5, "output_tokens": 5}
+{"id": "huge", "input_len": 5000, "output_len": 1})");
+  expect_exit(2, R"(requests:2 ("huge"): can never fit)", {"bench", model, "--requests", folder / "requests"});
   expect_exit(2, "KNOB=VALUE", {"inspect", model, "--set", "signal"});
   expect_exit(2, "not a database", {"tune", model, "--target", "h100", "--db", model + "/config.json"});
 }
@@ -134,6 +141,7 @@ TEST_F(Cli, AMachineThatLacksSomethingGetsOneLineAndExitSix) {
   expect_exit(6, "NVIDIA driver", {"CUDA_VISIBLE_DEVICES=", "bench", model, "--device", "cuda"});
   expect_exit(6, "of memory and H100 has",
               {"bench", "qwen3-32b", "--target", "h100", "--batch", "8", "--context", "40000"});
+  expect_exit(6, "set CXX", {"CXX=false", "run", fixture("models/qwen3"), "--device", "emulator", "--prompt-ids", "1"});
   const std::string ampere = "LD_LIBRARY_PATH=" + (binary_folder() / "ampere").string();
   expect_exit(6, "NVIDIA A100 has compute capability 8.0", {ampere, "run", model, "--prompt-ids", "1"});
   expect_exit(6, "need a Hopper GPU", {ampere, "tune", model, "--db", folder / "db"});

@@ -38,6 +38,11 @@ TEST(Cubin, OfEachBenchmarkedShapeNeitherSpillsNorUsesTheStack) {
   }
 }
 
+TEST(Cubin, OfTheWidestTileKeepsItsProductsAsynchronous) {
+  const Plan plan = compile(open_workload("qwen3-8b").cut(1).graph, {}, {.batch = 512, .context = 512, .sequences = 1});
+  EXPECT_FALSE(contains(compile_cubin(emit_source(plan)).log, "serialized"));
+}
+
 TEST(Cubin, ResourcesAreTheWorstOfItsKernels) {
   const Resources resources = parse_resources(
       "8 bytes stack frame, 24 bytes spill stores, 4 bytes spill loads\nUsed 168 registers\n"

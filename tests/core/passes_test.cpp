@@ -25,7 +25,7 @@ const EventTensor& events_of(const Plan& plan, const std::string& name) {
 TEST(Fusion, LeavesFiveOperatorsALayerInEveryFamily) {
   for (const char* family : {R"("llama")", R"("qwen2")", R"("qwen3")"}) {
     const Plan plan = one_layer({{"model_type", family}, {"mlp_bias", "true"}, {"attention_bias", "true"}});
-    EXPECT_EQ(roles(plan), "embed qkv attention o gate_up down head argmax argmax_merge") << family;
+    EXPECT_EQ(roles(plan), "embed qkv attention o gate_up down head sample sample_merge") << family;
   }
 }
 

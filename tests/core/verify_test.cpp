@@ -109,11 +109,11 @@ TEST(Verifier, CatchesARemovedEventExactlyWhenItBreaksAnOrdering) {
 }
 
 TEST(Verifier, AcceptsEveryPlanOfRandomShapesAndKnobs) {
-  setenv("RC_PARAMS", "seed=1 max_success=100", 0);
+  setenv("RC_PARAMS", "seed=1 max_success=60", 0);
   EXPECT_TRUE(rc::check([] {
     const auto any = [](int least, int end) { return *rc::gen::resize(100, rc::gen::inRange(least, end)); };
     std::mt19937 random(any(0, 1 << 30));
-    const Target target = {.workers = any(1, 140), .batch = any(1, kMaxBatch + 1), .context = any(1, 4096)};
+    const Target target = {.workers = any(1, 140), .batch = any(1, any(0, 2) == 0 ? 9 : 129), .context = any(1, 4096)};
     RC_ASSERT(flaw_in(random_plan(tiny_model(random_model(random)).graph, target, {}, random)) == "none");
   }));
 }

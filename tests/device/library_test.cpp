@@ -8,19 +8,25 @@
 namespace megaloom::device {
 constexpr int kPageBytes = 16384;
 constexpr int kScratchBytes = 65536;
+constexpr bool kWide = true;
 constexpr bool kTrace = true;
 }  // namespace megaloom::device
 
 #include "codegen/device/pack.cuh"
 #include "codegen/device/probes.cuh"
-#include "codegen/device/tiles/argmax.cuh"
 #include "codegen/device/tiles/attention.cuh"
 #include "codegen/device/tiles/attention_merge.cuh"
+#include "codegen/device/tiles/chunk_attention.cuh"
 #include "codegen/device/tiles/elementwise.cuh"
 #include "codegen/device/tiles/embedding.cuh"
+#include "codegen/device/tiles/kv_append.cuh"
 #include "codegen/device/tiles/linear.cuh"
 #include "codegen/device/tiles/rms_norm.cuh"
 #include "codegen/device/tiles/rope.cuh"
+#include "codegen/device/tiles/sample.cuh"
+#include "codegen/device/tiles/split_sum.cuh"
+#include "codegen/device/tiles/wide_linear.cuh"
+#include "codegen/device/worker.cuh"
 #include "core/reference/weight_source.h"
 
 namespace megaloom::device {

@@ -2,7 +2,9 @@
 #include "tests/gpu/gpu.h"
 #include "tests/support/candidates.h"
 #include "tests/support/kernel_checks.h"
+#include "tests/support/serving_checks.h"
 #include "tuner/bench.h"
+#include "tuner/engine.h"
 
 namespace megaloom::test {
 namespace {
@@ -13,13 +15,16 @@ TEST_P(RandomKernelOnGpu, MatchesTheReference) {
   std::mt19937 random(100 + GetParam());
   const Settings settings = random_model(random);
   const Workload workload = tiny_model(settings);
-  const Target target = {.workers = device->workers(), .batch = 1 + static_cast<int>(GetParam()), .context = 2000};
+  const std::array<std::pair<int, int>, 10> shapes = {
+      {{1, 1}, {2, 2}, {4, 4}, {5, 5}, {8, 8}, {17, 17}, {64, 3}, {128, 128}, {200, 1}, {512, 9}}};
+  const auto [batch, sequences] = shapes.at(GetParam());
+  const Target target = {.workers = device->workers(), .batch = batch, .context = 1500, .sequences = sequences};
   const Plan plan = random_plan(workload.graph, target, {}, random);
   EXPECT_LT(error_against_reference(*device, build_for_gpu, workload, plan, random), kRoundingError)
       << tiny_config(settings) << to_text(plan.chosen_knobs());
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomKernelOnGpu, testing::Range(0U, 8U));
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomKernelOnGpu, testing::Range(0U, 10U));
 
 // The prompts keep the tokens changing: on fixed input, a stale read would look like a fresh one.
 TEST_F(Gpu, AThousandStepsRepeatBitForBitAndAgreeWithBarriers) {
@@ -31,6 +36,31 @@ TEST_F(Gpu, AThousandStepsRepeatBitForBitAndAgreeWithBarriers) {
   for (const Knobs& knobs : {Knobs{}, Knobs{}, Knobs{{"signal", "counter"}}, Knobs{{"launch", "graph"}}}) {
     EXPECT_TRUE(generate_on(*device, build_for_gpu, workload, knobs, request) == expected) << to_text(knobs);
   }
+}
+
+TEST_F(Gpu, TenThousandRandomRequestsLeakNoPage) {
+  expect_requests_survive_a_full_cache(*device, build_for_gpu, 10'000);
+}
+
+TEST_F(Gpu, DrawsAsTheReferenceDoes) { expect_draws_match_the_reference(*device, build_for_gpu, 150'001); }
+
+TEST_F(Gpu, TakesRequestsAndCancellationsWhileOneLaunchRuns) {
+  const Workload workload = tiny_model();
+  const EngineShape shape = {{2, 4096}};
+  const Plan plan = compile(workload.graph, {}, {.workers = device->workers(), .batch = 2});
+  Engine engine(*device, build_for_gpu, workload, {plan}, shape.cache);
+  launcher::Server& server = engine.server();
+  const auto endless = server.submit({"endless", {1}, 4096});
+  std::map<launcher::Server::RequestId, int> tokens;
+  while (server.busy()) {
+    server.poll([&](const launcher::Server::Output& output) {
+      if (++tokens[output.request] == 5 && output.request == endless) server.submit({"late", {2}, 10});
+      if (output.finish == abi::kLengthReached) server.cancel(endless);
+    });
+  }
+  EXPECT_EQ(tokens[endless + 1], 10);
+  EXPECT_LT(tokens[endless], 4096);
+  EXPECT_EQ(server.launches(), 1);
 }
 
 TEST_F(Gpu, NamesALostSignalAndRecovers) { expect_lost_signals_are_named(*device, build_for_gpu); }
@@ -46,8 +76,8 @@ TEST_F(Gpu, BenchTimesEveryBaselineAboveTheFloor) {
   const Workload workload = open_workload("smollm2-135m");
   const std::unique_ptr<Backend> backend = open_gpu();
   const Target target = {.workers = backend->workers(), .context = 128};
-  const BenchResult result =
-      bench(*backend, *backend->evaluator(workload, target), workload, {compile(workload.graph, {}, target)});
+  const BenchResult result = bench(*backend, *backend->evaluator(workload, compile(workload.graph, {}, target)),
+                                   workload, {compile(workload.graph, {}, target)});
   EXPECT_GT(result.median_us, result.floor_us);
   for (const char* name : {"graph", "barriers", "cublas"}) EXPECT_GT(result.baselines.at(name), result.floor_us);
 }

@@ -19,6 +19,7 @@ TEST_F(Gpu, APlantedDelayIsTheFirstCause) {
     struct DownTile : Linear<DownTileConfig> {
       static MEGALOOM_DEVICE void compute(Consumer& consumer) {
         Linear::compute(consumer);
+        sync_consumers();
         for (const u64 start = now_ns(); consumer.at(0) == 7 && now_ns() - start < 20000000;) {}
       }
     };)");

@@ -108,7 +108,7 @@ TEST(Tracing, ChangesNoBitAndRespectsCauseAndEffect) {
   });
 
   const Kernel plain = build_for_emulator(plan);
-  Residence residence(*device, plain, *workload.weights, 1, 2);
+  Residence residence(*device, plain, *workload.weights, {1, 2});
   Session session(residence, workload.graph, plain);
   for (const int position : {0, 1}) session.step(std::vector<Row>{{0, position, 5 + position}});
   EXPECT_EQ(session.logits(0), traced.logits);

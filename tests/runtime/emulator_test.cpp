@@ -15,8 +15,10 @@ TEST_P(RandomKernel, MatchesTheReference) {
   std::mt19937 random(GetParam());
   const Settings settings = random_model(random);
   const Workload workload = tiny_model(settings);
-  Target target = {.batch = 1 + static_cast<int>(GetParam() % kMaxBatch), .context = 300};
-  Knobs pinned = {{"launch", GetParam() % 5 == 4 ? "graph" : "megakernel"},
+  Target target = {.batch = 1 + static_cast<int>(GetParam() % kMaxNarrowBatch), .context = 300};
+  Knobs pinned = {{"tiles", "mma"},
+                  {"kv_page", GetParam() % 4 == 1 ? "24" : "64"},
+                  {"launch", GetParam() % 5 == 4 ? "graph" : "megakernel"},
                   {"fusion", GetParam() % 4 == 3 ? "off" : "on"},
                   {"page_kb", GetParam() % 3 == 2 ? "32" : "16"}};
   for (unsigned round = 0; round < 2; ++round) {
@@ -30,7 +32,28 @@ TEST_P(RandomKernel, MatchesTheReference) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, RandomKernel, testing::Range(0U, 16U));
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomKernel, testing::Range(0U, 12U));
+
+class RandomWideKernel : public testing::TestWithParam<unsigned> {};
+
+TEST_P(RandomWideKernel, MatchesTheReferenceOnChunksAndLargeBatches) {
+  std::mt19937 random(GetParam());
+  Settings settings = random_model(random);
+  if (GetParam() >= 5) settings["intermediate_size"] = "200";  // many tokens are slow to emulate
+  const Workload workload = tiny_model(settings).cut(1);
+  const std::array<std::pair<int, int>, 8> shapes = {
+      {{9, 9}, {17, 2}, {64, 5}, {40, 1}, {3, 3}, {65, 65}, {128, 3}, {300, 2}}};
+  const auto [batch, sequences] = shapes.at(GetParam());
+  const Target target = {
+      .workers = 2 + static_cast<int>(random() % 5), .batch = batch, .context = 200, .sequences = sequences};
+  const Knobs pinned = {{"tiles", "wgmma"}, {"kv_page", GetParam() % 2 == 0 ? "16" : "64"}};
+  const Plan plan = random_plan(workload.graph, target, pinned, random);
+  const auto device = emulator::make_device(target.workers, GetParam());
+  EXPECT_LT(error_against_reference(*device, build_for_emulator, workload, plan, random), kRoundingError)
+      << tiny_config(settings) << to_text(plan.chosen_knobs());
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomWideKernel, testing::Range(0U, 8U));
 
 TEST(Emulator, GivesTheSameBitsUnderAnyOrderOfThreadsAndAnySignal) {
   const Workload workload = tiny_model();

@@ -42,7 +42,11 @@ Plan random_plan(const Graph& graph, const Target& target, Knobs pinned, std::mt
     const Knob knob = plan.knobs[index];
     if (pinned.contains(knob.name) || random() % 2 == 0) continue;
     pinned[knob.name] = pick(random, knob.choices);
-    plan = compile(graph, pinned, target);
+    try {
+      plan = compile(graph, pinned, target);
+    } catch (const InputError&) {
+      pinned.erase(knob.name);  // it left no room for the ring
+    }
   }
   return plan;
 }
@@ -51,32 +55,39 @@ double error_against_reference(launcher::Device& device, KernelBuilder build, co
                                const Plan& plan, std::mt19937& random) {
   constexpr int kSteps = 5;
   const Graph& graph = workload.graph;
-  const int batch = plan.target.batch;
+  const int sequences = plan.target.sequence_count();
   const Kernel kernel = build(plan);
-  Residence residence(device, kernel, *workload.weights, batch, plan.target.context + kSteps);
+  Residence residence(device, kernel, *workload.weights, {sequences, plan.target.context + kSteps * plan.target.batch});
   residence.seed_cache();
   Reference reference(graph, *workload.weights);
-  std::vector<Row> rows;
-  for (int sequence = 0; sequence < batch; ++sequence) {
+  std::vector<Row> next;
+  for (int sequence = 0; sequence < sequences; ++sequence) {
     const int edge = std::min(pick<int>(random, {0, 14, 62, 126}), plan.target.context);
-    rows.push_back({sequence, pick<int>(random, {edge, draw(random, 0, plan.target.context)})});
-    residence.cache().reserve(batch - 1 - sequence, 1);  // so that no sequence's pages are in a row
+    next.push_back({sequence, pick<int>(random, {edge, draw(random, 0, plan.target.context)})});
+    residence.cache().reserve(sequences - 1 - sequence, 1);  // so that no sequence's pages are in a row
   }
-  for (const Row& row : rows) share_past(residence, reference, graph, row);
+  for (const Row& row : next) share_past(residence, reference, graph, row);
 
   Session session(residence, graph, kernel);
   double worst = 0;
   for (int step = 0; step < kSteps; ++step) {
-    std::ranges::shuffle(rows, random);
-    const std::span active(rows.data(), step == 0 ? batch : draw(random, 1, batch));
-    for (Row& row : active) row.token = draw(random, 0, static_cast<int>(workload.config.vocabulary) - 1);
-    const std::vector<int> best = session.step(active);
-    reference.step(active);
-    for (int index = 0; index < std::ssize(active); ++index) {
+    std::ranges::shuffle(next, random);
+    std::vector<Row> rows;
+    int spare = plan.target.batch - sequences;
+    for (Row& row : std::span(next).first(step == 0 ? sequences : draw(random, 1, sequences))) {
+      const int extra = pick<int>(random, {0, spare, draw(random, 0, spare)});
+      spare -= extra;
+      for (int i = 0; i <= extra; ++i) {
+        rows.push_back(
+            {row.sequence, row.position++, draw(random, 0, static_cast<int>(workload.config.vocabulary) - 1)});
+      }
+    }
+    const std::vector<int> best = session.step(rows);
+    reference.step(rows);
+    for (int index = 0; index < std::ssize(rows); ++index) {
       const std::vector<float> logits = session.logits(index);
       EXPECT_EQ(best[index], std::ranges::max_element(logits) - logits.begin());
       worst = std::max(worst, relative_error(logits, reference.logits(index)));
-      ++active[index].position;
     }
   }
   return worst;

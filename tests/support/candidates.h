@@ -15,7 +15,8 @@ Settings random_model(std::mt19937& random);
 Plan random_plan(const Graph& graph, const Target& target, Knobs pinned, std::mt19937& random);
 
 /// Decodes a few steps on a device and on the reference, from one seeded cache, with sequences of different lengths
-/// that join and leave the batch. Returns the largest relative error of any row's logits.
+/// that join and leave the batch, and with chunks of prompts if the target has spare tokens. Returns the largest
+/// relative error of any row's logits.
 double error_against_reference(launcher::Device& device, KernelBuilder build, const Workload& workload,
                                const Plan& plan, std::mt19937& random);
 

@@ -8,10 +8,10 @@ namespace megaloom::test {
 std::vector<Generated> generate_on(launcher::Device& device, KernelBuilder build, const Workload& workload,
                                    const Knobs& knobs, const GenerationRequest& request) {
   const Target target = {.workers = device.workers(),
-                         .batch = std::min(static_cast<int>(request.prompts.size()), kMaxBatch),
+                         .batch = std::min(static_cast<int>(request.prompts.size()), kMaxNarrowBatch),
                          .context = static_cast<int>(request.context())};
   const Kernel kernel = build(compile(workload.graph, knobs, target));
-  Residence residence(device, kernel, *workload.weights, target.batch, target.context);
+  Residence residence(device, kernel, *workload.weights, {target.batch, target.context});
   Session session(residence, workload.graph, kernel);
   return generate(session, target.batch, request);
 }
@@ -25,7 +25,7 @@ void expect_lost_signals_are_named(launcher::Device& device, KernelBuilder build
     });
     victim.notifies = 0;
     victim.at[0] = 0;  // so its share of the payload is never written
-    Residence residence(device, kernel, *workload.weights, 1, 1);
+    Residence residence(device, kernel, *workload.weights, {1, 1});
     Session session(residence, workload.graph, kernel);
     try {
       session.step(std::vector<Row>(1));

@@ -15,7 +15,7 @@ trace::Trace predicted_trace(const Knobs& knobs, int steps) {
 TracedRun run_traced(launcher::Device& device, const Workload& workload, const Plan& plan, std::string image,
                      int capacity) {
   const Kernel kernel = {make_manifest(plan), std::move(image)};
-  Residence residence(device, kernel, *workload.weights, 1, 2);
+  Residence residence(device, kernel, *workload.weights, {1, 2});
   Session session(residence, workload.graph, kernel);
   const TaskRecorder recorder(device, session.launcher(), plan.target.workers, capacity);
   for (const int position : {0, 1}) {

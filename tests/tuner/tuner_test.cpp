@@ -37,7 +37,7 @@ struct Scripted : Backend {
   [[nodiscard]] int workers() const override { return kTarget.workers; }
   [[nodiscard]] int64_t free_bytes() const override { return 0; }
   double bytes_per_us() override { return 1e6; }
-  std::unique_ptr<Evaluator> evaluator(const Workload& /*workload*/, const Target& /*target*/) override {
+  std::unique_ptr<Evaluator> evaluator(const Workload& /*workload*/, const Plan& /*plan*/) override {
     return std::make_unique<Playing>(script);
   }
 
@@ -59,7 +59,7 @@ struct Tune : testing::Test {
 TEST_F(Tune, FindsGainsAndOutlivesFailures) {
   backend.script = [](const Knobs& knobs, bool /*is_final*/) {
     if (knobs.contains("fusion")) throw WrongResult("fast, and wrong");
-    if (knobs.contains("page_kb")) throw Bug("does not compile");
+    if (knobs.contains("page_kb") || knobs.contains("tiles")) throw Bug("does not compile");
     if (knobs.contains("qkv.signal")) throw launcher::Error(launcher::Error::Kind::kHang, "hung");
     const double gains = (knobs.contains("o.waves") ? 10 : 0) + (knobs.contains("down.signal") ? 10 : 0);
     return 100 - gains + static_cast<double>(knobs.size());
@@ -88,6 +88,23 @@ TEST_F(Tune, RepeatsNoStoredTrial) {
   EXPECT_EQ(counts.added, 0);
 }
 
+TEST_F(Tune, GoesOnFromAStartThatFails) {
+  backend.script = [](const Knobs& knobs, bool /*is_final*/) {
+    if (knobs.empty()) throw launcher::Error(launcher::Error::Kind::kHang, "hung");
+    return 100;
+  };
+  EXPECT_NE(run(4).changed_knobs, Knobs{});
+}
+
+TEST_F(Tune, UnderPinsNeverReplacesAFasterWinner) {
+  backend.script = [](const Knobs& knobs, bool /*is_final*/) { return knobs.empty() ? 100 : 200; };
+  run(1);
+  EXPECT_EQ(run(1, {{"ring_pages", "02"}}).baselines.at("pinned"), 200);
+  EXPECT_EQ(sqlite::Connection(folder / "db").integer("SELECT winner_us FROM studies"), 100);
+  run(1, {{"ring_pages", "02"}});
+  EXPECT_EQ(counts.added, 0);
+}
+
 TEST_F(Tune, LeavesPinnedKnobsAlone) {
   backend.script = [](const Knobs& knobs, bool /*is_final*/) { return knobs.contains("o.waves") ? 100 : 50; };
   run(3);
@@ -107,7 +124,7 @@ TEST(Checker, AdmitsOnlyRightKernels) {
   const Kernel right = build_for_emulator(compile(workload.graph, {{"signal", "counter"}}, kTarget));
   EXPECT_NE(checker.admit(right), nullptr);
   EXPECT_TRUE(fails(Failure::kWrongResult, "those of the default plan",
-                    [&] { checker.admit(with_swapped_operands(right, "layers.2.attention", 5, 6)); }));
+                    [&] { checker.admit(with_swapped_operands(right, "layers.2.attention", 6, 7)); }));
 
   // The kernel before it left the right logits at the same addresses.
   Kernel lazy = right;
@@ -119,7 +136,7 @@ TEST(Checker, AdmitsOnlyRightKernels) {
 
 TEST(Checker, CatchesAFaultThatEveryKernelShares) {
   const auto build = [](const Plan& plan) {
-    return with_swapped_operands(build_for_emulator(plan), "layers.1.attention", 5, 6);
+    return with_swapped_operands(build_for_emulator(plan), "layers.1.attention", 6, 7);
   };
   EXPECT_TRUE(fails(Failure::kWrongResult, "those of the reference",
                     [&] { Checker(*emulator::make_device(), tiny_model(), kTarget, build); }));

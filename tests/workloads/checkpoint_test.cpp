@@ -59,6 +59,7 @@ struct Checkpoint : testing::Test {
 };
 
 TEST_F(Checkpoint, WithoutWeightsGetsRandomOnesAndSaysSo) {
+  write_safetensors(folder / "logits.safetensors", {{"logits.0", tensors.at(kHeadWeight)}});
   EXPECT_TRUE(contains(open().notices.at(0), "random"));
   EXPECT_TRUE(save_and_open().notices.empty());
 }

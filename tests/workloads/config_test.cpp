@@ -49,6 +49,9 @@ TEST(Config, ReadsEveryFormOfSlidingWindow) {
   EXPECT_EQ(config({{"model_type", R"("mistral")"}, {"sliding_window", "8"}}).windows, (Windows{8, 8}));
   EXPECT_EQ(config({{"model_type", R"("mistral")"}, {"sliding_window", "null"}}).windows, (Windows{0, 0}));
   EXPECT_EQ(config({{"model_type", R"("mistral")"}}).windows, (Windows{4096, 4096}));
+  EXPECT_EQ(
+      config({{"model_type", R"("mistral")"}, {"layer_types", R"(["full_attention", "sliding_attention"])"}}).windows,
+      (Windows{0, 4096}));
   Settings qwen = {{"model_type", R"("qwen2")"}, {"sliding_window", "8"}, {"max_window_layers", "1"}};
   EXPECT_EQ(config(qwen).windows, (Windows{0, 0}));
   qwen["use_sliding_window"] = "true";

@@ -2,7 +2,7 @@
 
 // A task joins the splits of one head. Sixteen lanes take a split each, so the warps never meet.
 
-#include "codegen/device/worker.cuh"
+#include "codegen/device/consumer.cuh"
 
 namespace megaloom::device {
 
@@ -13,7 +13,7 @@ class AttentionMerge {
     const int splits = consumer.argument();
     const int lane = thread_index() % 32;
     const int first_dim = (thread_index() / 32 * 2 + lane / kSplitLanes) * 4;
-    const char* parts = consumer.row(kParts, consumer.at(0)) + consumer.at(1) * splits * kPartBytes;
+    const char* parts = consumer.row(kParts, consumer.token()) + consumer.at(1) * splits * kPartBytes;
 
     float largest = -1e30F;
     float total = 0;
@@ -39,7 +39,7 @@ class AttentionMerge {
     }
 
     const float scale = reciprocal(lane_sum<kSplitLanes>(total));
-    char* output = consumer.row(kOutput, consumer.at(0)) + 2 * consumer.at(1) * kDim;
+    char* output = consumer.row(kOutput, consumer.token()) + 2 * consumer.at(1) * kDim;
     MEGALOOM_UNROLL
     for (int run = 0; run < kRuns; ++run) {
       MEGALOOM_UNROLL

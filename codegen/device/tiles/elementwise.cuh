@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/device/worker.cuh"
+#include "codegen/device/consumer.cuh"
 
 namespace megaloom::device {
 
@@ -14,7 +14,7 @@ struct Elementwise {
   }
 
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
-    const int token = consumer.at(0);
+    const int token = consumer.token();
     const int column = consumer.at(1) * Config::kBlock + 8 * thread_index();
     if (column >= Config::kWidth) return;
     const Words<4> right = consumer.receive<4>(kRight, consumer.row(kRight, token) + 2 * column);

@@ -2,8 +2,8 @@
 
 // A task gathers one block of a token's row from a packed matrix, which a tied head shares.
 
+#include "codegen/device/consumer.cuh"
 #include "codegen/device/fragments.cuh"
-#include "codegen/device/worker.cuh"
 
 namespace megaloom::device {
 
@@ -15,8 +15,8 @@ struct Embedding {
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
     const int column = consumer.at(1) * Config::kBlock + 2 * thread_index();
     if (column >= round_up(Config::kWidth, 8)) return;
-    const u64 offset = fragment_offset(consumer.index(kIds, consumer.at(0)), column, Config::kWidth);
-    store_relaxed(consumer.row(kOutput, consumer.at(0)) + 2 * column,
+    const u64 offset = fragment_offset(consumer.index(kIds, consumer.token()), column, Config::kWidth);
+    store_relaxed(consumer.row(kOutput, consumer.token()) + 2 * column,
                   load_constant<1>(consumer.row(kTable) + 2 * offset));
   }
 };

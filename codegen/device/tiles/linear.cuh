@@ -4,8 +4,9 @@
 // columns. The warps divide each page's columns, so a warp stages only the inputs that it multiplies and starts as
 // soon as they arrive. They meet once, to add up a group of strips.
 
+#include "codegen/device/consumer.cuh"
 #include "codegen/device/fragments.cuh"
-#include "codegen/device/worker.cuh"
+#include "codegen/device/loader.cuh"
 
 namespace megaloom::device {
 
@@ -38,10 +39,11 @@ class Linear {
     const int end = least(first + consumer.argument(), kStrips);
     for (int group = first; group < end; group += kGroup) {
       const int strips = least(kGroup, end - group);
-      const Epilogue epilogue(consumer, group, strips);
+      Epilogue epilogue(consumer, group, strips);
       MEGALOOM_NO_UNROLL
       for (int panel = 0; panel < kPages; panel += kPanelPages) {
         if (kPages > kPanelPages || group == first) stage(consumer, panel, group == first);
+        if (panel == 0) epilogue.request_residual(consumer);
         MEGALOOM_NO_UNROLL
         for (int strip = 0; strip < strips; ++strip) multiply(consumer, panel, strip);
       }
@@ -186,12 +188,16 @@ class Linear {
           column_((group + strip_) * kStripOutputs + row_),
           active_(strip_ < strips && token_ < consumer.tokens() && column_ < kOutputs) {
       if (!active_) return;
-      if constexpr (Config::kResidual) residual_ = load_relaxed<1>(consumer.row(kResidual, token_) + 2 * column_);
       if constexpr (Config::kBias) {
         const char* bias = consumer.row(kBias) + 2 * ((group + strip_) * kFragment + row_);
         bias_[0] = load_constant<1>(bias);
         if constexpr (Config::kGated) bias_[1] = load_constant<1>(bias + kFragment);
       }
+    }
+
+    /// After the inputs: the residual is older than they are, so by then one trip gets it.
+    MEGALOOM_DEVICE void request_residual(Consumer& consumer) {
+      if (Config::kResidual && active_) residual_ = load_relaxed<1>(consumer.row(kResidual, token_) + 2 * column_);
     }
 
     MEGALOOM_DEVICE void finish(Consumer& consumer) const {

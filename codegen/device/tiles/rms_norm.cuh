@@ -2,7 +2,7 @@
 
 // A task normalizes one group of one token.
 
-#include "codegen/device/worker.cuh"
+#include "codegen/device/consumer.cuh"
 
 namespace megaloom::device {
 
@@ -15,7 +15,7 @@ struct RmsNorm {
 
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
     const int start = 2 * consumer.at(1) * Config::kWidth;
-    const char* input = consumer.row(kInput, consumer.at(0)) + start;
+    const char* input = consumer.row(kInput, consumer.token()) + start;
     float squares = 0;
     for (int column = 8 * thread_index(); column < Config::kWidth; column += 8 * kConsumers) {
       const Words<4> values = consumer.receive<4>(kInput, input + 2 * column);
@@ -37,7 +37,7 @@ struct RmsNorm {
         values.word[i / 2] = pack_bf16(bf16_at(values, i) * scale * bf16_at(gains, i),
                                        bf16_at(values, i + 1) * scale * bf16_at(gains, i + 1));
       }
-      store_relaxed(consumer.row(kOutput, consumer.at(0)) + start + 2 * column, values);
+      store_relaxed(consumer.row(kOutput, consumer.token()) + start + 2 * column, values);
     }
   }
 };

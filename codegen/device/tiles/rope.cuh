@@ -2,7 +2,7 @@
 
 // A task rotates one head of one token.
 
-#include "codegen/device/worker.cuh"
+#include "codegen/device/consumer.cuh"
 
 namespace megaloom::device {
 
@@ -12,7 +12,7 @@ struct Rope {
   static constexpr int kDim = Config::kHeadDim;
 
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
-    const int token = consumer.at(0);
+    const int token = consumer.token();
     const auto position = static_cast<float>(consumer.index(kPositions, token));
     for (int dim = 2 * thread_index(); dim < kDim / 2; dim += 2 * kConsumers) {
       const Words<2> frequencies = load_constant<2>(consumer.row(kFrequencies) + 4 * dim);

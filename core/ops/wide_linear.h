@@ -1,0 +1,28 @@
+#pragma once
+
+#include "core/ops/operator.h"
+
+namespace megaloom {
+
+/// A Linear of the wgmma family, for many tokens. Only the compiler makes one, so it has no reference.
+struct WideLinear {
+  static constexpr const char* kName = "wide_linear";
+  static constexpr int64_t kSplitUnit = 128;  ///< splits are whole multiples of this many columns
+
+  /// The result, or partial sums for a SplitSum: [tokens, splits, outputs].
+  View output;
+  View input;
+  View weight;
+  View bias;
+  bool gated = false;
+  int64_t splits = 1;
+
+  /// How many of a step's tokens one task takes.
+  static int64_t block_tokens(const Target& target);
+
+  std::vector<View*> inputs() { return {&input, &weight, &bias}; }
+  [[nodiscard]] std::string attributes() const;
+  [[nodiscard]] TaskGrid tile(const TileContext& context) const;
+};
+
+}  // namespace megaloom

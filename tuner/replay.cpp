@@ -1,0 +1,76 @@
+#include "tuner/replay.h"
+
+#include <chrono>
+#include <random>
+#include <thread>
+
+#include "core/compile.h"
+#include "core/support/parallel.h"
+#include "core/support/statistics.h"
+#include "tuner/checker.h"
+
+namespace megaloom {
+namespace {
+
+Percentiles summarize(std::vector<double> samples) {
+  if (samples.empty()) return {};
+  std::ranges::sort(samples);
+  return {median(samples), samples[ceil_div(std::ssize(samples) * 99, 100) - 1]};
+}
+
+}  // namespace
+
+void check_buckets(launcher::Device& device, KernelBuilder build, const Workload& workload,
+                   const std::vector<Plan>& buckets) {
+  parallel_for(std::ssize(buckets), [&](int64_t index) { build(buckets[index]); });
+  const Workload shorter = workload.cut(2);
+  for (const Plan& bucket : buckets) {
+    Target target = bucket.target;
+    target.context =
+        std::max(std::min(target.context, 256), static_cast<int>(ceil_div(target.batch, target.sequence_count())));
+    // The same knobs give the same kernel source, whatever the depth and the context.
+    const Checker checker(device, shorter, target, build, bucket.chosen_knobs());
+  }
+}
+
+ReplayResult replay(launcher::Server& server, const std::vector<RecordedRequest>& requests, int64_t vocabulary) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  const auto now_us = [start] { return std::chrono::duration<double, std::micro>(Clock::now() - start).count(); };
+  struct Stream {
+    double last_us;
+    bool begun = false;
+  };
+  std::map<launcher::Server::RequestId, Stream> streams;
+  std::vector<double> first_tokens;
+  std::vector<double> gaps;
+  ReplayResult result = {.launches = -server.launches()};
+  const auto note = [&](const launcher::Server::Output& output) {
+    require_token(output.token);
+    Stream& stream = streams.at(output.request);
+    const double now = now_us();
+    (stream.begun ? gaps : first_tokens).push_back(now - stream.last_us);
+    stream = {now, true};
+    ++result.output_tokens;
+  };
+
+  std::minstd_rand random(1);
+  for (auto next = requests.begin(); next != requests.end() || server.busy(); std::this_thread::yield()) {
+    for (; next != requests.end() && next->arrival_seconds * 1e6 <= now_us(); ++next) {
+      std::vector<int> prompt(next->prompt_tokens);
+      for (int& token : prompt) token = static_cast<int>(random() % vocabulary);
+      const auto id = server.submit(
+          {.name = next->name, .prompt = std::move(prompt), .new_tokens = next->output_tokens, .ignores_stops = true});
+      streams.emplace(id, Stream{next->arrival_seconds * 1e6});
+      result.prompt_tokens += next->prompt_tokens;
+    }
+    server.poll(note);
+  }
+  result.seconds = now_us() / 1e6;
+  result.first_token = summarize(first_tokens);
+  result.per_token = summarize(gaps);
+  result.launches += server.launches();
+  return result;
+}
+
+}  // namespace megaloom
