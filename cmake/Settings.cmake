@@ -25,5 +25,6 @@ if(MEGALOOM_WARNINGS_AS_ERRORS)
 endif()
 if(MEGALOOM_SANITIZE)
   add_compile_options(-O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
-  add_link_options(-fsanitize=address,undefined)
+  # The sanitizer intercepts dlopen, after which NVRTC finds its builtins only through the program's old-style rpath.
+  add_link_options(-fsanitize=address,undefined LINKER:--disable-new-dtags)
 endif()
