@@ -18,7 +18,7 @@ megaloom_component(runtime FOLDER runtime EXCEPT launcher USES core launcher PRI
 megaloom_component(trace FOLDER profiler/trace USES core PRIVATE nlohmann_json::nlohmann_json zstd)
 megaloom_component(capture FOLDER profiler/capture USES runtime trace PRIVATE cupti_headers)
 megaloom_component(db FOLDER db USES core PRIVATE SQLite::SQLite3 nlohmann_json::nlohmann_json)
-megaloom_component(tuner FOLDER tuner USES workloads codegen capture db)
+megaloom_component(tuner FOLDER tuner USES workloads codegen capture db PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json)
 megaloom_component(cli FOLDER cli EXCEPT main.cpp USES tuner PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 set_property(SOURCE core/version.cpp PROPERTY COMPILE_DEFINITIONS MEGALOOM_VERSION="${PROJECT_VERSION}")
@@ -27,7 +27,7 @@ set_property(SOURCE core/reference/weight_source.cpp runtime/emulator/tensor_cor
 
 file(GLOB_RECURSE device_sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS codegen/device/*.cuh)
 file(GLOB generator_sources RELATIVE ${PROJECT_SOURCE_DIR} core/compile.cpp core/ops/* core/passes/* codegen/emit.cpp
-     codegen/manifest.cpp tuner/simulator.cpp tuner/calibration.cpp)
+     codegen/manifest.cpp codegen/task_tables.cpp core/ir/routing.cpp tuner/simulator.cpp tuner/simulated_queues.cpp tuner/calibration.cpp)
 megaloom_embed(codegen FINGERPRINTED ${generator_sources} FILES ${device_sources} runtime/launcher/abi.h
                runtime/launcher/serving_abi.h runtime/emulator/machine.h runtime/emulator/primitives.h)
 

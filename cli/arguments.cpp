@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <cstring>
+#include <sstream>
 
 #include "cli/commands.h"
 #include "core/support/error.h"
@@ -30,7 +31,7 @@ std::vector<int> parse_integers(const std::string& flag, const std::string& text
   return values;
 }
 
-double parse_seconds(const std::string& text) {
+double parse_seconds(const char* flag, const std::string& text) {
   const std::map<std::string, double> units = {{"", 1}, {"ms", 1e-3}, {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}};
   double seconds = 0;
   for (const char* at = text.c_str(); *at != '\0' && seconds >= 0;) {
@@ -40,7 +41,7 @@ double parse_seconds(const std::string& text) {
     seconds = count >= 0 && units.contains(unit) ? seconds + count * units.at(unit) : -1;
     at += unit.size();
   }
-  if (seconds <= 0) throw InputError("--budget: '{}' is not a time such as 90s, 1m30s or 2h", text);
+  if (seconds <= 0 || seconds > 1e8) throw InputError("{}: '{}' is not a time such as 90s, 1m30s or 2h", flag, text);
   return seconds;
 }
 
@@ -77,6 +78,32 @@ class Command {
     each(flag, take, description)->type_name("N,...");
   }
 
+  void duration(const char* flag, double& seconds, const char* description) {
+    each(
+        flag, [flag, &seconds](const std::string& text) { seconds = parse_seconds(flag, text); }, description)
+        ->type_name("TIME");
+  }
+
+  Command& stored() {
+    app_.add_option("--db", options_.database, "The SQLite file of trials")->capture_default_str();
+    return *this;
+  }
+
+  /// For commands that run trials in workers. They have --target already.
+  Command& executed() {
+    app_.add_option("--replay", options_.recording, "Take times from the trials in this database, in place of a GPU")
+        ->excludes("--target");
+    app_.add_option("--executor", options_.executor, "Where workers run (default local)")
+        ->check(CLI::IsMember({"local", "slurm"}));
+    count("--jobs", options_.jobs, "Workers: GPUs here (default all), or tasks of a Slurm array (default 4)");
+    duration("--timeout", options_.timeout_seconds, "After which a trial's worker is killed (default 5m)");
+    each(
+        "--sbatch", [&all = options_.sbatch_arguments](const std::string& text) { all.push_back(text); },
+        "An argument for sbatch, as in --sbatch=--partition=gpu")
+        ->type_name("ARGUMENT");
+    return *this;
+  }
+
   Command& workload() {
     app_.add_option("WORKLOAD", options_.workload,
                     "A preset, a Hugging Face folder or cached model id, or a config.json")
@@ -94,7 +121,10 @@ class Command {
   Command& shapes() {
     list("--batch", options_.batches, "Sequences per step (default 1)");
     list("--context", options_.contexts, "Positions per sequence (default 128)");
-    app_.add_option("--target", options_.target, "The card to plan and predict for: h100 or h200");
+    app_.add_option("--routing", options_.routing,
+                    "Where tokens go among experts: uniform (default), skewed, or a file");
+    app_.add_option("--target", options_.target,
+                    "The card to plan and predict for: h100, h200, or a file from calibrate");
     return *this;
   }
 
@@ -142,6 +172,8 @@ void add_run(CLI::App& app, Options& options) {
   command->add_option("--seed", options.sampling.seed, "Of the first prompt's draws; each later prompt adds one");
   command->add_flag("--ignore-eos", options.ignore_eos, "Go on past an end-of-sequence token");
   command->add_option("--logits", options.logits, "Write every new token's logits to a safetensors file");
+  command->add_option("--save-routing", options.saved_routing,
+                      "Write every new token's experts to a file for --routing");
 }
 
 void add_profile(CLI::App& app, Options& options) {
@@ -158,15 +190,68 @@ void add_profile(CLI::App& app, Options& options) {
 }
 
 void add_tune(CLI::App& app, Options& options) {
-  Command command = Command(app, options, "tune", "Search for the fastest right kernel").workload().shapes().measured();
-  command->add_option("--db", options.database, "The SQLite file of trials")->capture_default_str();
+  Command command = Command(app, options, "tune", "Search for the fastest right kernel")
+                        .workload()
+                        .shapes()
+                        .measured()
+                        .stored()
+                        .executed();
+  command->get_option("--replay")->excludes("--device");
+  command.duration("--budget", options.budget_seconds, "Time to search, over all shapes: 90s, 1m30s, 2h (default 60s)");
+  command.count("--trials", options.trials, "Trials over all shapes at most, stored ones included");
+  command->add_option("--weights", options.weights, "Of the shapes, batch by batch: their shares of the search")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::Range(1e-6, 1e9));
+  const auto vary = [&varied = options.varied](const std::string& text) {
+    std::istringstream words(text);
+    std::string knob;
+    std::getline(words, knob, '=');
+    std::vector<std::string>& values = varied[knob];
+    for (std::string value; std::getline(words, value, ',');) values.push_back(value);
+  };
+  command.each("--vary", vary, "Search only the knobs so named, over these values and the default")
+      ->type_name("KNOB[=VALUE,...]");
+  command->add_option("--search", options.search, "The strategy (default guided)")
+      ->check(CLI::IsMember({"guided", "random", "exhaustive"}));
+  command->add_option("--seed", options.seed, "Seeds the order of the search");
+}
+
+void add_results(CLI::App& app, Options& options) {
+  Command command = Command(app, options, "results", "List, compare, merge and export trials").stored();
+  command.count("--study", options.study, "Only this study");
+  command.count("--top", options.top, "Only the fastest trials of each study (default 5 as text, else all)");
+  command.list("--compare", options.compared, "Show how two trials differ");
   command
       .each(
-          "--budget", [&options](const std::string& text) { options.budget_seconds = parse_seconds(text); },
-          "Time to search, over all shapes: 90s, 1m30s, 2h (default 60s)")
-      ->type_name("TIME");
-  command.count("--trials", options.trials, "Trials over all shapes, stored ones included (default 100)");
-  command->add_option("--seed", options.seed, "Seeds the order of the search");
+          "--merge", [&options](const std::string& path) { options.merged.push_back(path); },
+          "Add another database's trials")
+      ->type_name("FILE");
+  const auto file_or_output = [&](const char* flag, std::string& path, const char* description) {
+    command
+        ->add_option_function<std::string>(
+            flag, [&path](const std::string& text) { path = text.empty() ? "-" : text; }, description)
+        ->expected(0, 1)
+        ->type_name("[FILE]");
+  };
+  file_or_output("--csv", options.csv, "Write a row per trial");
+  file_or_output("--t4", options.t4, "Write one study in Kernel Tuner's T4 format");
+  command->add_option("--html", options.html, "Write a report with convergence and timeline plots");
+  command->add_option("--trace", options.output, "Write the trace of one study's winner");
+}
+
+void add_check(CLI::App& app, Options& options) {
+  Command command =
+      Command(app, options, "check", "Replay the stored winners, and fail if one is wrong or slower").stored();
+  command->add_option("WORKLOAD", options.workload, "Check only this model, wherever it lay when it was tuned");
+  command->add_option("--target", options.target,
+                      "Check predicted winners against the simulator, in place of measured ones");
+  command.executed();
+  command->add_option("--tolerance", options.tolerance_percent, "Percent slower that still passes")
+      ->capture_default_str()
+      ->check(CLI::Range(0.0, 1e3));
+  command->add_option("--junit", options.junit, "Write JUnit XML");
+  command->add_option("--markdown", options.markdown, "Write a summary");
 }
 
 }  // namespace
@@ -194,10 +279,17 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
   auto* requests =
       timing
           ->add_option("--requests", options.requests, "Serve the JSON Lines of prompt and output lengths in this file")
-          ->excludes("--target", "--context", "--prompt");
+          ->excludes("--target", "--context", "--prompt", "--routing");
   for (const char* flag : {"--chunk", "--kv-tokens"}) timing->get_option(flag)->needs(requests);
   add_profile(app, options);
   add_tune(app, options);
+  add_results(app, options);
+  add_check(app, options);
+  Command(app, options, "calibrate", "Measure this GPU for the cost model")
+      ->add_option("-o,--output", options.output, "Also write the result, for --target");
+  Command working(app, options, "worker", "Internal: what tune and check start");
+  working->group("")->add_option("--orders", options.orders);
+  working.duration("--timeout", options.timeout_seconds, "");
 
   try {
     app.parse(count, arguments);
@@ -210,10 +302,12 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
     throw InputError("{}; see --help", error.what());
   }
   if (app.get_subcommands().empty())
-    throw InputError("name a command: doctor, inspect, compile, run, bench, profile or tune");
+    throw InputError(
+        "name a command: doctor, inspect, compile, run, bench, profile, tune, results, check or calibrate");
   const std::map<std::string, void (*)(const Options&)> commands = {
-      {"doctor", doctor}, {"inspect", inspect}, {"compile", compile}, {"run", run},
-      {"bench", bench},   {"profile", profile}, {"tune", tune}};
+      {"doctor", doctor}, {"inspect", inspect},     {"compile", compile}, {"run", run},
+      {"bench", bench},   {"profile", profile},     {"tune", tune},       {"results", results},
+      {"check", check},   {"calibrate", calibrate}, {"worker", worker}};
   return [options, command = commands.at(app.get_subcommands().front()->get_name())] { command(options); };
 }
 

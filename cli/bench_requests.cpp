@@ -5,6 +5,7 @@
 #include "core/support/error.h"
 #include "core/support/log.h"
 #include "runtime/launcher/cuda_device.h"
+#include "tuner/checker.h"
 #include "tuner/replay.h"
 
 namespace megaloom::cli {
@@ -29,13 +30,13 @@ EngineShape shape_for(const std::vector<RecordedRequest>& requests, const Option
 
 void bench_requests(const Options& options) {
   const Workload workload = select_workload(options);
+  require_decoder(workload, "--requests");
   const std::vector<RecordedRequest> requests = read_requests(options.requests);
   EngineShape shape = shape_for(requests, options, workload);
   launcher::CudaDevice device;
   const std::vector<Plan> buckets = plan_buckets(workload.graph, options.pinned, shape, device.workers());
   if (buckets.front().mode == LaunchMode::kGraph) throw InputError("launch=graph has no serving loop");
-  if (options.kv_tokens == 0) fit_cache(shape.cache, buckets, device.free_bytes());
-  require_memory(engine_bytes(buckets, shape.cache), device.free_bytes(), device.name());
+  fit_cache(shape.cache, buckets, device);
   announce_weights(workload);
   check_buckets(device, build_for_gpu, workload, buckets);
   Engine engine(device, build_for_gpu, workload, buckets, shape.cache);

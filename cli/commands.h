@@ -16,6 +16,7 @@ struct Options {
   std::vector<int> batches;   ///< none for the default
   std::vector<int> contexts;  ///< none for the default
   int prompt = 0;             ///< tokens of one prompt, in place of a batch
+  std::string routing;
   std::string device;
   std::string target;
   bool json = false;
@@ -27,6 +28,7 @@ struct Options {
   int new_tokens = 16;
   bool ignore_eos = false;
   std::string logits;
+  std::string saved_routing;
   Sampling sampling;
 
   std::string requests;
@@ -40,8 +42,29 @@ struct Options {
 
   std::string database = "megaloom.db";
   double budget_seconds = 60;
-  int trials = 100;
+  int trials = 0;  ///< 0 for as many as the budget allows
   unsigned seed = 0;
+  std::vector<double> weights;
+  std::map<std::string, std::vector<std::string>> varied;
+  std::string search = "guided";
+
+  std::string recording;
+  std::string executor = "local";
+  int jobs = 0;
+  double timeout_seconds = 300;
+  std::vector<std::string> sbatch_arguments;
+  std::string orders;
+
+  int study = 0;  ///< 0 for all
+  int top = 0;
+  std::vector<int> compared;
+  std::vector<std::string> merged;
+  std::string t4;
+  std::string html;
+
+  double tolerance_percent = 3;
+  std::string junit;
+  std::string markdown;
 };
 
 void doctor(const Options& options);
@@ -52,5 +75,9 @@ void bench(const Options& options);
 void bench_requests(const Options& options);
 void profile(const Options& options);
 void tune(const Options& options);
+void results(const Options& options);
+void check(const Options& options);
+void calibrate(const Options& options);
+void worker(const Options& options);
 
 }  // namespace megaloom::cli

@@ -15,7 +15,7 @@ namespace megaloom::cli {
 
 void compile(const Options& options) {
   const Workload workload = select_workload(options);
-  const Calibration& card = bundled_calibration(options.target.empty() ? "h100" : options.target);
+  const Calibration card = open_calibration(options.target.empty() ? "h100" : options.target);
   std::map<std::filesystem::path, std::string> files;
   const StageDump dump = [&files](const std::string& stage, const std::string& text) {
     files[fmt::format("ir/{}-{}.txt", files.size(), stage)] = text;

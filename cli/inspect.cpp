@@ -23,6 +23,9 @@ Json describe(const Workload& workload, const Plan& plan, const Calibration& car
           {"layers", config.layers()},
           {"hidden_size", config.hidden},
           {"intermediate_size", config.intermediate},
+          {"experts", config.mixture.experts},
+          {"experts_per_token", config.mixture.top_k},
+          {"expert_size", config.mixture.width},
           {"heads", config.heads},
           {"kv_heads", config.kv_heads},
           {"head_dim", config.head_dim},
@@ -44,10 +47,7 @@ Json describe(const Workload& workload, const Plan& plan, const Calibration& car
           {"knobs", knobs}};
 }
 
-void print_text(const Workload& workload, const Plan& plan, const Calibration& card) {
-  const ModelConfig& config = workload.config;
-  fmt::print("{}: {}, {} parameters, {} weights\n", one_line(workload.name), config.architecture,
-             workload.graph.parameters(), workload.has_random_weights ? "random" : "checkpoint");
+void print_decoder(const ModelConfig& config) {
   fmt::print("  {} layers, hidden {}, intermediate {}, vocabulary {}{}\n", config.layers(), config.hidden,
              config.intermediate, config.vocabulary, config.tied ? " (tied)" : "");
   fmt::print("  {} heads over {} KV heads of size {}", config.heads, config.kv_heads, config.head_dim);
@@ -56,13 +56,24 @@ void print_text(const Workload& workload, const Plan& plan, const Calibration& c
   }
   fmt::print("\n  rope {} with theta {}, context up to {}\n", config.rope.type, config.rope.theta, config.rope.context);
   if (!config.assumed.empty()) fmt::print("  assumed: {}\n", join(config.assumed, ", "));
+}
+
+void print_text(const Workload& workload, const Plan& plan, const Calibration& card) {
+  const ModelConfig& config = workload.config;
+  fmt::print("{}: {}, {} parameters, {} weights\n", one_line(workload.name), config.architecture,
+             workload.graph.parameters(), workload.has_random_weights ? "random" : "checkpoint");
+  if (workload.graph.is_decoder()) print_decoder(config);
+  if (const MixtureConfig& mixture = config.mixture; !workload.graph.routers.empty()) {
+    fmt::print("  {} of {} experts of size {} x {}, in {} layers\n", mixture.top_k, mixture.experts, config.hidden,
+               mixture.width, workload.graph.routers.size());
+  }
   fmt::print("\nAt batch {} and context {}, on an {}:\n", plan.target.batch, plan.target.context, card.name);
   fmt::print("  memory {}{}\n", human_bytes(plan.device_bytes()),
              plan.device_bytes() > card.memory_bytes ? ", which does not fit" : "");
   fmt::print("  floor  {:.1f} us predicted, to read {}\n\nKnobs:\n",
              static_cast<double>(plan.floor_bytes()) / card.bytes_per_ns / 1e3, human_bytes(plan.floor_bytes()));
   for (const auto& [name, value, fallback, choices, meaning] : plan.knobs) {
-    fmt::print("  {:28} {:26} {}\n", fmt::format("{}={}", name, value), join(choices, "|"), meaning);
+    fmt::print("  {:34} {:26} {}\n", fmt::format("{}={}", name, value), join(choices, "|"), meaning);
   }
 }
 
@@ -70,7 +81,7 @@ void print_text(const Workload& workload, const Plan& plan, const Calibration& c
 
 void inspect(const Options& options) {
   const Workload workload = select_workload(options);
-  const Calibration& card = bundled_calibration(options.target.empty() ? "h100" : options.target);
+  const Calibration card = open_calibration(options.target.empty() ? "h100" : options.target);
   const Plan plan =
       megaloom::compile(workload.graph, options.pinned, only_one(select_targets(options, workload, card.workers)));
   announce_weights(workload);

@@ -1,3 +1,4 @@
+#include <csignal>
 #include <cstdio>
 #include <new>
 
@@ -25,6 +26,7 @@ int fail(Failure failure, const char* message) {
 
 int main(int argc, char** argv) {
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
+  std::signal(SIGXFSZ, SIG_IGN);  // a quota is then an error like a full disk
   try {
     megaloom::cli::parse_arguments(argc, argv)();
     return std::fflush(stdout) == 0 && std::ferror(stdout) == 0

@@ -16,7 +16,7 @@ trace::Trace record(const Options& options) {
   const Workload workload = select_workload(options);
   check_outputs({options.output, options.perfetto, options.csv}, workload.files);
   const std::unique_ptr<Backend> backend = select_backend(options);
-  const Target target = only_one(select_targets(options, workload, *backend));
+  const Target target = only_one(select_targets(options, workload, backend->machine()));
   const Plan plan = megaloom::compile(workload.graph, options.pinned, target);
   if (plan.mode == LaunchMode::kGraph) {
     throw InputError("launch=graph has no per-SM timeline; every measured trace holds that baseline's kernels anyway");
@@ -25,7 +25,7 @@ trace::Trace record(const Options& options) {
     throw InputError("--steps {} would pass a trace's limit of {} spans; record fewer", options.steps,
                      trace::kMaxRecords);
   }
-  announce_source(options, *backend);
+  announce_source(options, backend->machine());
   announce_weights(workload);
   return megaloom::profile(*backend, workload, plan, options.steps);
 }
@@ -33,7 +33,8 @@ trace::Trace record(const Options& options) {
 trace::Trace open(const Options& options) {
   if (!trace::is_trace_file(options.workload)) return record(options);
   if (!options.pinned.empty() || !options.batches.empty() || !options.contexts.empty() || options.layers != 0 ||
-      options.prompt != 0 || options.steps != 1 || !options.device.empty() || !options.target.empty()) {
+      options.prompt != 0 || !options.routing.empty() || options.steps != 1 || !options.device.empty() ||
+      !options.target.empty()) {
     throw InputError("{}: a recorded trace has its own shape, knobs, steps and device; drop those flags",
                      options.workload);
   }

@@ -49,6 +49,10 @@ Json profile_to_json(const trace::Trace& trace) {
   const auto if_known = [](double value) { return value > 0 ? Json(value) : Json(); };
   Json workers = Json::array();
   for (const trace::Breakdown& worker : analysis.workers) workers.push_back(by_state(worker));
+  Json loads = Json::object();
+  for (const trace::Operator& op : trace.operators) {
+    if (!op.loads.empty()) loads[op.name] = op.loads;
+  }
   return {{"workload", origin.workload},
           {"source", to_text(origin.source)},
           {"device", origin.device},
@@ -56,6 +60,7 @@ Json profile_to_json(const trace::Trace& trace) {
           {"version", origin.version},
           {"batch", origin.batch},
           {"context", origin.context},
+          {"routing", origin.routing.empty() ? Json() : Json(origin.routing)},
           {"knobs", trace.knobs},
           {"workers", trace.workers},
           {"steps", trace.steps.size()},
@@ -74,6 +79,7 @@ Json profile_to_json(const trace::Trace& trace) {
           {"causes", table(analysis.causes)},
           {"roles", table(analysis.roles)},
           {"operators", table(analysis.operators)},
+          {"expert_loads", loads},
           {"worker_breakdown_us", workers}};
 }
 

@@ -67,6 +67,23 @@ void print_roles(const Analysis& analysis) {
   }
 }
 
+/// Of the layer with the busiest expert.
+void print_loads(const Trace& trace) {
+  constexpr std::ptrdiff_t kPerLine = 16;
+  const auto most = [](const trace::Operator& op) { return op.loads.empty() ? 0 : std::ranges::max(op.loads); };
+  const auto busiest = std::ranges::max_element(trace.operators, {}, most);
+  if (busiest == trace.operators.end() || busiest->loads.empty()) return;
+  const std::span loads(busiest->loads);
+  fmt::print("\nTokens per expert under {} routing, in {}: up to {}, and {} of {} experts have none\n",
+             one_line(trace.provenance.routing), one_line(busiest->name), most(*busiest), std::ranges::count(loads, 0),
+             loads.size());
+  for (std::ptrdiff_t first = 0; first < std::ssize(loads); first += kPerLine) {
+    fmt::print("{:>4}:{}\n", first,
+               join(loads.subspan(first, std::min(kPerLine, std::ssize(loads) - first)), "",
+                    [](int load) { return fmt::format("{:>6}", load); }));
+  }
+}
+
 }  // namespace
 
 void print_profile(const Trace& trace) {
@@ -74,6 +91,7 @@ void print_profile(const Trace& trace) {
   print_summary(trace, analysis);
   print_causes(trace, analysis);
   print_roles(analysis);
+  print_loads(trace);
 }
 
 void print_difference(const Trace& before, const Trace& after) {

@@ -5,16 +5,21 @@
 #include "core/support/log.h"
 #include "core/support/text.h"
 #include "core/version.h"
+#include "tuner/calibration.h"
 
 namespace megaloom::cli {
 namespace {
 
-std::string replay_command(const BenchResult& result, const Options& options, const Backend& backend) {
-  std::string command =
-      fmt::format("megaloom bench {} {} {} --context {}", shell_quoted(options.workload),
-                  result.sequences < result.batch ? "--prompt" : "--batch", result.batch, result.context);
+std::string replay_command(const BenchResult& result, const Options& options, const Machine& machine) {
+  std::string command = fmt::format("megaloom bench {} {} {}", shell_quoted(options.workload),
+                                    result.sequences < result.batch ? "--prompt" : "--batch", result.batch);
+  if (!options.contexts.empty()) command += fmt::format(" --context {}", result.context);
+  if (!options.routing.empty()) command += " --routing " + shell_quoted(options.routing);
   if (options.layers != 0) command += fmt::format(" --layers {}", options.layers);
-  command += backend.source() == Source::kMeasured ? " --device cuda" : " --target " + lower_case(backend.device());
+  const std::string card = options.recording.empty() ? "h100" : lower_case(calibration_for(machine.device).name);
+  command += machine.source == Source::kMeasured
+                 ? " --device cuda"
+                 : " --target " + shell_quoted(options.target.empty() ? card : options.target);
   for (const auto& [name, value] : result.changed_knobs) command += fmt::format(" --set {}={}", name, value);
   return command;
 }
@@ -23,51 +28,67 @@ std::string replay_command(const BenchResult& result, const Options& options, co
 
 void print_json(const Json& object) { fmt::print("{}\n", object.dump(2, ' ', false, Json::error_handler_t::replace)); }
 
-void announce_source(const Options& options, const Backend& backend) {
-  if (backend.source() == Source::kMeasured || !options.target.empty()) return;
-  notice(fmt::format("no GPU found; times are predicted for an {}, not measured", backend.device()));
+void announce_source(const Options& options, const Machine& machine) {
+  if (machine.source == Source::kMeasured || !options.target.empty() || !options.recording.empty()) return;
+  notice(fmt::format("no GPU found; times are predicted for an {}, not measured", machine.device));
 }
 
-Json provenance(const Workload& workload, Backend& backend) {
-  return {{"workload", workload.name},  {"source", to_text(backend.source())},
-          {"device", backend.device()}, {"read_tb_per_s", backend.bytes_per_us() / 1e6},
-          {"method", backend.method()}, {"toolchain", backend.toolchain()},
+Json provenance(const Workload& workload, const Machine& machine) {
+  return {{"workload", workload.name}, {"source", to_text(machine.source)},
+          {"device", machine.device},  {"read_tb_per_s", machine.bytes_per_us / 1e6},
+          {"method", machine.method},  {"toolchain", machine.toolchain},
           {"version", version()}};
 }
 
-Json to_json(const std::vector<BenchResult>& results, const Options& options, const Backend& backend) {
+Json to_json(const std::vector<BenchResult>& results, const Options& options, const Machine& machine) {
   Json rows = Json::array();
   for (const BenchResult& result : results) {
     rows.push_back({{"batch", result.batch},
                     {"context", result.context},
                     {"sequences", result.sequences},
-                    {"source", to_text(backend.source())},
+                    {"source", to_text(machine.source)},
                     {"floor_us", result.floor_us},
                     {"median_us", result.median_us},
+                    {"noisy", result.noisy},
                     {"baselines", result.baselines},
                     {"knobs", result.knobs},
-                    {"replay", replay_command(result, options, backend)}});
+                    {"replay", replay_command(result, options, machine)}});
+    if (!result.routing.empty())
+      rows.back().update({{"routing", result.routing}, {"experts_touched", result.experts_touched}});
   }
   return rows;
 }
 
 void print_results(const std::vector<BenchResult>& results, const Options& options, const Workload& workload,
-                   Backend& backend) {
-  fmt::print("{} on {} ({:.2f} TB/s), Megaloom {}, {}\n", one_line(workload.name), backend.device(),
-             backend.bytes_per_us() / 1e6, version(), backend.toolchain());
+                   const Machine& machine) {
+  fmt::print("{} on {} ({:.2f} TB/s), Megaloom {}, {}\n", one_line(workload.name), machine.device,
+             machine.bytes_per_us / 1e6, version(), machine.toolchain);
   fmt::print("Median microseconds per step, {} with {}. In brackets, a baseline's time over ours.\n\n",
-             to_text(backend.source()), backend.method());
+             to_text(machine.source), machine.method);
+  if (!results.front().routing.empty()) {
+    fmt::print("Experts are pinned to {} routing, which touches {} of them over all layers.\n\n",
+               results.front().routing,
+               join(results, ", ", [](const BenchResult& result) { return std::to_string(result.experts_touched); }));
+  }
   fmt::print("{:>5} {:>8} {:>9} {:>9} {:>10} {:>9}", options.prompt > 0 ? "chunk" : "batch", "context", "read", "floor",
-             to_text(backend.source()), "of floor");
-  for (const auto& [name, time] : results.front().baselines) fmt::print(" {:>17}", name);
+             to_text(machine.source), "of floor");
+  std::map<std::string, double> columns;
+  for (const BenchResult& result : results) columns.insert(result.baselines.begin(), result.baselines.end());
+  for (const auto& [name, time] : columns) fmt::print(" {:>17}", name);
   for (const BenchResult& result : results) {
     fmt::print("\n{:>5} {:>8} {:>9} {:>9.1f} {:>10.1f} {:>8.0f}%", result.batch, result.context,
                human_bytes(result.floor_bytes), result.floor_us, result.median_us,
                100 * result.floor_us / result.median_us);
-    for (const auto& [name, time] : result.baselines) fmt::print(" {:>9.1f} ({:.2f}x)", time, time / result.median_us);
+    for (const auto& column : columns) {
+      const auto time = result.baselines.find(column.first);
+      fmt::print(" {:>17}", time == result.baselines.end()
+                                ? "-"
+                                : fmt::format("{:.1f} ({:.2f}x)", time->second, time->second / result.median_us));
+    }
+    if (result.noisy) fmt::print("  noisy: is the GPU in use?");
   }
   fmt::print("\n\n");
-  for (const BenchResult& result : results) fmt::print("{}\n", replay_command(result, options, backend));
+  for (const BenchResult& result : results) fmt::print("{}\n", replay_command(result, options, machine));
 }
 
 }  // namespace megaloom::cli

@@ -12,14 +12,14 @@ using Json = nlohmann::ordered_json;
 void print_json(const Json& object);
 
 /// Warns that no GPU was found, if the user did not ask for predictions.
-void announce_source(const Options& options, const Backend& backend);
+void announce_source(const Options& options, const Machine& machine);
 
 /// Where a set of times comes from.
-Json provenance(const Workload& workload, Backend& backend);
-Json to_json(const std::vector<BenchResult>& results, const Options& options, const Backend& backend);
+Json provenance(const Workload& workload, const Machine& machine);
+Json to_json(const std::vector<BenchResult>& results, const Options& options, const Machine& machine);
 
 /// A table of times, and under it the command that repeats each row.
 void print_results(const std::vector<BenchResult>& results, const Options& options, const Workload& workload,
-                   Backend& backend);
+                   const Machine& machine);
 
 }  // namespace megaloom::cli

@@ -2,6 +2,7 @@
 
 #include "cli/report.h"
 #include "cli/selection.h"
+#include "core/compile.h"
 #include "core/reference/reference.h"
 #include "core/support/error.h"
 #include "core/support/files.h"
@@ -10,6 +11,7 @@
 #include "runtime/generate.h"
 #include "runtime/launcher/cuda_device.h"
 #include "tuner/engine.h"
+#include "workloads/routing_file.h"
 #include "workloads/safetensors.h"
 
 namespace megaloom::cli {
@@ -25,9 +27,16 @@ std::vector<Generated> run_reference(const Workload& workload, const GenerationR
 
 /// The kernel-per-operator baseline has no serving loop, so the host drives it.
 std::vector<Generated> run_graph(launcher::Device& device, KernelBuilder build, const Workload& workload,
-                                 const Plan& plan, const GenerationRequest& request) {
+                                 const Options& options, const GenerationRequest& request) {
+  if (options.kv_tokens != 0) throw InputError("--kv-tokens needs the serving loop, which launch=graph lacks");
+  const launcher::CacheSize size = {static_cast<int>(request.prompts.size()), static_cast<int>(request.context())};
+  const Plan plan = megaloom::compile(
+      workload.graph, options.pinned,
+      {.workers = device.workers(), .batch = std::min(size.sequences, kMaxSequences), .context = size.context});
+  require_memory(plan.resident_bytes(size.pages(plan.kv_page_tokens)) + plan.activation_bytes(), device.free_bytes(),
+                 device.name());
+  announce_weights(workload);
   const Kernel kernel = build(plan);
-  const launcher::CacheSize size = {static_cast<int>(request.prompts.size()), plan.target.context};
   Residence residence(device, kernel, *workload.weights, size);
   Session session(residence, workload.graph, kernel);
   return generate(session, plan.target.batch, request);
@@ -35,15 +44,14 @@ std::vector<Generated> run_graph(launcher::Device& device, KernelBuilder build, 
 
 std::vector<Generated> run_kernel(launcher::Device& device, KernelBuilder build, const Workload& workload,
                                   const Options& options, const GenerationRequest& request) {
+  if (const auto launch = options.pinned.find("launch"); launch != options.pinned.end() && launch->second == "graph") {
+    return run_graph(device, build, workload, options, request);
+  }
   EngineShape shape = shape_for(request, options.chunk);
   shape.cache.tokens = options.kv_tokens;
   const std::vector<Plan> buckets = plan_buckets(workload.graph, options.pinned, shape, device.workers());
-  if (options.kv_tokens == 0) fit_cache(shape.cache, buckets, device.free_bytes());
-  require_memory(engine_bytes(buckets, shape.cache), device.free_bytes(), device.name());
+  fit_cache(shape.cache, buckets, device);
   announce_weights(workload);
-  const Plan& full =
-      *std::ranges::find(buckets, shape.cache.sequences, [](const Plan& plan) { return plan.target.batch; });
-  if (full.mode == LaunchMode::kGraph) return run_graph(device, build, workload, full, request);
   return Engine(device, build, workload, buckets, shape.cache).generate(request);
 }
 
@@ -56,15 +64,33 @@ void write_logits(const std::string& path, const std::vector<Generated>& results
   write_safetensors(path, tensors);
 }
 
+/// Step by step, so that a batch drawn from the file mixes the sequences as a running one does.
+void write_routing(const std::string& path, const std::vector<Generated>& results, const Router& router) {
+  std::multimap<std::size_t, const std::vector<int>*> by_step;
+  for (const Generated& result : results) {
+    for (std::size_t step = 0; step < result.routes.size(); ++step) by_step.emplace(step, &result.routes[step]);
+  }
+  std::vector<std::vector<int>> routes;
+  routes.reserve(by_step.size());
+  for (const auto& [step, route] : by_step) routes.push_back(*route);
+  write_file(path, routes_to_json(routes, router));
+}
+
 }  // namespace
 
 void run(const Options& options) {
   const Workload workload = select_workload(options);
-  const GenerationRequest request = {options.prompts, options.new_tokens,
+  require_decoder(workload, "run");
+  const GenerationRequest request = {options.prompts,
+                                     options.new_tokens,
                                      options.ignore_eos ? std::vector<int>() : workload.config.stop_tokens,
-                                     !options.logits.empty(), options.sampling};
+                                     !options.logits.empty(),
+                                     options.sampling,
+                                     !options.saved_routing.empty()};
   request.validate(workload.config.vocabulary, workload.config.rope.context);
-  check_outputs({options.logits}, workload.files);
+  check_outputs({options.logits, options.saved_routing}, workload.files);
+  if (request.keep_routes && workload.graph.routers.empty())
+    throw InputError("--save-routing needs a model with experts, and this one has none");
   const Sampling& sampling = options.sampling;
   if (sampling.temperature == 0 && (sampling.top_k > 1 || sampling.top_p < 1))
     throw InputError("--top-k and --top-p need a --temperature above 0");
@@ -82,6 +108,7 @@ void run(const Options& options) {
   }
 
   if (request.keep_logits) write_logits(options.logits, results, workload.config.vocabulary);
+  if (request.keep_routes) write_routing(options.saved_routing, results, workload.graph.routers.front());
   Json tokens = Json::array();
   for (const Generated& result : results) {
     tokens.push_back(result.tokens);

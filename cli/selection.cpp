@@ -6,6 +6,7 @@
 #include "runtime/launcher/cuda_driver.h"
 #include "runtime/launcher/error.h"
 #include "runtime/session.h"
+#include "workloads/routing_file.h"
 
 namespace megaloom::cli {
 
@@ -14,47 +15,82 @@ Workload select_workload(const Options& options) {
   if (options.layers > workload.config.layers()) {
     throw InputError("--layers {} is more than the {} of {}", options.layers, workload.config.layers(), workload.name);
   }
+  if (std::error_code ignored; std::filesystem::is_regular_file(options.routing, ignored))
+    workload.files.push_back(options.routing);
   return options.layers == 0 ? workload : workload.cut(options.layers);
+}
+
+void require_decoder(const Workload& workload, const char* asker) {
+  if (!workload.graph.is_decoder())
+    throw InputError("{} needs a whole language model, and {} is one layer of one", asker, workload.name);
 }
 
 void announce_weights(const Workload& workload) {
   for (const std::string& text : workload.notices) notice(text);
 }
 
-std::unique_ptr<Backend> select_backend(const Options& options) {
-  if (!options.target.empty()) return open_simulator(options.target);
-  if (options.device.empty()) {
+BackendChoice choose_backend(const Options& options) {
+  if (options.device.empty() && options.target.empty() && options.recording.empty() && options.executor == "local") {
     try {
       launcher::driver();
     } catch (const launcher::Error&) {
-      return open_simulator("h100");
+      return {"h100"};
     }
   }
-  return open_gpu();
+  return {options.target, options.recording};
+}
+
+std::unique_ptr<Backend> select_backend(const Options& options) {
+  const std::string target = choose_backend(options).target;
+  return target.empty() ? open_gpu() : open_simulator(target);
+}
+
+ExecutorSettings executor_settings(const Options& options) {
+  return {std::filesystem::read_symlink("/proc/self/exe"), options.jobs,
+          std::chrono::duration<double>(options.timeout_seconds)};
+}
+
+std::unique_ptr<Executor> select_executor(const Options& options) {
+  if (options.executor == "slurm")
+    return run_on_slurm(executor_settings(options), options.database + ".shards", options.sbatch_arguments);
+  if (!options.sbatch_arguments.empty()) throw InputError("--sbatch needs --executor slurm");
+  return run_locally(executor_settings(options));
+}
+
+Machine describe(Executor& executor, const BackendChoice& backend) {
+  Machine machine = executor.call({Order::Kind::kDescribe, backend}).machine;
+  if (machine.device.empty()) throw EnvironmentError("no worker lived to describe its GPU");
+  return machine;
 }
 
 std::vector<Target> select_targets(const Options& options, const Workload& workload, int workers) {
   const int usual_context =
       options.prompt > 0 ? options.prompt : static_cast<int>(std::min<int64_t>(128, workload.config.rope.context));
+  if (options.prompt > 0 || !options.contexts.empty())
+    require_decoder(workload, options.prompt > 0 ? "--prompt" : "--context");
+  const Routing routing = options.routing.empty() ? Routing{} : open_routing(options.routing, workload.graph.routers);
   std::vector<Target> targets;
   for (const int batch : options.batches.empty() ? std::vector{std::max(options.prompt, 1)} : options.batches) {
     for (const int context : options.contexts.empty() ? std::vector{usual_context} : options.contexts) {
       workload.check_context(context);
       if (context < options.prompt) throw InputError("--context {} is shorter than the prompt that ends it", context);
-      const Target target = {
-          .workers = workers, .batch = batch, .context = context, .sequences = options.prompt > 0 ? 1 : 0};
+      const Target target = {.workers = workers,
+                             .batch = batch,
+                             .context = context,
+                             .sequences = options.prompt > 0 ? 1 : 0,
+                             .routing = routing};
       if (std::ranges::find(targets, target) == targets.end()) targets.push_back(target);
     }
   }
   return targets;
 }
 
-std::vector<Target> select_targets(const Options& options, const Workload& workload, const Backend& backend) {
-  std::vector<Target> targets = select_targets(options, workload, backend.workers());
-  require_memory(2 * workload.graph.parameters(), backend.free_bytes(), backend.device());
+std::vector<Target> select_targets(const Options& options, const Workload& workload, const Machine& machine) {
+  std::vector<Target> targets = select_targets(options, workload, machine.workers);
+  require_memory(2 * workload.graph.parameters(), machine.free_bytes, machine.device);
   for (const Target& target : targets) {
     const Plan plan = megaloom::compile(workload.graph, options.pinned, target);
-    require_memory(plan.device_bytes(), backend.free_bytes(), backend.device());
+    require_memory(plan.device_bytes(), machine.free_bytes, machine.device);
   }
   return targets;
 }

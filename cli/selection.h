@@ -1,22 +1,29 @@
 #pragma once
 
 #include "cli/commands.h"
-#include "tuner/evaluator.h"
+#include "tuner/trials/executor.h"
 
 namespace megaloom::cli {
 
 /// The workload, cut to --layers.
 Workload select_workload(const Options& options);
+void require_decoder(const Workload& workload, const char* asker);
 /// Says that its weights are random or converted. Comes after the checks, so that a refusal is the only line.
 void announce_weights(const Workload& workload);
 
 /// The GPU or the simulator, as --device and --target ask. With neither: the GPU if there is one.
 std::unique_ptr<Backend> select_backend(const Options& options);
+/// The same for a worker. This process then never opens the GPU.
+BackendChoice choose_backend(const Options& options);
+ExecutorSettings executor_settings(const Options& options);
+std::unique_ptr<Executor> select_executor(const Options& options);
+/// Asks a worker.
+Machine describe(Executor& executor, const BackendChoice& backend);
 
 /// Every pair of --batch and --context, each checked against the model's limits.
 std::vector<Target> select_targets(const Options& options, const Workload& workload, int workers);
-/// The same, each checked against the backend's memory too.
-std::vector<Target> select_targets(const Options& options, const Workload& workload, const Backend& backend);
+/// The same, each checked against the machine's memory too.
+std::vector<Target> select_targets(const Options& options, const Workload& workload, const Machine& machine);
 /// For commands that take one shape.
 Target only_one(const std::vector<Target>& targets);
 

@@ -1,5 +1,7 @@
 #include "codegen/cache.h"
 
+#include <map>
+#include <mutex>
 #include <sstream>
 
 #include "codegen/embedded.h"
@@ -28,6 +30,14 @@ std::optional<Binary> parse(const std::string& entry) {
   return Binary{body.substr(log_size), body.substr(0, log_size), true};
 }
 
+/// Threads that need the same kernel wait for the first to compile it.
+std::mutex& lock_for(const std::string& entry) {
+  static std::mutex guard;
+  static std::map<std::string, std::mutex> locks;
+  const std::scoped_lock lock(guard);
+  return locks[entry];
+}
+
 }  // namespace
 
 std::optional<std::filesystem::path> cache_folder() {
@@ -46,6 +56,7 @@ Binary cached(const std::string& recipe, const std::function<Binary()>& build) {
   const auto folder = cache_folder();
   if (!folder) return build();
   const std::filesystem::path path = *folder / (library_fingerprint() + "-" + fingerprint(recipe));
+  const std::scoped_lock turn(lock_for(path));
   if (auto found = parse(read_file(path).value_or(""))) return std::move(*found);
   Binary built = build();
   try {

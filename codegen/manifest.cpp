@@ -3,8 +3,9 @@
 #include <fmt/core.h>
 
 #include "codegen/emit.h"
-#include "core/ir/print.h"
+#include "codegen/task_tables.h"
 #include "core/reference/weight_source.h"
+#include "core/support/error.h"
 #include "core/support/text.h"
 
 namespace megaloom {
@@ -14,7 +15,7 @@ using abi::u32;
 using launcher::Manifest;
 
 static_assert(static_cast<int>(Space::kMailbox) == static_cast<int>(Manifest::Space::kMailbox));
-static_assert(kConsumerWarps == abi::kConsumerWarps);
+static_assert(kConsumerWarps == abi::kMostConsumerWarps);
 
 void add_tensors(const Plan& plan, Manifest& manifest) {
   std::string layout;
@@ -42,67 +43,31 @@ void add_tensors(const Plan& plan, Manifest& manifest) {
   manifest.weight_layout = fingerprint(layout);
 }
 
+std::vector<View> operands_of(const TaskGrid& grid) {
+  std::vector<View> operands = grid.operands;
+  if (!grid.grouping) return operands;
+  if (operands.size() > abi::kGroupMembers) throw Bug("{} has no operands left for its grouping", grid.name);
+  operands.resize(abi::kGroupMembers);
+  const Grouping& grouping = grid.grouping;
+  operands.insert(operands.end(), {grouping.members(), grouping.prefix_sum(), grouping.blocks(), grouping.keys});
+  return operands;
+}
+
 void add_operators(const Plan& plan, const TileTable& tiles, Manifest& manifest) {
   for (std::size_t index = 0; index < plan.grids.size(); ++index) {
     const TaskGrid& grid = plan.grids[index];
+    const bool per_token = grid.shape.front().symbol == kTokens;
     Manifest::Operator op = {grid.name,
-                             tiles.of_grid[index],
-                             {static_cast<int>(grid.arguments[0]), static_cast<int>(grid.arguments[1])},
-                             static_cast<int>(grid.shape.size()),
-                             grid.shape.front().symbol == kTokens ? static_cast<int>(grid.shape.front().divisor) : 0};
-    for (const View& view : grid.operands) {
+                             {.tile = static_cast<short>(tiles.of_grid[index]),
+                              .task_tokens = static_cast<short>(per_token ? grid.shape.front().divisor : 0),
+                              .arguments = {static_cast<int>(grid.arguments[0]), static_cast<int>(grid.arguments[1])},
+                              .has_blocks = grid.has_blocks(),
+                              .slots = static_cast<unsigned char>(grid.grouping.slots)},
+                             static_cast<int>(grid.shape.size())};
+    for (const View& view : operands_of(grid)) {
       op.operands.push_back({view.tensor, view ? view.offset * size_of(plan.graph[view].type) : 0});
     }
     manifest.operators.push_back(std::move(op));
-  }
-}
-
-abi::Task bare_task(const Plan& plan, TaskId id) {
-  const Task& task = plan.tasks[id];
-  return {task.grid, {task.at[0], task.at[1], task.at[2]}, id};
-}
-
-/// One launch. In-data events need no table: their readers poll the payload.
-void add_queues(const Plan& plan, const TileTable& tiles, Manifest& manifest) {
-  std::vector<int> counter_of(plan.events.size(), -1);
-  for (EventId event = 0; event < std::ssize(plan.events); ++event) {
-    if (plan.lowering(event) != Lowering::kCounter || plan.events[event].consumers.empty()) continue;
-    counter_of[event] = static_cast<int>(manifest.counters.size());
-    manifest.counters.push_back(event_name(plan, event));
-  }
-  const auto add_links = [&](const std::vector<EventId>& events) {
-    const std::size_t first = manifest.links.size();
-    for (const EventId event : events) {
-      if (counter_of[event] < 0) continue;
-      manifest.links.push_back({static_cast<u32>(counter_of[event]), static_cast<u32>(plan.events[event].count)});
-    }
-    return static_cast<int>(manifest.links.size() - first);
-  };
-
-  const std::size_t workers = plan.queues.size();
-  const std::size_t turns = std::ranges::max(plan.queues, {}, &std::vector<TaskId>::size).size();
-  manifest.tasks.assign(turns * workers, {.op = -1});
-  for (std::size_t worker = 0; worker < workers; ++worker) {
-    for (std::size_t turn = 0; turn < plan.queues[worker].size(); ++turn) {
-      const TaskId id = plan.queues[worker][turn];
-      abi::Task& record = manifest.tasks[turn * workers + worker] = bare_task(plan, id);
-      record.first_link = static_cast<int>(manifest.links.size());
-      record.waits = add_links(plan.tasks[id].waits);
-      record.notifies = add_links(plan.tasks[id].notifies);
-    }
-  }
-  manifest.launches = {{tiles.entries.front().entry, static_cast<int>(workers), 0, static_cast<int>(turns)}};
-}
-
-/// A launch per grid, with a block per task. The kernel boundaries are the plan's barriers.
-void add_launch_chain(const Plan& plan, const TileTable& tiles, Manifest& manifest) {
-  for (TaskId id = 0; id < std::ssize(plan.tasks); ++id) {
-    const int grid = plan.tasks[id].grid;
-    if (grid == std::ssize(manifest.launches)) {
-      manifest.launches.push_back({tiles.entries[tiles.of_grid[grid]].entry, 0, id, 1});
-    }
-    ++manifest.launches.back().blocks;
-    manifest.tasks.push_back(bare_task(plan, id));
   }
 }
 
@@ -112,7 +77,7 @@ Manifest make_manifest(const Plan& plan) {
   Manifest manifest = {.batch = plan.target.batch,
                        .takes_chunks = plan.family == TileFamily::kWgmma,
                        .persistent = plan.mode != LaunchMode::kGraph,
-                       .threads = plan.family == TileFamily::kWgmma ? abi::kWideBlockThreads : abi::kBlockThreads,
+                       .threads = plan.family == TileFamily::kWgmma ? abi::kWideBlockThreads : 32 * (plan.warps + 1),
                        .shared_bytes = static_cast<int>(plan.shared.bytes()),
                        .ring_pages = plan.shared.ring_pages,
                        .pages_in_flight = plan.shared.pages_in_flight,
@@ -125,11 +90,7 @@ Manifest make_manifest(const Plan& plan) {
   const TileTable tiles(plan);
   add_tensors(plan, manifest);
   add_operators(plan, tiles, manifest);
-  if (manifest.persistent) {
-    add_queues(plan, tiles, manifest);
-  } else {
-    add_launch_chain(plan, tiles, manifest);
-  }
+  add_task_tables(plan, tiles, manifest);
   return manifest;
 }
 

@@ -29,29 +29,50 @@ TileFamily choose_family(const Target& target, KnobReader& knobs) {
                                                                                                 : TileFamily::kWgmma;
 }
 
+void check_limits(const Graph& graph, const Target& target) {
+  const int most_sequences = graph.is_decoder() ? kMaxSequences : kMaxTokensWithoutCache;
+  if (target.sequence_count() < 1 || target.sequence_count() > most_sequences) {
+    throw InputError("a batch of {} is not supported; choose 1 to {}", target.sequence_count(), most_sequences);
+  }
+  if (const int most = std::max(kMaxStepTokens, most_sequences); target.batch > most) {
+    throw InputError("a step of {} tokens is not supported; choose at most {}", target.batch, most);
+  }
+}
+
+std::map<TensorId, std::vector<int>> keys_for(const Graph& graph, const Target& target) {
+  std::map<TensorId, std::vector<int>> keys;
+  for (int token = 0; token < target.batch; ++token) {
+    const std::vector<int> route = target.routing.route(graph.routers, token);
+    auto next = route.begin();
+    for (const Router& router : graph.routers) {
+      std::copy_n(next, router.top_k, std::back_inserter(keys[router.chosen.tensor]));
+      next += router.top_k;
+    }
+  }
+  return keys;
+}
+
 }  // namespace
 
 Plan compile(const Graph& graph, const Knobs& pinned, const Target& target, const StageDump& dump) {
-  if (target.sequence_count() < 1 || target.sequence_count() > kMaxSequences) {
-    throw InputError("a batch of {} is not supported; choose 1 to {}", target.sequence_count(), kMaxSequences);
-  }
-  if (target.batch > kMaxStepTokens) {
-    throw InputError("a step of {} tokens is not supported; choose at most {}", target.batch, kMaxStepTokens);
-  }
+  check_limits(graph, target);
   KnobReader knobs(pinned);
-  Plan plan{.target = target, .mode = choose_mode(knobs), .family = choose_family(target, knobs)};
+  Plan plan{.target = target,
+            .mode = choose_mode(knobs),
+            .family = choose_family(target, knobs),
+            .keys = keys_for(graph, target)};
   const auto show = [&dump](const char* stage, auto print, const auto& subject) {
     if (dump) dump(stage, print(subject));
   };
 
   show("graph", print_graph, graph);
-  plan.graph = split_reductions(fuse(graph, plan.family, knobs), target, plan.family, knobs);
+  plan.graph = fuse_merges(split_reductions(fuse(graph, plan.family, knobs), target, plan.family, knobs), knobs);
   show("fused", print_graph, plan.graph);
   tile(plan, knobs);
   show("tiled", print_grids, plan);
   plan.event_tensors = plan.mode == LaunchMode::kMegakernel ? derive_events(plan, knobs) : barriers_between(plan.grids);
   show("events", print_event_tensors, plan);
-  fuse_events(plan);
+  fuse_events(plan, knobs);
   show("fused-events", print_event_tensors, plan);
   linearize(plan);
   show("linearized", print_tasks, plan);

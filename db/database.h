@@ -1,27 +1,55 @@
 #pragma once
 
+#include <optional>
+
 #include "db/sqlite.h"
 #include "db/trial.h"
 
 namespace megaloom {
 
-using StudyId = std::int64_t;
-
 /// The store of trials. Several processes may use one file at once.
 class Database {
  public:
-  explicit Database(const std::filesystem::path& path);
+  /// Reading needs the file to exist, and never changes it: an older version is migrated in memory.
+  enum class Mode : std::uint8_t { kWrite, kRead };
+  explicit Database(const std::filesystem::path& path, Mode mode = Mode::kWrite);
 
-  /// Finds the study, or adds it. `workload` is only a label for people.
-  StudyId open_study(const Study& study, const std::string& workload);
-  /// Oldest first.
+  /// Finds the study, or adds it.
+  StoredStudy open_study(const Study& study, const Origin& origin);
+  /// Oldest first, as are trials.
+  std::vector<StoredStudy> studies();
+  StoredStudy study(StudyId id);
   std::vector<Trial> trials(StudyId study);
-  /// Commits at once. If another process stored these knobs first, its trial stands.
-  void add(StudyId study, const Trial& trial);
-  /// The winner of a part of the space replaces only a slower one.
-  void set_winner(StudyId study, const Knobs& knobs, double median_us, double floor_us, bool of_whole_space);
+  Trial trial(TrialId id);
+  /// The fastest trials that are ok.
+  std::vector<Trial> best(StudyId study, std::int64_t count);
+  std::int64_t count_trials(StudyId study);
+
+  enum class Conflict : std::uint8_t { kKeep, kReplaceFailed };
+  /// Commits at once. `conflict` says what becomes of a trial that is already stored with these knobs.
+  void add(StudyId study, const std::vector<Trial>& trials, Conflict conflict = Conflict::kKeep);
+  /// For a trial that failed when it was run again.
+  void overturn(StudyId study, const Knobs& knobs, Verdict verdict, const std::string& detail);
+
+  struct Winner {
+    Knobs knobs;
+    double median_us = 0;
+    double floor_us = 0;
+    std::string trace;  ///< the bytes of a trace file, or none
+  };
+  /// Unless it `is_proven` the better, it replaces only a winner whose stored time is slower.
+  void set_winner(StudyId study, const Winner& winner, const Origin& origin, bool is_proven);
+  std::string winner_trace(StudyId study);
+
+  /// Adds the other's studies and trials. Returns how many trials were new.
+  std::int64_t merge(Database& other);
+
+  [[nodiscard]] const std::string& path() const { return connection_.path(); }
 
  private:
+  std::vector<StoredStudy> select_studies(const std::string& clause, const std::vector<sqlite::Value>& values);
+  std::vector<Trial> select_trials(const std::string& clause, const std::vector<sqlite::Value>& values);
+
   sqlite::Connection connection_;
 };
 

@@ -38,6 +38,44 @@ CREATE TABLE trials (
   UNIQUE (study, knobs)
 );
 CREATE INDEX trials_by_time ON trials (study, median_us);
+)",
+                                    R"(
+CREATE TABLE new_studies (
+  id           INTEGER PRIMARY KEY,
+  graph        TEXT NOT NULL,
+  batch        INTEGER NOT NULL,
+  context      INTEGER NOT NULL,
+  routing      TEXT NOT NULL DEFAULT '',
+  device       TEXT NOT NULL,
+  toolchain    TEXT NOT NULL,
+  generator    TEXT NOT NULL,
+  source       TEXT NOT NULL CHECK (source IN ('measured', 'predicted')),
+  workload     TEXT NOT NULL,
+  argument     TEXT NOT NULL,
+  layers       INTEGER NOT NULL DEFAULT 0,
+  weight       REAL NOT NULL DEFAULT 1,
+  bytes_per_us REAL NOT NULL DEFAULT 0,
+  winner       INTEGER REFERENCES trials (id),
+  winner_us    REAL,
+  floor_us     REAL,
+  trace        BLOB,
+  UNIQUE (graph, batch, context, routing, device, toolchain, generator, source)
+);
+INSERT INTO new_studies (id, graph, batch, context, device, toolchain, generator, source, workload, argument, winner,
+                         winner_us, floor_us)
+  SELECT id, graph, batch, context, device, toolchain, generator, source, workload, workload, winner, winner_us, floor_us
+  FROM studies;
+DROP TABLE studies;
+ALTER TABLE new_studies RENAME TO studies;
+
+ALTER TABLE trials ADD changes TEXT NOT NULL DEFAULT '{}';
+ALTER TABLE trials ADD scaled_us REAL;
+ALTER TABLE trials ADD incumbent_us REAL NOT NULL DEFAULT 0;
+ALTER TABLE trials ADD predicted_us REAL NOT NULL DEFAULT 0;
+ALTER TABLE trials ADD host TEXT NOT NULL DEFAULT '';
+UPDATE trials SET changes = knobs, scaled_us = median_us;
+DROP INDEX trials_by_time;
+CREATE INDEX trials_by_time ON trials (study, scaled_us);
 )"};
 
 std::int64_t stored_version(sqlite::Connection& connection) {
@@ -64,8 +102,10 @@ std::int64_t stored_version(sqlite::Connection& connection) {
 
 int schema_version() { return kMigrations.size(); }
 
-void migrate(sqlite::Connection& connection) {
+void migrate(sqlite::Connection& connection, bool in_place) {
   if (stored_version(connection) == schema_version()) return;
+  if (!in_place) connection.detach();
+  connection.script("PRAGMA foreign_keys = OFF");  // a table that others refer to is rebuilt
   connection.transaction([&] {
     for (auto version = stored_version(connection); version < schema_version(); ++version) {
       connection.script(kMigrations.at(version));
@@ -73,6 +113,7 @@ void migrate(sqlite::Connection& connection) {
     connection.script(
         fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}", kApplicationId, schema_version()).c_str());
   });
+  connection.script("PRAGMA foreign_keys = ON");
 }
 
 }  // namespace megaloom

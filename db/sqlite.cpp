@@ -15,6 +15,8 @@ int bind(sqlite3_stmt* statement, int index, const Value& value) {
   if (const auto* text = std::get_if<std::string>(&value)) {
     return sqlite3_bind_text(statement, index, text->data(), static_cast<int>(text->size()), nullptr);
   }
+  if (const auto* blob = std::get_if<Blob>(&value))
+    return sqlite3_bind_blob64(statement, index, blob->bytes.data(), blob->bytes.size(), nullptr);
   return sqlite3_bind_null(statement, index);
 }
 
@@ -23,20 +25,34 @@ int bind(sqlite3_stmt* statement, int index, const Value& value) {
 std::int64_t Row::integer(int column) const { return sqlite3_column_int64(statement_, column); }
 double Row::real(int column) const { return sqlite3_column_double(statement_, column); }
 std::string Row::text(int column) const {
-  const auto* bytes = reinterpret_cast<const char*>(sqlite3_column_text(statement_, column));
+  const auto* bytes = static_cast<const char*>(sqlite3_column_blob(statement_, column));
   return bytes == nullptr ? "" : std::string(bytes, sqlite3_column_bytes(statement_, column));
 }
 
 // The journal stays in its default mode: WAL does not work on network file systems.
-Connection::Connection(const std::filesystem::path& path) : path_(path.string()), handle_(nullptr, sqlite3_close) {
+Connection::Connection(const std::filesystem::path& path, bool creates)
+    : path_(path.string()), handle_(nullptr, sqlite3_close) {
   sqlite3* handle = nullptr;
   // With a folder in front, ":memory:" and "file:..." are names like any other.
   const std::filesystem::path plain = std::filesystem::path(".") / path;
+  if (std::error_code ignored; !creates && !std::filesystem::exists(plain, ignored))
+    throw InputError("{}: no such database; tune makes one", path_);
   const int result = sqlite3_open_v2(plain.c_str(), &handle, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, nullptr);
   handle_.reset(handle);
   check(result);
   sqlite3_busy_timeout(handle, kLockWaitMs);
   script("PRAGMA foreign_keys = ON");
+}
+
+void Connection::detach() {
+  sqlite3* copy = nullptr;
+  const int opened = sqlite3_open(":memory:", &copy);
+  decltype(handle_) owner(copy, sqlite3_close);
+  check(opened);
+  sqlite3_backup* backup = sqlite3_backup_init(copy, "main", handle_.get(), "main");
+  sqlite3_backup_step(backup, -1);
+  check(sqlite3_backup_finish(backup));
+  handle_ = std::move(owner);
 }
 
 void Connection::script(const char* sql) { check(sqlite3_exec(handle_.get(), sql, nullptr, nullptr, nullptr)); }

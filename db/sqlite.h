@@ -13,7 +13,10 @@ struct sqlite3_stmt;
 
 namespace megaloom::sqlite {
 
-using Value = std::variant<std::nullptr_t, std::int64_t, double, std::string>;
+struct Blob {
+  std::string_view bytes;
+};
+using Value = std::variant<std::nullptr_t, std::int64_t, double, std::string, Blob>;
 
 class Row {
  public:
@@ -29,8 +32,11 @@ class Row {
 /// Values are only ever bound, never pasted into SQL. Failures name the file and carry the right exit code.
 class Connection {
  public:
-  /// Creates the file if it is missing. A file that may not be written opens for reading.
-  explicit Connection(const std::filesystem::path& path);
+  /// A file that may not be written opens for reading.
+  explicit Connection(const std::filesystem::path& path, bool creates = true);
+
+  /// Goes on with a copy in memory, and leaves the file as it is.
+  void detach();
 
   /// Several statements, with no values.
   void script(const char* sql);

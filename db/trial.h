@@ -18,6 +18,28 @@ struct Study {
   std::string toolchain;
   std::string generator;
   Source source = Source::kPredicted;
+  std::string routing;  ///< none, a distribution's name, or the text of a routing file
+};
+
+/// How to run a study again, and what to call it. None of it is part of its identity.
+struct Origin {
+  std::string label;
+  std::string argument;  ///< that named the workload
+  int layers = 0;
+  double weight = 1;  ///< of its shape among the workload's
+  double bytes_per_us = 0;
+};
+
+using StudyId = std::int64_t;
+using TrialId = std::int64_t;
+
+struct StoredStudy {
+  StudyId id = 0;
+  Study key;
+  Origin origin;
+  TrialId winner = 0;  ///< none until a tune has ended
+  double winner_us = 0;
+  double floor_us = 0;
 };
 
 enum class Verdict : std::uint8_t { kOk, kCompileError, kWrongResult, kHang, kFault };
@@ -28,6 +50,19 @@ struct Trial {
   Verdict verdict = Verdict::kOk;
   std::string detail;              ///< why it failed
   std::vector<double> samples_us;  ///< none unless it is ok
+  Knobs changes;                   ///< the knobs that are not at their default
+  /// Its median, scaled by how the incumbent ran on the same GPU at the same time. Trials are ranked by this.
+  double scaled_us = 0;
+  double incumbent_us = 0;
+  double predicted_us = 0;  ///< by the simulator
+  std::string host;
+
+  // Set by the database.
+  TrialId id = 0;
+  StudyId study = 0;
+  std::string created_at;
+
+  [[nodiscard]] bool is_ok() const { return verdict == Verdict::kOk; }
 };
 
 }  // namespace megaloom

@@ -1,5 +1,8 @@
 #include "runtime/cublas_products.h"
 
+#include <bit>
+#include <random>
+
 #include "core/support/error.h"
 #include "runtime/toolkit_library.h"
 
@@ -44,6 +47,15 @@ class Cublas {
   void* handle_ = nullptr;
 };
 
+/// Bfloat16 values like a layer's inputs. On constant ones a card draws less power, and so runs at a higher clock.
+std::vector<std::uint16_t> noise(int64_t count) {
+  std::minstd_rand random(1);
+  std::uniform_real_distribution<float> uniform(-1, 1);
+  std::vector<std::uint16_t> values(count);
+  for (std::uint16_t& value : values) value = std::bit_cast<std::uint32_t>(uniform(random)) >> 16;
+  return values;
+}
+
 }  // namespace
 
 std::function<void()> record_cublas_products(launcher::CudaDevice& device, const Plan& plan,
@@ -52,6 +64,7 @@ std::function<void()> record_cublas_products(launcher::CudaDevice& device, const
     int64_t offset;
     int rows;
     int columns;
+    int tokens;
   };
   std::vector<Product> products;
   int widest = 0;
@@ -60,18 +73,24 @@ std::function<void()> record_cublas_products(launcher::CudaDevice& device, const
       const Tensor& weight = plan.graph.tensors[access.tensor];
       if (access.mode != AccessMode::kStream || weight.kind != TensorKind::kWeight) continue;
       const auto padded = [&](int dim) { return static_cast<int>(round_up(weight.shape[dim].size, kFragment)); };
-      products.push_back({plan.memory.tensors[access.tensor].offset, padded(0), padded(1)});
-      widest = std::max({widest, padded(0), padded(1)});
+      const std::vector<int> loads = grid.has_blocks() ? plan.loads(grid.grouping) : std::vector{plan.target.batch};
+      const int rows = padded(0) / static_cast<int>(loads.size());
+      int64_t offset = plan.memory.tensors[access.tensor].offset;
+      for (const int tokens : loads) {
+        if (tokens > 0) products.push_back({offset, rows, padded(1), tokens});
+        offset += int64_t{2} * rows * padded(1);
+      }
+      widest = std::max({widest, rows, padded(1)});
     }
   }
 
   const auto cublas = std::make_shared<Cublas>(device);
   const int64_t half = int64_t{2} * widest * plan.target.batch;
   const auto activations = std::make_shared<launcher::Buffer>(device, 2 * half);
-  activations->fill(0x3C);  // ordinary values: zeros run faster than real data
+  device.upload(activations->address(), std::as_bytes(std::span<const std::uint16_t>(noise(half / 2))));
   const auto multiply_all = [&] {
-    for (const auto& [offset, rows, columns] : products) {
-      cublas->multiply(weights.buffer().as<void>(offset), rows, columns, activations->as<void>(), plan.target.batch,
+    for (const auto& [offset, rows, columns, tokens] : products) {
+      cublas->multiply(weights.buffer().as<void>(offset), rows, columns, activations->as<void>(), tokens,
                        activations->as<void>(half));
     }
   };

@@ -61,6 +61,7 @@ std::vector<Generated> generate(Decoder& decoder, int batch, const GenerationReq
         const std::vector<float> logits = decoder.logits(index);
         result.logits.insert(result.logits.end(), logits.begin(), logits.end());
       }
+      if (request.keep_routes) result.routes.push_back(decoder.routes()[index]);
       const bool stopped = std::ranges::find(request.stop_tokens, best[index]) != request.stop_tokens.end();
       if (stopped || std::ssize(result.tokens) == request.new_tokens) {
         decoder.retire(sequence);

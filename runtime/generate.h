@@ -13,6 +13,7 @@ struct GenerationRequest {
   std::vector<int> stop_tokens;  ///< a sequence ends with the first of these that it produces
   bool keep_logits = false;
   Sampling sampling;
+  bool keep_routes = false;
 
   /// Each prompt draws with a seed of its own: the request's, plus its index.
   [[nodiscard]] Sampling sampling_of(std::size_t prompt) const;
@@ -24,7 +25,8 @@ struct GenerationRequest {
 
 struct Generated {
   std::vector<int> tokens;
-  std::vector<float> logits;  ///< [token, vocabulary]
+  std::vector<float> logits;             ///< [token, vocabulary]
+  std::vector<std::vector<int>> routes;  ///< of the rows that gave those
 
   bool operator==(const Generated&) const = default;
 };

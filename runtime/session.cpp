@@ -1,5 +1,7 @@
 #include "runtime/session.h"
 
+#include <bit>
+
 #include "core/support/error.h"
 #include "core/support/text.h"
 #include "runtime/nvtx_range.h"
@@ -65,38 +67,93 @@ std::vector<float> Residence::read_cache(const Graph& graph, TensorId cache, int
 Session::Session(Residence& residence, const Graph& graph, Kernel kernel)
     : residence_(residence),
       manifest_(std::move(kernel.manifest)),
-      vocabulary_(graph.find(kLogits).width),
+      routers_(graph.routers),
+      is_decoder_(graph.is_decoder()),
+      input_width_(is_decoder_ ? 0 : graph.find(kInputs).width),
+      output_width_(graph.find(is_decoder_ ? kLogits : kOutputs).width),
       module_(residence.device().load(kernel.image)),
       launcher_(residence.device(), *module_, manifest_, residence.weights(), residence.cache()) {}
 
 std::vector<int> Session::step(std::span<const Row> rows) {
   const NvtxRange range("step");
   tokens_ = static_cast<int>(rows.size());
+  if (is_decoder_) {
+    write_tokens(rows);
+  } else {
+    write_inputs(rows);
+  }
+  write_pins(rows);
+  launcher_.enqueue(tokens_);
+  launcher_.finish();
+  return is_decoder_ ? download<int>(residence_.device(), launcher_.rows(kNextTokens).address, tokens_)
+                     : std::vector<int>();
+}
+
+std::vector<float> Session::logits(int row) {
+  const auto [address, stride] = launcher_.rows(is_decoder_ ? kLogits : kOutputs);
+  if (is_decoder_) return download<float>(residence_.device(), address + row * stride, output_width_);
+  std::vector<float> values;
+  for (const auto bits : download<std::uint16_t>(residence_.device(), address + row * stride, output_width_))
+    values.push_back(from_bf16(bits));
+  return values;
+}
+
+std::vector<std::vector<int>> Session::routes() {
+  return read_routes(residence_.device(), routers_, tokens_, [this](const Router& router) {
+    return launcher_.rows(manifest_.tensors[router.chosen.tensor].name);
+  });
+}
+
+template <class Value>
+void Session::write(const std::string& input, const std::vector<Value>& values) {
+  residence_.device().upload(launcher_.rows(input).address, std::as_bytes(std::span(values)));
+}
+
+void Session::write_tokens(std::span<const Row> rows) {
   std::vector<abi::Sampling> sampling;
   for (const Row& row : rows) {
-    if (row.token < 0 || row.token >= vocabulary_ || row.position < 0) {
+    if (row.token < 0 || row.token >= output_width_ || row.position < 0) {
       throw Bug("token {} at position {} would read outside the model", row.token, row.position);
     }
     residence_.cache().reserve(row.sequence, row.position + 1);
     sampling.push_back(to_abi(row.sampling, row.position));
   }
-  write(kTokenIds, rows, &Row::token);
-  write(kPositions, rows, &Row::position);
-  write(kSequenceIds, rows, &Row::sequence);
-  residence_.device().upload(launcher_.rows(kSampling).address, std::as_bytes(std::span(sampling)));
-  launcher_.enqueue(tokens_);
-  launcher_.finish();
-  return download<int>(residence_.device(), launcher_.rows(kNextTokens).address, tokens_);
+  write(kTokenIds, column(rows, &Row::token));
+  write(kPositions, column(rows, &Row::position));
+  write(kSequenceIds, column(rows, &Row::sequence));
+  write(kSampling, sampling);
 }
 
-std::vector<float> Session::logits(int row) {
-  const auto [address, stride] = launcher_.rows(kLogits);
-  return download<float>(residence_.device(), address + row * stride, vocabulary_);
+void Session::write_inputs(std::span<const Row> rows) {
+  std::vector<std::uint16_t> bits;
+  for (const Row& row : rows) {
+    std::vector<float> values(round_up(input_width_, kRowAlignment));
+    fill_input(row, std::span(values).first(input_width_));
+    for (const float value : values) bits.push_back(std::bit_cast<std::uint32_t>(value) >> 16);
+  }
+  write(kInputs, bits);
 }
 
-void Session::write(const char* input, std::span<const Row> rows, int Row::* field) {
-  const std::vector<int> values = column(rows, field);
-  residence_.device().upload(launcher_.rows(input).address, std::as_bytes(std::span(values)));
+// The launcher starts every input as -1, which pins nothing.
+void Session::write_pins(std::span<const Row> rows) {
+  has_pins_ |= std::ranges::any_of(rows, [](const Row& row) { return !row.route.empty(); });
+  for (int64_t index = 0; has_pins_ && index < std::ssize(routers_); ++index) {
+    const Router& router = routers_[index];
+    write(manifest_.tensors[router.pinned.tensor].name,
+          pins_of(rows, index, router.top_k, round_up(router.top_k, kRowAlignment)));
+  }
+}
+
+std::vector<std::vector<int>> read_routes(launcher::Device& device, const std::vector<Router>& routers, int rows,
+                                          const std::function<launcher::Launcher::Rows(const Router&)>& rows_of) {
+  std::vector<std::vector<int>> routes(rows);
+  for (const Router& router : routers) {
+    const auto [address, stride] = rows_of(router);
+    const std::vector<int> words = download<int>(device, address, rows * stride / 4);
+    for (int row = 0; row < rows; ++row)
+      std::copy_n(&words[row * stride / 4], router.top_k, std::back_inserter(routes[row]));
+  }
+  return routes;
 }
 
 abi::Sampling to_abi(const Sampling& sampling, int position) {

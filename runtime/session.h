@@ -39,13 +39,14 @@ class Residence {
   launcher::KvCache cache_;
 };
 
-/// One kernel of a language model, ready to take steps. The residence must outlive it.
+/// One kernel of a model, ready to take steps. The residence must outlive it.
 class Session : public Decoder {
  public:
   Session(Residence& residence, const Graph& graph, Kernel kernel);
 
   std::vector<int> step(std::span<const Row> rows) override;
   std::vector<float> logits(int row) override;
+  std::vector<std::vector<int>> routes() override;
   void retire(int sequence) override { residence_.cache().release(sequence); }
 
   /// Queues the last step again, without waiting for it: what a timer measures.
@@ -53,15 +54,27 @@ class Session : public Decoder {
   launcher::Launcher& launcher() { return launcher_; }
 
  private:
-  void write(const char* input, std::span<const Row> rows, int Row::* field);
+  template <class Value>
+  void write(const std::string& input, const std::vector<Value>& values);
+  void write_tokens(std::span<const Row> rows);
+  void write_inputs(std::span<const Row> rows);
+  void write_pins(std::span<const Row> rows);
 
   Residence& residence_;
   launcher::Manifest manifest_;
-  int64_t vocabulary_;
+  std::vector<Router> routers_;
+  bool is_decoder_;
+  int64_t input_width_;
+  int64_t output_width_;
   std::unique_ptr<launcher::Module> module_;
   launcher::Launcher launcher_;
   int tokens_ = 0;
+  bool has_pins_ = false;
 };
+
+/// The routes of a step's first rows. `rows_of` finds one of its kernel's outputs.
+std::vector<std::vector<int>> read_routes(launcher::Device& device, const std::vector<Router>& routers, int rows,
+                                          const std::function<launcher::Launcher::Rows(const Router&)>& rows_of);
 
 abi::Sampling to_abi(const Sampling& sampling, int position);
 

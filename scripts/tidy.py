@@ -38,8 +38,8 @@ def inputs_by_source(build: Path) -> dict[Path, list[Path]]:
     return {files[0]: files for files in lists if files}
 
 
-def units(build: Path) -> dict[tuple[Path, tuple[str, ...]], list[Path]]:
-    """Source files by their nearest .clang-tidy and their compiler flags."""
+def units(build: Path) -> dict[tuple[Path, tuple[str, ...], str], list[Path]]:
+    """Source files by their nearest .clang-tidy and their compiler flags. Each `main` stands alone."""
     found = defaultdict(list)
     for entry in json.loads((build / "compile_commands.json").read_text()):
         source = Path(entry["file"]).resolve()
@@ -47,7 +47,7 @@ def units(build: Path) -> dict[tuple[Path, tuple[str, ...]], list[Path]]:
             config = next(path for folder in source.parents if (path := folder / ".clang-tidy").exists())
             words = shlex.split(entry["command"])
             flags = tuple(word for word in words[1 : words.index("-o")] if not word.startswith("-O"))
-            found[config, flags].append(source)
+            found[config, flags, str(source) if "\nint main(" in source.read_text() else ""].append(source)
     return found
 
 
@@ -76,7 +76,7 @@ def main(build: Path, cache: Path) -> int:
 
     largest_first = sorted(units(build).items(), key=lambda unit: -len(unit[1]))
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = [pool.submit(passes, config, flags, sources) for (config, flags), sources in largest_first]
+        results = [pool.submit(passes, config, flags, sources) for (config, flags, _), sources in largest_first]
     failures = sum(not result.result() for result in results)
     print(f"clang-tidy: {failures} of {len(results)} units have findings")
     return int(failures > 0)

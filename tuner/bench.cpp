@@ -1,6 +1,7 @@
 #include "tuner/bench.h"
 
 #include <array>
+#include <set>
 
 #include "core/compile.h"
 #include "core/support/statistics.h"
@@ -10,11 +11,13 @@ namespace {
 
 constexpr std::array kBaselines = {"graph", "barriers"};
 
-/// The same tiles, launched another way: so without the knobs of events and of the ring.
+/// The same tiles, launched another way: so without the knobs of events, of scheduling and of the ring.
 Knobs baseline_knobs(const Plan& plan, const char* launch) {
   Knobs knobs = plan.chosen_knobs();
   std::erase_if(knobs, [](const auto& knob) {
-    return knob.first.ends_with("signal") || knob.first == "ring_pages" || knob.first == "pages_in_flight";
+    return knob.first.ends_with("signal") || knob.first.ends_with(".events") || knob.first.ends_with(".placement") ||
+           knob.first.ends_with("scheduler") || knob.first == "queue_shards" || knob.first == "early_push" ||
+           knob.first == "ring_pages" || knob.first == "pages_in_flight";
   });
   knobs["launch"] = launch;
   return knobs;
@@ -30,34 +33,33 @@ std::vector<Plan> baselines_of(const Workload& workload, const Plan& plan) {
   return plans;
 }
 
-BenchResult bench(Backend& backend, Evaluator& evaluator, const Workload& workload, std::vector<Plan> contenders) {
-  const std::size_t count = contenders.size();
-  std::vector<Plan> plans = std::move(contenders);
-  for (Plan& baseline : baselines_of(workload, plans.front())) plans.push_back(std::move(baseline));
-  const Comparison comparison = evaluator.compare(plans);
-
-  std::size_t winner = 0;
-  double to_beat = median(comparison.samples[0]) - median_deviation(comparison.samples[0]);
-  for (std::size_t index = 1; index < count; ++index) {
-    if (median(comparison.samples[index]) >= to_beat) continue;
-    winner = index;
-    to_beat = median(comparison.samples[index]);
-  }
-
-  const Plan& plan = plans[winner];
+BenchResult result_of(const Plan& plan, const std::vector<double>& samples, double bytes_per_us) {
   BenchResult result = {.batch = plan.target.batch,
                         .context = plan.target.context,
                         .sequences = plan.target.sequence_count(),
                         .knobs = plan.chosen_knobs(),
                         .changed_knobs = plan.changed_knobs(),
                         .floor_bytes = plan.floor_bytes(),
-                        .floor_us = static_cast<double>(plan.floor_bytes()) / backend.bytes_per_us(),
-                        .median_us = median(comparison.samples[winner]),
-                        .first_contender_us = median(comparison.samples[0]),
-                        .baselines = comparison.libraries};
-  for (std::size_t index = 0; index < kBaselines.size(); ++index) {
-    result.baselines[kBaselines.at(index)] = median(comparison.samples[count + index]);
+                        .floor_us = static_cast<double>(plan.floor_bytes()) / bytes_per_us,
+                        .median_us = median(samples),
+                        .noisy = relative_spread(samples) > kNoisySpread};
+  if (!plan.keys.empty()) {
+    result.routing = plan.target.routing.name();
+    for (const auto& [tensor, keys] : plan.keys)
+      result.experts_touched += std::ssize(std::set(keys.begin(), keys.end()));
   }
+  return result;
+}
+
+BenchResult bench(Backend& backend, const Workload& workload, const Plan& plan) {
+  std::vector<Plan> plans = baselines_of(workload, plan);
+  plans.insert(plans.begin(), plan);
+  const Comparison comparison = backend.evaluator(workload, plan)->compare(plans);
+  backend.measure_read_rate();
+  BenchResult result = result_of(plan, comparison.samples[0], backend.machine().bytes_per_us);
+  result.baselines = comparison.libraries;
+  for (std::size_t index = 0; index < kBaselines.size(); ++index)
+    result.baselines[kBaselines.at(index)] = median(comparison.samples[1 + index]);
   return result;
 }
 

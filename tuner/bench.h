@@ -14,15 +14,23 @@ struct BenchResult {
   int64_t floor_bytes = 0;
   double floor_us = 0;
   double median_us = 0;
-  double first_contender_us = 0;
+  double weight = 1;
+  bool noisy = false;
   std::map<std::string, double> baselines;
+  std::string routing;          ///< none for a dense model
+  int64_t experts_touched = 0;  ///< over all layers
 };
+
+/// Samples that spread more than this suggest that something else is using the GPU.
+inline constexpr double kNoisySpread = 0.03;
 
 /// The same tiles as a CUDA graph, and with grid barriers.
 std::vector<Plan> baselines_of(const Workload& workload, const Plan& plan);
 
-/// Times the contenders and the first one's baselines together, and reports on the fastest contender. Another replaces
-/// the first only if it is faster by more than the noise.
-BenchResult bench(Backend& backend, Evaluator& evaluator, const Workload& workload, std::vector<Plan> contenders);
+/// Without baselines.
+BenchResult result_of(const Plan& plan, const std::vector<double>& samples, double bytes_per_us);
+
+/// Times a plan and its baselines together.
+BenchResult bench(Backend& backend, const Workload& workload, const Plan& plan);
 
 }  // namespace megaloom

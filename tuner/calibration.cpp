@@ -1,37 +1,80 @@
 #include "tuner/calibration.h"
 
+#include <nlohmann/json.hpp>
+
+#include "codegen/cache.h"
 #include "core/support/error.h"
 #include "core/support/text.h"
+#include "workloads/json_file.h"
 
 namespace megaloom {
 namespace {
 
-/// The two cards share a processor, and differ in their memory. docs/benchmarks.md says how these were found.
+/// From `calibrate` on an H200. The two cards share a processor, and differ in their memory.
 Calibration hopper(const char* name, std::int64_t memory_bytes, double bytes_per_ns) {
   return {.name = name,
           .workers = 132,
           .memory_bytes = memory_bytes,
           .bytes_per_ns = bytes_per_ns,
-          .copy_latency = 1250,
-          .launch = 3000,
-          .in_data_hop = 750,
-          .counter_hop = 1500,
-          .kernel_hop = 1500,
-          .task = 600,
-          .attention_task = 1100,
-          .weight_ns_per_kb = 12,
-          .cache_ns_per_kb = 16,
-          .token_ns_per_kb = 0.2};
+          .copy_latency = 774,
+          .launch = 3967,
+          .in_data_hop = 353,
+          .counter_hop = 1316,
+          .kernel_hop = 910,
+          .claim = 615,
+          .task = 425,
+          .attention_task = 6990,
+          .task_token = 542,
+          .page = 131,
+          .weight_ns_per_kb = 4.02,
+          .cache_ns_per_kb = 11.6,
+          .token_ns_per_kb = 0.194};
+}
+
+constexpr int kCalibrationVersion = 1;
+
+Calibration read_calibration(const JsonField& root) {
+  if (root["version"].integer(1, INT32_MAX) > kCalibrationVersion)
+    root["version"].refuse("is newer than this Megaloom reads; upgrade Megaloom");
+  Calibration card = {root["name"].text(), static_cast<int>(root["workers"].integer(1, 1024)),
+                      root["memory_bytes"].integer(1, std::int64_t{1} << 50), root["bytes_per_ns"].positive()};
+  for (const auto& [name, field] : kFittedTimes) {
+    card.*field = root[name].positive();
+    if (card.*field > 1e6) root[name].refuse("is over a millisecond; run calibrate again");
+  }
+  if (card.bytes_per_ns < 1) root["bytes_per_ns"].refuse("is under 1 GB/s; run calibrate again");
+  return card;
 }
 
 }  // namespace
 
-const Calibration& bundled_calibration(const std::string& target) {
-  static const Calibration kH100 = hopper("H100", std::int64_t{79} << 30, 3200);
-  static const Calibration kH200 = hopper("H200", std::int64_t{139} << 30, 4630);
-  if (lower_case(target) == "h100") return kH100;
-  if (lower_case(target) == "h200") return kH200;
-  throw InputError("--target {} is not known; choose h100 or h200", target);
+Calibration open_calibration(const std::string& target) {
+  if (lower_case(target) == "h100") return hopper("H100", std::int64_t{79} << 30, 3200);
+  if (lower_case(target) == "h200") return hopper("H200", std::int64_t{139} << 30, 4600);
+  if (std::error_code ignored; std::filesystem::exists(target, ignored))
+    return read_calibration(JsonField::read(target));
+  throw InputError("--target {} is not known; choose h100 or h200, or give a file from calibrate", target);
+}
+
+std::string to_json(const Calibration& card) {
+  nlohmann::ordered_json object = {{"version", kCalibrationVersion},
+                                   {"name", card.name},
+                                   {"workers", card.workers},
+                                   {"memory_bytes", card.memory_bytes},
+                                   {"bytes_per_ns", card.bytes_per_ns}};
+  for (const auto& [name, field] : kFittedTimes) object[name] = card.*field;
+  return object.dump(2) + "\n";
+}
+
+std::optional<std::filesystem::path> calibration_path(const std::string& device) {
+  const auto folder = cache_folder();
+  return folder ? std::optional(*folder / ("calibration-" + fingerprint(device) + ".json")) : std::nullopt;
+}
+
+Calibration calibration_for(const std::string& device) {
+  const auto path = calibration_path(device);
+  if (std::error_code ignored; path && std::filesystem::exists(*path, ignored)) return open_calibration(*path);
+  return open_calibration(device.find("H200") != std::string::npos ? "h200" : "h100");
 }
 
 }  // namespace megaloom

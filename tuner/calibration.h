@@ -1,6 +1,9 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <filesystem>
+#include <optional>
 #include <string>
 
 namespace megaloom {
@@ -11,20 +14,47 @@ struct Calibration {
   int workers = 0;
   std::int64_t memory_bytes = 0;
   double bytes_per_ns = 0;
+
   double copy_latency = 0;
   double launch = 0;
   /// From a producer's last store until its consumer has the data.
   double in_data_hop = 0;
   double counter_hop = 0;
   double kernel_hop = 0;
+  double claim = 0;           ///< from asking a ready queue until the loader has the task
   double task = 0;            ///< a task's work outside its pages
   double attention_task = 0;  ///< the same for attention
+  double task_token = 0;      ///< more for each further token that a task takes in turn, or stages
+  double page = 0;            ///< a page's work, whatever its size
   double weight_ns_per_kb = 0;
   double cache_ns_per_kb = 0;
   double token_ns_per_kb = 0;  ///< the tensor cores' time on a kilobyte of weights, for each token
 };
 
-/// "h100" or "h200".
-const Calibration& bundled_calibration(const std::string& target);
+/// Those that `calibrate` fits, with their names in a file.
+inline constexpr std::array<std::pair<const char*, double Calibration::*>, 13> kFittedTimes = {{
+    {"copy_latency", &Calibration::copy_latency},
+    {"launch", &Calibration::launch},
+    {"in_data_hop", &Calibration::in_data_hop},
+    {"counter_hop", &Calibration::counter_hop},
+    {"kernel_hop", &Calibration::kernel_hop},
+    {"claim", &Calibration::claim},
+    {"task", &Calibration::task},
+    {"attention_task", &Calibration::attention_task},
+    {"task_token", &Calibration::task_token},
+    {"page", &Calibration::page},
+    {"weight_ns_per_kb", &Calibration::weight_ns_per_kb},
+    {"cache_ns_per_kb", &Calibration::cache_ns_per_kb},
+    {"token_ns_per_kb", &Calibration::token_ns_per_kb},
+}};
+
+/// "h100", "h200", or a file from `calibrate`.
+Calibration open_calibration(const std::string& target);
+std::string to_json(const Calibration& card);
+
+/// Where `calibrate` keeps its result for a GPU of this name, if there is a cache.
+std::optional<std::filesystem::path> calibration_path(const std::string& device);
+/// That result, or else the nearest bundled one.
+Calibration calibration_for(const std::string& device);
 
 }  // namespace megaloom

@@ -6,6 +6,7 @@
 
 #include "core/compile.h"
 #include "core/support/error.h"
+#include "core/support/parallel.h"
 #include "runtime/nvtx_range.h"
 
 namespace megaloom {
@@ -17,34 +18,43 @@ constexpr int kReferenceLayers = 2;
 /// Rounding to bfloat16 adds up like a random walk over the layers. Unrelated logits differ by 1.4.
 double tolerance(const Workload& workload) { return 0.02 * std::sqrt(workload.config.layers() + 1); }
 
-/// The last step ends at the target's context. Where it has more tokens than sequences, they are chunks of prompts.
-std::vector<std::vector<Row>> make_steps(const Target& target, int64_t vocabulary) {
+using Steps = std::vector<std::vector<Row>>;
+
+/// The last step ends at the target's context, and has its routing. Where it has more tokens than sequences, they are
+/// chunks of prompts. Experts are pinned, since rounding flips near ties between two right kernels.
+Steps make_steps(const Workload& workload, const Target& target) {
   std::minstd_rand random(1);
   const int sequences = target.sequence_count();
   const int longest = static_cast<int>(ceil_div(target.batch, sequences));
-  std::vector<std::vector<Row>> steps;
+  Steps steps;
   for (int later = std::min(kSteps, target.context / longest) - 1; later >= 0; --later) {
     std::vector<Row>& rows = steps.emplace_back();
     for (int sequence = 0; sequence < sequences; ++sequence) {
       const int chunk = (target.batch + sequence) / sequences;
       for (int left = chunk; left > 0; --left) {
-        rows.push_back({sequence, target.context - later * chunk - left, static_cast<int>(random() % vocabulary)});
+        rows.push_back(
+            {.sequence = sequence,
+             .position = target.context - later * chunk - left,
+             .token = static_cast<int>(random() % workload.config.vocabulary),
+             .route = target.routing.route(workload.graph.routers, int64_t{later} * target.batch + std::ssize(rows))});
       }
     }
   }
   return steps;
 }
 
-/// The logits of every step: of each sequence's last row, and of every 16th.
-std::vector<std::vector<float>> run_steps(Decoder& decoder, const std::vector<std::vector<Row>>& steps) {
+/// The logits of every step: of each sequence's last row, and of every 16th. The decoder takes `at_once` rows at most.
+std::vector<std::vector<float>> run_steps(Decoder& decoder, const Steps& steps, int at_once = kMaxTokensWithoutCache) {
   std::vector<std::vector<float>> all;
   for (const std::vector<Row>& rows : steps) {
-    const std::vector<int> best = decoder.step(rows);
+    std::vector<int> best;
     for (int row = 0; row < std::ssize(rows); ++row) {
+      if (row % at_once == 0)
+        best = decoder.step(std::span(rows).subspan(row, std::min<int64_t>(at_once, std::ssize(rows) - row)));
       if (row % 16 != 0 && row + 1 < std::ssize(rows) && rows[row + 1].sequence == rows[row].sequence) continue;
-      const std::vector<float>& logits = all.emplace_back(decoder.logits(row));
-      if (std::ranges::max_element(logits) - logits.begin() == best[row]) continue;
-      throw WrongResult("the kernel chose token {}, which does not have the largest logit", best[row]);
+      const std::vector<float>& logits = all.emplace_back(decoder.logits(row % at_once));
+      if (best.empty() || std::ranges::max_element(logits) - logits.begin() == best[row % at_once]) continue;
+      throw WrongResult("the kernel chose token {}, which does not have the largest logit", best[row % at_once]);
     }
   }
   return all;
@@ -59,8 +69,16 @@ void compare(const std::vector<std::vector<float>>& actual, const std::vector<st
   }
 }
 
+/// Enough of them to hold a layer with experts, if the model has any.
+Workload first_layers(const Workload& workload) {
+  const std::vector<bool>& mixed = workload.config.mixture.layers;
+  const auto first_mixed = static_cast<int>(std::ranges::find(mixed, true) - mixed.begin());
+  return workload.cut(std::max(kReferenceLayers, workload.graph.routers.empty() ? 0 : first_mixed + 1));
+}
+
 void hold_against_reference(launcher::Device& device, const Workload& workload, const Target& target,
-                            KernelBuilder build, const Knobs& base, const std::vector<std::vector<Row>>& steps) {
+                            KernelBuilder build, const Knobs& base) {
+  Steps steps = make_steps(workload, target);
   const Kernel kernel = build(compile(workload.graph, base, target));
   Residence residence(device, kernel, *workload.weights, launcher::CacheSize{target.sequence_count(), target.context});
   residence.seed_cache();
@@ -70,18 +88,29 @@ void hold_against_reference(launcher::Device& device, const Workload& workload, 
     if (std::exchange(shared, row.sequence) != row.sequence) share_past(residence, reference, workload.graph, row);
   }
   Session session(residence, workload.graph, kernel);
-  compare(run_steps(session, steps), run_steps(reference, steps), tolerance(workload), "the reference");
+  // In the first step the kernel chooses its own experts, and the reference follows it and judges them.
+  for (Row& row : steps.front()) row.route.clear();
+  for (std::vector<Row>& rows : steps) {
+    const bool chooses = rows.front().route.empty();
+    const std::vector<std::vector<float>> actual = run_steps(session, {rows});
+    if (chooses) follow_routes(session, rows);
+    compare(actual, run_steps(reference, {rows}), tolerance(workload), "the reference");
+    if (chooses && !(reference.regret() <= kMostRegret)) {
+      throw WrongResult("the kernel chose an expert whose score is {:.2g} too low, and {} is allowed",
+                        reference.regret(), kMostRegret);
+    }
+  }
 }
 
 }  // namespace
 
 Checker::Checker(launcher::Device& device, const Workload& workload, const Target& target, KernelBuilder build,
                  const Knobs& base)
-    : workload_(workload), steps_(make_steps(target, workload.config.vocabulary)) {
+    : workload_(workload), steps_(make_steps(workload, target)) {
   const NvtxRange range("load and hold against the reference");
   const Plan plan = compile(workload.graph, base, target);
   require_memory(plan.device_bytes(), device.free_bytes(), device.name());
-  hold_against_reference(device, workload.cut(kReferenceLayers), target, build, base, steps_);
+  hold_against_reference(device, first_layers(workload), target, build, base);
   const Kernel kernel = build(plan);
   residence_ = std::make_unique<Residence>(device, kernel, *workload.weights,
                                            launcher::CacheSize{target.sequence_count(), target.context});
@@ -102,6 +131,40 @@ std::vector<std::vector<float>> Checker::logits_of(Session& session) {
   const NvtxRange range("check");
   residence_->seed_cache();  // or an earlier kernel's rows would stand in for missing ones
   return run_steps(session, steps_);
+}
+
+void check_buckets(launcher::Device& device, KernelBuilder build, const Workload& workload,
+                   const std::vector<Plan>& buckets) {
+  constexpr int kLongest = 256;
+  const Workload shorter = first_layers(workload);
+  // The same knobs give the same kernel source, whatever the depth and the context.
+  std::vector<Plan> plans;
+  for (const Plan& bucket : buckets) {
+    Target target = bucket.target;
+    target.context =
+        std::max(std::min(target.context, kLongest), static_cast<int>(ceil_div(target.batch, target.sequence_count())));
+    plans.push_back(compile(shorter.graph, bucket.chosen_knobs(), target));
+  }
+  std::vector<Kernel> kernels(plans.size());
+  parallel_for(std::ssize(plans), [&](int64_t index) { kernels[index] = build(plans[index]); });
+
+  // The reference would take minutes over the large buckets. The smallest stands in for it, a few rows at a time.
+  hold_against_reference(device, shorter, plans.front().target, build, plans.front().chosen_knobs());
+  for (std::size_t index = 1; index < plans.size(); ++index) {
+    const Target& target = plans[index].target;
+    Residence residence(device, kernels.front(), *shorter.weights, {target.sequence_count(), target.context});
+    const auto logits_of = [&](const Kernel& kernel) {
+      residence.seed_cache();
+      Session session(residence, shorter.graph, kernel);
+      return run_steps(session, make_steps(shorter, target), kernel.manifest.batch);
+    };
+    compare(logits_of(kernels[index]), logits_of(kernels.front()), tolerance(shorter), "the smallest bucket");
+  }
+}
+
+void follow_routes(Decoder& leader, std::vector<Row>& rows) {
+  const std::vector<std::vector<int>> routes = leader.routes();
+  for (std::size_t row = 0; row < rows.size(); ++row) rows[row].route = routes[row];
 }
 
 void share_past(Residence& residence, Reference& reference, const Graph& graph, const Row& row) {

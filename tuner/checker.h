@@ -34,6 +34,15 @@ class Checker {
   std::vector<std::vector<float>> expected_;
 };
 
+/// Checks every bucket's kernel on the model's first layers. Throws WrongResult if one is wrong.
+void check_buckets(launcher::Device& device, KernelBuilder build, const Workload& workload,
+                   const std::vector<Plan>& buckets);
+
+/// Pins the rows of a decoder's last step to the experts that it chose.
+void follow_routes(Decoder& leader, std::vector<Row>& rows);
+/// Of Reference::regret, for a kernel that is followed.
+inline constexpr float kMostRegret = 0.15F;
+
 /// Copies the positions before a row from a device's cache to the reference's.
 void share_past(Residence& residence, Reference& reference, const Graph& graph, const Row& row);
 

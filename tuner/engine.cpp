@@ -10,15 +10,18 @@ namespace megaloom {
 namespace {
 
 Plan compile_leniently(const Graph& graph, const Knobs& pinned, const Target& target) {
-  Knobs taken = target.sequence_count() < target.batch ? Knobs{{"tiles", "wgmma"}} : Knobs{};
+  Knobs taken;
   Plan plan = compile(graph, taken, target);
-  for (const auto& pin : pinned) {
-    Knobs more = taken;
-    more.insert(pin);
-    try {
-      plan = compile(graph, more, target);
-      taken = more;
-    } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the other family's knob
+  // One pin may bring another's knob into being, so they go round until none is added.
+  for (std::size_t before = ~std::size_t{0}; std::exchange(before, taken.size()) != taken.size();) {
+    for (const auto& pin : pinned) {
+      Knobs more = taken;
+      if (!more.insert(pin).second || std::ranges::count(plan.knobs, pin.first, &Knob::name) == 0) continue;
+      try {
+        plan = compile(graph, more, target);
+        taken = more;
+      } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): a value that only the other family has
+      }
     }
   }
   return plan;
@@ -57,25 +60,23 @@ std::vector<Plan> plan_buckets(const Graph& graph, const Knobs& pinned, const En
   return plans;
 }
 
-int64_t engine_bytes(const std::vector<Plan>& buckets, const launcher::CacheSize& cache) {
-  const MemoryLayout& memory = buckets.front().memory;
-  const int page_tokens = buckets.front().kv_page_tokens;
-  int64_t bytes = memory.weight_bytes + cache.pages(page_tokens) * page_tokens * memory.cache_bytes_per_token;
-  for (const Plan& plan : buckets) bytes += plan.activation_bytes();
-  return bytes;
-}
-
-void fit_cache(launcher::CacheSize& cache, const std::vector<Plan>& buckets, int64_t free_bytes) {
-  const int64_t excess = engine_bytes(buckets, cache) - free_bytes / 20 * 19;
-  if (excess <= 0) return;
-  const Plan& plan = buckets.front();
-  const int64_t tokens = cache.pages(plan.kv_page_tokens) * plan.kv_page_tokens;
-  cache.tokens = std::max<int64_t>(tokens - ceil_div(excess, plan.memory.cache_bytes_per_token), cache.context);
+void fit_cache(launcher::CacheSize& cache, const std::vector<Plan>& plans, const launcher::Device& device) {
+  const Plan& first = plans.front();
+  const auto needed = [&] {
+    int64_t bytes = first.resident_bytes(cache.pages(first.kv_page_tokens));
+    for (const Plan& plan : plans) bytes += plan.activation_bytes();
+    return bytes;
+  };
+  if (const int64_t excess = needed() - device.free_bytes() / 20 * 19; excess > 0 && cache.tokens == 0) {
+    const int64_t tokens = cache.pages(first.kv_page_tokens) * first.kv_page_tokens;
+    cache.tokens = std::max<int64_t>(tokens - ceil_div(excess, first.memory.cache_bytes_per_token), cache.context);
+  }
+  require_memory(needed(), device.free_bytes(), device.name());
 }
 
 Engine::Engine(launcher::Device& device, KernelBuilder build, const Workload& workload,
                const std::vector<Plan>& buckets, const launcher::CacheSize& cache)
-    : device_(device), vocabulary_(workload.config.vocabulary) {
+    : device_(device), graph_(workload.graph), vocabulary_(workload.config.vocabulary) {
   std::vector<Kernel> kernels(buckets.size());
   parallel_for(std::ssize(buckets), [&](int64_t index) { kernels[index] = build(buckets[index]); });
   residence_ = std::make_unique<Residence>(device, kernels.front(), *workload.weights, cache);
@@ -98,13 +99,17 @@ std::vector<Generated> Engine::generate(const GenerationRequest& request) {
   const auto keep = [&](const launcher::Server::Output& output) {
     Generated& result = results[index_of.at(output.request)];
     result.tokens.push_back(require_token(output.token));
+    if (request.keep_routes) {
+      const auto rows_of = [this](const Router& router) { return server_->rows(graph_[router.chosen].name); };
+      result.routes.push_back(read_routes(device_, graph_.routers, output.row + 1, rows_of).back());
+    }
     if (!request.keep_logits) return;
-    const auto [address, stride] = server_->logits();
+    const auto [address, stride] = server_->rows(kLogits);
     result.logits.resize(result.logits.size() + vocabulary_);
     device_.download(address + output.row * stride, std::as_writable_bytes(std::span(result.logits).last(vocabulary_)));
   };
   while (server_->busy()) {
-    server_->poll(keep, request.keep_logits ? 1 : ~0U);
+    server_->poll(keep, request.keep_logits || request.keep_routes ? 1 : ~0U);
     std::this_thread::yield();
   }
   return results;

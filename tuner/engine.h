@@ -19,7 +19,8 @@ EngineShape shape_for(const GenerationRequest& request, int chunk);
 /// must suit the plan for a full batch; each other plan takes those that it can.
 std::vector<Plan> plan_buckets(const Graph& graph, const Knobs& pinned, const EngineShape& shape, int workers);
 
-/// A model that serves requests. Everything is compiled and loaded here, and nothing later.
+/// A model that serves requests. Everything is compiled and loaded here, and nothing later. The workload must outlive
+/// it.
 class Engine {
  public:
   Engine(launcher::Device& device, KernelBuilder build, const Workload& workload, const std::vector<Plan>& buckets,
@@ -30,16 +31,15 @@ class Engine {
 
  private:
   launcher::Device& device_;
+  const Graph& graph_;
   int64_t vocabulary_;
   std::unique_ptr<Residence> residence_;
   std::vector<std::unique_ptr<Session>> sessions_;
   std::unique_ptr<launcher::Server> server_;
 };
 
-/// Device memory for all buckets together.
-int64_t engine_bytes(const std::vector<Plan>& buckets, const launcher::CacheSize& cache);
-
-/// Shrinks the pool to what fits in memory, as long as the longest sequence still does.
-void fit_cache(launcher::CacheSize& cache, const std::vector<Plan>& buckets, int64_t free_bytes);
+/// Shrinks a pool of no given size to what fits beside the plans, as long as the longest sequence still does. Throws
+/// if memory is short even so.
+void fit_cache(launcher::CacheSize& cache, const std::vector<Plan>& plans, const launcher::Device& device);
 
 }  // namespace megaloom

@@ -21,30 +21,37 @@ class Evaluator {
  public:
   virtual ~Evaluator() = default;
 
-  /// Throws, and times nothing, if the kernel does not compile, is wrong or hangs.
-  virtual std::vector<double> time(const Plan& plan) = 0;
+  /// Throws, and times nothing, if the kernel does not compile, is wrong or hangs. Stops early if its first few runs
+  /// all take longer than `hopeless_us`.
+  virtual std::vector<double> time(const Plan& plan, double hopeless_us) = 0;
   /// The same for several, interleaved and at greater length.
   virtual Comparison compare(const std::vector<Plan>& plans) = 0;
-  /// Some steps of a plan, with its baselines' kernels beside them where a GPU shows those.
+  /// Some steps of a plan. Given baselines, a GPU adds their kernels and its counters, and then times no more with
+  /// CUPTI.
   virtual trace::Trace trace(const Plan& plan, const std::vector<Plan>& baselines, int steps) = 0;
 };
 
-/// Where times come from: a GPU, or the simulator of one.
+struct Machine {
+  Source source = Source::kPredicted;
+  std::string device;
+  std::string toolchain;
+  std::string timer;   ///< times of two timers cannot be ranked together
+  std::string method;  ///< the timer, with anything that went amiss
+  int workers = 0;
+  int gpus = 1;
+  int64_t free_bytes = 0;
+  double bytes_per_us = 0;  ///< the streaming read rate, once it has been measured
+  std::string host;
+};
+
+/// Where times come from: a GPU, the simulator of one, or a recording.
 class Backend {
  public:
   virtual ~Backend() = default;
 
-  [[nodiscard]] virtual Source source() const = 0;
-  [[nodiscard]] virtual std::string device() const = 0;
-  [[nodiscard]] virtual std::string toolchain() const = 0;
-  /// How times are taken, with anything that went amiss in taking them.
-  [[nodiscard]] virtual std::string method() const = 0;
-  /// Times of two timers cannot be ranked together.
-  [[nodiscard]] virtual std::string timer() const { return method(); }
-  [[nodiscard]] virtual int workers() const = 0;
-  [[nodiscard]] virtual int64_t free_bytes() const = 0;
-  /// The streaming read rate.
-  virtual double bytes_per_us() = 0;
+  [[nodiscard]] virtual Machine machine() const = 0;
+  /// Its first use also shows which timer works.
+  virtual void measure_read_rate() {}
 
   /// For plans with the target and the KV page size of this one. The workload and the backend must outlive the result.
   virtual std::unique_ptr<Evaluator> evaluator(const Workload& workload, const Plan& plan) = 0;
@@ -52,5 +59,7 @@ class Backend {
 
 std::unique_ptr<Backend> open_gpu();
 std::unique_ptr<Backend> open_simulator(const std::string& target);
+/// Plays back the trials in a database, failures included, as fast as they ran. Its times count as predicted.
+std::unique_ptr<Backend> open_recording(const std::string& database);
 
 }  // namespace megaloom

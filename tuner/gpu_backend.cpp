@@ -3,6 +3,7 @@
 #include "core/support/log.h"
 #include "core/support/statistics.h"
 #include "runtime/cublas_products.h"
+#include "runtime/launcher/cuda_driver.h"
 #include "tuner/checker.h"
 #include "tuner/evaluator.h"
 #include "tuner/gpu_profile.h"
@@ -18,9 +19,11 @@ class GpuEvaluator : public Evaluator {
         timer_(timer),
         checker_(device, workload, plan.target, build_for_gpu, {{"kv_page", std::to_string(plan.kv_page_tokens)}}) {}
 
-  std::vector<double> time(const Plan& plan) override {
+  std::vector<double> time(const Plan& plan, double hopeless_us) override {
     const std::unique_ptr<Session> session = checker_.admit(build_for_gpu(plan));
-    std::vector<double> samples = timer_.time([&] { session->repeat(); }, 2 * kBurst);
+    const Step step = [&] { session->repeat(); };
+    std::vector<double> samples = timer_.time(step, 3);
+    if (std::ranges::min(samples) < hopeless_us) samples = timer_.time(step, 2 * kBurst);
     session->launcher().finish();
     return samples;
   }
@@ -59,24 +62,24 @@ class GpuEvaluator : public Evaluator {
 
 class GpuBackend : public Backend {
  public:
-  [[nodiscard]] Source source() const override { return Source::kMeasured; }
-  [[nodiscard]] std::string device() const override { return device_.name(); }
-  [[nodiscard]] std::string toolchain() const override {
-    return fmt::format("NVRTC {}, driver for CUDA {}", nvrtc_version(), launcher::CudaDevice::driver_version());
+  [[nodiscard]] Machine machine() const override {
+    Machine found = {.source = Source::kMeasured,
+                     .device = device_.name(),
+                     .toolchain = fmt::format("NVRTC {}, driver for CUDA {}", nvrtc_version(),
+                                              launcher::CudaDevice::driver_version()),
+                     .timer = timer_.method(),
+                     .method = timer_.method(),
+                     .workers = device_.workers(),
+                     .free_bytes = device_.free_bytes(),
+                     .bytes_per_us = read_rate_};
+    if (!timer_.refusal().empty()) found.method += " (" + timer_.refusal() + ")";
+    if (timer_.lost_records() > 0) found.method += fmt::format(", {} records lost", timer_.lost_records());
+    launcher::check(launcher::driver().cuDeviceGetCount(&found.gpus), "count the GPUs");
+    return found;
   }
-  [[nodiscard]] std::string method() const override {
-    std::string text = timer_.method();
-    if (!timer_.refusal().empty()) text += " (" + timer_.refusal() + ")";
-    if (timer_.lost_records() > 0) text += fmt::format(", {} records lost", timer_.lost_records());
-    return text;
-  }
-  [[nodiscard]] std::string timer() const override { return timer_.method(); }
-  [[nodiscard]] int workers() const override { return device_.workers(); }
-  [[nodiscard]] int64_t free_bytes() const override { return device_.free_bytes(); }
 
-  double bytes_per_us() override {
-    if (read_rate_ == 0) read_rate_ = measure_read_rate(device_, timer_);
-    return read_rate_;
+  void measure_read_rate() override {
+    if (read_rate_ == 0) read_rate_ = megaloom::measure_read_rate(device_, timer_);
   }
 
   std::unique_ptr<Evaluator> evaluator(const Workload& workload, const Plan& plan) override {

@@ -36,6 +36,7 @@ class GpuProfile {
     trace_.provenance.untraced_us = median(samples[0]);
     trace_.provenance.traced_us = median(samples[1]);
     for (int step = 0; step < steps; ++step) record_step();
+    if (baselines.empty()) return std::move(trace_);
     if (timer_.refusal().empty()) {
       attempt("the baselines' kernels", [&] { record_baselines(baselines); });
     } else {

@@ -6,8 +6,9 @@
 
 namespace megaloom {
 
-/// Records some steps of a plan on the GPU, with all that CUPTI can add. Throws WrongResult unless the traced kernel
-/// gives the very bits of the plain one. The timer is left without CUPTI, which the counters need to themselves.
+/// Records some steps of a plan on the GPU. Throws WrongResult unless the traced kernel gives the very bits of the
+/// plain one. With baselines it adds all that CUPTI can, and leaves the timer without it: the counters need it to
+/// themselves.
 trace::Trace profile_on_gpu(launcher::CudaDevice& device, Timer& timer, Checker& checker, const Plan& plan,
                             const std::vector<Plan>& baselines, int steps);
 

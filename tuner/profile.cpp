@@ -8,17 +8,21 @@
 namespace megaloom {
 
 trace::Trace profile(Backend& backend, const Workload& workload, const Plan& plan, int steps) {
-  const double bytes_per_us = backend.bytes_per_us();
-  const std::string method = backend.method();
-  trace::Trace trace = backend.evaluator(workload, plan)->trace(plan, baselines_of(workload, plan), steps);
+  backend.measure_read_rate();
+  const Machine machine = backend.machine();
+  return with_provenance(backend.evaluator(workload, plan)->trace(plan, baselines_of(workload, plan), steps), machine,
+                         workload);
+}
+
+trace::Trace with_provenance(trace::Trace trace, const Machine& machine, const Workload& workload) {
   trace::Provenance& origin = trace.provenance;
   origin.workload = workload.name;
-  origin.source = backend.source();
-  origin.device = backend.device();
-  origin.toolchain = backend.toolchain();
+  origin.source = machine.source;
+  origin.device = machine.device;
+  origin.toolchain = machine.toolchain;
   origin.version = version();
-  origin.method = method;
-  origin.bytes_per_us = bytes_per_us;
+  origin.method = machine.method;
+  origin.bytes_per_us = machine.bytes_per_us;
   if (const auto contradiction = trace::find_contradiction(trace))
     throw Bug("the trace is unsound: {}", *contradiction);
   return trace;

@@ -4,10 +4,7 @@
 #include <random>
 #include <thread>
 
-#include "core/compile.h"
-#include "core/support/parallel.h"
 #include "core/support/statistics.h"
-#include "tuner/checker.h"
 
 namespace megaloom {
 namespace {
@@ -19,19 +16,6 @@ Percentiles summarize(std::vector<double> samples) {
 }
 
 }  // namespace
-
-void check_buckets(launcher::Device& device, KernelBuilder build, const Workload& workload,
-                   const std::vector<Plan>& buckets) {
-  parallel_for(std::ssize(buckets), [&](int64_t index) { build(buckets[index]); });
-  const Workload shorter = workload.cut(2);
-  for (const Plan& bucket : buckets) {
-    Target target = bucket.target;
-    target.context =
-        std::max(std::min(target.context, 256), static_cast<int>(ceil_div(target.batch, target.sequence_count())));
-    // The same knobs give the same kernel source, whatever the depth and the context.
-    const Checker checker(device, shorter, target, build, bucket.chosen_knobs());
-  }
-}
 
 ReplayResult replay(launcher::Server& server, const std::vector<RecordedRequest>& requests, int64_t vocabulary) {
   using Clock = std::chrono::steady_clock;

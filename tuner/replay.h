@@ -20,10 +20,6 @@ struct ReplayResult {
   int launches = 0;
 };
 
-/// Checks every bucket's kernel on the model's first layers. Throws WrongResult if one is wrong.
-void check_buckets(launcher::Device& device, KernelBuilder build, const Workload& workload,
-                   const std::vector<Plan>& buckets);
-
 /// Submits each request at its arrival, with a prompt of seeded random tokens, and runs until all have ended.
 ReplayResult replay(launcher::Server& server, const std::vector<RecordedRequest>& requests, int64_t vocabulary);
 

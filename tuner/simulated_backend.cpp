@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "codegen/nvrtc.h"
+#include "core/support/text.h"
 #include "tuner/evaluator.h"
 #include "tuner/kernels.h"
 #include "tuner/simulator.h"
@@ -12,7 +13,7 @@ class SimulatedEvaluator : public Evaluator {
  public:
   explicit SimulatedEvaluator(const Calibration& card) : card_(card) {}
 
-  std::vector<double> time(const Plan& plan) override {
+  std::vector<double> time(const Plan& plan, double /*hopeless_us*/) override {
     build_for_gpu(plan);  // a candidate that does not compile must not be ranked
     return {predict(plan, card_)};
   }
@@ -42,28 +43,31 @@ class SimulatedEvaluator : public Evaluator {
 
 class SimulatedBackend : public Backend {
  public:
-  explicit SimulatedBackend(const Calibration& card) : card_(card) {}
+  explicit SimulatedBackend(Calibration card) : card_(std::move(card)) {}
 
-  [[nodiscard]] Source source() const override { return Source::kPredicted; }
-  [[nodiscard]] std::string device() const override { return card_.name; }
-  [[nodiscard]] std::string toolchain() const override { return "NVRTC " + nvrtc_version(); }
-  [[nodiscard]] std::string method() const override { return "the simulator"; }
-  [[nodiscard]] int workers() const override { return card_.workers; }
-  [[nodiscard]] int64_t free_bytes() const override { return card_.memory_bytes; }
-  double bytes_per_us() override { return card_.bytes_per_ns * 1e3; }
+  [[nodiscard]] Machine machine() const override {
+    // Predictions from two calibrations cannot be ranked together either.
+    return {.device = card_.name,
+            .toolchain = "NVRTC " + nvrtc_version(),
+            .timer = "the simulator, calibration " + fingerprint(to_json(card_)).substr(0, 8),
+            .method = "the simulator",
+            .workers = card_.workers,
+            .free_bytes = card_.memory_bytes,
+            .bytes_per_us = card_.bytes_per_ns * 1e3};
+  }
 
   std::unique_ptr<Evaluator> evaluator(const Workload& /*workload*/, const Plan& /*plan*/) override {
     return std::make_unique<SimulatedEvaluator>(card_);
   }
 
  private:
-  const Calibration& card_;
+  Calibration card_;
 };
 
 }  // namespace
 
 std::unique_ptr<Backend> open_simulator(const std::string& target) {
-  return std::make_unique<SimulatedBackend>(bundled_calibration(target));
+  return std::make_unique<SimulatedBackend>(open_calibration(target));
 }
 
 }  // namespace megaloom

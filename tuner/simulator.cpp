@@ -3,18 +3,29 @@
 #include <queue>
 #include <utility>
 
+#include "core/ir/resolve.h"
+#include "tuner/simulated_queues.h"
+
 namespace megaloom {
 namespace {
 
 class Simulation {
  public:
   Simulation(const Plan& plan, const Calibration& card, const std::map<TaskId, double>& extra_ns)
-      : plan_(plan), card_(card), extra_ns_(extra_ns), workers_(plan.queues.size()), arrivals_(plan.events.size()) {
-    for (const int64_t bytes : plan.streamed_bytes()) {
-      runs_.push_back({.bytes = bytes, .unfired = static_cast<int>(plan.tasks[runs_.size()].waits.size())});
-    }
-    for (int worker = 0; worker < std::ssize(plan.queues); ++worker) {
-      for (const TaskId task : plan.queues[worker]) runs_[task].worker = worker;
+      : plan_(resolve(plan)),
+        card_(card),
+        extra_ns_(extra_ns),
+        queues_(plan_),
+        workers_(plan.queues.size()),
+        arrivals_(plan_.events.size()) {
+    for (const int64_t bytes : plan_.streamed_bytes()) {
+      const Task& task = plan_.tasks[runs_.size()];
+      const auto is_plain = [this](EventId event) { return !plan_.is_grouped(event); };
+      runs_.push_back({.bytes = bytes,
+                       .unfired = static_cast<int>(task.waits.size()),
+                       .unfired_for_loader = plan_.grids[task.grid].loader_waits()
+                                                 ? static_cast<int>(std::ranges::count_if(task.waits, is_plain))
+                                                 : 0});
     }
   }
 
@@ -28,7 +39,9 @@ class Simulation {
     }
     std::vector<trace::Span> spans;
     spans.reserve(runs_.size());
-    for (const Run& run : runs_) spans.push_back(run.to_span(spans.size()));
+    for (std::uint32_t task = 0; task < runs_.size(); ++task) {
+      if (runs_[task].worker >= 0) spans.push_back(runs_[task].to_span(task));
+    }
     return spans;
   }
 
@@ -45,10 +58,12 @@ class Simulation {
   struct Run {
     int64_t bytes = 0;
     int unfired = 0;
-    int worker = 0;
+    int unfired_for_loader = 0;
+    int worker = -1;
+    double handed_over = 0;
     int64_t requested = 0;
     int64_t consumed = 0;
-    double picked_up = 0;
+    double picked_up = -1;
     double inputs_ready = -1;
     double weights_ready = 0;
     double weight_wait = 0;
@@ -82,7 +97,8 @@ class Simulation {
   };
 
   struct Worker {
-    std::size_t loading = 0;  ///< the loader's place in the queue
+    std::vector<TaskId> tasks;  ///< that its loader has come to
+    std::size_t loading = 0;    ///< the loader's place among them
     int in_flight = 0;
     int landed = 0;
     int occupied = 0;
@@ -97,19 +113,52 @@ class Simulation {
     return plan_.lowering(event) == Lowering::kInData ? card_.in_data_hop : card_.counter_hop;
   }
 
+  /// The tokens that a product's weights are multiplied by, on average.
+  [[nodiscard]] double columns_of(TaskId task) const {
+    const TaskGrid& grid = plan_.grids[plan_.tasks[task].grid];
+    const int64_t rows = plan_.target.batch * grid.grouping.slots;
+    return static_cast<double>(grid.has_blocks() ? ceil_div(rows, grid.grouping.groups) : plan_.target.batch);
+  }
+
+  /// A task's work beyond that of one token, in units of staging one more for a product of the mma family.
+  [[nodiscard]] double further_tokens(TaskId task) const {
+    constexpr double kTurn = 6;           // a tile run again, for another token or head
+    constexpr double kWideColumn = 0.08;  // storing a token's results
+    const TaskGrid& grid = plan_.grids[plan_.tasks[task].grid];
+    if (grid.shape.front().symbol == kTokens) return kTurn * static_cast<double>(grid.shape.front().divisor - 1);
+    if (const auto* chunks = std::get_if<ChunkAttention>(&plan_.graph.nodes[plan_.tasks[task].grid].op)) {
+      return kTurn * static_cast<double>(
+                         ceil_div(plan_.target.sequence_count() * chunks->attention.kv_heads(), grid.shape[0].size));
+    }
+    if (grid.tile.name == WideLinear::kName) return kWideColumn * std::min(columns_of(task), 256.0);
+    return grid.tile.name == Linear::kName ? columns_of(task) - 1 : 0;
+  }
+
   void advance(int index) {
     load(index);
     consume(index);
   }
 
+  bool take_task(int index) {
+    Worker& worker = workers_[index];
+    const std::optional<TaskId> task = queues_.next(index, worker.tasks.size() - worker.running);
+    if (!task) return false;
+    worker.tasks.push_back(*task);
+    Run& run = runs_[*task];
+    run.worker = index;
+    run.load_start = run.handed_over = now_ + (plan_.ready_queue_of(*task) >= 0 ? card_.claim : 0);
+    if (run.handed_over > now_) agenda_.push({run.handed_over, &Simulation::advance, index});
+    return true;
+  }
+
   void load(int index) {
     Worker& worker = workers_[index];
-    const std::vector<TaskId>& queue = plan_.queues[index];
-    while (worker.loading < queue.size()) {
-      Run& run = runs_[queue[worker.loading]];
+    while (worker.loading < worker.tasks.size() || take_task(index)) {
+      Run& run = runs_[worker.tasks[worker.loading]];
+      if (now_ < run.handed_over || run.unfired_for_loader > 0) return;
       if (run.requested == run.bytes) {
         run.load_end = now_;
-        if (++worker.loading < queue.size()) runs_[queue[worker.loading]].load_start = now_;
+        ++worker.loading;
         continue;
       }
       if (worker.in_flight == plan_.shared.pages_in_flight) return;
@@ -132,9 +181,14 @@ class Simulation {
 
   void consume(int index) {
     Worker& worker = workers_[index];
-    if (worker.busy || worker.running == plan_.queues[index].size()) return;
-    const TaskId task = plan_.queues[index][worker.running];
+    if (worker.busy || worker.running == worker.tasks.size()) return;
+    const TaskId task = worker.tasks[worker.running];
     Run& run = runs_[task];
+    if (now_ < run.handed_over) return;
+    if (run.picked_up < 0) {
+      run.picked_up = now_;
+      arrive(task, true);
+    }
     if (run.unfired > 0) return;
     if (run.inputs_ready < 0) worker.free_since = run.inputs_ready = now_;
     const bool attends = plan_.grids[plan_.tasks[task].grid].tile.name.ends_with(Attention::kName);
@@ -143,7 +197,8 @@ class Simulation {
       const double extra = extra_ns_.contains(task) ? extra_ns_.at(task) : 0;
       worker.busy = true;
       return agenda_.push(
-          {now_ + extra + (attends ? card_.attention_task : card_.task), &Simulation::task_done, index});
+          {now_ + extra + card_.task_token * further_tokens(task) + (attends ? card_.attention_task : card_.task),
+           &Simulation::task_done, index});
     }
     if (worker.landed == 0) return;
     if (now_ > worker.free_since) {
@@ -154,8 +209,9 @@ class Simulation {
     --worker.landed;
     run.consumed += bytes;
     const double ns_per_kb =
-        attends ? card_.cache_ns_per_kb : std::max(card_.weight_ns_per_kb, card_.token_ns_per_kb * plan_.target.batch);
-    agenda_.push({now_ + static_cast<double>(bytes) / 1024 * ns_per_kb, &Simulation::page_consumed, index});
+        attends ? card_.cache_ns_per_kb : std::max(card_.weight_ns_per_kb, card_.token_ns_per_kb * columns_of(task));
+    agenda_.push(
+        {now_ + card_.page + static_cast<double>(bytes) / 1024 * ns_per_kb, &Simulation::page_consumed, index});
   }
 
   void page_landed(int index) {
@@ -174,27 +230,40 @@ class Simulation {
 
   void task_done(int index) {
     Worker& worker = workers_[index];
-    const std::vector<TaskId>& queue = plan_.queues[index];
-    runs_[queue[worker.running]].finished = now_;
-    for (const EventId event : plan_.tasks[queue[worker.running]].notifies) {
+    const TaskId task = worker.tasks[worker.running++];
+    runs_[task].finished = now_;
+    for (const EventId event : plan_.tasks[task].notifies) {
       if (++arrivals_[event] == plan_.events[event].count) agenda_.push({now_ + hop(event), &Simulation::fired, event});
     }
-    if (++worker.running < queue.size()) runs_[queue[worker.running]].picked_up = now_;
+    arrive(task, false);
     worker.busy = false;
-    consume(index);
+    advance(index);
   }
 
   void fired(int event) {
     for (const Interval& range : plan_.events[event].consumers) {
       for (int64_t task = range.begin; task < range.end; ++task) {
-        if (--runs_[task].unfired == 0) consume(runs_[task].worker);
+        Run& run = runs_[task];
+        const bool frees_loader = !plan_.is_grouped(event) && --run.unfired_for_loader == 0;
+        if (frees_loader) run.load_start = std::max(run.load_start, now_);
+        if ((--run.unfired == 0 || frees_loader) && run.worker >= 0) advance(run.worker);
       }
     }
   }
 
-  const Plan& plan_;
+  void arrive(TaskId task, bool at_start) {
+    for (const GateId gate : queues_.arrive(task, at_start))
+      agenda_.push({now_ + card_.counter_hop, &Simulation::pushed, gate});
+  }
+
+  void pushed(int gate) {
+    for (const int worker : queues_.push(gate)) advance(worker);
+  }
+
+  Plan plan_;
   const Calibration& card_;
   const std::map<TaskId, double>& extra_ns_;
+  SimulatedQueues queues_;
   std::vector<Run> runs_;
   std::vector<Worker> workers_;
   std::vector<int> arrivals_;

@@ -46,6 +46,16 @@ std::optional<fs::path> find_stray_weights(const fs::path& folder) {
   return std::nullopt;
 }
 
+/// Mixtral's tensors, under the names that every other model gives them.
+std::string usual_name(std::string name) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kRenamed = {
+      {{".block_sparse_moe.", ".mlp."}, {".w1.", ".gate_proj."}, {".w2.", ".down_proj."}, {".w3.", ".up_proj."}}};
+  for (const auto& [stored, usual] : kRenamed) {
+    if (const std::size_t at = name.find(stored); at != std::string::npos) name.replace(at, stored.size(), usual);
+  }
+  return name;
+}
+
 bool same_bytes(std::span<const std::byte> a, std::span<const std::byte> b) {
   constexpr std::size_t kPiece = std::size_t{16} << 20;
   if (a.size() != b.size()) return false;
@@ -71,10 +81,39 @@ std::unique_ptr<Checkpoint> Checkpoint::open(const fs::path& folder) {
   const std::optional<fs::path> single = is_listed(standard) ? standard : find_stray_weights(folder);
   if (!single) return nullptr;
   const SafetensorsFile& file = checkpoint->files_.emplace_back(*single);
-  for (const auto& [name, entry] : file.tensors()) checkpoint->tensors_[name] = {&file, &entry};
+  for (const auto& [name, entry] : file.tensors()) checkpoint->add(file, name, entry);
   const auto is_logits = [](const auto& tensor) { return tensor.first.starts_with("logits."); };
   if (*single != standard && std::ranges::all_of(file.tensors(), is_logits)) return nullptr;  // an output of `run`
   return checkpoint;
+}
+
+void Checkpoint::add(const SafetensorsFile& file, const std::string& name, const TensorEntry& entry) {
+  const std::string usual = usual_name(name);
+  const bool is_fused = usual.ends_with("experts.gate_up_proj") || usual.ends_with("experts.down_proj");
+  if (is_fused) return add_experts(file, name, entry);
+  tensors_[usual] = {&file, &entry, name};
+}
+
+/// All experts in one tensor, [experts, rows, columns]. An expert's gate comes before its up.
+void Checkpoint::add_experts(const SafetensorsFile& file, const std::string& name, const TensorEntry& fused) {
+  const std::string usual = usual_name(name);
+  const std::vector<const char*> halves =
+      usual.ends_with("gate_up_proj") ? std::vector{"gate", "up"} : std::vector{"down"};
+  const std::vector<int64_t>& shape = fused.shape;
+  if (shape.size() != 3 || shape[0] < 1 || shape[0] > Route::kMaxExperts || shape[1] % std::ssize(halves) != 0) {
+    throw InputError("{}: {} has shape [{}], which is not [experts, rows, columns]", file.path(), name,
+                     join(shape, ", "));
+  }
+  const std::size_t pieces = shape[0] * halves.size();
+  const std::size_t bytes = fused.bytes.size() / pieces;
+  for (std::size_t piece = 0; piece < pieces; ++piece) {
+    slices_.push_back(
+        {fused.type, {shape[1] / std::ssize(halves), shape[2]}, fused.bytes.subspan(piece * bytes, bytes)});
+    const std::size_t expert = piece / halves.size();
+    tensors_[fmt::format("{}.{}.{}_proj.weight", usual.substr(0, usual.rfind('.')), expert,
+                         halves[piece % halves.size()])] = {&file, &slices_.back(),
+                                                            fmt::format("expert {} of {}", expert, name)};
+  }
 }
 
 void Checkpoint::follow_index(const fs::path& index) {
@@ -95,7 +134,7 @@ void Checkpoint::follow_index(const fs::path& index) {
     if (entry == file->tensors().end()) {
       throw InputError("{}: the index puts {} in this shard, which lacks it; download both again", file->path(), name);
     }
-    tensors_[name] = {file, &entry->second};
+    add(*file, name, entry->second);
   }
 }
 
@@ -119,8 +158,9 @@ void Checkpoint::check_against(const Graph& graph) const {
   // Quantized checkpoints also rename and reshape tensors, so their types must speak first.
   for (const auto& [name, located] : tensors_) {
     if (stored_type(located.entry->type)) continue;
-    throw InputError("{}: {} has type {}{}; use a bfloat16, float16 or float32 checkpoint", located.file->path(), name,
-                     located.entry->type, located.entry->type == "F64" ? "" : ", so the weights are quantized");
+    throw InputError("{}: {} has type {}{}; use a bfloat16, float16 or float32 checkpoint", located.file->path(),
+                     located.stored_name, located.entry->type,
+                     located.entry->type == "F64" ? "" : ", so the weights are quantized");
   }
   std::set<std::string> used;
   for (const Tensor& tensor : graph.tensors) {
@@ -133,7 +173,7 @@ void Checkpoint::check_against(const Graph& graph) const {
   for (const auto& [name, located] : tensors_) {
     if (used.contains(name) || name.ends_with("rotary_emb.inv_freq")) continue;
     throw InputError("{}: nothing in this model uses {}; does config.json belong to these weights?",
-                     located.file->path(), name);
+                     located.file->path(), located.stored_name);
   }
 }
 
@@ -144,15 +184,15 @@ void Checkpoint::check_weight(const std::string& name, const std::vector<int64_t
                      name == "lm_head.weight" ? "if the embedding is the head, set tie_word_embeddings in config.json"
                                               : "does config.json belong to them?");
   }
-  const auto& [file, entry] = found->second;
+  const auto& [file, entry, stored_name] = found->second;
   if (entry->shape != shape) {
-    throw InputError("{}: {} has shape [{}] and config.json implies [{}]; do they belong together?", file->path(), name,
-                     join(entry->shape, ", "), join(shape, ", "));
+    throw InputError("{}: {} has shape [{}] and config.json implies [{}]; do they belong together?", file->path(),
+                     stored_name, join(entry->shape, ", "), join(shape, ", "));
   }
   int64_t bytes = entry->type == "F32" ? 4 : 2;
   for (const int64_t extent : shape) bytes *= extent;
   if (std::ssize(entry->bytes) != bytes) {
-    throw InputError("{}: {} holds {} bytes and its shape needs {}; the file is damaged", file->path(), name,
+    throw InputError("{}: {} holds {} bytes and its shape needs {}; the file is damaged", file->path(), stored_name,
                      entry->bytes.size(), bytes);
   }
 }

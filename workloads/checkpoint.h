@@ -30,14 +30,18 @@ class Checkpoint : public WeightSource {
   struct Located {
     const SafetensorsFile* file;
     const TensorEntry* entry;
+    std::string stored_name;
   };
 
+  void add(const SafetensorsFile& file, const std::string& name, const TensorEntry& entry);
+  void add_experts(const SafetensorsFile& file, const std::string& name, const TensorEntry& fused);
   void follow_index(const std::filesystem::path& index);
   void check_weight(const std::string& name, const std::vector<int64_t>& shape) const;
 
   std::string folder_;
   std::deque<SafetensorsFile> files_;
-  std::map<std::string, Located> tensors_;
+  std::deque<TensorEntry> slices_;
+  std::map<std::string, Located> tensors_;  ///< by the names that graphs use
 };
 
 }  // namespace megaloom

@@ -5,6 +5,12 @@
 namespace megaloom {
 namespace {
 
+View mix(GraphBuilder& graph, const std::string& module, View input, const MixtureConfig& mixture) {
+  const View weight = graph.matrix(module + "gate.weight", mixture.experts, input.width);
+  const View routes = graph.route("router", input, weight, mixture.top_k, mixture.normalizes);
+  return graph.experts("experts", input, routes, module + "experts.", mixture.width);
+}
+
 class DecoderBuilder {
  public:
   explicit DecoderBuilder(const ModelConfig& config)
@@ -20,7 +26,10 @@ class DecoderBuilder {
       graph_.enter("layers." + std::to_string(layer) + ".");
       module_ = "model.layers." + std::to_string(layer) + ".";
       hidden = graph_.add("attention_add", hidden, attend(hidden, config_.windows[layer]));
-      hidden = graph_.add("mlp_add", hidden, feed_forward(hidden));
+      const View input = normalize("mlp_norm", "post_attention_layernorm", hidden, config_.hidden);
+      const bool has_experts = config_.mixture.experts > 0 && config_.mixture.layers[layer];
+      hidden = graph_.add("mlp_add", hidden,
+                          has_experts ? mix(graph_, module_ + "mlp.", input, config_.mixture) : feed_forward(input));
     }
     graph_.enter("");
     module_ = "model.";
@@ -49,8 +58,7 @@ class DecoderBuilder {
     return project("o", "self_attn", attended, config_.hidden, config_.output_bias);
   }
 
-  View feed_forward(View hidden) {
-    const View input = normalize("mlp_norm", "post_attention_layernorm", hidden, config_.hidden);
+  View feed_forward(View input) {
     const View gate = project("gate", "mlp", input, config_.intermediate, config_.mlp_bias);
     const View up = project("up", "mlp", input, config_.intermediate, config_.mlp_bias);
     return project("down", "mlp", graph_.silu_gate("gated", gate, up), config_.hidden, config_.mlp_bias);
@@ -77,5 +85,11 @@ class DecoderBuilder {
 }  // namespace
 
 Graph build_decoder(const ModelConfig& config, int layers) { return DecoderBuilder(config).build(layers); }
+
+Graph build_moe_layer(const ModelConfig& config) {
+  GraphBuilder graph;
+  graph.output(mix(graph, "mlp.", graph.input(kInputs, config.hidden), config.mixture), kOutputs, DType::kBf16);
+  return std::move(graph).finish();
+}
 
 }  // namespace megaloom

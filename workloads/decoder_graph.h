@@ -11,4 +11,7 @@ inline constexpr const char* kHeadWeight = "lm_head.weight";
 /// One decode step of the model's first `layers` layers, from token ids to the next ones.
 Graph build_decoder(const ModelConfig& config, int layers);
 
+/// The router and the experts of one of its layers, alone.
+Graph build_moe_layer(const ModelConfig& config);
+
 }  // namespace megaloom

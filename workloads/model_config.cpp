@@ -5,6 +5,7 @@
 #include <array>
 
 #include "core/ops/attention.h"
+#include "core/ops/route.h"
 #include "core/support/text.h"
 #include "workloads/json_file.h"
 #include "workloads/rope.h"
@@ -26,13 +27,16 @@ struct Architecture {
   const char* model_type;
   int64_t default_kv_heads;  ///< 0: as many as query heads
   int64_t default_positions;
+  bool has_experts = false;
 };
 
-constexpr std::array<Architecture, 4> kArchitectures = {{
+constexpr std::array<Architecture, 6> kArchitectures = {{
     {Family::kLlama, "LlamaForCausalLM", "llama", 0, 2048},
     {Family::kMistral, "MistralForCausalLM", "mistral", 8, 131072},
     {Family::kQwen2, "Qwen2ForCausalLM", "qwen2", 32, 32768},
     {Family::kQwen3, "Qwen3ForCausalLM", "qwen3", 32, 32768},
+    {Family::kMistral, "MixtralForCausalLM", "mixtral", 8, 131072, true},
+    {Family::kQwen3, "Qwen3MoeForCausalLM", "qwen3_moe", 4, 32768, true},
 }};
 
 const Architecture& find_architecture(const JsonField& root) {
@@ -60,8 +64,9 @@ class Reader {
     config_.intermediate = root_["intermediate_size"].integer(1, kMaxWidth);
     read_heads();
     read_windows();
+    if (architecture_.has_experts) read_mixture();
     const JsonField epsilon = root_["rms_norm_eps"];
-    config_.epsilon = static_cast<float>(epsilon ? epsilon.positive() : assume(epsilon, 1e-6));
+    config_.epsilon = static_cast<float>(epsilon ? epsilon.positive() : assume(epsilon, is_mixtral() ? 1e-5 : 1e-6));
     config_.tied = flag("tie_word_embeddings");
     config_.output_bias = (is(Family::kLlama) || is(Family::kQwen3)) && flag("attention_bias");
     config_.qkv_bias = config_.output_bias || is(Family::kQwen2);
@@ -69,12 +74,13 @@ class Reader {
     config_.head_norms = is(Family::kQwen3);
     config_.stop_tokens = read_stop_tokens(root_["eos_token_id"]);
     const int64_t positions = integer("max_position_embeddings", 1, kMaxPositions, architecture_.default_positions);
-    config_.rope = read_rope(root_, config_.head_dim, positions, config_.assumed);
+    config_.rope = read_rope(root_, config_.head_dim, positions, is_mixtral() ? 1e6 : 1e4, config_.assumed);
     return std::move(config_);
   }
 
  private:
   [[nodiscard]] bool is(Family family) const { return architecture_.family == family; }
+  [[nodiscard]] bool is_mixtral() const { return is(Family::kMistral) && architecture_.has_experts; }
 
   template <class Value>
   Value assume(const JsonField& field, Value value) {
@@ -110,7 +116,8 @@ class Reader {
       kv_heads.refuse(fmt::format("is {}; it must divide the {} query heads into equal groups of at most {}",
                                   config_.kv_heads, config_.heads, Attention::kMaxGroup));
     }
-    config_.head_dim = integer("head_dim", 1, kMaxWidth, is(Family::kQwen3) ? 128 : config_.hidden / config_.heads);
+    const bool is_dense_qwen3 = is(Family::kQwen3) && !architecture_.has_experts;
+    config_.head_dim = integer("head_dim", 1, kMaxWidth, is_dense_qwen3 ? 128 : config_.hidden / config_.heads);
     if (config_.head_dim == 0 || config_.head_dim % kRowAlignment != 0 || config_.head_dim > Attention::kMaxHeadDim) {
       root_["head_dim"].refuse(
           fmt::format("is {}; it must be a multiple of 8, up to {}", config_.head_dim, Attention::kMaxHeadDim));
@@ -121,10 +128,10 @@ class Reader {
     config_.windows.assign(root_["num_hidden_layers"].integer(1, kMaxLayers), 0);
     if (is(Family::kLlama) || (!is(Family::kMistral) && !flag("use_sliding_window"))) return;
     const JsonField size = root_["sliding_window"];
-    if (!size && !size.is_absent()) return;
+    if (!size && (!size.is_absent() || is_mixtral())) return;
     const int64_t window = integer("sliding_window", 1, kMaxPositions, 4096);
 
-    if (const JsonField types = root_["layer_types"]; types) {
+    if (const JsonField types = root_["layer_types"]; types && !architecture_.has_experts) {
       const std::vector<JsonField> layers = types.items();
       if (layers.size() != config_.windows.size()) types.refuse("must have one entry per layer");
       for (std::size_t layer = 0; layer < layers.size(); ++layer) {
@@ -136,8 +143,30 @@ class Reader {
       }
       return;
     }
-    const int64_t full_layers = is(Family::kMistral) ? 0 : integer("max_window_layers", 0, kMaxPositions, 28);
+    const int64_t full_layers =
+        is(Family::kMistral) || architecture_.has_experts ? 0 : integer("max_window_layers", 0, kMaxPositions, 28);
     for (int64_t layer = full_layers; layer < config_.layers(); ++layer) config_.windows[layer] = window;
+  }
+
+  void read_mixture() {
+    MixtureConfig& mixture = config_.mixture;
+    const char* count =
+        root_["num_local_experts"] || (is_mixtral() && !root_["num_experts"]) ? "num_local_experts" : "num_experts";
+    mixture.experts = root_[count].integer(1, Route::kMaxExperts);
+    mixture.top_k = integer("num_experts_per_tok", 1, Route::kMaxTopK, is_mixtral() ? 2 : 8);
+    if (mixture.top_k > mixture.experts) {
+      root_["num_experts_per_tok"].refuse(
+          fmt::format("is {}, and there are only {} experts", mixture.top_k, mixture.experts));
+    }
+    mixture.width = is_mixtral() ? config_.intermediate : root_["moe_intermediate_size"].integer(1, kMaxWidth);
+    mixture.normalizes = is_mixtral() || flag("norm_topk_prob");
+    const int64_t step = is_mixtral() ? 1 : integer("decoder_sparse_step", 1, kMaxPositions, 1);
+    for (int layer = 1; layer <= config_.layers(); ++layer) mixture.layers.push_back(layer % step == 0);
+    if (is_mixtral() || !root_["mlp_only_layers"]) return;
+    for (const JsonField& dense : root_["mlp_only_layers"].items()) {
+      if (const int64_t layer = dense.integer(0, kMaxPositions); layer < config_.layers())
+        mixture.layers[layer] = false;
+    }
   }
 
   const JsonField& root_;

@@ -17,6 +17,14 @@ struct RopeConfig {
   int64_t context = 0;  ///< the longest that the scaling is meant for
 };
 
+struct MixtureConfig {
+  int64_t experts = 0;  ///< 0 for a dense model
+  int64_t top_k = 0;
+  int64_t width = 0;
+  bool normalizes = false;
+  std::vector<bool> layers;  ///< which have experts
+};
+
 /// A decoder of the Llama family, with every default resolved as transformers resolves it.
 struct ModelConfig {
   std::string architecture;
@@ -27,6 +35,7 @@ struct ModelConfig {
   int64_t kv_heads = 0;
   int64_t head_dim = 0;
   std::vector<int64_t> windows;  ///< one per layer; 0 for full attention
+  MixtureConfig mixture;
   float epsilon = 0;
   RopeConfig rope;
   bool tied = false;

@@ -5,6 +5,13 @@
 namespace megaloom {
 namespace {
 
+constexpr const char* kQwen3Moe = R"({
+        "model_type": "qwen3_moe", "num_hidden_layers": 48, "hidden_size": 2048, "intermediate_size": 6144,
+        "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768, "norm_topk_prob": true,
+        "num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128, "vocab_size": 151936,
+        "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": false, "eos_token_id": 151645,
+        "rope_theta": 1e6})";
+
 constexpr std::array kPresets = {
     Preset{"smollm2-135m", R"({
         "model_type": "llama", "num_hidden_layers": 30, "hidden_size": 576, "intermediate_size": 1536,
@@ -43,6 +50,8 @@ constexpr std::array kPresets = {
         "num_attention_heads": 64, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936,
         "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": false, "eos_token_id": 151645,
         "rope_theta": 1e6})"},
+    Preset{"qwen3-30b-a3b", kQwen3Moe},
+    Preset{"moe-layer", kQwen3Moe, true},
 };
 
 }  // namespace

@@ -8,6 +8,7 @@ namespace megaloom {
 struct Preset {
   const char* name;
   const char* config;
+  bool only_experts = false;  ///< of one layer, in place of the decoder
 };
 
 std::span<const Preset> presets();

@@ -1,9 +1,12 @@
 #include "workloads/rope.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numbers>
 
+#include "core/support/text.h"
 #include "workloads/json_file.h"
 
 namespace megaloom {
@@ -56,19 +59,19 @@ void scale_yarn(RopeConfig& rope, const JsonField& scaling, double trained, doub
   rope.scale = static_cast<float>(number_or(scaling["attention_factor"], derived));
 }
 
-double read_theta(const JsonField& root, const JsonField& scaling, std::vector<std::string>& assumed) {
+double read_theta(const JsonField& root, const JsonField& scaling, double usual, std::vector<std::string>& assumed) {
   for (const JsonField& field : {scaling["rope_theta"], root["rope_parameters"]["rope_theta"], root["rope_theta"]}) {
     if (!field) continue;
     if (field.number() <= 1) field.refuse("must be greater than 1");
     return field.number();
   }
-  assumed.emplace_back("rope_theta=10000");
-  return 10000;
+  assumed.push_back(fmt::format("rope_theta={}", usual));
+  return usual;
 }
 
 }  // namespace
 
-RopeConfig read_rope(const JsonField& root, int64_t head_dim, int64_t max_positions,
+RopeConfig read_rope(const JsonField& root, int64_t head_dim, int64_t max_positions, double usual_theta,
                      std::vector<std::string>& assumed) {
   const bool old_keys = root["rope_scaling"] && !root["rope_scaling"].keys().empty();
   const JsonField scaling = root[old_keys ? "rope_scaling" : "rope_parameters"];
@@ -81,7 +84,7 @@ RopeConfig read_rope(const JsonField& root, int64_t head_dim, int64_t max_positi
   const JsonField type = scaling[scaling["rope_type"] ? "rope_type" : "type"];
   if (!type && scaling["factor"]) scaling["rope_type"].refuse("is missing, so the factor's meaning is unknown");
 
-  RopeConfig rope = {type ? type.text() : "default", read_theta(root, scaling, assumed)};
+  RopeConfig rope = {type ? type.text() : "default", read_theta(root, scaling, usual_theta, assumed)};
   for (int64_t i = 0; i < head_dim; i += 2) {
     const float exponent = static_cast<float>(i) / static_cast<float>(head_dim);
     rope.frequencies.push_back(1 / std::pow(static_cast<float>(rope.theta), exponent));

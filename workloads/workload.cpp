@@ -79,10 +79,18 @@ Workload open_path(const fs::path& path) {
 
 Workload Workload::cut(int layers) const {
   Workload shorter = *this;
+  if (!graph.is_decoder()) return shorter;
   if (layers < config.layers()) shorter.name = fmt::format("{} ({} of {} layers)", name, layers, config.layers());
   shorter.config.windows.resize(std::min(layers, config.layers()));
   shorter.graph = build_decoder(shorter.config, shorter.config.layers());
   return shorter;
+}
+
+Workload Workload::only_experts() const {
+  Workload layer = *this;
+  layer.config.windows.resize(1);
+  layer.graph = build_moe_layer(config);
+  return layer;
 }
 
 void Workload::check_context(int64_t context) const {
@@ -95,7 +103,10 @@ Workload open_workload(const std::string& name) {
   const auto preset = std::ranges::find(presets(), lower_case(name), &Preset::name);
   // A folder that merely shares a preset's name, such as a place for results, does not hide the preset.
   if (is_present(preset == presets().end() ? fs::path(name) : fs::path(name) / "config.json")) return open_path(name);
-  if (preset != presets().end()) return workload_from_config(preset->name, preset->config);
+  if (preset != presets().end()) {
+    const Workload whole = workload_from_config(preset->name, preset->config);
+    return preset->only_experts ? whole.only_experts() : whole;
+  }
   if (const auto snapshot = find_in_hub_cache(name)) return open_folder(name, *snapshot);
   throw InputError("{}: no such file, folder or model in the Hugging Face cache; the presets are {}", name,
                    join(presets(), ", ", [](const Preset& known) { return known.name; }));

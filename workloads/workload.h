@@ -19,6 +19,8 @@ struct Workload {
 
   /// The same model with at most this many layers.
   [[nodiscard]] Workload cut(int layers) const;
+  /// The router and the experts of one layer, with random weights.
+  [[nodiscard]] Workload only_experts() const;
   /// Refuses a context past the model's limit.
   void check_context(int64_t context) const;
 };

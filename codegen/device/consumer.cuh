@@ -1,5 +1,7 @@
 #pragma once
 
+#include "codegen/device/feeder.cuh"
+#include "codegen/device/ready_queue.cuh"
 #include "codegen/device/tracer.cuh"
 
 namespace megaloom::device {
@@ -23,11 +25,18 @@ class Consumer : public TaskView {
       const int notify_count = task.notifies;
       const u32 first_notify = thread_index() < notify_count ? counter_of(notifies[thread_index()]) : 0;
 
-      await_counters(task);
+      const bool has_blocks = kGroups && slot().op.has_blocks;
+      const bool is_void = has_blocks && block().is_void();
+      if (kDynamic && task.pushes_early) arrive(gates_of(task));
+      if (!has_blocks) await_counters(task);  // or else the loader has
       token_ = at(0) * slot().op.task_tokens;
       const int end = least(token_ + slot().op.task_tokens, tokens_);
+      if (kGroups && !is_void) await_groups(task, end);
+      // The slot is about to go back to the loader, so what comes after the tile is read now.
+      const Gates gates = kDynamic && !task.pushes_early ? gates_of(task) : Gates{};
+      u32* const group_counter = has_blocks && !is_void ? own_group_counter(task) : nullptr;
       do {
-        if (token_ < tokens_) Tiles::dispatch(slot().op.tile, *this);
+        if (token_ < tokens_ && !is_void) Tiles::dispatch(slot().op.tile, *this);
         ConsumerTracer::finished();
         sync_consumers();
       } while (++token_ < end);
@@ -35,7 +44,9 @@ class Consumer : public TaskView {
       for (int i = thread_index(); i < notify_count; i += kConsumers) {
         increment_release(counter(i < kConsumers ? first_notify : counter_of(notifies[i])));
       }
+      if (group_counter != nullptr) increment_release(group_counter);
       if (thread_index() == kConsumers - 1) barrier_arrive(control().slot_empty[slot_.index]);
+      if constexpr (kDynamic) arrive(gates);
       ConsumerTracer::signalled(args_, id);
     }
     sync_consumers();
@@ -60,6 +71,23 @@ class Consumer : public TaskView {
     sync_warp();
     if (lane == 0) barrier_arrive(control().page_empty[page_.index]);
     page_.advance(args_.ring_pages);
+  }
+
+  MEGALOOM_DEVICE void begin_feed(const Feed& feed) {
+    stage_.index = 0;
+    order_feed(feed);
+  }
+  /// Every warp takes and releases every stage of a feed, in order. Returns its index.
+  MEGALOOM_DEVICE int take_stage(int stages) {
+    const int index = stage_.index;
+    await_barrier(args_, control().stage_full[index], stage_.parity());
+    fence_tensor_core();
+    stage_.advance(stages);
+    return index;
+  }
+  static MEGALOOM_DEVICE void release_stage(int index, int lane) {
+    sync_warp();
+    if (lane == 0) barrier_arrive(control().stage_empty[index]);
   }
 
   /// Reads pieces of an operand that other tasks compute, all at once. `offset_of(i)` is piece i's distance in bytes
@@ -133,7 +161,56 @@ class Consumer : public TaskView {
     ConsumerTracer::inputs_ready();
   }
 
+  [[nodiscard]] MEGALOOM_DEVICE const Link* group_links(const Task& task) const {
+    return args_.links + task.first_link + task.waits + task.notifies + task.gates;
+  }
+
+  /// Waits for the task's own group, or for those that its tokens' keys list. The table has each one's count.
+  MEGALOOM_DEVICE void await_groups(const Task& task, int end_token) {
+    const Operator& op = slot().op;
+    if (op.group_waits == 0) return;
+    for (int i = thread_index(); i < (op.has_blocks ? 1 : (end_token - token_) * op.slots); i += kConsumers) {
+      const int group = op.has_blocks
+                            ? block().group
+                            : reinterpret_cast<const int*>(row(kGroupKeys, token_ + i / op.slots))[i % op.slots];
+      for (int wait = 0; wait < op.group_waits && group >= 0; ++wait) {
+        const Link link = group_links(task)[wait];
+        await_counter(args_, task, {link.counter + group, link.count * prefix_sum().blocks_of(group)},
+                      counter(link.counter + group));
+      }
+    }
+    sync_consumers();
+    ConsumerTracer::inputs_ready();
+  }
+
+  /// The one that this thread will notify, if any.
+  [[nodiscard]] MEGALOOM_DEVICE u32* own_group_counter(const Task& task) const {
+    if (thread_index() >= slot().op.group_notifies) return nullptr;
+    return counter(counter_of(group_links(task)[slot().op.group_waits + thread_index()]) + block().group);
+  }
+
+  struct Gates {
+    const Link* links;
+    int count;
+    PrefixSum table;
+    int group;
+  };
+  [[nodiscard]] MEGALOOM_DEVICE Gates gates_of(const Task& task) const {
+    return {group_links(task) - task.gates, task.gates, prefix_sum(), block().group};
+  }
+
+  /// The last warp goes first: the first one has the events to see to.
+  MEGALOOM_DEVICE void arrive(const Gates& gates) const {
+    MEGALOOM_NO_UNROLL
+    for (int i = kConsumerWarps - 1 - thread_index() / 32; i < gates.count; i += kConsumerWarps) {
+      const Link link = gates.links[i];
+      const Gate gate = args_.gates[link.count];
+      ReadyQueue(args_, counter(gate.queue)).arrive(gate, counter(link.counter), gates.table, gates.group);
+    }
+  }
+
   int token_ = 0;
+  StageCursor stage_;
 };
 
 }  // namespace megaloom::device

@@ -10,6 +10,17 @@ namespace megaloom::device {
 constexpr int kFragment = 16;
 constexpr int kFragmentBytes = 2 * kFragment * kFragment;
 
+/// The sizes of a product's packed weight. A gated strip holds 8 rows of the gate, then the same 8 of the other half.
+template <class Config>
+struct Strips {
+  static constexpr int kInputs = round_up(Config::kInputs, 8);
+  static constexpr int kOutputs = round_up(Config::kOutputs, 8);
+  static constexpr int kStripOutputs = Config::kGated ? kFragment / 2 : kFragment;
+  static constexpr int kCount = ceil_div(kOutputs, kStripOutputs);
+  static constexpr int kFragments = ceil_div(kInputs, kFragment);  ///< of one strip
+  static constexpr int kBytes = kFragments * kFragmentBytes;
+};
+
 /// Where an element lies, counted in elements.
 MEGALOOM_DEVICE u64 fragment_offset(u32 row, u32 column, int columns) {
   const u64 fragment = static_cast<u64>(row / kFragment) * ceil_div(columns, kFragment) + column / kFragment;

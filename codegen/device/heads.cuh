@@ -40,46 +40,51 @@ class Heads {
     int operand;  ///< kQuery, kKey or kValue; anything later for a thread with no head
     int head;
     bool appends;
+
+    [[nodiscard]] MEGALOOM_DEVICE bool is_active() const { return operand <= kValue && offset() < kDim; }
   };
+
+  /// This thread's rotation, which is the same for every head of a token.
+  struct Angles {
+    MEGALOOM_DEVICE Angles(const Consumer& consumer, int position) {
+      if (!Config::kRope || offset() >= kDim) return;
+      const Words<4> frequencies = load_constant<4>(consumer.row(kFrequencies) + 2 * offset());
+      MEGALOOM_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        sine_cosine(as_float(frequencies.word[i]) * static_cast<float>(position), sines[i], cosines[i]);
+        sines[i] *= Config::kRopeScale;
+        cosines[i] *= Config::kRopeScale;
+      }
+    }
+
+    float sines[4] = {};
+    float cosines[4] = {1, 1, 1, 1};
+  };
+
+  /// Does whatever does not depend on the head's values, so it can come before the wait for them.
+  MEGALOOM_DEVICE Heads(const Consumer& consumer, Job job, int position) : job_(job) {
+    if (job.is_active() && job.appends) {
+      const CacheHead<Config> cache = {consumer.index(kSequences, consumer.token()), job.head};
+      cache_row_ = consumer.row(job.operand == kValue ? kValueCache : kKeyCache) + cache.offset(consumer, position);
+    }
+    if (Config::kNorm && job.is_active() && job.operand != kValue) {
+      const char* gain = consumer.row(job.operand == kQuery ? kQueryGain : kKeyGain) + offset();
+      gains_[0] = load_constant<2>(gain);
+      gains_[1] = load_constant<2>(gain + kDim);
+    }
+  }
+
+  static MEGALOOM_DEVICE void receive(Consumer& consumer, Job job, Words<2> (&halves)[2]) {
+    const int operand = least(job.operand, kValue);
+    const int first = job.is_active() ? offset() : -1;
+    consumer.receive(operand, consumer.row(operand, consumer.token()) + job.head * 2 * kDim, halves,
+                     [=](int half) { return first >= 0 ? first + half * kDim : -1; });
+  }
 
   /// Whole warps call this. `keep(offset, piece)` receives each 8 bytes of the result.
   template <class Keep>
-  static MEGALOOM_DEVICE void prepare(Consumer& consumer, Job job, int position, Keep keep) {
-    const int offset = thread_index() % kLanes * 8;
-    const bool active = job.operand <= kValue && offset < kDim;
-    const bool is_value = job.operand == kValue;
-
-    // Whatever does not depend on the payload comes before the wait for it.
-    char* cache_row = nullptr;
-    if (active && job.appends) {
-      const CacheHead<Config> cache = {consumer.index(kSequences, consumer.token()), job.head};
-      cache_row = consumer.row(is_value ? kValueCache : kKeyCache) + cache.offset(consumer, position);
-    }
-    Words<2> gains[2] = {};
-    float sines[4] = {};
-    float cosines[4] = {1, 1, 1, 1};
-    if (active && !is_value) {
-      if constexpr (Config::kNorm) {
-        const char* gain = consumer.row(job.operand == kQuery ? kQueryGain : kKeyGain) + offset;
-        gains[0] = load_constant<2>(gain);
-        gains[1] = load_constant<2>(gain + kDim);
-      }
-      if constexpr (Config::kRope) {
-        const Words<4> frequencies = load_constant<4>(consumer.row(kFrequencies) + 2 * offset);
-        MEGALOOM_UNROLL
-        for (int i = 0; i < 4; ++i) {
-          sine_cosine(as_float(frequencies.word[i]) * static_cast<float>(position), sines[i], cosines[i]);
-          sines[i] *= Config::kRopeScale;
-          cosines[i] *= Config::kRopeScale;
-        }
-      }
-    }
-
-    const int operand = least(job.operand, kValue);
-    Words<2> halves[2];
-    consumer.receive(operand, consumer.row(operand, consumer.token()) + job.head * 2 * kDim, halves,
-                     [=](int half) { return active ? offset + half * kDim : -1; });
-
+  MEGALOOM_DEVICE void finish(const Angles& angles, const Words<2> (&halves)[2], Keep keep) const {
+    const bool is_value = job_.operand == kValue;
     float values[2][4];
     float squares = 0;
     MEGALOOM_UNROLL
@@ -90,21 +95,30 @@ class Heads {
     if constexpr (Config::kNorm) {
       const float scale = reciprocal_root(lane_sum<kLanes>(squares) * (1.0F / kDim) + Config::kEpsilon);
       MEGALOOM_UNROLL
-      for (int i = 0; i < 8; ++i) values[i / 4][i % 4] *= is_value ? 1 : scale * bf16_at(gains[i / 4], i % 4);
+      for (int i = 0; i < 8; ++i) values[i / 4][i % 4] *= is_value ? 1 : scale * bf16_at(gains_[i / 4], i % 4);
     }
-    if (!active) return;
+    if (!job_.is_active()) return;
     MEGALOOM_UNROLL
     for (int half = 0; half < 2; ++half) {
       float rotated[4];
       MEGALOOM_UNROLL
       for (int i = 0; i < 4; ++i) {
-        rotated[i] = values[half][i] * cosines[i] + (half == 0 ? -values[1][i] : values[0][i]) * sines[i];
+        const float other = half == 0 ? -values[1][i] : values[0][i];
+        rotated[i] = is_value ? values[half][i] : values[half][i] * angles.cosines[i] + other * angles.sines[i];
       }
       const Words<2> packed = {pack_bf16(rotated[0], rotated[1]), pack_bf16(rotated[2], rotated[3])};
-      keep(offset + half * kDim, packed);
-      if (job.appends) store_relaxed(cache_row + offset + half * kDim, packed);
+      keep(offset() + half * kDim, packed);
+      if (job_.appends) *reinterpret_cast<Words<2>*>(cache_row_ + offset() + half * kDim) = packed;
     }
   }
+
+ private:
+  /// In bytes, within either half of a head.
+  static MEGALOOM_DEVICE int offset() { return thread_index() % kLanes * 8; }
+
+  Job job_;
+  char* cache_row_ = nullptr;
+  Words<2> gains_[2] = {};
 };
 
 }  // namespace megaloom::device

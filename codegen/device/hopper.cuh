@@ -52,8 +52,18 @@ MEGALOOM_DEVICE u32 short_now_ns() {
   return time;
 }
 MEGALOOM_DEVICE void sync_block() { __syncthreads(); }
-MEGALOOM_DEVICE void sync_consumers() { asm volatile("bar.sync 1, %0;" ::"n"(kConsumers) : "memory"); }
+template <int kThreads>
+MEGALOOM_DEVICE void sync_first_threads() {
+  asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
+}
 MEGALOOM_DEVICE void sync_warp() { __syncwarp(); }
+/// True in one lane of a warp, all of which calls it. The compiler then knows that one thread runs what follows, and
+/// issues its copies without a loop over the lanes.
+MEGALOOM_DEVICE bool is_elected() {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected != 0;
+}
 /// Called between two polls of global memory.
 MEGALOOM_DEVICE void relax() {}
 MEGALOOM_DEVICE void trap() { __trap(); }
@@ -187,7 +197,13 @@ MEGALOOM_DEVICE u32 load_from_host(const u32* source) {
 MEGALOOM_DEVICE void publish_to_host(u32* destination, u32 value) {
   asm volatile("st.release.sys.global.u32 [%0], %1;" ::"l"(destination), "r"(value) : "memory");
 }
-MEGALOOM_DEVICE void add_shared(u32* address, u32 value) { atomicAdd(address, value); }
+/// In shared or global memory, and relaxed.
+MEGALOOM_DEVICE u32 fetch_add(u32* address, u32 value) { return atomicAdd(address, value); }
+MEGALOOM_DEVICE u32 fetch_increment_ordered(u32* counter) {
+  u32 before;
+  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], 1;" : "=r"(before) : "l"(counter) : "memory");
+  return before;
+}
 MEGALOOM_DEVICE u32 compare_and_swap(u32* address, u32 expected, u32 desired) {
   return atomicCAS(address, expected, desired);
 }
@@ -195,6 +211,8 @@ MEGALOOM_DEVICE u32 compare_and_swap(u32* address, u32 expected, u32 desired) {
 // ---- Warps
 
 MEGALOOM_DEVICE u32 shuffle_xor(u32 value, int lanes) { return __shfl_xor_sync(0xFFFFFFFF, value, lanes); }
+MEGALOOM_DEVICE u32 from_first_lane(u32 value) { return __shfl_sync(0xFFFFFFFF, value, 0); }
+MEGALOOM_DEVICE u32 warp_max(u32 value) { return __reduce_max_sync(0xFFFFFFFF, value); }
 
 /// sums (16 x 8) += a (16 x 16) x b (16 x 8), in the fragment layouts of mma.m16n8k16.
 MEGALOOM_DEVICE void mma(float (&sums)[4], Words<4> a, u32 b0, u32 b1) {

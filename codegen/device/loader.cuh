@@ -1,5 +1,6 @@
 #pragma once
 
+#include "codegen/device/ready_queue.cuh"
 #include "codegen/device/tracer.cuh"
 
 namespace megaloom::device {
@@ -15,21 +16,30 @@ class Loader : public TaskView {
     set_ = set;
     tokens_ = tokens;
     // Records are requested a task before they are needed, so the stream never waits for one. A wide kernel's
-    // loader has no registers for that, and its tasks are long.
+    // loader has no registers for an operator's, and its tasks are long.
     Task task = fetch_task(0);
     Task next = fetch_task(1);
     Operator op;
     if constexpr (!kWide) op = operator_of(task);
-    for (int turn = 2;; ++turn, slot_.advance(kTaskSlots)) {
-      if constexpr (kWide) {
-        hand_over(task, operator_of(task));
+    for (int turn = 2;; slot_.advance(kTaskSlots)) {
+      const auto advance = [&] {
+        task = next;
+        if constexpr (!kWide) op = operator_of(task);
+        next = fetch_task(turn++);
+      };
+      int claimed = -1;
+      while (kDynamic && task.op == Task::kDrain && (claimed = claim(task)) < 0) advance();
+      if (claimed >= 0) {
+        hand_over(args_.tasks[claimed], operator_of(args_.tasks[claimed]));
       } else {
-        hand_over(task, op);
+        if constexpr (kWide) {
+          hand_over(task, operator_of(task));
+        } else {
+          hand_over(task, op);
+        }
+        if (task.op == Task::kEnd) return slot_.advance(kTaskSlots);
+        advance();
       }
-      if (task.op < 0) return slot_.advance(kTaskSlots);
-      task = next;
-      if constexpr (!kWide) op = operator_of(task);
-      next = fetch_task(turn);
       tracer_.begin();
       if (at(0) * slot().op.task_tokens < tokens_) Tiles::dispatch(slot().op.tile, *this);
       tracer_.end(args_, slot().task.id);
@@ -41,14 +51,26 @@ class Loader : public TaskView {
     if constexpr (requires { Tile::load(*this); }) Tile::load(*this);
   }
 
-  /// For a tile that streams what this step wrote.
-  MEGALOOM_DEVICE void await_inputs() {
+  /// For a tile that streams what this step wrote. Returns false if a wait gave up.
+  MEGALOOM_DEVICE bool await_inputs() {
     await_previous_kernel();
+    bool fired = true;
     for (int i = 0; i < slot().task.waits; ++i) {
       const Link link = args_.links[slot().task.first_link + i];
-      await_counter(args_, slot().task, link, counter(link.counter));
+      fired &= await_counter(args_, slot().task, link, counter(link.counter));
     }
     fence_copy_engine();
+    return fired;
+  }
+
+  /// While the ring is full, memory would stand idle. So this asks L2 for the bytes from `next` on, once.
+  MEGALOOM_DEVICE void prefetch_if_full(const char* next, const char* end, const char*& prefetched) const {
+    if (kL2PrefetchBytes == 0 || barrier_test(control().page_empty[page_.index], page_.parity ^ 1)) return;
+    if (end > next + kL2PrefetchBytes) end = next + kL2PrefetchBytes;
+    if (prefetched > next) next = prefetched;
+    if (next >= end) return;
+    prefetch_l2(next, static_cast<u32>(end - next));
+    prefetched = end;
   }
 
   /// Waits for a free page, which will be full once copies of `bytes` in all have landed.
@@ -69,17 +91,30 @@ class Loader : public TaskView {
 
  private:
   [[nodiscard]] MEGALOOM_DEVICE Task fetch_task(int turn) const {
-    return turn < args_.turns ? args_.tasks[turn * block_count() + block_index()] : Task{-1};
+    return turn < args_.turns ? args_.tasks[turn * block_count() + block_index()] : Task{Task::kEnd};
   }
 
   [[nodiscard]] MEGALOOM_DEVICE const Operator& operator_of(const Task& task) const {
     return args_.operators[2 * greatest(task.op, 0) + set_];
   }
 
+  /// A worker holds at most two tasks when it claims, or the first to come would take a whole grid.
+  MEGALOOM_DEVICE int claim(const Task& drain) {
+    const int before_last = slot_.index - 2;
+    await_barrier(args_, control().slot_empty[before_last < 0 ? before_last + kTaskSlots : before_last],
+                  before_last < 0 ? slot_.parity ^ 1 : slot_.parity);
+    return ReadyQueue(args_, counter(drain.at[0])).claim(drain);
+  }
+
   MEGALOOM_DEVICE void hand_over(const Task& task, const Operator& op) {
     await_barrier(args_, control().slot_empty[slot_.index], slot_.parity ^ 1);
     slot().task = task;
     slot().op = op;
+    // Only the loader reads a block, so that both sides agree on the task's pages even if a wait timed out.
+    if (kGroups && task.op >= 0 && op.has_blocks) {
+      control().blocks[slot_.index] =
+          await_inputs() ? reinterpret_cast<const Block*>(row(kGroupBlocks))[at(0)] : Block{};
+    }
     barrier_arrive(control().slot_full[slot_.index]);
   }
 

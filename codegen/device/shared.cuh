@@ -1,14 +1,18 @@
 #pragma once
 
-// A worker's shared memory. The generated source defines kScratchBytes and kPageBytes before it includes this.
+// A worker's shared memory. The generated source defines the sizes and the features before it includes this.
 
-#include "codegen/device/math.cuh"
+#include "codegen/device/groups.cuh"
 
 namespace megaloom::device {
 
+constexpr int kConsumers = 32 * kConsumerWarps;
 constexpr int kControlBytes = 2048;
-constexpr int kMaxRingPages = 16;
+constexpr int kMaxRingPages = 14;
+constexpr int kMaxStages = 8;
 constexpr int kTaskSlots = 6;
+
+MEGALOOM_DEVICE void sync_consumers() { sync_first_threads<kConsumers>(); }
 
 /// A task as the loader hands it to the consumers, with its operands resolved for this step.
 struct Assignment {
@@ -16,13 +20,29 @@ struct Assignment {
   Operator op;
 };
 
+/// What the consumers ask of the feeders: some bytes of some rows, several times over.
+struct Feed {
+  const char* source;
+  u32 token_stride;
+  u32 slot_stride;
+  int bytes;
+  int repeats;
+  int rows;  ///< 0 ends the feeders
+  int stages;
+  int stage_bytes;
+};
+
 struct Control {
   Barrier page_full[kMaxRingPages];
   Barrier page_empty[kMaxRingPages];
   Barrier slot_full[kTaskSlots];
   Barrier slot_empty[kTaskSlots];
+  Barrier stage_full[kMaxStages];
+  Barrier stage_empty[kMaxStages];
   Barrier step_begun;
   int step_tokens;
+  Feed feed;
+  Block blocks[kTaskSlots];
   Assignment slots[kTaskSlots];
   WarpTimes warp_times[kConsumerWarps];
 };
@@ -65,6 +85,7 @@ class TaskView {
     const Operand& found = slot().op.operands[operand];
     return reinterpret_cast<char*>(found.address + static_cast<u64>(token) * found.row_stride);
   }
+  [[nodiscard]] MEGALOOM_DEVICE u32 stride(int operand) const { return slot().op.operands[operand].row_stride; }
   /// One integer of an input.
   [[nodiscard]] MEGALOOM_DEVICE int index(int operand, int token) const {
     return *reinterpret_cast<const int*>(row(operand, token));
@@ -73,6 +94,11 @@ class TaskView {
   [[nodiscard]] MEGALOOM_DEVICE u64 kv_page(int sequence, int page) const {
     return static_cast<u32>(args_.page_table[sequence * args_.page_table_stride + page]);
   }
+
+  // The operator's grouping, once its table has been written.
+  [[nodiscard]] MEGALOOM_DEVICE const Block& block() const { return control().blocks[slot_.index]; }
+  [[nodiscard]] MEGALOOM_DEVICE Member* members() const { return reinterpret_cast<Member*>(row(kGroupMembers)); }
+  [[nodiscard]] MEGALOOM_DEVICE PrefixSum prefix_sum() const { return {reinterpret_cast<u32*>(row(kGroupPrefixSum))}; }
 
  protected:
   explicit MEGALOOM_DEVICE TaskView(const LaunchArgs& args) : args_(args) {}

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "codegen/device/math.cuh"
+#include "codegen/device/shared.cuh"
 
 namespace megaloom::device {
 

@@ -42,11 +42,13 @@ MEGALOOM_DEVICE void record_stall(const LaunchArgs& args, const Task& task, Stal
   stall.actual = actual;
 }
 
-MEGALOOM_DEVICE void await_counter(const LaunchArgs& args, const Task& task, Link link, const u32* counter) {
+MEGALOOM_DEVICE bool await_counter(const LaunchArgs& args, const Task& task, Link link, const u32* counter) {
   for (Patience patience;;) {
     const u32 seen = load_acquire(counter);
-    if (seen >= link.count) return;
-    if (patience.exhausted(args)) return record_stall(args, task, kCounterStall, link.counter, link.count, seen);
+    if (seen >= link.count) return true;
+    if (!patience.exhausted(args)) continue;
+    record_stall(args, task, kCounterStall, link.counter, link.count, seen);
+    return false;
   }
 }
 

@@ -8,19 +8,19 @@ namespace megaloom::device {
 MEGALOOM_DEVICE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 216;"); }
 MEGALOOM_DEVICE void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 72;"); }
 
+MEGALOOM_DEVICE void sync_with_feeders() { asm volatile("bar.sync 2, %0;" ::"n"(kWideBlockThreads - 32) : "memory"); }
+
 /// 16 bytes from global to shared memory, or zeros if they are not `present`.
 MEGALOOM_DEVICE void copy_async(void* destination, const void* source, bool present) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(destination)), "l"(source),
                "r"(present ? 16 : 0)
                : "memory");
 }
-MEGALOOM_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-/// Until at most this many of the thread's committed groups are under way.
-template <int kPending>
-MEGALOOM_DEVICE void await_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+/// Arrives once all of this thread's copies so far have landed.
+MEGALOOM_DEVICE void barrier_arrive_after_copies(Barrier& barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(&barrier)) : "memory");
 }
-/// Orders this thread's writes to shared memory before wgmma's reads.
+/// Orders the writes to shared memory that this thread has seen before wgmma's reads.
 MEGALOOM_DEVICE void fence_tensor_core() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 MEGALOOM_DEVICE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -30,26 +30,49 @@ MEGALOOM_DEVICE void wgmma_await() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 /// Keeps the compiler from reading sums before the wait that precedes this.
-MEGALOOM_DEVICE void wgmma_settle(float (&sums)[kWgmmaColumns / 2]) {
+template <int kSums>
+MEGALOOM_DEVICE void wgmma_settle(float (&sums)[kSums]) {
   MEGALOOM_UNROLL
   for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
 }
 
-/// For each of four warps, sums (16 x 64) += a (16 x 16) x b^T, in mma's layouts. b is fragment `k` of 64 rows of 128
-/// bytes at `rows`, which is aligned to 1024; 16-byte piece i of row r lies at i ^ r % 8.
-MEGALOOM_DEVICE void wgmma(float (&sums)[kWgmmaColumns / 2], const Words<4>& a, const char* rows, int k) {
+#define MEGALOOM_SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define MEGALOOM_SUMS_16(i) MEGALOOM_SUMS_4(i), MEGALOOM_SUMS_4(i + 4), MEGALOOM_SUMS_4(i + 8), MEGALOOM_SUMS_4(i + 12)
+#define MEGALOOM_SUMS_32(i) MEGALOOM_SUMS_16(i), MEGALOOM_SUMS_16(i + 16)
+#define MEGALOOM_SUMS_64(i) MEGALOOM_SUMS_32(i), MEGALOOM_SUMS_32(i + 32)
+#define MEGALOOM_NAMES_32                                                \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15" \
+  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define MEGALOOM_NAMES_64                                                            \
+  MEGALOOM_NAMES_32                                                                  \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define MEGALOOM_NAMES_128                                                                       \
+  MEGALOOM_NAMES_64                                                                              \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79"             \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"             \
+  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define MEGALOOM_WGMMA(shape, names, inputs, ...)                                                          \
+  asm volatile("wgmma.mma_async.sync.aligned." shape ".f32.bf16.bf16 {" names "}, " inputs ", 1, 1, 1, 0;" \
+               : __VA_ARGS__                                                                               \
+               : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "l"(descriptor))
+
+/// For each of four warps, sums (16 x 2 kSums) += a (16 x 16) x b^T, in mma's layouts. b is fragment `k` of 2 kSums
+/// rows of 128 bytes at `rows`, which is aligned to 1024; 16-byte piece i of row r lies at i ^ r % 8.
+template <int kSums>
+MEGALOOM_DEVICE void wgmma(float (&sums)[kSums], const Words<4>& a, const char* rows, int k) {
   constexpr u64 kSwizzledRows = u64{1} << 62 | u64{1024 / 16} << 32 | u64{1} << 16;
-  const u64 descriptor = kSwizzledRows | ((shared_address(rows) + 32 * k) / 16 & 0x3FFF);
-#define MEGALOOM_FOUR(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-  asm volatile(
-      "wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 "
-      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
-      "{%32, %33, %34, %35}, %36, 1, 1, 1, 0;"
-      : MEGALOOM_FOUR(0), MEGALOOM_FOUR(4), MEGALOOM_FOUR(8), MEGALOOM_FOUR(12), MEGALOOM_FOUR(16), MEGALOOM_FOUR(20),
-        MEGALOOM_FOUR(24), MEGALOOM_FOUR(28)
-      : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "l"(descriptor));
-#undef MEGALOOM_FOUR
+  const u64 descriptor = kSwizzledRows + (shared_address(rows) / 16 % 0x4000 + 2 * k);
+  if constexpr (kSums == 32) {
+    MEGALOOM_WGMMA("m64n64k16", MEGALOOM_NAMES_32, "{%32, %33, %34, %35}, %36", MEGALOOM_SUMS_32(0));
+  } else if constexpr (kSums == 64) {
+    MEGALOOM_WGMMA("m64n128k16", MEGALOOM_NAMES_64, "{%64, %65, %66, %67}, %68", MEGALOOM_SUMS_64(0));
+  } else {
+    static_assert(kSums == 128);
+    MEGALOOM_WGMMA("m64n256k16", MEGALOOM_NAMES_128, "{%128, %129, %130, %131}, %132", MEGALOOM_SUMS_64(0),
+                   MEGALOOM_SUMS_64(64));
+  }
 }
 
 }  // namespace megaloom::device

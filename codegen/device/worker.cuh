@@ -19,6 +19,10 @@ MEGALOOM_DEVICE void init_barriers() {
     barrier_init(control().slot_full[index], 1);
     barrier_init(control().slot_empty[index], 1);
   }
+  if (kWide && index < kMaxStages) {
+    barrier_init(control().stage_full[index], kFeeders);
+    barrier_init(control().stage_empty[index], kConsumerWarps);
+  }
   if (index == 0) barrier_init(control().step_begun, 1);
   if (index < kMaxRingPages) fence_copy_engine();
   sync_block();
@@ -31,7 +35,13 @@ MEGALOOM_DEVICE void prepare_next_step(const LaunchArgs& args, WorkerState state
   const u32 first = block_index() * kConsumers + thread_index();
   const u32 stride = block_count() * kConsumers;
   for (u32 counter = first; counter < args.counter_count; counter += stride) {
-    args.counters[static_cast<u64>(next * args.counter_count + counter) * kCounterWords] = 0;
+    u32* words = args.counters + static_cast<u64>(next * args.counter_count + counter) * kCounterWords;
+    if constexpr (kDynamic) {
+      for (int half = 0; half < 2; ++half)
+        reinterpret_cast<Words<4>*>(words)[half] = {};  // ready queues use every word
+    } else {
+      words[0] = 0;
+    }
   }
   auto* vectors = reinterpret_cast<Words<4>*>(args.mailbox + next * args.mailbox_set_bytes);
   for (u32 vector = first; vector < state.last_tokens * (args.mailbox_row_bytes / 16); vector += stride) {
@@ -83,14 +93,15 @@ MEGALOOM_DEVICE void run_megakernel(const LaunchArgs& args) {
     for (u32 step = 1;; ++step) {
       if (args.serving != nullptr) agree_on_step(args, step);
       const int tokens = begin_step(args, step);
-      if (tokens == 0) return;
+      if (tokens == 0) return dismiss_feeders();
       prepare_next_step(args, state, tokens);
       consumer.run_queue<Tiles>(state.set, tokens);
       state = {state.set ^ 1, static_cast<u32>(tokens)};
     }
   } else {
     if constexpr (kWide) give_up_registers();
-    if (thread_index() != kConsumers) return;
+    if (kWide && thread_index() >= kBlockThreads) return run_feeder(args);
+    if (!is_elected()) return;
     Loader loader(args);
     for (u32 step = 1;; ++step, state.set ^= 1) {
       const int tokens = begin_step(args, step);
@@ -118,9 +129,11 @@ MEGALOOM_DEVICE void run_operator(const LaunchArgs& args) {
     if constexpr (kWide) take_registers();
     await_previous_kernel();
     Consumer(args).run_queue<OneTile<Tile>>(0, args.tokens);
+    dismiss_feeders();
   } else {
     if constexpr (kWide) give_up_registers();
-    if (thread_index() != kConsumers) return;
+    if (kWide && thread_index() >= kBlockThreads) return run_feeder(args);
+    if (!is_elected()) return;
     Loader(args).run_queue<OneTile<Tile>>(0, args.tokens);
   }
 }

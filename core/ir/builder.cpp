@@ -5,14 +5,26 @@
 #include "core/support/error.h"
 
 namespace megaloom {
+namespace {
+
+WeightPart matrix_part(const std::string& name, int64_t rows, int64_t columns, int64_t first_row = 0,
+                       bool interleaved = false) {
+  return {name, rows, first_row, interleaved, 0, std::sqrt(3 / static_cast<float>(columns))};
+}
+
+}  // namespace
 
 View GraphBuilder::indices(const std::string& name) {
   return graph_.add({name, TensorKind::kInput, DType::kI32, {Extent(kTokens)}});
 }
 
+View GraphBuilder::input(const std::string& name, int64_t width) {
+  return graph_.add({name, TensorKind::kInput, DType::kBf16, {Extent(kTokens), width}});
+}
+
 // Unit-gain matrices, uneven norms and real biases: with these, a dropped term shows in the logits.
 View GraphBuilder::matrix(const std::string& name, int64_t rows, int64_t columns) {
-  return weight({.name = name, .rows = rows, .spread = std::sqrt(3 / static_cast<float>(columns))}, {rows, columns});
+  return weight(matrix_part(name, rows, columns), {rows, columns});
 }
 View GraphBuilder::gain(const std::string& name, int64_t width) {
   return weight({.name = name, .rows = width, .mean = 1, .spread = 0.5}, {width});
@@ -79,6 +91,38 @@ View GraphBuilder::sample(const std::string& role, View scores) {
   const View best = graph_.add({scope_ + role, TensorKind::kActivation, DType::kI32, {Extent(kTokens)}});
   return append(role,
                 Sample{best, scores, graph_.add({kSampling, TensorKind::kInput, DType::kI32, {Extent(kTokens), 8}})});
+}
+
+View GraphBuilder::route(const std::string& role, View input, View weight, int64_t top_k, bool normalizes) {
+  const int64_t experts = graph_[weight].shape[0].size;
+  require(graph_[weight].shape.size() == 2 && weight.width == input.width, role,
+          "the weight must be a matrix as wide as the input");
+  require(experts <= Route::kMaxExperts && top_k >= 1 && top_k <= std::min(experts, Route::kMaxTopK), role,
+          "it must choose 1 to 32 of at most 512 experts");
+  const View chosen = graph_.add({scope_ + role, TensorKind::kOutput, DType::kI32, {Extent(kTokens), 2, top_k}});
+  const View pinned =
+      graph_.add({scope_ + role + ".pinned", TensorKind::kInput, DType::kI32, {Extent(kTokens), top_k}});
+  graph_.routers.push_back({chosen, pinned, experts, top_k});
+  return append(role, Route{chosen, input, weight, pinned, normalizes});
+}
+
+View GraphBuilder::experts(const std::string& role, View input, View routes, const std::string& module, int64_t width) {
+  const auto router = std::ranges::find(graph_.routers, routes, &Router::chosen);
+  require(router != graph_.routers.end(), role, "the routes must come from a router");
+  const int64_t gate_up_rows = 2 * round_up(width, kRowAlignment);
+  const int64_t down_rows = round_up(input.width, kFragment);
+  Tensor gate_up = {
+      module + "gate_up", TensorKind::kWeight, DType::kBf16, {router->experts * gate_up_rows, input.width}};
+  Tensor down = {module + "down", TensorKind::kWeight, DType::kBf16, {router->experts * down_rows, width}};
+  for (int64_t expert = 0; expert < router->experts; ++expert) {
+    const std::string prefix = module + std::to_string(expert);
+    const int64_t first = expert * gate_up_rows;
+    gate_up.parts.push_back(matrix_part(prefix + ".gate_proj.weight", width, input.width, first, true));
+    gate_up.parts.push_back(matrix_part(prefix + ".up_proj.weight", width, input.width, first + kFragment / 2, true));
+    down.parts.push_back(matrix_part(prefix + ".down_proj.weight", input.width, width, expert * down_rows));
+  }
+  return append(role, Experts{activation(role, input.width), input, routes, graph_.add(std::move(gate_up)),
+                              graph_.add(std::move(down)), router->experts});
 }
 
 void GraphBuilder::output(View view, const std::string& name, DType type) {

@@ -12,6 +12,7 @@ class GraphBuilder {
 
   /// One integer per token.
   View indices(const std::string& name);
+  View input(const std::string& name, int64_t width);
   View matrix(const std::string& name, int64_t rows, int64_t columns);
   View gain(const std::string& name, int64_t width);
   View bias(const std::string& name, int64_t width);
@@ -28,6 +29,10 @@ class GraphBuilder {
                  int64_t head_dim, int64_t window);
   /// Declares the input that holds each token's settings too.
   View sample(const std::string& role, View scores);
+  /// Declares a router of the graph too.
+  View route(const std::string& role, View input, View weight, int64_t top_k, bool normalizes);
+  /// Declares the weights too: `module`N.gate_proj.weight, up_proj and down_proj for each expert N.
+  View experts(const std::string& role, View input, View routes, const std::string& module, int64_t width);
 
   /// Hands a tensor to the caller. Only a product can be float32.
   void output(View view, const std::string& name, DType type);

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "core/ir/grouping.h"
 #include "core/ir/region.h"
 
 namespace megaloom {
@@ -35,6 +36,10 @@ struct EventTensor {
   std::vector<Axis> axes;  ///< with none it is one event, which every waiter takes from every notifier
   std::vector<Edge> notifiers;
   std::vector<Edge> waiters;
+  /// If set, it has no axes but an event per group, whose count comes from the table. A task of a block reaches its own
+  /// group's event; any other, those that the keys of its region's tokens list. In a Plan one Event stands for them
+  /// all.
+  Grouping grouping;
 
   [[nodiscard]] int64_t size(const Bounds& bounds) const {
     int64_t count = 1;

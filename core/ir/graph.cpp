@@ -41,6 +41,8 @@ std::vector<bool> Graph::used_tensors() const {
   return used;
 }
 
+bool Graph::is_decoder() const { return std::ranges::find(tensors, kTokenIds, &Tensor::name) != tensors.end(); }
+
 int64_t Graph::parameters() const {
   const std::vector<bool> used = used_tensors();
   int64_t count = 0;

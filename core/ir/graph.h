@@ -23,6 +23,7 @@ struct Node {
 struct Graph {
   std::vector<Tensor> tensors;
   std::vector<Node> nodes;
+  std::vector<Router> routers;
 
   /// Returns a view of the whole new tensor.
   View add(Tensor tensor);
@@ -31,6 +32,8 @@ struct Graph {
   [[nodiscard]] const Tensor& operator[](const View& view) const { return tensors[view.tensor]; }
   /// Whether some node reads or writes each tensor. Fusion leaves the others behind.
   [[nodiscard]] std::vector<bool> used_tensors() const;
+  /// Whether it takes token ids and keeps a cache; any other graph maps kInputs to kOutputs.
+  [[nodiscard]] bool is_decoder() const;
   /// Values that come from a checkpoint.
   [[nodiscard]] int64_t parameters() const;
 };
@@ -42,5 +45,8 @@ inline constexpr const char* kSequenceIds = "sequence_ids";
 inline constexpr const char* kSampling = "sampling";
 inline constexpr const char* kLogits = "logits";
 inline constexpr const char* kNextTokens = "next_tokens";
+// And any other graph.
+inline constexpr const char* kInputs = "input";
+inline constexpr const char* kOutputs = "output";
 
 }  // namespace megaloom

@@ -1,5 +1,6 @@
 #include "core/ir/plan.h"
 
+#include <algorithm>
 #include <numeric>
 
 namespace megaloom {
@@ -18,11 +19,36 @@ Knobs Plan::changed_knobs() const {
   return changed;
 }
 
+int Plan::ready_queue_of(TaskId task) const {
+  const auto queue = std::ranges::upper_bound(dynamic.queues, task, {}, &Interval::end);
+  return queue != dynamic.queues.end() && queue->begin <= task ? static_cast<int>(queue - dynamic.queues.begin()) : -1;
+}
+
+std::vector<int> Plan::loads(const Grouping& grouping) const {
+  std::vector<int> rows(grouping.groups);
+  for (const int group : keys.at(grouping.keys.tensor)) ++rows[group];
+  return rows;
+}
+
+std::vector<int> Plan::block_groups(const Grouping& grouping) const {
+  std::vector<int> groups;
+  int group = 0;
+  for (const int rows : loads(grouping)) groups.insert(groups.end(), ceil_div(rows, grouping.block_rows), group++);
+  return groups;
+}
+
 std::vector<int64_t> Plan::streamed_bytes() const {
   const Bounds bounds = target.bounds();
   std::vector<int64_t> streamed;
   streamed.reserve(tasks.size());
+  std::map<int, std::vector<int>> blocks_of;
   for (const Task& task : tasks) {
+    int64_t sharers = grids[task.grid].stream_sharers;
+    if (grids[task.grid].has_blocks()) {
+      std::vector<int>& blocks = blocks_of[task.grid];
+      if (blocks.empty()) blocks = block_groups(grids[task.grid].grouping);
+      sharers = task.at[0] < std::ssize(blocks) ? std::ranges::count(blocks, blocks[task.at[0]]) : 0;
+    }
     int64_t total = 0;
     for (const Access& access : grids[task.grid].accesses) {
       if (access.mode != AccessMode::kStream) continue;
@@ -33,7 +59,7 @@ std::vector<int64_t> Plan::streamed_bytes() const {
       }
       total += bytes;
     }
-    streamed.push_back(total / grids[task.grid].stream_sharers + grids[task.grid].late_stream_bytes);
+    streamed.push_back((sharers > 0 ? total / sharers : 0) + grids[task.grid].late_stream_bytes);
   }
   return streamed;
 }
@@ -47,9 +73,12 @@ int64_t Plan::activation_bytes() const {
   return memory.exchange_bytes + memory.workspace_bytes + 2 * memory.mailbox_row_bytes * target.batch;
 }
 
+int64_t Plan::resident_bytes(int64_t kv_pages) const {
+  return memory.weight_bytes + kv_pages * kv_page_tokens * memory.cache_bytes_per_token;
+}
+
 int64_t Plan::device_bytes() const {
-  const int64_t cache_tokens = target.sequence_count() * round_up(target.context, kv_page_tokens);
-  return memory.weight_bytes + cache_tokens * memory.cache_bytes_per_token + activation_bytes();
+  return resident_bytes(target.sequence_count() * ceil_div(target.context, kv_page_tokens)) + activation_bytes();
 }
 
 }  // namespace megaloom

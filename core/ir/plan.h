@@ -16,6 +16,7 @@ enum class LaunchMode : std::uint8_t {
 
 using TaskId = int;
 using EventId = int;
+using GateId = int;
 
 /// A task past the step's real batch computes nothing, but waits and notifies all the same: so counts never change.
 struct Task {
@@ -23,6 +24,7 @@ struct Task {
   Coordinates at{};
   std::vector<EventId> waits;
   std::vector<EventId> notifies;
+  std::vector<GateId> gates;  ///< that it arrives at
 };
 
 struct Event {
@@ -30,7 +32,44 @@ struct Event {
   int index = 0;                    ///< within that tensor
   int count = 0;                    ///< notifications that fire it
   std::vector<Interval> consumers;  ///< ranges of tasks
+
+  /// In the order of the tasks.
+  void add_consumer(TaskId task) {
+    if (consumers.empty() || consumers.back().end != task) consumers.push_back({task, task});
+    ++consumers.back().end;
+  }
 };
+
+/// Counts arrivals, and whoever makes the last pushes its tasks onto a ready queue. A gate orders claims and nothing
+/// else: its tasks still wait on their events.
+struct Gate {
+  enum class Kind : std::uint8_t {
+    kFixed,
+    kAfterBlocks,  ///< awaits the tasks of a grid of blocks that are not void
+    kPerGroup,     ///< a gate per group: awaits that group's blocks, and releases its range of the prefix sum
+    kSizes,        ///< awaits the finished table; releases the tasks that are not void, and strikes off the others
+    kTrims,        ///< the same, but leaves the releasing to a gate per group
+  };
+
+  Kind kind = Kind::kFixed;
+  int queue = 0;
+  int count = 0;  ///< of the tasks that may arrive
+  std::vector<TaskId> tasks;
+
+  [[nodiscard]] bool needs_table() const { return kind == Kind::kSizes || kind == Kind::kTrims; }
+};
+
+struct DynamicSchedule {
+  /// Each ready queue serves the tasks of some consecutive grids. Those that no gate holds are ready from the start.
+  std::vector<Interval> queues;
+  std::vector<Gate> gates;
+  int shards = 1;
+  bool early_push = false;  ///< a task arrives at its gates when it starts, not when it ends
+};
+
+/// In a worker's queue, a negative entry says: claim from this ready queue until it is spent.
+constexpr TaskId drain_entry(int queue) { return ~queue; }
+constexpr int drained_queue(TaskId entry) { return ~entry; }
 
 enum class Space : std::uint8_t {
   kNone,  ///< fused away
@@ -60,7 +99,7 @@ struct MemoryLayout {
 struct SharedLayout {
   static constexpr int64_t kControlBytes = 2048;
   static constexpr int64_t kSchedulerBytes = 2176;  ///< the serving loop's scratch
-  static constexpr int kMaxRingPages = 16;
+  static constexpr int kMaxRingPages = 14;
 
   int64_t scratch_bytes = 0;
   int64_t page_bytes = 0;
@@ -76,6 +115,8 @@ struct Plan {
   std::vector<Knob> knobs;
   LaunchMode mode = LaunchMode::kMegakernel;
   TileFamily family = TileFamily::kMma;
+  int warps = kConsumerWarps;
+  int l2_prefetch_bytes = 0;
   int kv_page_tokens = 0;
   Graph graph;
   std::vector<TaskGrid> grids;  ///< one per node
@@ -84,20 +125,33 @@ struct Plan {
   std::vector<Task> tasks;  ///< in dependency order
   std::vector<Event> events;
   std::vector<std::vector<TaskId>> queues;  ///< one per worker
+  DynamicSchedule dynamic;
   MemoryLayout memory;
   SharedLayout shared;
+  /// The target's routing: for each tensor of keys, [token, slot].
+  std::map<TensorId, std::vector<int>> keys;
 
   [[nodiscard]] Lowering lowering(EventId event) const { return event_tensors[events[event].tensor].lowering; }
+  [[nodiscard]] bool is_grouped(EventId event) const {
+    return static_cast<bool>(event_tensors[events[event].tensor].grouping);
+  }
+  /// The ready queue of a task, or -1 for a static one.
+  [[nodiscard]] int ready_queue_of(TaskId task) const;
+  /// Under the target's routing: the rows of each group, and the group of each block.
+  [[nodiscard]] std::vector<int> loads(const Grouping& grouping) const;
+  [[nodiscard]] std::vector<int> block_groups(const Grouping& grouping) const;
   /// Every knob with the value that it took: compiling with these gives this plan again.
   [[nodiscard]] Knobs chosen_knobs() const;
   /// Those that are not at their default. They give this plan again too, until the defaults change.
   [[nodiscard]] Knobs changed_knobs() const;
   /// Bytes that each task's loader streams.
   [[nodiscard]] std::vector<int64_t> streamed_bytes() const;
-  /// Bytes that a step cannot avoid reading: every active weight and the live KV cache, once.
+  /// Bytes that a step cannot avoid reading: every weight that its routing touches and the live KV cache, once.
   [[nodiscard]] int64_t floor_bytes() const;
   [[nodiscard]] int64_t activation_bytes() const;
-  /// Device memory for the target's batch and context.
+  /// The weights and a cache of this many pages, which all plans of a model share.
+  [[nodiscard]] int64_t resident_bytes(int64_t kv_pages) const;
+  /// All device memory for the target's batch and context.
   [[nodiscard]] int64_t device_bytes() const;
 };
 

@@ -41,6 +41,23 @@ std::string print(const EventTensor::Axis& axis) {
   return axis.block == 1 ? axis.extent.text() : fmt::format("{}/{}", axis.extent.text(), axis.block);
 }
 
+std::string print_grouped(const Plan& plan, const EventTensor& events) {
+  const std::string& table = plan.graph[events.grouping.table].name;
+  const TaskGrid& notifier = plan.grids[events.notifiers.front().grid];
+  std::string text = fmt::format(
+      "{}: [{}] events, {}; event g counts {} x ({}.first[g+1] - first[g])\n  notify {} -> [group of block i]\n",
+      events.name, events.grouping.groups, name_of(events.lowering, "counter", "in-data"), notifier.tasks_per_block(),
+      table, notifier.name);
+  for (const Edge& edge : events.waiters) {
+    const TaskGrid& waiter = plan.grids[edge.grid];
+    text += waiter.has_blocks()
+                ? fmt::format("  wait   {} <- event g releases blocks first[g]:first[g+1]\n", waiter.name)
+                : fmt::format("  wait   {} -> [{}[{}, :]]\n", waiter.name, plan.graph[events.grouping.keys].name,
+                              print(edge.region[0]));
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string task_name(const Plan& plan, TaskId task) {
@@ -79,9 +96,11 @@ std::string print_grids(const Plan& plan) {
   std::string text;
   for (const TaskGrid& grid : plan.grids) {
     text += fmt::format("{}: {} tasks of {}\n", grid.name, print(grid.shape), grid.tile.name);
+    if (grid.has_blocks()) text += fmt::format("  i is a block of {}, or void\n", plan.graph[grid.grouping.table].name);
     for (const Access& access : grid.accesses) {
-      text += fmt::format("  {:7} {}{}\n", name_of(access.mode, "read", "write", "stream", "append", "scatter"),
-                          plan.graph.tensors[access.tensor].name, print(access.region));
+      text +=
+          fmt::format("  {:7} {}{}\n", name_of(access.mode, "read", "write", "stream", "append", "scatter", "gather"),
+                      plan.graph.tensors[access.tensor].name, print(access.region));
     }
   }
   return text;
@@ -90,6 +109,10 @@ std::string print_grids(const Plan& plan) {
 std::string print_event_tensors(const Plan& plan) {
   std::string text;
   for (const EventTensor& events : plan.event_tensors) {
+    if (events.grouping) {
+      text += print_grouped(plan, events);
+      continue;
+    }
     text += fmt::format("{}: [{}] events, {}\n", events.name,
                         join(events.axes, ", ", [](const auto& axis) { return print(axis); }),
                         name_of(events.lowering, "counter", "in-data"));
@@ -118,10 +141,22 @@ std::string print_tasks(const Plan& plan) {
 }
 
 std::string print_queues(const Plan& plan) {
+  const auto entry_name = [&](TaskId task) {
+    return task < 0 ? fmt::format("drain({})", drained_queue(task)) : task_name(plan, task);
+  };
   std::string text;
   for (std::size_t worker = 0; worker < plan.queues.size(); ++worker) {
-    text += fmt::format("worker {}: {}\n", worker,
-                        join(plan.queues[worker], " ", [&](TaskId task) { return task_name(plan, task); }));
+    text += fmt::format("worker {}: {}\n", worker, join(plan.queues[worker], " ", entry_name));
+  }
+  for (std::size_t queue = 0; queue < plan.dynamic.queues.size(); ++queue) {
+    const auto [begin, end] = plan.dynamic.queues[queue];
+    text += fmt::format("ready queue {}: tasks {}:{}\n", queue, begin, end);
+  }
+  for (std::size_t index = 0; index < plan.dynamic.gates.size(); ++index) {
+    const Gate& gate = plan.dynamic.gates[index];
+    text += fmt::format("gate {}: {}, of {} arrivals, for {} tasks from {} in queue {}\n", index,
+                        name_of(gate.kind, "fixed", "after blocks", "per group", "sizes", "trims"), gate.count,
+                        gate.tasks.size(), task_name(plan, gate.tasks.front()), gate.queue);
   }
   return text;
 }

@@ -55,12 +55,16 @@ enum class AccessMode : std::uint8_t {
   kStream,   ///< by the loader, ahead of any event: so only weights, or a cache's rows of earlier steps
   kAppend,   ///< writes this step's row of a cache
   kScatter,  ///< writes a part of the region that depends on the data; the grid's tasks write all of it, once
+  kGather,   ///< reads only the rows of the task's own group
 };
 
 struct Access {
   AccessMode mode;
   TensorId tensor;
   Region region;
+
+  [[nodiscard]] bool reads() const { return mode == AccessMode::kRead || mode == AccessMode::kGather; }
+  [[nodiscard]] bool writes() const { return !reads() && mode != AccessMode::kStream; }
 };
 
 }  // namespace megaloom

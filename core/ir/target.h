@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/ir/tensor.h"
+#include "core/ir/routing.h"
 
 namespace megaloom {
 
@@ -11,6 +11,7 @@ struct Target {
   int batch = 1;      ///< the plan runs a step of any number of tokens up to this
   int context = 1;    ///< the plan is tuned for this length and runs any
   int sequences = 0;  ///< that it is tuned for, if prompts make them fewer than the tokens
+  Routing routing;    ///< that it is tuned for; it runs any
 
   [[nodiscard]] int sequence_count() const { return sequences > 0 ? sequences : batch; }
   bool operator==(const Target&) const = default;
@@ -25,6 +26,7 @@ enum class TileFamily : std::uint8_t {
 inline constexpr int kMaxNarrowBatch = 8;
 inline constexpr int kMaxSequences = 128;
 inline constexpr int kMaxStepTokens = 512;
-inline constexpr int64_t kConsumerWarps = 8;
+inline constexpr int kMaxTokensWithoutCache = 8192;
+inline constexpr int64_t kConsumerWarps = 8;  ///< at most, and always for wgmma
 
 }  // namespace megaloom

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "core/ir/grouping.h"
 #include "core/ir/knobs.h"
 #include "core/ir/region.h"
 #include "core/ir/target.h"
@@ -42,6 +43,15 @@ struct TaskGrid {
   bool polls = true;              ///< its reads can wait on in-data events
   int64_t stream_sharers = 1;     ///< tasks that stream the same bytes, which memory delivers once
   int64_t late_stream_bytes = 0;  ///< a typical task's share of what the loader streams after the events
+  bool varies = false;            ///< how long its tasks take depends on the data
+  Grouping grouping;
+  GroupUse group_use = GroupUse::kNone;
+
+  [[nodiscard]] bool has_blocks() const { return group_use == GroupUse::kBlocks; }
+  /// Whether the loader, which runs ahead of the worker's earlier tasks, reads something that the step writes.
+  [[nodiscard]] bool loader_waits() const { return has_blocks() || late_stream_bytes > 0; }
+  /// Of a grid of blocks.
+  [[nodiscard]] int64_t tasks_per_block() const { return shape[1].size; }
 };
 
 /// What an operator may consult while it tiles itself.
@@ -52,6 +62,7 @@ struct TileContext {
   std::string role;
   int64_t page_bytes;
   int64_t kv_page_tokens;
+  int64_t warps;
 };
 
 /// Every point of a grid, last axis fastest.

@@ -74,6 +74,8 @@ struct Tensor {
   [[nodiscard]] bool is_fixed() const { return kind == TensorKind::kWeight || kind == TensorKind::kConstant; }
   /// Stored bytes of one token, padding included. For a cache, of one position of one sequence.
   [[nodiscard]] int64_t row_bytes() const;
+  /// Of an activation, an input or an output.
+  [[nodiscard]] int64_t rows(const Bounds& bounds) const { return shape[0].at(bounds); }
   /// Stored bytes of a weight or a constant.
   [[nodiscard]] int64_t packed_bytes() const;
 };

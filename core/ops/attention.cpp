@@ -60,12 +60,13 @@ TaskGrid Attention::tile(const TileContext& context) const {
                                    block_access(AccessMode::kRead, value, dim),
                                    splits > 1 ? Access{AccessMode::kWrite, output.tensor, partial_sums}
                                               : block_access(AccessMode::kWrite, output, group() * dim)});
-  const int64_t scratch_bytes = (group() + 2) * 2 * dim + kConsumerWarps * group() * (dim + 4) * 4;
+  const int64_t scratch_bytes = (group() + 2) * 2 * dim + context.warps * group() * (dim + 4) * 4;
   return {.shape = {Extent(kTokens), kv_heads(), splits},
           .accesses = accesses,
           .tile = {kName, constants(context), scratch_bytes},
           .operands = operands(output),
-          .arguments = {splits}};
+          .arguments = {splits},
+          .varies = true};
 }
 
 std::vector<Tile::Constant> Attention::constants(const TileContext& context) const {

@@ -45,7 +45,8 @@ TaskGrid ChunkAttention::tile(const TileContext& context) const {
           .operands = {output, query, runs, attention.key_cache, attention.value_cache},
           .arguments = {attention.splits, tasks},
           .polls = false,
-          .late_stream_bytes = live_bytes / tasks};
+          .late_stream_bytes = live_bytes / tasks,
+          .varies = true};
 }
 
 }  // namespace megaloom

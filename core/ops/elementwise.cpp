@@ -16,14 +16,14 @@ void Elementwise::evaluate(Evaluation& values) const {
 }
 
 TaskGrid Elementwise::tile(const TileContext& context) const {
-  constexpr int64_t kBlock = 2048;  // one vector per thread
+  const int64_t block = 256 * context.warps;  // one vector per thread
   const Access right_access = context.tensors[right.tensor].is_fixed()
-                                  ? Access{AccessMode::kRead, right.tensor, {Span::along(1, kBlock)}}
-                                  : block_access(AccessMode::kRead, right, kBlock);
-  return {.shape = {Extent(kTokens), ceil_div(output.width, kBlock)},
-          .accesses = {block_access(AccessMode::kRead, left, kBlock), right_access,
-                       block_access(AccessMode::kWrite, output, kBlock)},
-          .tile = {kName, {{"kWidth", output.width}, {"kBlock", kBlock}, {"kGate", function == Function::kSiluGate}}},
+                                  ? Access{AccessMode::kRead, right.tensor, {Span::along(1, block)}}
+                                  : block_access(AccessMode::kRead, right, block);
+  return {.shape = {Extent(kTokens), ceil_div(output.width, block)},
+          .accesses = {block_access(AccessMode::kRead, left, block), right_access,
+                       block_access(AccessMode::kWrite, output, block)},
+          .tile = {kName, {{"kWidth", output.width}, {"kBlock", block}, {"kGate", function == Function::kSiluGate}}},
           .operands = {output, left, right}};
 }
 

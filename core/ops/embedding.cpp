@@ -11,13 +11,13 @@ void Embedding::evaluate(Evaluation& values) const {
   values.set(output, std::move(gathered));
 }
 
-TaskGrid Embedding::tile(const TileContext& /*context*/) const {
-  constexpr int64_t kBlock = 512;  // one word per thread, so one trip to memory
-  return {.shape = {Extent(kTokens), ceil_div(output.width, kBlock)},
+TaskGrid Embedding::tile(const TileContext& context) const {
+  const int64_t block = 64 * context.warps;  // one word per thread, so one trip to memory
+  return {.shape = {Extent(kTokens), ceil_div(output.width, block)},
           .accesses = {{AccessMode::kRead, ids.tensor, {Span::along(0)}},
-                       {AccessMode::kRead, table.tensor, {Span::all(), Span::along(1, kBlock)}},
-                       block_access(AccessMode::kWrite, output, kBlock)},
-          .tile = {kName, {{"kWidth", output.width}, {"kBlock", kBlock}}},
+                       {AccessMode::kRead, table.tensor, {Span::all(), Span::along(1, block)}},
+                       block_access(AccessMode::kWrite, output, block)},
+          .tile = {kName, {{"kWidth", output.width}, {"kBlock", block}}},
           .operands = {output, ids, table}};
 }
 

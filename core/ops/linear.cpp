@@ -1,5 +1,6 @@
 #include "core/ops/linear.h"
 
+#include "core/ops/group.h"
 #include "core/reference/evaluation.h"
 #include "core/support/error.h"
 #include "core/support/parallel.h"
@@ -9,13 +10,13 @@ namespace megaloom {
 namespace {
 
 Tile make_tile(const Linear& linear, const TileContext& context) {
-  constexpr int64_t kStagedValues = 16384;  // 8 vectors per thread, all requested at once
+  const int64_t staged_values = 2048 * context.warps;  // 8 vectors per thread, all requested at once
   const auto tokens = static_cast<int64_t>(std::bit_ceil(static_cast<unsigned>(context.target.batch)));
   const int64_t page_columns = context.page_bytes / (2 * kFragment);
-  const int64_t panel = std::min(kStagedValues / tokens, round_up(linear.input.width, page_columns));
-  const int64_t group = tokens <= 2 ? 8 : 4;
+  const int64_t panel = std::min(staged_values / tokens, round_up(linear.input.width, page_columns));
+  const int64_t group = std::min<int64_t>(tokens <= 2 ? 8 : 4, 4 * context.warps / tokens);
   const int64_t staged_bytes = tokens * (2 * panel + 64);
-  const int64_t sum_bytes = (group * kFragment + 1) * kConsumerWarps * tokens * 4;
+  const int64_t sum_bytes = (group * kFragment + 1) * context.warps * tokens * 4;
   return {Linear::kName,
           {{"kTokens", tokens},
            {"kInputs", linear.input.width},
@@ -27,6 +28,8 @@ Tile make_tile(const Linear& linear, const TileContext& context) {
            {"kBias", static_cast<bool>(linear.bias)},
            {"kGated", linear.gated},
            {"kResidual", static_cast<bool>(linear.residual)},
+           {"kGrouped", static_cast<bool>(linear.grouping)},
+           {"kPerSlot", context.tensors[linear.input.tensor].shape.size() > 2},
            {"kFloatOutput", context.tensors[linear.output.tensor].type == DType::kF32}},
           staged_bytes + sum_bytes};
 }
@@ -56,6 +59,14 @@ void Linear::evaluate(Evaluation& values) const {
 }
 
 TaskGrid Linear::tile(const TileContext& context) const {
+  TaskGrid grid = grouping ? grouped_product(context, grouping, output, input, weight, 1) : dense_grid(context);
+  if (norm) grid.accesses.push_back({AccessMode::kRead, norm.gain.tensor, {Span::all()}});
+  grid.tile = make_tile(*this, context);
+  grid.operands = {output, input, weight, norm.gain, bias, residual};
+  return grid;
+}
+
+TaskGrid Linear::dense_grid(const TileContext& context) const {
   const int64_t strips = ceil_div(context.tensors[weight.tensor].shape[0].size, kFragment);
   const int waves = context.knobs.number(context.role + ".waves", {1, 16, {1, 2}}, 1, "tasks per worker, at most");
   const int64_t task_strips = ceil_div(strips, int64_t{context.target.workers} * waves);
@@ -66,16 +77,11 @@ TaskGrid Linear::tile(const TileContext& context) const {
       {AccessMode::kStream, weight.tensor, {Span::along(0, task_rows), Span::all()}},
       {AccessMode::kRead, input.tensor, {Span::all(), Span::of(input)}},
       {AccessMode::kWrite, output.tensor, {Span::all(), Span::along(0, task_outputs, output)}}};
-  if (norm) accesses.push_back({AccessMode::kRead, norm.gain.tensor, {Span::all()}});
   if (bias) accesses.push_back({AccessMode::kRead, bias.tensor, {Span::along(0, task_rows)}});
   if (residual) {
     accesses.push_back({AccessMode::kRead, residual.tensor, {Span::all(), Span::along(0, task_outputs, residual)}});
   }
-  return {.shape = {ceil_div(strips, task_strips)},
-          .accesses = accesses,
-          .tile = make_tile(*this, context),
-          .operands = {output, input, weight, norm.gain, bias, residual},
-          .arguments = {task_strips}};
+  return {.shape = {ceil_div(strips, task_strips)}, .accesses = accesses, .arguments = {task_strips}};
 }
 
 }  // namespace megaloom

@@ -15,13 +15,15 @@ struct Linear {
   View bias;
   bool gated = false;  ///< the weight interleaves gate and up rows, and the output is silu(gate) * up
   View residual;
+  Grouping grouping;  ///< if set, each group has its own rows of the weight, and the output a row for each slot
 
   [[nodiscard]] bool is_plain() const { return !norm && !bias && !gated && !residual; }
 
-  std::vector<View*> inputs() { return {&input, &weight, &norm.gain, &bias, &residual}; }
+  std::vector<View*> inputs() { return {&input, &weight, &norm.gain, &bias, &residual, &grouping.table}; }
   [[nodiscard]] std::string attributes() const;
   void evaluate(Evaluation& values) const;
   [[nodiscard]] TaskGrid tile(const TileContext& context) const;
+  [[nodiscard]] TaskGrid dense_grid(const TileContext& context) const;
 };
 
 }  // namespace megaloom

@@ -5,7 +5,7 @@
 //   output, inputs()      its operands; an unused one is an empty view
 //   attributes()          the rest of it, as text
 //   evaluate(Evaluation&) its float32 reference
-//   tile(TileContext)     its tasks, their regions and their tile
+//   tile(TileContext)     its tasks, their regions and their tile; not if the split pass always replaces it
 
 #include <string>
 #include <vector>

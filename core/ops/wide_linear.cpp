@@ -2,30 +2,29 @@
 
 #include <fmt/core.h>
 
+#include "core/ops/group.h"
+#include "core/support/error.h"
+
 namespace megaloom {
 namespace {
 
-Tile make_tile(const WideLinear& linear, const TileContext& context) {
-  const int64_t tokens = WideLinear::block_tokens(context.target);
-  const int64_t stages = context.knobs.number("stages", {3, 8, {4, 5, 6}}, tokens == 64 ? 8 : (tokens == 128 ? 5 : 4),
-                                              "chunks of a product's inputs in shared memory");
-  const int64_t result_bytes = std::min<int64_t>(tokens, 128) * (kConsumerWarps * kFragment + 4) * 4;
+Tile make_tile(const WideLinear& linear, const TileContext& context, int64_t tokens, int64_t task_strips) {
+  // Two strips halve the inputs read from L2. They need twice the sums, and a page that holds a chunk of 16 strips.
+  const bool doubles = task_strips > kConsumerWarps && tokens <= 128 && context.page_bytes >= int64_t{32} * 1024;
+  const int64_t stages = context.knobs.number("stages_" + std::to_string(tokens), {2, 8, {3, 4, 6}},
+                                              tokens == 64 ? 8 : 4, "chunks of a product's inputs in shared memory");
   return {WideLinear::kName,
           {{"kTokens", tokens},
            {"kStages", stages},
+           {"kWarpStrips", int64_t{doubles ? 2 : 1}},
            {"kInputs", linear.input.width},
            {"kOutputs", linear.output.width},
            {"kBias", static_cast<bool>(linear.bias)},
            {"kGated", linear.gated},
+           {"kGrouped", static_cast<bool>(linear.grouping)},
+           {"kPerSlot", context.tensors[linear.input.tensor].shape.size() > 2},
            {"kFloatOutput", context.tensors[linear.output.tensor].type == DType::kF32}},
-          std::max(stages * tokens * 128, result_bytes)};
-}
-
-/// A task with fewer than 8 strips takes the tensor cores as long, but spreads the weights over more loaders.
-int default_strips(int64_t strips, int64_t tasks_per_tile, const Target& target) {
-  if (target.batch > 128) return kConsumerWarps;
-  const int64_t waves = ceil_div(ceil_div(strips, kConsumerWarps) * tasks_per_tile, target.workers);
-  return static_cast<int>(ceil_div(strips, waves * target.workers / tasks_per_tile));
+          1024 + stages * tokens * 128};
 }
 
 }  // namespace
@@ -39,12 +38,32 @@ std::string WideLinear::attributes() const {
 }
 
 TaskGrid WideLinear::tile(const TileContext& context) const {
-  const int64_t tokens = block_tokens(context.target);
+  for (const View& rows : {input, output}) {
+    if (context.tensors[rows.tensor].row_bytes() * context.target.batch <= int64_t{1} << 32) continue;
+    throw InputError("{} would pass a tensor's limit of 4 GB; take fewer tokens a step",
+                     context.tensors[rows.tensor].name);
+  }
+  TaskGrid grid = grouping ? grouped_product(context, grouping, output, input, weight,
+                                             grouping.block_rows > 128 ? kConsumerWarps : 1)
+                           : dense_grid(context);
+  grid.tile = make_tile(*this, context, grouping ? grouping.block_rows : grid.shape.back().divisor, grid.arguments[0]);
+  grid.operands = {output, input, weight, bias};
+  grid.polls = false;
+  return grid;
+}
+
+TaskGrid WideLinear::dense_grid(const TileContext& context) const {
+  std::vector<std::string> choices;
+  for (int64_t choice = block_tokens(context.target); choice >= 64; choice /= 2)
+    choices.push_back(std::to_string(choice));
+  const int64_t tokens =
+      std::stoll(context.knobs.choose(context.role + ".tokens", choices, choices.front(), "tokens of a task"));
   const int64_t blocks = ceil_div(context.target.batch, tokens);
   const int64_t strips = ceil_div(context.tensors[weight.tensor].shape[0].size, kFragment);
-  const int64_t task_strips =
-      context.knobs.number(context.role + ".strips", {1, kConsumerWarps, {4, 6, 8}},
-                           default_strips(strips, splits * blocks, context.target), "strips of 16 rows in a task");
+  const int waves = context.knobs.number(context.role + ".waves", {1, 16, {1, 2}}, 1, "tasks per worker, at most");
+  int64_t task_strips = ceil_div(strips, std::max<int64_t>(context.target.workers * waves / (splits * blocks), 1));
+  // A pass with fewer than 8 strips takes the tensor cores as long. It pays only while the weights are the limit.
+  if (tokens > 128) task_strips = round_up(task_strips, kConsumerWarps);
   const int64_t rows = task_strips * kFragment;
   const int64_t columns = round_up(ceil_div(input.width, splits), kSplitUnit);
 
@@ -57,10 +76,7 @@ TaskGrid WideLinear::tile(const TileContext& context) const {
   if (bias) accesses.push_back({AccessMode::kRead, bias.tensor, {Span::along(0, rows)}});
   return {.shape = {ceil_div(strips, task_strips), splits, Extent(kTokens, tokens)},
           .accesses = accesses,
-          .tile = make_tile(*this, context),
-          .operands = {output, input, weight, bias},
           .arguments = {task_strips, columns},
-          .polls = false,
           .stream_sharers = blocks};
 }
 

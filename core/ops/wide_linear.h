@@ -9,20 +9,22 @@ struct WideLinear {
   static constexpr const char* kName = "wide_linear";
   static constexpr int64_t kSplitUnit = 128;  ///< splits are whole multiples of this many columns
 
-  /// The result, or partial sums for a SplitSum: [tokens, splits, outputs].
+  /// The result, or partial sums for a Combine: [tokens, splits, outputs].
   View output;
   View input;
   View weight;
   View bias;
   bool gated = false;
   int64_t splits = 1;
+  Grouping grouping;
 
-  /// How many of a step's tokens one task takes.
+  /// How many of a step's tokens one task takes, at most.
   static int64_t block_tokens(const Target& target);
 
-  std::vector<View*> inputs() { return {&input, &weight, &bias}; }
+  std::vector<View*> inputs() { return {&input, &weight, &bias, &grouping.table}; }
   [[nodiscard]] std::string attributes() const;
   [[nodiscard]] TaskGrid tile(const TileContext& context) const;
+  [[nodiscard]] TaskGrid dense_grid(const TileContext& context) const;
 };
 
 }  // namespace megaloom

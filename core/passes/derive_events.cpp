@@ -42,9 +42,8 @@ std::vector<EventTensor> derive_events(const Plan& plan, KnobReader& knobs) {
   for (int grid = 0; grid < std::ssize(plan.grids); ++grid) {
     const std::size_t first = derived.size();
     for (const Access& access : plan.grids[grid].accesses) {
-      if (access.mode != AccessMode::kRead && access.mode != AccessMode::kStream)
-        write_of[access.tensor] = {grid, access.region};
-      if (access.mode != AccessMode::kRead || write_of[access.tensor].grid < 0) continue;
+      if (access.writes()) write_of[access.tensor] = {grid, access.region};
+      if (!access.reads() || write_of[access.tensor].grid < 0) continue;
       auto events = std::find_if(derived.begin() + static_cast<std::ptrdiff_t>(first), derived.end(),
                                  [&](const EventTensor& known) { return known.payload == access.tensor; });
       if (events == derived.end()) {
@@ -54,11 +53,13 @@ std::vector<EventTensor> derive_events(const Plan& plan, KnobReader& knobs) {
                                          .payload = access.tensor,
                                          .lowering = choose_lowering(plan.grids[write.grid], payload, signal, knobs),
                                          .notifiers = {write}});
+        if (plan.grids[write.grid].has_blocks()) events->grouping = plan.grids[write.grid].grouping;
       }
       events->waiters.push_back({grid, access.region});
     }
   }
   for (EventTensor& events : derived) {
+    if (events.grouping) continue;
     const std::vector<Extent>& shape = plan.graph.tensors[events.payload].shape;
     for (std::size_t dim = 0; dim < shape.size(); ++dim) events.axes.push_back(finest_axis(shape[dim], dim, events));
   }

@@ -31,6 +31,14 @@ class Rewriter {
   void drop(const Node& node) { dropped_[&node - graph_.nodes.data()] = true; }
   [[nodiscard]] bool is_dropped(const Node& node) const { return dropped_[&node - graph_.nodes.data()]; }
 
+  void redirect(const View& from, const View& to) {
+    for (Node* reader : readers_[from.tensor]) {
+      for (View* input : reader->mutable_inputs()) {
+        if (*input == from) *input = to;
+      }
+    }
+  }
+
   /// The `Op` that makes this operand, if nothing else needs the result.
   template <class Op>
   [[nodiscard]] Op* feeder(const View& view) const {
@@ -39,10 +47,10 @@ class Rewriter {
   }
 
   /// Puts `fused` in the place of `node`, and drops the node whose work and name it takes over.
-  void absorb(Node& node, const Node& absorbed, const Linear& fused) {
+  void absorb(Node& node, const Node& absorbed, const Operator& fused) {
     graph_.tensors[absorbed.output().tensor].name.clear();
     node = {absorbed.scope, absorbed.role, fused};
-    if (Tensor& output = graph_.tensors[fused.output.tensor]; output.kind == TensorKind::kActivation) {
+    if (Tensor& output = graph_.tensors[node.output().tensor]; output.kind == TensorKind::kActivation) {
       output.name = node.name();
     }
     drop(absorbed);
@@ -59,6 +67,12 @@ class Rewriter {
   std::vector<std::vector<Node*>> readers_;
   std::vector<bool> dropped_;
 };
+
+/// Asked of each node that could be folded into another.
+bool may_fuse(const Node& node, KnobReader& knobs) {
+  const bool usually = knobs.flag("fusion", true, "default of every ROLE.fusion");
+  return knobs.flag(node.role + ".fusion", usually, "make it a neighbour's prologue or epilogue");
+}
 
 Elementwise* elementwise(Node& node, Elementwise::Function function) {
   auto* op = std::get_if<Elementwise>(&node.op);
@@ -88,15 +102,16 @@ View stack_weights(Graph& graph, const std::vector<Node*>& products, View Linear
   return graph.add(stacked);
 }
 
-void fuse_adds(Graph& graph, View Linear::* epilogue) {
+template <class Op>
+void fuse_adds(Graph& graph, View Op::* epilogue, bool of_weights, KnobReader& knobs) {
   Rewriter rewriter(graph);
   for (Node& node : graph.nodes) {
     const Elementwise* add = elementwise(node, Elementwise::Function::kAdd);
-    if (add == nullptr || graph[add->right].is_fixed() != (epilogue == &Linear::bias)) continue;
+    if (add == nullptr || graph[add->right].is_fixed() != of_weights) continue;
     for (const auto& [product, addend] : {std::pair(add->right, add->left), std::pair(add->left, add->right)}) {
-      const Linear* linear = rewriter.feeder<Linear>(product);
-      if (linear == nullptr || linear->*epilogue) continue;
-      Linear fused = *linear;
+      const Op* op = rewriter.feeder<Op>(product);
+      if (op == nullptr || op->*epilogue || (!of_weights && !may_fuse(node, knobs))) continue;
+      Op fused = *op;
       fused.*epilogue = addend;
       fused.output = add->output;
       rewriter.absorb(node, rewriter.writer(product), fused);
@@ -150,11 +165,7 @@ void stack_siblings(Graph& graph) {
     int64_t offset = 0;
     for (const Node* sibling : siblings) {
       const View share = sibling->output();
-      for (Node* reader : rewriter.readers(share)) {
-        for (View* input : reader->mutable_inputs()) {
-          if (*input == share) *input = {output.tensor, offset, share.width};
-        }
-      }
+      rewriter.redirect(share, {output.tensor, offset, share.width});
       offset += share.width;
       if (sibling != &node) rewriter.drop(*sibling);
     }
@@ -163,20 +174,34 @@ void stack_siblings(Graph& graph) {
   }
 }
 
-void fuse_row_norms(Graph& graph) {
+/// Where an operator that starts with a product keeps its input, and the norm that it can apply to it.
+struct Prologue {
+  View* input = nullptr;
+  Norm* norm = nullptr;
+};
+
+Prologue prologue_of(Node& node) {
+  if (auto* linear = std::get_if<Linear>(&node.op)) return {&linear->input, &linear->norm};
+  if (auto* route = std::get_if<Route>(&node.op)) return {&route->input, &route->norm};
+  if (auto* experts = std::get_if<Experts>(&node.op)) return {&experts->input, &experts->norm};
+  return {};
+}
+
+void fuse_row_norms(Graph& graph, KnobReader& knobs) {
   Rewriter rewriter(graph);
   for (const Node& node : graph.nodes) {
     const auto* norm = std::get_if<RmsNorm>(&node.op);
     if (norm == nullptr || norm->norm.gain.width != norm->input.width) continue;
-    const auto multiplies_it = [norm](const Node* reader) {
-      const auto* linear = std::get_if<Linear>(&reader->op);
-      return linear != nullptr && linear->input == norm->output && linear->residual != norm->output;
+    const auto multiplies_it = [norm](Node* reader) {
+      const View* input = prologue_of(*reader).input;
+      return input != nullptr && *input == norm->output && std::ranges::count(reader->inputs(), norm->output) == 1;
     };
     const std::vector<Node*>& readers = rewriter.readers(norm->output);
     if (graph[norm->output].kind != TensorKind::kActivation || !std::ranges::all_of(readers, multiplies_it)) continue;
+    if (!may_fuse(node, knobs)) continue;
     for (Node* reader : readers) {
-      std::get<Linear>(reader->op).input = norm->input;
-      std::get<Linear>(reader->op).norm = norm->norm;
+      *prologue_of(*reader).input = norm->input;
+      *prologue_of(*reader).norm = norm->norm;
     }
     rewriter.drop(node);
   }
@@ -184,14 +209,15 @@ void fuse_row_norms(Graph& graph) {
 
 /// Folds a pair of `Op`s, one on the query and one on the key, into attention wherever `fold` accepts them.
 template <class Op, class Fold>
-void fuse_into_attention(Graph& graph, Fold fold) {
+void fuse_into_attention(Graph& graph, Fold fold, KnobReader& knobs) {
   Rewriter rewriter(graph);
   for (Node& node : graph.nodes) {
     auto* attention = std::get_if<Attention>(&node.op);
     if (attention == nullptr) continue;
     const Op* on_query = rewriter.feeder<Op>(attention->query);
     const Op* on_key = rewriter.feeder<Op>(attention->key);
-    if (on_query == nullptr || on_key == nullptr || !fold(*attention, *on_query, *on_key)) continue;
+    if (on_query == nullptr || on_key == nullptr || !may_fuse(rewriter.writer(attention->query), knobs)) continue;
+    if (!fold(*attention, *on_query, *on_key)) continue;
     rewriter.drop(rewriter.writer(attention->query));
     rewriter.drop(rewriter.writer(attention->key));
     attention->query = on_query->input;
@@ -214,17 +240,42 @@ bool fold_head_norms(Attention& attention, const RmsNorm& query, const RmsNorm& 
   return true;
 }
 
+/// The normalized row goes beside the sum, in one wider tensor.
+void fuse_norms_after_sums(Graph& graph, KnobReader& knobs) {
+  Rewriter rewriter(graph);
+  for (const Node& node : graph.nodes) {
+    const auto* norm = std::get_if<RmsNorm>(&node.op);
+    if (norm == nullptr || norm->norm.gain.width != norm->input.width || norm->input.width > Combine::kWidestNorm)
+      continue;
+    if (graph[norm->input].kind != TensorKind::kActivation || graph[norm->output].kind != TensorKind::kActivation)
+      continue;
+    auto* sum = std::get_if<Combine>(&rewriter.writer(norm->input).op);
+    if (sum == nullptr || sum->output != norm->input || !may_fuse(node, knobs)) continue;
+    const View normalized = {sum->output.tensor, round_up(sum->output.width, kRowAlignment), sum->output.width};
+    rewriter.redirect(norm->output, normalized);
+    rewriter.drop(node);
+    sum->norm = norm->norm;
+    sum->output.width = normalized.offset + normalized.width;
+    graph.tensors[sum->output.tensor].shape.back() = sum->output.width;
+  }
+}
+
 }  // namespace
 
 Graph fuse(Graph graph, TileFamily family, KnobReader& knobs) {
-  fuse_adds(graph, &Linear::bias);
+  fuse_adds(graph, &Linear::bias, true, knobs);
   fuse_gates(graph);
   stack_siblings(graph);
-  if (!knobs.flag("fusion", true, "norm, rope and residual as prologues and epilogues")) return graph;
-  fuse_adds(graph, &Linear::residual);
-  if (family == TileFamily::kMma) fuse_row_norms(graph);  // wgmma's inputs never pass through registers
-  fuse_into_attention<Rope>(graph, fold_rope);
-  fuse_into_attention<RmsNorm>(graph, fold_head_norms);
+  fuse_adds(graph, &Linear::residual, false, knobs);
+  fuse_adds(graph, &Experts::residual, false, knobs);
+  if (family == TileFamily::kMma) fuse_row_norms(graph, knobs);  // wgmma's inputs never pass through registers
+  fuse_into_attention<Rope>(graph, fold_rope, knobs);
+  fuse_into_attention<RmsNorm>(graph, fold_head_norms, knobs);
+  return graph;
+}
+
+Graph fuse_merges(Graph graph, KnobReader& knobs) {
+  fuse_norms_after_sums(graph, knobs);
   return graph;
 }
 

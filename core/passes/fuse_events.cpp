@@ -28,7 +28,7 @@ int64_t shortest_span(const EventTensor& events, std::size_t dim) {
   return shortest;
 }
 
-void coarsen(EventTensor& events) {
+void coarsen(EventTensor& events, const Bounds& bounds) {
   for (std::size_t dim = events.axes.size(); dim-- > 0;) {
     EventTensor::Axis& axis = events.axes[dim];
     const int64_t same_consumers = undivided_block(events.waiters, dim, axis.extent);
@@ -36,7 +36,9 @@ void coarsen(EventTensor& events) {
     axis.block = std::max(same_consumers, same_producers);
     // Tilings with no large common divisor would have every task add to dozens of counters. Any block is safe.
     if (events.lowering == Lowering::kCounter) axis.block = std::max(axis.block, shortest_span(events, dim));
-    if (axis.block < (axis.extent.symbol.empty() ? axis.extent.size : Span::kUnbounded)) continue;
+    // A plan runs no more tokens than its batch, but any context.
+    const bool is_bounded = axis.extent.symbol.empty() || axis.extent.symbol == kTokens;
+    if (axis.block < (is_bounded ? axis.extent.at(bounds) : Span::kUnbounded)) continue;
     const auto position = static_cast<std::ptrdiff_t>(dim);
     events.axes.erase(events.axes.begin() + position);
     for (auto* edges : {&events.notifiers, &events.waiters}) {
@@ -45,10 +47,17 @@ void coarsen(EventTensor& events) {
   }
 }
 
+void join_all(EventTensor& events) {
+  events.axes.clear();
+  for (auto* edges : {&events.notifiers, &events.waiters}) {
+    for (Edge& edge : *edges) edge.region.clear();
+  }
+}
+
 void drop_implied_waits(Plan& plan) {
   const Precedence precedence(static_cast<int>(plan.grids.size()), plan.event_tensors);
   std::erase_if(plan.event_tensors, [&](const EventTensor& events) {
-    return events.lowering == Lowering::kCounter &&
+    return events.lowering == Lowering::kCounter && !events.grouping &&
            precedence.precedes_indirectly(events.notifiers.front().grid, events.waiters.front().grid);
   });
 }
@@ -59,7 +68,9 @@ void merge(std::vector<EventTensor>& all, std::vector<Edge> EventTensor::* share
   std::vector<EventTensor> merged;
   for (EventTensor& events : all) {
     const auto twin = std::ranges::find_if(merged, [&](const EventTensor& other) {
-      const bool compatible = events.lowering == Lowering::kCounter || events.payload == other.payload;
+      // In-data events, and those of groups, publish their payload alone.
+      const bool publishes_all = events.lowering == Lowering::kCounter && !events.grouping && !other.grouping;
+      const bool compatible = publishes_all || events.payload == other.payload;
       return other.lowering == events.lowering && compatible && other.*shared == events.*shared &&
              other.axes == events.axes;
     });
@@ -76,8 +87,13 @@ void merge(std::vector<EventTensor>& all, std::vector<Edge> EventTensor::* share
 
 }  // namespace
 
-void fuse_events(Plan& plan) {
-  for (EventTensor& events : plan.event_tensors) coarsen(events);
+void fuse_events(Plan& plan, KnobReader& knobs) {
+  for (EventTensor& events : plan.event_tensors) {
+    coarsen(events, plan.target.bounds());
+    if (events.lowering != Lowering::kCounter || events.axes.empty()) continue;
+    const std::string& role = plan.grids[events.notifiers.front().grid].role;
+    if (knobs.choose(role + ".events", {"fine", "one"}, "fine", "counters for its result") == "one") join_all(events);
+  }
   drop_implied_waits(plan);
   merge(plan.event_tensors, &EventTensor::notifiers, &EventTensor::waiters);
   merge(plan.event_tensors, &EventTensor::waiters, &EventTensor::notifiers);

@@ -54,13 +54,9 @@ void linearize(Plan& plan) {
     }
     std::ranges::stable_sort(tasks, {}, &Task::waits);
     for (Task& task : tasks) {
-      const int64_t id = std::ssize(plan.tasks);
+      const auto id = static_cast<TaskId>(plan.tasks.size());
       for (const EventId event : task.notifies) ++plan.events[event].count;
-      for (const EventId event : task.waits) {
-        std::vector<Interval>& consumers = plan.events[event].consumers;
-        if (consumers.empty() || consumers.back().end != id) consumers.push_back({id, id});
-        ++consumers.back().end;
-      }
+      for (const EventId event : task.waits) plan.events[event].add_consumer(id);
       plan.tasks.push_back(std::move(task));
     }
   }

@@ -52,8 +52,9 @@ class Workspace {
   }
 
   [[nodiscard]] bool ends_before(int grid, int later) const {
-    const auto precedes = [&](int earlier) { return precedence_.precedes(earlier, later); };
-    return precedes(grid) || std::ranges::all_of(witnesses_[grid], precedes);
+    if (grid >= later) return false;
+    const auto ends_first = [&](int witness) { return witness != grid && ends_before(witness, later); };
+    return precedence_.precedes(grid, later) || std::ranges::all_of(witnesses_[grid], ends_first);
   }
 
   Precedence precedence_;
@@ -77,7 +78,7 @@ MemoryLayout plan_memory(const Plan& plan) {
     const Tensor& tensor = graph.tensors[id];
     Placement& placement = layout.tensors[id];
     if (tensor.kind == TensorKind::kInput || tensor.kind == TensorKind::kOutput) {
-      const int64_t bytes = tensor.row_bytes() * plan.target.batch;
+      const int64_t bytes = tensor.row_bytes() * tensor.rows(plan.target.bounds());
       placement = {Space::kExchange, take(layout.exchange_bytes, bytes), tensor.row_bytes()};
     } else if (used[id] && tensor.is_fixed()) {
       placement = {Space::kWeights, take(layout.weight_bytes, tensor.packed_bytes())};

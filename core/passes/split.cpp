@@ -1,5 +1,6 @@
 #include "core/passes/split.h"
 
+#include <bit>
 #include <utility>
 
 namespace megaloom {
@@ -39,16 +40,40 @@ class Splitter {
     if (!wide_) return emit(node, "", linear);
     WideLinear wide = {linear.output, linear.input, linear.weight, linear.bias, linear.gated};
     // A gate needs whole sums, and the final sum is bfloat16.
-    if (!linear.gated && graph_[linear.output].type == DType::kBf16) {
-      const int64_t units = ceil_div(linear.input.width, WideLinear::kSplitUnit);
-      const int wanted = knobs_.number(node.role + ".splits", {1, 16, {1, 2, 3, 4, 8}}, default_splits(linear),
-                                       "parts of a product's columns (split-K)");
-      wide.splits = ceil_div(units, ceil_div(units, wanted));
-    }
+    if (!linear.gated && graph_[linear.output].type == DType::kBf16)
+      wide.splits = choose_splits(node, linear.input.width, linear.output.width);
     if (wide.splits == 1 && !linear.residual) return emit(node, "", wide);
     wide.output = temporary(node, ".parts", DType::kF32, {wide.splits, linear.output.width});
     emit(node, "", wide);
-    emit(node, "_merge", SplitSum{linear.output, wide.output, linear.residual});
+    emit(node, "_merge", Combine{linear.output, wide.output, linear.residual});
+  }
+
+  void split(const Node& node, const Route& route) {
+    const int64_t experts = graph_[route.weight].shape[0].size;
+    View scores;
+    if (wide_) {
+      const int64_t splits = choose_splits(node, route.input.width, experts);
+      scores = temporary(node, ".scores", DType::kF32, {splits, experts});
+      emit(node, "", WideLinear{.output = scores, .input = route.input, .weight = route.weight, .splits = splits});
+    } else {
+      scores = temporary(node, ".scores", DType::kF32, {experts});
+      emit(node, "", Linear{scores, route.input, route.weight, route.norm});
+    }
+    emit(node, "_top", TopK{route.output, scores, route.pinned, route.normalizes});
+  }
+
+  void split(const Node& node, const Experts& experts) {
+    const Grouping grouping = group(node, experts.routes, experts.count);
+    const View hidden = temporary(node, ".hidden", DType::kBf16, {grouping.slots, experts.down.width});
+    const View parts = temporary(node, ".parts", DType::kBf16, {grouping.slots, experts.output.width});
+    if (wide_) {
+      emit(node, "_gate_up", WideLinear{hidden, experts.input, experts.gate_up, {}, true, 1, grouping});
+      emit(node, "_down", WideLinear{.output = parts, .input = hidden, .weight = experts.down, .grouping = grouping});
+    } else {
+      emit(node, "_gate_up", Linear{hidden, experts.input, experts.gate_up, experts.norm, {}, true, {}, grouping});
+      emit(node, "_down", Linear{.output = parts, .input = hidden, .weight = experts.down, .grouping = grouping});
+    }
+    emit(node, "_merge", Combine{experts.output, parts, experts.residual, experts.routes});
   }
 
   void split(const Node& node, const Sample& whole) {
@@ -67,6 +92,24 @@ class Splitter {
   View temporary(const Node& node, const char* suffix, DType type, std::vector<Extent> row) {
     row.insert(row.begin(), Extent(kTokens));
     return graph_.add({node.name() + suffix, TensorKind::kActivation, type, std::move(row)});
+  }
+
+  Grouping group(const Node& node, const View& keys, int64_t groups) {
+    const int64_t rows = target_.batch * keys.width;
+    Grouping grouping = {.keys = keys, .groups = groups, .slots = keys.width, .block_rows = kMaxNarrowBatch};
+    if (wide_) {
+      const int64_t usual = std::clamp<int64_t>(std::bit_ceil(static_cast<unsigned>(3 * rows / (2 * groups))), 64, 256);
+      grouping.block_rows = std::stoll(knobs_.choose(node.role + ".block", {"64", "128", "256"}, std::to_string(usual),
+                                                     "tokens of one expert that a task takes"));
+    }
+    const int64_t touched = std::min(rows, groups);
+    grouping.most_blocks = std::min(touched + (rows - touched) / grouping.block_rows,
+                                    groups * ceil_div(target_.batch, grouping.block_rows));
+    // Nobody waits for void tasks, which read the table. So it is an output: then its memory is never reused.
+    grouping.table =
+        graph_.add({node.name() + ".table", TensorKind::kOutput, DType::kI32, {1, grouping.members().offset + rows}});
+    emit(node, "_group", Group{grouping.table, grouping});
+    return grouping;
   }
 
   /// Layers share one list.
@@ -88,10 +131,14 @@ class Splitter {
     return static_cast<int>(std::min(idle_workers, ceil_div(keys, 64)));
   }
 
-  [[nodiscard]] int default_splits(const Linear& linear) const {
-    const int64_t tasks = ceil_div(linear.output.width, kConsumerWarps * kFragment) *
-                          ceil_div(target_.batch, WideLinear::block_tokens(target_));
-    return static_cast<int>(std::min(target_.workers / tasks, linear.input.width / (2 * WideLinear::kSplitUnit)));
+  int64_t choose_splits(const Node& node, int64_t inputs, int64_t outputs) {
+    const int64_t units = ceil_div(inputs, WideLinear::kSplitUnit);
+    const int64_t tasks =
+        ceil_div(outputs, kConsumerWarps * kFragment) * ceil_div(target_.batch, WideLinear::block_tokens(target_));
+    const auto usual = static_cast<int>(std::min(target_.workers / tasks, inputs / (2 * WideLinear::kSplitUnit)));
+    const int wanted =
+        knobs_.number(node.role + ".splits", {1, 16, {1, 2, 3, 4, 8}}, usual, "parts of a product's columns (split-K)");
+    return ceil_div(units, ceil_div(units, wanted));
   }
 
   Graph& graph_;

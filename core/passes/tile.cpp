@@ -18,6 +18,29 @@ void group_tokens(TaskGrid& grid, const Target& target) {
   }
 }
 
+template <class Op>
+TaskGrid grid_of(const Op& op, const TileContext& context) {
+  if constexpr (requires { op.tile(context); }) return op.tile(context);
+  throw Bug("{} must be split before it is tiled", Op::kName);
+}
+
+/// A grid's edges may read its grouping, so its tasks do. Whoever reads a grid of blocks takes over its grouping.
+void add_group_reads(std::vector<TaskGrid>& grids) {
+  std::map<TensorId, Grouping> written_in_blocks;
+  for (TaskGrid& grid : grids) {
+    for (const Access& access : std::vector(grid.accesses)) {
+      if (access.writes() && grid.has_blocks()) written_in_blocks[access.tensor] = grid.grouping;
+      if (access.mode != AccessMode::kRead || !written_in_blocks.contains(access.tensor)) continue;
+      grid.grouping = written_in_blocks.at(access.tensor);
+      grid.group_use = GroupUse::kLists;
+      grid.accesses.push_back({AccessMode::kRead, grid.grouping.keys.tensor, {access.region[0], {}, {}}});
+    }
+    if (grid.has_blocks() || grid.group_use == GroupUse::kLists) {
+      grid.accesses.push_back({AccessMode::kRead, grid.grouping.table.tensor, Region(2)});
+    }
+  }
+}
+
 void size_ring(Plan& plan, KnobReader& knobs) {
   constexpr int64_t kBytesInFlight = int64_t{48} * 1024;  // more adds no bandwidth and slows every signal
   SharedLayout& shared = plan.shared;
@@ -50,16 +73,22 @@ void tile(Plan& plan, KnobReader& knobs) {
   const bool wide = plan.family == TileFamily::kWgmma;
   plan.shared.page_bytes =
       std::stoll(knobs.choose("page_kb", {"16", "32"}, wide ? "32" : "16", "size of a ring page")) * 1024;
+  if (!wide) {
+    plan.warps = std::stoi(knobs.choose("warps", {"4", "8"}, "8", "warps of a worker that run tiles"));
+    plan.l2_prefetch_bytes =
+        1024 * knobs.number("l2_prefetch_kb", {0, 1024, {128}}, 0, "weights fetched to L2 past a full ring");
+  }
   // Not searched: candidates share one resident cache.
   plan.kv_page_tokens = knobs.number("kv_page", {1, 1024}, 64, "positions in a page of the KV cache");
   for (const Node& node : plan.graph.nodes) {
-    const TileContext context = {plan.graph.tensors,     plan.target,        knobs, node.role,
-                                 plan.shared.page_bytes, plan.kv_page_tokens};
-    TaskGrid& grid = plan.grids.emplace_back(std::visit([&](const auto& op) { return op.tile(context); }, node.op));
+    const TileContext context = {plan.graph.tensors,     plan.target,         knobs,     node.role,
+                                 plan.shared.page_bytes, plan.kv_page_tokens, plan.warps};
+    TaskGrid& grid = plan.grids.emplace_back(std::visit([&](const auto& op) { return grid_of(op, context); }, node.op));
     grid.name = node.name();
     grid.role = node.role;
     if (wide && grid.shape.front() == Extent(kTokens)) group_tokens(grid, plan.target);
   }
+  add_group_reads(plan.grids);
   size_ring(plan, knobs);
 }
 

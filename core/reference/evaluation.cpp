@@ -15,6 +15,13 @@ Matrix Evaluation::weight_rows(const View& matrix, int64_t first, int64_t count)
   return rows;
 }
 
+Matrix Evaluation::weight_part(const View& stack, int64_t index) const {
+  const WeightPart& part = tensors_[stack.tensor].parts.at(index);
+  Matrix rows(part.rows, stack.width);
+  weights_.read(part, 0, {rows.data(), rows.data() + rows.size()});
+  return rows;
+}
+
 void Evaluation::append(const View& cache_view, int token, const Matrix& row) {
   std::vector<float>& values = cache(cache_view.tensor, rows_[token].sequence);
   values.resize(rows_[token].position * row.size());

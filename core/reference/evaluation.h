@@ -16,7 +16,10 @@ class Evaluation {
  public:
   Evaluation(const std::vector<Tensor>& tensors, const WeightSource& weights) : tensors_(tensors), weights_(weights) {}
 
-  void begin(std::span<const Row> step) { rows_.assign(step.begin(), step.end()); }
+  void begin(std::span<const Row> step) {
+    rows_.assign(step.begin(), step.end());
+    regret_ = 0;
+  }
   [[nodiscard]] const std::vector<Row>& rows() const { return rows_; }
   [[nodiscard]] int tokens() const { return static_cast<int>(rows_.size()); }
 
@@ -27,6 +30,11 @@ class Evaluation {
   [[nodiscard]] const std::vector<int>& integers(const View& view) const { return integers_.at(view.tensor); }
   void set_integers(const View& view, std::vector<int> values) { integers_[view.tensor] = std::move(values); }
   [[nodiscard]] Matrix weight_rows(const View& matrix, int64_t first, int64_t count) const;
+  [[nodiscard]] Matrix weight_part(const View& stack, int64_t index) const;
+  [[nodiscard]] const std::vector<Extent>& shape(const View& view) const { return tensors_[view.tensor].shape; }
+
+  void note_regret(float regret) { regret_ = std::max(regret_, regret); }
+  [[nodiscard]] float regret() const { return regret_; }
 
   /// A sequence's cache, as [position, heads x head size].
   std::vector<float>& cache(TensorId tensor, int sequence) { return caches_[{tensor, sequence}]; }
@@ -38,6 +46,7 @@ class Evaluation {
   const std::vector<Tensor>& tensors_;
   const WeightSource& weights_;
   std::vector<Row> rows_;
+  float regret_ = 0;
   std::map<TensorId, Matrix> activations_;
   std::map<TensorId, std::vector<int>> integers_;
   std::map<std::pair<TensorId, int>, std::vector<float>> caches_;

@@ -12,8 +12,19 @@ Reference::~Reference() = default;
 
 std::vector<int> Reference::step(std::span<const Row> rows) {
   values_->begin(rows);
-  values_->set_integers(graph_.find(kTokenIds), column(rows, &Row::token));
-  values_->set_integers(graph_.find(kPositions), column(rows, &Row::position));
+  if (graph_.is_decoder()) {
+    values_->set_integers(graph_.find(kTokenIds), column(rows, &Row::token));
+    values_->set_integers(graph_.find(kPositions), column(rows, &Row::position));
+  } else {
+    Matrix inputs(std::ssize(rows), graph_.find(kInputs).width);
+    for (int row = 0; row < inputs.rows(); ++row)
+      fill_input(rows[row], {&inputs(row, 0), &inputs(row, 0) + inputs.cols()});
+    values_->set(graph_.find(kInputs), std::move(inputs));
+  }
+  for (int64_t index = 0; index < std::ssize(graph_.routers); ++index) {
+    const Router& router = graph_.routers[index];
+    values_->set_integers(router.pinned, pins_of(rows, index, router.top_k, router.top_k));
+  }
   for (const Node& node : graph_.nodes) {
     std::visit(
         [&](const auto& op) {
@@ -25,13 +36,24 @@ std::vector<int> Reference::step(std::span<const Row> rows) {
         },
         node.op);
   }
-  return values_->integers(graph_.find(kNextTokens));
+  return graph_.is_decoder() ? values_->integers(graph_.find(kNextTokens)) : std::vector<int>();
 }
 
 std::vector<float> Reference::logits(int row) {
-  const Matrix& all = values_->whole(graph_.find(kLogits).tensor);
+  const Matrix& all = values_->whole(graph_.find(graph_.is_decoder() ? kLogits : kOutputs).tensor);
   return {all.row(row).begin(), all.row(row).end()};
 }
+
+std::vector<std::vector<int>> Reference::routes() {
+  std::vector<std::vector<int>> all(values_->tokens());
+  for (const Router& router : graph_.routers) {
+    const std::vector<int>& chosen = values_->integers(router.chosen);
+    for (std::size_t index = 0; index < chosen.size(); ++index) all[index / router.top_k].push_back(chosen[index]);
+  }
+  return all;
+}
+
+float Reference::regret() const { return values_->regret(); }
 
 void Reference::retire(int sequence) {
   for (TensorId tensor = 0; tensor < std::ssize(graph_.tensors); ++tensor) {

@@ -17,7 +17,12 @@ class Reference : public Decoder {
 
   std::vector<int> step(std::span<const Row> rows) override;
   std::vector<float> logits(int row) override;
+  std::vector<std::vector<int>> routes() override;
   void retire(int sequence) override;
+
+  /// How far a pinned expert's score fell short, in the last step, of the one that belongs in its slot. At worst, and
+  /// in units of a typical score. Rounding flips near ties, so a kernel is followed, and its choices judged by this.
+  [[nodiscard]] float regret() const;
 
   /// Gives a sequence a past: [position, heads x head size].
   void set_cache(TensorId cache, int sequence, std::vector<float> rows);

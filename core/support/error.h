@@ -9,7 +9,7 @@
 namespace megaloom {
 
 /// Whose problem a failure is. The values are the process's exit codes.
-enum class Failure : std::uint8_t { kBug = 1, kInput = 2, kWrongResult = 3, kEnvironment = 6 };
+enum class Failure : std::uint8_t { kBug = 1, kInput = 2, kWrongResult = 3, kSlower = 4, kNoisy = 5, kEnvironment = 6 };
 
 class Error : public std::runtime_error {
  public:

@@ -30,6 +30,18 @@ std::string shell_quoted(std::string_view text) {
   return "'" + join(text, "", [](char letter) { return letter == '\'' ? R"('\'')" : std::string(1, letter); }) + "'";
 }
 
+std::string markup_text(std::string_view text) {
+  std::string escaped;
+  for (const char letter : text) {
+    if (std::string_view("&<>\"'").find(letter) != std::string_view::npos) {
+      escaped += fmt::format("&#{};", static_cast<int>(letter));
+    } else {
+      escaped += static_cast<unsigned char>(letter) < ' ' ? ' ' : letter;
+    }
+  }
+  return escaped;
+}
+
 std::string human_bytes(std::int64_t bytes) {
   if (bytes < 1000) return fmt::format("{} B", bytes);
   auto value = static_cast<double>(bytes);

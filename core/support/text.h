@@ -14,6 +14,8 @@ std::string fingerprint(std::string_view text);
 std::string lower_case(std::string_view text);
 /// One word of a POSIX shell, whatever the text holds.
 std::string shell_quoted(std::string_view text);
+/// Text for HTML or XML, in an element or a quoted attribute.
+std::string markup_text(std::string_view text);
 /// Decimal units: "2.48 GB".
 std::string human_bytes(std::int64_t bytes);
 /// A float literal of C++ that reads back to the same bits.

@@ -1,9 +1,8 @@
 #pragma once
 
 #include <stdexcept>
-#include <vector>
 
-#include "core/ir/plan.h"
+#include "core/verify/task_set.h"
 
 namespace megaloom {
 
@@ -13,7 +12,8 @@ struct Flaw : std::runtime_error {
 };
 
 /// The order that queues and counters force on tasks, as vector clocks. In-data events delay a task but order no
-/// memory, so they take part in finding deadlocks and add nothing to the clocks.
+/// memory, so they take part in finding deadlocks and add nothing to the clocks. The same goes for the events of
+/// groups: a task may have to wait for any of their producers, and is sure to follow none.
 class HappensBefore {
  public:
   /// Runs the plan in the abstract. Throws a Flaw if it cannot finish.
@@ -21,20 +21,38 @@ class HappensBefore {
 
   /// Whether all that `earlier` did is visible when `later` starts.
   [[nodiscard]] bool ordered(TaskId earlier, TaskId later) const {
-    return clocks_[later][seats_[earlier].worker] > seats_[earlier].turn;
+    const Seat seat = seats_[earlier];
+    return seat.worker < 0 ? clocks_[later].dynamic.contains(earlier) : clocks_[later].turns[seat.worker] > seat.turn;
   }
 
  private:
+  /// A dynamic task has none.
   struct Seat {
     int worker = -1;
     int turn = 0;
   };
-  using Clock = std::vector<int>;  ///< per worker, how many of its tasks are known to be done
+  /// The tasks that are known to be done.
+  struct Clock {
+    std::vector<int> turns;  ///< of each worker
+    TaskSet dynamic;
 
-  void seat_tasks(const Plan& plan);
+    void absorb(const Clock& other);
+  };
 
+  void seat_tasks();
+  [[nodiscard]] bool has_fired(EventId event) const { return arrivals_[event] >= plan_.events[event].count; }
+  [[nodiscard]] bool can_run(TaskId task) const;
+  [[noreturn]] void report_deadlock(TaskId task, const std::string& where) const;
+  void run(TaskId task, Clock& clock);
+  void run_static_tasks();
+  void drain(int queue);
+
+  const Plan& plan_;
   std::vector<Seat> seats_;
   std::vector<Clock> clocks_;
+  std::vector<Clock> worker_clocks_;
+  std::vector<Clock> event_clocks_;
+  std::vector<int> arrivals_;
 };
 
 }  // namespace megaloom

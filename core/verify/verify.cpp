@@ -2,7 +2,10 @@
 
 #include <fmt/core.h>
 
+#include <set>
+
 #include "core/ir/print.h"
+#include "core/verify/claims.h"
 #include "core/verify/happens_before.h"
 
 namespace megaloom {
@@ -15,6 +18,7 @@ struct Touch {
   TaskId task = 0;
   std::array<Interval, kMaxRank> box;
   bool scattered = false;  ///< somewhere in the box, and its grid's other tasks in the rest
+  bool gathered = false;   ///< only its own group's rows of the box
 
   [[nodiscard]] int64_t overlap(const Touch& other) const {
     int64_t volume = 1;
@@ -35,10 +39,12 @@ class RaceChecker {
         bounds_(plan.target.bounds()),
         order_(plan),
         touches_(plan.graph.tensors.size()),
+        waiters_(plan.events.size()),
         awaited_by_(plan.events.size(), -1) {}
 
   void check() {
     for (TaskId task = 0; task < std::ssize(plan_.tasks); ++task) collect(task);
+    for (const TaskGrid& grid : plan_.grids) check_grouping(grid);
     for (TensorId tensor = 0; tensor < std::ssize(touches_); ++tensor) {
       check_writes(tensor);
       for (const Touch& read : touches_[tensor].reads) check_read(tensor, read);
@@ -67,6 +73,9 @@ class RaceChecker {
   }
 
   void collect(TaskId task) {
+    for (const EventId event : plan_.tasks[task].waits) {
+      if (plan_.is_grouped(event)) waiters_[event].push_back(task);
+    }
     for (const auto& [mode, id, region] : plan_.grids[plan_.tasks[task].grid].accesses) {
       const Tensor& tensor = tensor_of(id);
       const bool given = tensor.is_fixed() || tensor.kind == TensorKind::kInput;
@@ -74,8 +83,8 @@ class RaceChecker {
       if (plan_.memory.tensors[id].space == Space::kNone) fail(task, "uses", id, ", which has no place");
       if (mode == AccessMode::kStream) {
         if (!given && !cache) fail(task, "streams", id, ", which this step computes");
-      } else if (mode == AccessMode::kRead) {
-        if (!given) touches_[id].reads.push_back(touch(task, id, region));
+      } else if (mode == AccessMode::kRead || mode == AccessMode::kGather) {
+        if (!given) touches_[id].reads.emplace_back(touch(task, id, region)).gathered = mode == AccessMode::kGather;
       } else {
         if (given || cache != (mode == AccessMode::kAppend)) fail(task, "overwrites", id, ", which outlives the step");
         touches_[id].writes.push_back(touch(task, id, region));
@@ -109,19 +118,45 @@ class RaceChecker {
     if (written != whole.overlap(whole)) throw Flaw("a part of " + tensor.name + " is never written");
   }
 
+  /// Edges and tiles steer by a grouping's table and keys, so its grids must read them, and after a counter.
+  void check_grouping(const TaskGrid& grid) const {
+    const auto steers_by = [&](const View& view) {
+      const auto reads_it = [&](const Access& access) { return access.reads() && access.tensor == view.tensor; };
+      return !is_polled(view.tensor) && std::ranges::any_of(grid.accesses, reads_it);
+    };
+    const bool needs_table = grid.has_blocks() || grid.group_use == GroupUse::kLists;
+    const bool needs_keys = grid.grouping && !grid.has_blocks();
+    if ((needs_table && !steers_by(grid.grouping.table)) || (needs_keys && !steers_by(grid.grouping.keys))) {
+      throw Flaw(grid.name + " may use its grouping before it is written");
+    }
+  }
+
+  /// Whether waiting on an event that adds nothing to the clocks still gets a read the writes that it needs.
+  [[nodiscard]] bool publishes(const EventTensor& events, TensorId tensor, const Touch& read) const {
+    const int grid = plan_.tasks[read.task].grid;
+    const TaskGrid& reader = plan_.grids[grid];
+    if (events.payload != tensor) return false;
+    if (events.lowering == Lowering::kInData) return is_polled(tensor) && reader.polls;
+    if (!events.grouping || events.grouping != reader.grouping) return false;
+    if (events.grouping != plan_.grids[events.notifiers.front().grid].grouping) return false;
+    if (reader.has_blocks()) return read.gathered;
+    // The device looks up the keys of the task's own tokens.
+    const Interval listed = Span::along(0, reader.shape[0].divisor).at(plan_.tasks[read.task].at, plan_.target.batch);
+    return reader.shape[0].symbol == kTokens && (listed & read.box[0]).size() == read.box[0].size();
+  }
+
   void check_read(TensorId tensor, const Touch& read) {
     for (const EventId event : plan_.tasks[read.task].waits) awaited_by_[event] = read.task;
-    const auto publishes = [&](EventId event) {
-      const EventTensor& events = plan_.event_tensors[plan_.events[event].tensor];
-      return awaited_by_[event] == read.task && events.lowering == Lowering::kInData && events.payload == tensor;
+    const auto delivers = [&](EventId event) {
+      return awaited_by_[event] == read.task &&
+             publishes(plan_.event_tensors[plan_.events[event].tensor], tensor, read);
     };
-    const bool polls = is_polled(tensor) && plan_.grids[plan_.tasks[read.task].grid].polls;
     int64_t covered = 0;
     for (const Touch& write : touches_[tensor].writes) {
       const int64_t overlap = read.overlap(write);
       if (&write == touches_[tensor].writes.data() || !same_scatter(*(&write - 1), write)) covered += overlap;
       if (overlap == 0 || order_.ordered(write.task, read.task)) continue;
-      if (polls && std::ranges::any_of(plan_.tasks[write.task].notifies, publishes)) continue;
+      if (std::ranges::any_of(plan_.tasks[write.task].notifies, delivers)) continue;
       fail(read.task, "may read", tensor, " before " + task_name(plan_, write.task) + " has written it");
     }
     if (covered != read.overlap(read)) fail(read.task, "reads a part of", tensor, " that nothing writes");
@@ -129,19 +164,39 @@ class RaceChecker {
 
   [[nodiscard]] Interval bytes_of(TensorId tensor) const {
     const Placement& placement = plan_.memory.tensors[tensor];
-    const int64_t later_rows = is_polled(tensor) ? 0 : (plan_.target.batch - 1) * placement.row_stride;
+    const int64_t later_rows = is_polled(tensor) ? 0 : (tensor_of(tensor).rows(bounds_) - 1) * placement.row_stride;
     return {placement.offset, placement.offset + later_rows + tensor_of(tensor).row_bytes()};
+  }
+
+  /// Tasks by whose end every use of a tensor has ended. Every group is awaited by someone, so a task of a block ends
+  /// before the last of those that wait on its events.
+  [[nodiscard]] std::set<TaskId> last_users(TensorId tensor) const {
+    std::set<TaskId> users;
+    for (const auto* uses : {&touches_[tensor].reads, &touches_[tensor].writes}) {
+      for (const Touch& use : *uses) users.insert(use.task);
+    }
+    std::set<EventId> followed;
+    for (auto user = users.begin(); user != users.end();) {
+      const std::vector<EventId>& notifies = plan_.tasks[*user].notifies;
+      const auto event = std::ranges::find_if(
+          notifies, [&](EventId one) { return plan_.is_grouped(one) && plan_.lowering(one) == Lowering::kCounter; });
+      if (event == notifies.end() || plan_.grids[plan_.tasks[*user].grid].grouping.table.tensor == tensor ||
+          waiters_[*event].empty()) {
+        ++user;
+        continue;
+      }
+      if (followed.insert(*event).second) users.insert(waiters_[*event].begin(), waiters_[*event].end());
+      user = users.erase(user);
+    }
+    return users;
   }
 
   /// Whether every use of `first` happens before every write of `second`.
   [[nodiscard]] bool retires_before(TensorId first, TensorId second) const {
-    for (const auto* uses : {&touches_[first].reads, &touches_[first].writes}) {
-      for (const Touch& use : *uses) {
-        const auto follows = [&](const Touch& write) { return order_.ordered(use.task, write.task); };
-        if (!std::ranges::all_of(touches_[second].writes, follows)) return false;
-      }
-    }
-    return true;
+    return std::ranges::all_of(last_users(first), [&](TaskId user) {
+      return std::ranges::all_of(touches_[second].writes,
+                                 [&](const Touch& write) { return order_.ordered(user, write.task); });
+    });
   }
 
   void check_sharing(Space space, int64_t capacity) const {
@@ -175,7 +230,8 @@ class RaceChecker {
   Bounds bounds_;
   HappensBefore order_;
   std::vector<Touches> touches_;
-  std::vector<TaskId> awaited_by_;  ///< marks the events of the task whose read is being checked
+  std::vector<std::vector<TaskId>> waiters_;  ///< of the events of groups
+  std::vector<TaskId> awaited_by_;            ///< marks the events of the task whose read is being checked
 };
 
 }  // namespace
@@ -184,6 +240,7 @@ std::optional<std::string> find_flaw(const Plan& plan) {
   if (plan.shared.bytes() > plan.target.shared_bytes) return "the ring and the tiles exceed shared memory";
   try {
     RaceChecker(plan).check();
+    check_claims(plan);
   } catch (const Flaw& flaw) {
     return flaw.what();
   }

@@ -17,12 +17,14 @@ trace::Span to_span(const abi::TaskTimes& times, std::uint32_t task, abi::u64 or
   const auto since = [&](abi::u64 time) {
     return static_cast<std::int32_t>(static_cast<abi::u32>(time - times.picked_up));
   };
+  std::vector<abi::WarpTimes> warps(std::begin(times.warps), std::end(times.warps));
+  while (warps.size() > 1 && warps.back().finished == 0) warps.pop_back();  // the kernel has fewer
   const abi::WarpTimes& last =
-      *std::ranges::max_element(times.warps, {}, [&](const abi::WarpTimes& warp) { return since(warp.inputs_ready); });
+      *std::ranges::max_element(warps, {}, [&](const abi::WarpTimes& warp) { return since(warp.inputs_ready); });
 
   trace::Span span = {static_cast<trace::Time>(times.picked_up - origin), task, times.signal.worker};
   span.signalled = std::max(since(times.signal.time), 0);
-  for (const abi::WarpTimes& warp : times.warps)
+  for (const abi::WarpTimes& warp : warps)
     span.finished = std::clamp(since(warp.finished), span.finished, span.signalled);
   span.inputs_ready = std::clamp(since(last.inputs_ready), 0, span.finished);
   span.weights_ready = std::clamp(since(last.weights_ready), span.inputs_ready, span.finished);
@@ -52,8 +54,10 @@ TaskRecorder::TaskRecorder(launcher::Device& device, launcher::Launcher& launche
 TaskRecorder::Recording TaskRecorder::collect() const {
   Recording recording = {.dropped = download<int>(device_, dropped_).front()};
   const abi::u64 origin = std::ranges::min(download<abi::u64>(device_, worker_starts_));
-  for (const abi::TaskTimes& times : download<abi::TaskTimes>(device_, tasks_)) {
-    recording.spans.push_back(to_span(times, recording.spans.size(), origin));
+  const std::vector<abi::TaskTimes> records = download<abi::TaskTimes>(device_, tasks_);
+  for (std::uint32_t task = 0; task < records.size(); ++task) {
+    if (records[task].picked_up == 0) continue;  // a void task is never pushed
+    recording.spans.push_back(to_span(records[task], task, origin));
     recording.duration = std::max(recording.duration, recording.spans.back().end());
   }
   return recording;

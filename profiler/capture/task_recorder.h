@@ -13,8 +13,11 @@ class TaskRecorder {
 
   TaskRecorder(launcher::Device& device, launcher::Launcher& launcher, int workers, int capacity);
 
-  /// Queues the forgetting of earlier steps' drops. Records are simply overwritten.
-  void reset() const { dropped_.fill(0); }
+  /// Queues the forgetting of earlier steps.
+  void reset() const {
+    tasks_.fill(0);
+    dropped_.fill(0);
+  }
 
   struct Recording {
     std::vector<trace::Span> spans;  ///< timed from the start of the first worker

@@ -1,6 +1,9 @@
 #include "profiler/capture/timer.h"
 
+#include <algorithm>
 #include <map>
+#include <numeric>
+#include <random>
 
 #include "core/support/error.h"
 #include "profiler/capture/cupti_activity.h"
@@ -62,9 +65,13 @@ std::vector<double> Timer::time(const Step& step, int count) {
 
 std::vector<std::vector<double>> Timer::interleave(const std::vector<Step>& steps, int rounds, int count) {
   std::vector<std::vector<double>> samples(steps.size());
+  std::vector<std::size_t> order(steps.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::minstd_rand random(1);
   for (int round = 0; round < rounds; ++round) {
-    for (std::size_t turn = 0; turn < steps.size(); ++turn) {
-      const std::size_t index = (round + turn) % steps.size();
+    // A step that draws much power lowers the clocks for whichever comes next, so that must not always be the same.
+    std::ranges::shuffle(order, random);
+    for (const std::size_t index : order) {
       const std::vector<double> more = time(steps[index], count);
       samples[index].insert(samples[index].end(), more.begin(), more.end());
     }

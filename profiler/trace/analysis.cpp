@@ -33,6 +33,7 @@ std::string knob_for(const Trace& trace, const Cause& cause) {
       return first_known(
           {split_role == cause.producer ? split_role + ".splits" : "", cause.producer + ".signal", "launch"});
     case State::kWeights: return first_known({cause.role + ".splits", "pages_in_flight"});
+    case State::kQueue: return first_known({cause.role + ".scheduler", "scheduler"});
     case State::kCompute:
       if (trace.knobs.contains(cause.role + ".waves")) return first_known({"page_kb"});
       return first_known({split_role + ".splits",
@@ -73,7 +74,7 @@ class Analyzer {
   Analysis finish() && {
     for (Breakdown& worker : result_.workers) {
       double& idle = at(worker, State::kIdle) = result_.span_us;
-      for (const State state : {State::kCompute, State::kEvents, State::kWeights, State::kScheduling}) {
+      for (const State state : {State::kCompute, State::kEvents, State::kWeights, State::kScheduling, State::kQueue}) {
         idle -= at(worker, state);
       }
       for (std::size_t state = 0; state < worker.size(); ++state) result_.total.at(state) += worker.at(state);
@@ -102,7 +103,8 @@ class Analyzer {
     Breakdown& worker = result_.workers[span.worker];
     const Span* previous = view.previous(span);
     const Time free_since = previous != nullptr ? previous->end() : view.step().start;
-    at(worker, State::kScheduling) += us(span.picked_up - free_since + span.signalled - span.finished);
+    at(worker, state_before(trace_, span)) += us(span.picked_up - free_since);
+    at(worker, State::kScheduling) += us(span.signalled - span.finished);
     at(worker, State::kEvents) += us(span.inputs_ready);
     at(worker, State::kWeights) += us(span.weight_wait);
     at(worker, State::kCompute) += us(span.compute());

@@ -13,12 +13,15 @@ std::vector<Segment> critical_path(const StepView& view) {
     path.push_back({state, start, now, span, producer});
     now = start;
   };
-  // Each turn moves to a task earlier in dependency order, which the trace's reader has checked.
-  while (span != nullptr) {
+  // Only a damaged trace could lead in a circle.
+  for (std::size_t turns = view.spans().size(); span != nullptr && turns > 0; --turns) {
     const std::optional<Blocker> blocker = view.blocker(*span);
     const Span* producer = blocker ? blocker->producer : nullptr;
     const Span* previous = view.previous(*span);
-    const bool was_held = blocker && blocker->fired > span->picked_up;
+    const State gap = state_before(view.trace(), *span);
+    const Time idle_from = previous != nullptr ? previous->end() : view.step().start;
+    // A dynamic task, or a block's, may be picked up after its producer has signalled, and still have been held by it.
+    const bool was_held = blocker && blocker->fired > (gap != State::kScheduling ? idle_from : span->picked_up);
     // A task may start on the inputs that have come; until the last has, the producer is what counts.
     const Time free_from = blocker ? std::max(blocker->fired, span->picked_up) : span->picked_up;
 
@@ -26,7 +29,7 @@ std::vector<Segment> critical_path(const StepView& view) {
     back_to(std::max(span->ready() + span->weight_wait, free_from), State::kCompute);
     back_to(std::max(span->ready(), free_from), State::kWeights);
     back_to(free_from, State::kEvents, producer);
-    if (!was_held) back_to(previous != nullptr ? previous->end() : view.step().start, State::kScheduling);
+    back_to(was_held ? blocker->fired : idle_from, gap, gap == State::kEvents ? producer : nullptr);
     span = was_held ? producer : previous;
   }
   std::ranges::reverse(path);

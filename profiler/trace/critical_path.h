@@ -5,8 +5,15 @@
 namespace megaloom::trace {
 
 /// What a worker, or the critical path, is doing.
-enum class State : std::uint8_t { kCompute, kEvents, kWeights, kScheduling, kIdle };
-inline constexpr std::array kStateNames = {"compute", "events", "weights", "scheduling", "idle"};
+enum class State : std::uint8_t { kCompute, kEvents, kWeights, kScheduling, kQueue, kIdle };
+inline constexpr std::array kStateNames = {"compute", "events", "weights", "scheduling", "queue", "idle"};
+
+/// What the gap before a span is.
+inline State state_before(const Trace& trace, const Span& span) {
+  const Operator& op = trace.operator_of(span);
+  if (op.dynamic) return State::kQueue;
+  return op.has_blocks ? State::kEvents : State::kScheduling;
+}
 
 struct Segment {
   State state;

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <fstream>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "core/support/error.h"
 #include "core/support/files.h"
@@ -16,9 +17,9 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Source, {{Source::kPredicted, "predicted"}, {Source
 
 namespace megaloom::trace {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Provenance, workload, source, device, toolchain, version, method, batch, context,
-                                   bytes_per_us, timer_step, traced_us, untraced_us)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Operator, name, role, tile, rank)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Provenance, workload, source, device, toolchain, version, method, batch,
+                                                context, bytes_per_us, timer_step, traced_us, untraced_us, routing)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Operator, name, role, tile, rank, dynamic, has_blocks, loads)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EventTensor, name, in_data)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, start, end, kernel, spans)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Activity, track, name, start, end)
@@ -95,33 +96,9 @@ void read_version(std::istream& file, const std::string& name) {
   }
 }
 
-}  // namespace
-
-bool is_trace_file(const std::filesystem::path& path) {
-  std::error_code ignored;
-  if (!std::filesystem::is_regular_file(path, ignored)) return path.extension() == ".trace";
-  std::ifstream file(path, std::ios::binary);
-  return path.extension() == ".trace" || read_prefix(file, 8) == kMagic.substr(0, 8);
-}
-
-void save(const Trace& trace, const std::filesystem::path& path) {
-  std::string contents(kMagic);
-  contents.append(reinterpret_cast<const char*>(&kFormatVersion), sizeof kFormatVersion);
-  Compressor stream(contents);
-  write_array(stream, nlohmann::json(trace).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
-  write_array(stream, trace.events);
-  write_array(stream, trace.tasks);
-  write_array(stream, trace.links);
-  write_array(stream, trace.spans);
-  stream.finish();
-  write_file(path, contents);
-}
-
-Trace load(const std::filesystem::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) throw InputError("{}: cannot be read: {}", path.string(), std::generic_category().message(errno));
-  read_version(file, path);
-  Decompressor stream(file, path);
+Trace read_trace(std::istream& file, const std::string& name) {
+  read_version(file, name);
+  Decompressor stream(file, name);
   Trace trace;
   std::string header;
   read_array(stream, header);
@@ -137,6 +114,41 @@ Trace load(const std::filesystem::path& path) {
   }
   if (const auto contradiction = find_contradiction(trace)) stream.damaged(*contradiction);
   return trace;
+}
+
+}  // namespace
+
+bool is_trace_file(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(path, ignored)) return path.extension() == ".trace";
+  std::ifstream file(path, std::ios::binary);
+  return path.extension() == ".trace" || read_prefix(file, 8) == kMagic.substr(0, 8);
+}
+
+std::string encode(const Trace& trace) {
+  std::string contents(kMagic);
+  contents.append(reinterpret_cast<const char*>(&kFormatVersion), sizeof kFormatVersion);
+  Compressor stream(contents);
+  write_array(stream, nlohmann::json(trace).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+  write_array(stream, trace.events);
+  write_array(stream, trace.tasks);
+  write_array(stream, trace.links);
+  write_array(stream, trace.spans);
+  stream.finish();
+  return contents;
+}
+
+void save(const Trace& trace, const std::filesystem::path& path) { write_file(path, encode(trace)); }
+
+Trace decode(const std::string& bytes, const std::string& name) {
+  std::istringstream stream(bytes);
+  return read_trace(stream, name);
+}
+
+Trace load(const std::filesystem::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) throw InputError("{}: cannot be read: {}", path.string(), std::generic_category().message(errno));
+  return read_trace(file, path);
 }
 
 }  // namespace megaloom::trace

@@ -16,4 +16,8 @@ void save(const Trace& trace, const std::filesystem::path& path);
 /// Refuses a file that is cut off, corrupt or newer.
 Trace load(const std::filesystem::path& path);
 
+/// The bytes of such a file. `name` stands for it in errors.
+std::string encode(const Trace& trace);
+Trace decode(const std::string& bytes, const std::string& name);
+
 }  // namespace megaloom::trace

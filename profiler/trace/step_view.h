@@ -19,6 +19,7 @@ class StepView {
  public:
   StepView(const Trace& trace, const Step& step, std::span<const Span> spans);
 
+  [[nodiscard]] const Trace& trace() const { return trace_; }
   [[nodiscard]] const Step& step() const { return step_; }
   [[nodiscard]] std::span<const Span> spans() const { return spans_; }
   /// The event of the span's task that fired last, and the producer that fired it.

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "core/ir/plan.h"
+#include "core/ir/resolve.h"
 #include "core/support/text.h"
 
 namespace megaloom::trace {
@@ -25,12 +25,17 @@ void Trace::add_step(std::vector<Span> step_spans, Time start, Time kernel) {
   spans.insert(spans.end(), step_spans.begin(), step_spans.end());
 }
 
-Trace outline(const Plan& plan) {
+Trace outline(const Plan& symbolic) {
+  const Plan plan = resolve(symbolic);
   Trace trace = {.provenance = {.batch = plan.target.batch, .context = plan.target.context},
                  .knobs = plan.chosen_knobs(),
                  .workers = plan.target.workers};
   for (const TaskGrid& grid : plan.grids) {
     trace.operators.push_back({grid.name, grid.role, grid.tile.name, static_cast<int>(grid.shape.size())});
+    trace.operators.back().has_blocks = grid.has_blocks();
+    if (grid.group_use != GroupUse::kMakes) continue;
+    trace.operators.back().loads = plan.loads(grid.grouping);
+    trace.provenance.routing = plan.target.routing.name();
   }
   for (const auto& events : plan.event_tensors) {
     trace.event_tensors.push_back({events.name, events.lowering == Lowering::kInData});
@@ -40,6 +45,7 @@ Trace outline(const Plan& plan) {
   }
   const std::vector<int64_t> streamed = plan.streamed_bytes();
   for (const auto& task : plan.tasks) {
+    trace.operators[task.grid].dynamic = plan.ready_queue_of(static_cast<TaskId>(trace.tasks.size())) >= 0;
     trace.tasks.push_back({streamed[trace.tasks.size()], static_cast<std::uint32_t>(task.grid), task.at,
                            static_cast<std::uint32_t>(trace.links.size()),
                            static_cast<std::uint16_t>(task.waits.size()),

@@ -33,6 +33,7 @@ struct Provenance {
   /// Medians of the same plan with and without tracing, interleaved. 0 in a prediction.
   double traced_us = 0;
   double untraced_us = 0;
+  std::string routing;  ///< none for a dense model
 };
 
 struct Operator {
@@ -40,6 +41,9 @@ struct Operator {
   std::string role;
   std::string tile;
   int rank = 0;
+  bool dynamic = false;
+  bool has_blocks = false;  ///< so its tasks are picked up only once their table is written
+  std::vector<int> loads;   ///< of one that groups tokens: how many went to each expert
 };
 
 struct EventTensor {
@@ -148,7 +152,7 @@ struct Trace {
   void add_step(std::vector<Span> step_spans, Time start, Time kernel = 0);
 };
 
-/// A trace with the plan's names, dependencies and knobs, and no steps yet.
-Trace outline(const Plan& plan);
+/// A trace with the plan's names, knobs and dependencies under its target's routing, and no steps yet.
+Trace outline(const Plan& symbolic);
 
 }  // namespace megaloom::trace

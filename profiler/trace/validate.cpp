@@ -43,7 +43,7 @@ bool is_sound(const Trace& trace, const Step& step, const Span& span, const Span
   if (!within(span.weight_wait, 0, span.weights_ready - span.inputs_ready)) return false;
   if (!(span.share_before_stall >= 0 && span.share_before_stall <= 1)) return false;  // NOLINT: a NaN must fail
   if (previous == nullptr || previous->worker < span.worker) return true;
-  return previous->worker == span.worker && previous->task < span.task && previous->end() <= span.picked_up;
+  return previous->worker == span.worker && previous->end() <= span.picked_up;
 }
 
 }  // namespace

@@ -50,7 +50,7 @@ class Library : public launcher::Module {
       attach(&machine);
       entry(call.args);
     };
-    run_grid({call.blocks, resident, call.shared_bytes}, kernel, processor_.random, processor_.stacks);
+    run_grid({call.blocks, resident, call.threads, call.shared_bytes}, kernel, processor_.random, processor_.stacks);
   }
 
  private:

@@ -12,7 +12,6 @@ namespace megaloom::emulator {
 namespace {
 
 using abi::u32;
-constexpr int kWarps = abi::kBlockThreads / 32;
 constexpr std::size_t kStackBytes = std::size_t{128} * 1024;
 /// Just short of a carry into the clock's high half, which traces must survive.
 constexpr abi::u64 kEpochNs = (abi::u64{7} << 32) - 20'000;
@@ -21,18 +20,27 @@ constexpr abi::u64 kIdleTickNs = 2'000'000;
 constexpr abi::u64 kLongestLaunchNs = 60'000'000'000;
 
 struct Warp;
+struct Barrier;
 
-/// A thread's asynchronous operations, in the groups that it committed.
-struct Pending {
-  using Group = std::vector<std::function<void()>>;
-  Group open;
-  std::vector<Group> committed;
+struct Copy {
+  void* destination;
+  const void* source;
+  u32 bytes;
+};
+
+/// Copies that land together, and then count as bytes or as one arrival.
+struct Delivery {
+  std::vector<Copy> copies;
+  Barrier* barrier;
+  bool arrives;
 };
 
 struct Thread {
   ThreadState state;
   Warp* warp;
-  std::array<Pending, 2> pipelines;
+  std::vector<Copy> copies;
+  std::vector<WgmmaLane> products;
+  std::vector<std::vector<WgmmaLane>> committed_products;
   std::unique_ptr<Fiber> fiber;
 };
 
@@ -60,23 +68,17 @@ struct Barrier {
   Sleepers sleepers;
 };
 
-struct Copy {
-  void* destination;
-  const void* source;
-  u32 bytes;
-  Barrier* barrier;
-};
-
 struct alignas(128) SharedLine {
   std::array<char, 128> bytes;
 };
 
 struct Block {
   std::vector<SharedLine> shared;
-  std::array<Warp, kWarps> warps;
+  std::array<Warp, abi::kWideBlockThreads / 32> warps;
   Meeting consumers;
+  Meeting consumers_and_feeders;
   Meeting everyone;
-  std::vector<Copy> copies;
+  std::vector<Delivery> deliveries;
 };
 
 /// The blocks that are resident together.
@@ -86,12 +88,13 @@ class Wave final : public Machine {
        Stacks& stacks)
       : random_(random),
         first_block_(first_block),
+        block_threads_(shape.threads),
         blocks_(std::min(shape.resident_blocks, shape.blocks - first_block)) {
     for (int index = 0; index < std::ssize(blocks_); ++index) {
       Block& block = blocks_[index];
       block.shared.resize((shape.shared_bytes + sizeof(SharedLine) - 1) / sizeof(SharedLine));
       for (SharedLine& line : block.shared) line.bytes.fill(-1);
-      for (int lane = 0; lane < abi::kBlockThreads; ++lane) {
+      for (int lane = 0; lane < block_threads_; ++lane) {
         if (stacks.size() == threads_.size()) stacks.emplace_back(new char[kStackBytes]);
         // Stacks that all end on a page boundary would fight over a few cache sets.
         const std::span stack(stacks[threads_.size()].get(), kStackBytes - threads_.size() % 61 * 64);
@@ -110,17 +113,19 @@ class Wave final : public Machine {
       // Bursts of very different lengths let one block, or one warp, get far ahead of the others.
       Block& block = blocks_[draw(blocks_.size())];
       for (int turns = 1 << draw(8); turns > 0; --turns) {
-        if (!block.copies.empty() && draw(4) == 0) land(block);
-        run_warp(block.warps[draw(kWarps)], 1 << draw(10));
+        if (!block.deliveries.empty() && draw(4) == 0) land(block);
+        run_warp(block.warps[draw(block_threads_ / 32)], 1 << draw(10));
       }
-      if (ready_ == 0 && copies_ == 0 && alive_ > 0) let_time_pass();
+      if (ready_ == 0 && deliveries_ == 0 && alive_ > 0) let_time_pass();
     }
   }
 
   void sync(Scope scope) override {
     if (scope == Scope::kWarp) return meet(running_->warp->meeting, 32);
-    if (scope == Scope::kConsumers) return meet(own_block().consumers, abi::kConsumers);
-    meet(own_block().everyone, abi::kBlockThreads);
+    if (scope == Scope::kConsumers)
+      return meet(own_block().consumers, std::min(block_threads_, abi::kBlockThreads) - 32);
+    if (scope == Scope::kBlock) return meet(own_block().everyone, block_threads_);
+    meet(own_block().consumers_and_feeders, block_threads_ - 32);
   }
 
   u32 shuffle_xor(u32 value, int lanes) override {
@@ -141,27 +146,20 @@ class Wave final : public Machine {
     std::memcpy(sums, mine.sums.data(), sizeof mine.sums);
   }
 
-  void copy_async(void* destination, const void* source) override {
-    static constexpr std::array<char, 16> kZeros{};
-    std::memset(destination, 0xFF, 16);
-    own(Pipeline::kCopies).open.emplace_back([=] {
-      std::memcpy(destination, source != nullptr ? source : kZeros.data(), 16);
-    });
-  }
-
-  void wgmma(float* sums, const u32* a, const char* rows, int k) override {
+  void wgmma(float* sums, int columns, const u32* a, const char* rows, int k) override {
     Warp& warp = *running_->warp;
     auto& lanes = warp.multiplied[warp.meeting.round % 2];
     lanes[own_lane()].a = {a[0], a[1], a[2], a[3]};
     meet(warp.meeting, 32);
-    own(Pipeline::kProducts).open.emplace_back(WgmmaLane(lanes, own_lane(), sums, rows, k));
+    running_->products.emplace_back(lanes, own_lane(), sums, columns, rows, k);
   }
 
-  void commit(Pipeline pipeline) override { own(pipeline).committed.push_back(std::exchange(own(pipeline).open, {})); }
+  void wgmma_commit() override { running_->committed_products.push_back(std::exchange(running_->products, {})); }
 
-  void await(Pipeline pipeline, int pending_groups) override {
-    for (auto& groups = own(pipeline).committed; std::ssize(groups) > pending_groups; groups.erase(groups.begin())) {
-      for (const auto& operation : groups.front()) operation();
+  void wgmma_await(int pending_groups) override {
+    for (auto& groups = running_->committed_products; std::ssize(groups) > pending_groups;
+         groups.erase(groups.begin())) {
+      for (const WgmmaLane& product : groups.front()) product();
     }
   }
 
@@ -186,8 +184,17 @@ class Wave final : public Machine {
 
   void bulk_copy(void* destination, const void* source, u32 bytes, void* barrier) override {
     std::memset(destination, 0xFF, bytes);  // whoever still reads this page, or reads it early, gets NaNs
-    own_block().copies.push_back({destination, source, bytes, *static_cast<Barrier**>(barrier)});
-    ++copies_;
+    send({{{destination, source, bytes}}, *static_cast<Barrier**>(barrier), false});
+  }
+
+  void copy_async(void* destination, const void* source) override {
+    static constexpr std::array<char, 16> kZeros{};
+    std::memset(destination, 0xFF, 16);
+    running_->copies.push_back({destination, source != nullptr ? source : kZeros.data(), 16});
+  }
+
+  void barrier_arrive_after_copies(void* barrier) override {
+    send({std::exchange(running_->copies, {}), *static_cast<Barrier**>(barrier), true});
   }
 
   void await_store() override { sleep(pollers_); }
@@ -202,7 +209,6 @@ class Wave final : public Machine {
 
  private:
   int draw(std::size_t bound) { return static_cast<int>(random_() % bound); }
-  Pending& own(Pipeline pipeline) { return running_->pipelines.at(static_cast<std::size_t>(pipeline)); }
   Block& own_block() { return blocks_[thread->block - first_block_]; }
   [[nodiscard]] int own_lane() const { return thread->index % 32; }
 
@@ -246,14 +252,23 @@ class Wave final : public Machine {
     wake(barrier.sleepers);
   }
 
+  void send(Delivery delivery) {
+    own_block().deliveries.push_back(std::move(delivery));
+    ++deliveries_;
+  }
+
   void land(Block& block) {
-    std::swap(block.copies.back(), block.copies[draw(block.copies.size())]);
-    const Copy copy = block.copies.back();
-    block.copies.pop_back();
-    --copies_;
-    std::memcpy(copy.destination, copy.source, copy.bytes);
-    copy.barrier->missing_bytes -= copy.bytes;
-    complete_if_due(*copy.barrier);
+    std::swap(block.deliveries.back(), block.deliveries[draw(block.deliveries.size())]);
+    const auto [copies, barrier, arrives] = std::move(block.deliveries.back());
+    block.deliveries.pop_back();
+    --deliveries_;
+    for (const Copy& copy : copies) std::memcpy(copy.destination, copy.source, copy.bytes);
+    if (arrives) {
+      --barrier->missing;
+    } else {
+      barrier->missing_bytes -= copies.front().bytes;
+    }
+    complete_if_due(*barrier);
   }
 
   void let_time_pass() {
@@ -267,6 +282,7 @@ class Wave final : public Machine {
 
   std::mt19937& random_;
   int first_block_;
+  int block_threads_;
   std::vector<Block> blocks_;
   std::deque<Barrier> barriers_;
   std::deque<Thread> threads_;
@@ -274,7 +290,7 @@ class Wave final : public Machine {
   Thread* running_ = nullptr;
   int alive_ = 0;
   int ready_ = 0;
-  int copies_ = 0;
+  int deliveries_ = 0;
   abi::u64 now_ns_ = 0;
   std::string fault_;
 };

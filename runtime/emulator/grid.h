@@ -15,6 +15,7 @@ using Stacks = std::vector<std::unique_ptr<char[]>>;  // NOLINT(modernize-avoid-
 struct GridShape {
   int blocks;
   int resident_blocks;  ///< run together; the rest follow in waves
+  int threads;
   int shared_bytes;
 };
 

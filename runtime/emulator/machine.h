@@ -11,9 +11,7 @@ struct ThreadState {
   char* shared;
 };
 
-enum class Scope : unsigned char { kWarp, kConsumers, kBlock };
-
-enum class Pipeline : unsigned char { kCopies, kProducts };
+enum class Scope : unsigned char { kWarp, kConsumers, kConsumersAndFeeders, kBlock };
 
 /// What emulated device code asks of the host. It crosses into a loaded library, so it is only virtual calls.
 class Machine {
@@ -24,17 +22,18 @@ class Machine {
   virtual abi::u32 shuffle_xor(abi::u32 value, int lanes) = 0;
   virtual void mma(float* sums, const abi::u32* a, abi::u32 b0, abi::u32 b1) = 0;
 
-  /// These two take effect as late as they may: at the wait that requires it.
-  virtual void copy_async(void* destination, const void* source) = 0;
-  virtual void wgmma(float* sums, const abi::u32* a, const char* rows, int k) = 0;
-  virtual void commit(Pipeline pipeline) = 0;
-  virtual void await(Pipeline pipeline, int pending_groups) = 0;
+  /// Takes effect as late as it may: at the wait that requires it.
+  virtual void wgmma(float* sums, int columns, const abi::u32* a, const char* rows, int k) = 0;
+  virtual void wgmma_commit() = 0;
+  virtual void wgmma_await(int pending_groups) = 0;
 
   virtual void barrier_init(void* barrier, int arrivals) = 0;
   virtual void barrier_arrive(void* barrier, abi::u32 expected_bytes) = 0;
   virtual bool barrier_try_wait(void* barrier, abi::u32 parity) = 0;
   virtual bool barrier_test(void* barrier, abi::u32 parity) = 0;
   virtual void bulk_copy(void* destination, const void* source, abi::u32 bytes, void* barrier) = 0;
+  virtual void copy_async(void* destination, const void* source) = 0;
+  virtual void barrier_arrive_after_copies(void* barrier) = 0;
 
   /// Sleeps until some thread announces a store, or time passes.
   virtual void await_store() = 0;

@@ -37,8 +37,12 @@ inline char* shared_memory() { return machine->thread->shared; }
 inline u64 now_ns() { return machine->now_ns(); }
 inline u32 short_now_ns() { return static_cast<u32>(now_ns()); }
 inline void sync_block() { machine->sync(emulator::Scope::kBlock); }
-inline void sync_consumers() { machine->sync(emulator::Scope::kConsumers); }
+template <int kThreads>
+inline void sync_first_threads() {
+  machine->sync(emulator::Scope::kConsumers);
+}
 inline void sync_warp() { machine->sync(emulator::Scope::kWarp); }
+inline bool is_elected() { return thread_index() % 32 == 0; }
 inline void relax() { machine->await_store(); }
 inline void trap() { machine->fault("a wait within a worker timed out"); }
 inline void allow_next_kernel() {}
@@ -80,7 +84,11 @@ inline void increment_release(u32* counter) { store_relaxed<1>(counter, {*counte
 inline void store_release(u32* destination, u32 value) { store_relaxed<1>(destination, {value}); }
 inline u32 load_from_host(const u32* source) { return __atomic_load_n(source, __ATOMIC_ACQUIRE); }
 inline void publish_to_host(u32* destination, u32 value) { __atomic_store_n(destination, value, __ATOMIC_RELEASE); }
-inline void add_shared(u32* address, u32 value) { *address += value; }
+inline u32 fetch_add(u32* address, u32 value) {
+  store_relaxed<1>(address, {*address + value});
+  return *address - value;
+}
+inline u32 fetch_increment_ordered(u32* counter) { return fetch_add(counter, 1); }
 inline u32 compare_and_swap(u32* address, u32 expected, u32 desired) {
   const u32 found = *address;
   if (found == expected) *address = desired;
@@ -88,30 +96,36 @@ inline u32 compare_and_swap(u32* address, u32 expected, u32 desired) {
 }
 
 inline u32 shuffle_xor(u32 value, int lanes) { return machine->shuffle_xor(value, lanes); }
+inline u32 from_first_lane(u32 value) { return shuffle_xor(value, thread_index() % 32); }
+inline u32 warp_max(u32 value) {
+  for (int lanes = 1; lanes < 32; lanes *= 2) {
+    if (const u32 other = shuffle_xor(value, lanes); other > value) value = other;
+  }
+  return value;
+}
 inline void mma(float (&sums)[4], Words<4> a, u32 b0, u32 b1) { machine->mma(sums, a.word, b0, b1); }
 
 inline void take_registers() {}
 inline void give_up_registers() {}
+inline void sync_with_feeders() { machine->sync(emulator::Scope::kConsumersAndFeeders); }
 inline void copy_async(void* destination, const void* source, bool present) {
   check_alignment(reinterpret_cast<u64>(destination) | reinterpret_cast<u64>(source), 16);
   machine->copy_async(destination, present ? source : nullptr);
 }
-inline void commit_copies() { machine->commit(emulator::Pipeline::kCopies); }
-template <int kPending>
-inline void await_copies() {
-  machine->await(emulator::Pipeline::kCopies, kPending);
-}
+inline void barrier_arrive_after_copies(Barrier& barrier) { machine->barrier_arrive_after_copies(&barrier); }
 inline void fence_tensor_core() {}
 inline void wgmma_begin() {}
-inline void wgmma_commit() { machine->commit(emulator::Pipeline::kProducts); }
+inline void wgmma_commit() { machine->wgmma_commit(); }
 template <int kPending>
 inline void wgmma_await() {
-  machine->await(emulator::Pipeline::kProducts, kPending);
+  machine->wgmma_await(kPending);
 }
-inline void wgmma_settle(float (& /*sums*/)[kWgmmaColumns / 2]) {}
-inline void wgmma(float (&sums)[kWgmmaColumns / 2], const Words<4>& a, const char* rows, int k) {
+template <int kSums>
+inline void wgmma_settle(float (& /*sums*/)[kSums]) {}
+template <int kSums>
+inline void wgmma(float (&sums)[kSums], const Words<4>& a, const char* rows, int k) {
   check_alignment(rows - shared_memory(), 1024);
-  machine->wgmma(sums, a.word, rows, k);
+  machine->wgmma(sums, 2 * kSums, a.word, rows, k);
 }
 
 inline float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }

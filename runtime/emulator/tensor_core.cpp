@@ -28,8 +28,9 @@ void multiply_accumulate(std::array<MmaLane, 32>& lanes) {
   }
 }
 
-WgmmaLane::WgmmaLane(const std::array<MmaLane, 32>& lanes, int lane, float* lane_sums, const char* b_rows, int fragment)
-    : sums(lane_sums), rows(b_rows), k(fragment), first_column(lane % 4 * 2) {
+WgmmaLane::WgmmaLane(const std::array<MmaLane, 32>& lanes, int lane, float* lane_sums, int b_count, const char* b_rows,
+                     int fragment)
+    : sums(lane_sums), columns(b_count), rows(b_rows), k(fragment), first_column(lane % 4 * 2) {
   for (int row = 0; row < 2; ++row) {
     for (int i = 0; i < 16; ++i)
       a[row][i] = from_bf16(lanes[lane / 4 * 4 + i % 8 / 2].a[row + i / 8 * 2] >> 16 * (i % 2));
@@ -37,7 +38,7 @@ WgmmaLane::WgmmaLane(const std::array<MmaLane, 32>& lanes, int lane, float* lane
 }
 
 void WgmmaLane::operator()() const {
-  for (int pair = 0; pair < 16; ++pair) {
+  for (int pair = 0; pair < columns / 4; ++pair) {
     const int column = pair / 2 * 8 + first_column + pair % 2;
     std::array<std::uint16_t, 16> b{};
     for (int half = 0; half < 2; ++half)

@@ -7,13 +7,13 @@ namespace megaloom::abi {
 using u32 = unsigned int;
 using u64 = unsigned long long;
 
-constexpr int kConsumerWarps = 8;
-constexpr int kConsumers = kConsumerWarps * 32;
-constexpr int kBlockThreads = kConsumers + 32;  // the last warp is the loader's
-/// Kernels of the wgmma family fill the loader's warpgroup with idle warps, to trade its registers to the consumers.
-constexpr int kWideBlockThreads = kConsumers + 128;
+// A block is its consumer warps, then the loader's. Kernels of the wgmma family fill the loader's warpgroup with
+// feeders, and trade its registers to the consumers.
+constexpr int kMostConsumerWarps = 8;
+constexpr int kBlockThreads = 32 * (kMostConsumerWarps + 1);
+constexpr int kFeeders = 96;
+constexpr int kWideBlockThreads = kBlockThreads + kFeeders;
 constexpr int kMaxOperands = 11;
-constexpr int kWgmmaColumns = 64;
 
 /// Fills the mailbox until a producer writes. No arithmetic yields it: it is a NaN that is not the canonical one.
 constexpr u32 kPoison = 0xFFFFFFFF;
@@ -26,26 +26,57 @@ struct alignas(16) Operand {
   u32 polled;      ///< lies in the mailbox, so readers wait for the poison to go
 };
 
+/// An operator that has a grouping keeps its parts in these operands.
+enum GroupOperand : unsigned char { kGroupMembers = 7, kGroupPrefixSum, kGroupBlocks, kGroupKeys };
+
 struct alignas(16) Operator {
-  int tile;
-  int arguments[2];  // NOLINT(modernize-avoid-c-arrays)
-  int task_tokens;   ///< if not 0, a task runs its tile for each of this many tokens, as far as the step has them
+  short tile;
+  short task_tokens;  ///< if not 0, a task runs its tile for each of this many tokens, as far as the step has them
+  int arguments[2];   // NOLINT(modernize-avoid-c-arrays)
+  bool has_blocks;
+  unsigned char slots;  ///< keys of one token
+  unsigned char group_waits;
+  unsigned char group_notifies;
   Operand operands[kMaxOperands];  // NOLINT(modernize-avoid-c-arrays)
 };
 
 struct alignas(16) Task {
-  int op;     ///< -1 ends a queue
+  static constexpr int kEnd = -1;
+  /// Stands for a ready queue. `at` holds its first counter, its first task and its size, and `id` how many of its
+  /// tasks are ready from the start.
+  static constexpr int kDrain = -2;
+
+  int op;
   int at[3];  // NOLINT(modernize-avoid-c-arrays)
   int id;
-  int first_link;  ///< the counters to wait on, then those to notify
-  int waits;
-  int notifies;
+  int first_link;  ///< of its waits, notifies and gates, then of its operator's waits and notifies by group
+  unsigned short waits;
+  unsigned short notifies;
+  unsigned short gates;
+  bool pushes_early;
 };
 
+/// For an event per group, `counter` is the first group's, and `count` that of one block. For a gate, `count` is its
+/// index.
 struct alignas(8) Link {
   u32 counter;
   u32 count;
 };
+
+/// Counts and ranges that come from a table are those of one block.
+struct alignas(16) Gate {
+  enum Kind : u32 { kFixed, kAfterBlocks, kPerGroup, kSizes, kTrims };  // NOLINT(performance-enum-size)
+
+  Kind kind;
+  u32 count;
+  u32 queue;  ///< its first counter
+  u32 first_task;
+  u32 tasks;
+  u32 most_tasks;  ///< void ones included
+};
+
+/// A ready queue's counters. A head for each shard follows them, and then a word for each task that may be pushed.
+enum QueueCounter : unsigned char { kQueueTail, kQueueStruckOff, kQueueHeads };
 
 /// What a worker remembers from one step to the next.
 struct alignas(8) WorkerState {
@@ -53,7 +84,7 @@ struct alignas(8) WorkerState {
   u32 last_tokens;  ///< rows of the other half that must be poisoned again
 };
 
-enum StallKind : u32 { kNoStall, kCounterStall, kPayloadStall };  // NOLINT(performance-enum-size)
+enum StallKind : u32 { kNoStall, kCounterStall, kPayloadStall, kQueueStall };  // NOLINT(performance-enum-size)
 
 /// The first wait that a worker gave up.
 struct Stall {
@@ -92,7 +123,7 @@ struct TaskTimes {
   u64 picked_up;
   Signal signal;
   LoadTimes load;
-  WarpTimes warps[kConsumerWarps];  // NOLINT(modernize-avoid-c-arrays)
+  WarpTimes warps[kMostConsumerWarps];  // NOLINT(modernize-avoid-c-arrays)
 };
 
 struct TraceBuffers {
@@ -115,8 +146,10 @@ struct Serving;
 
 struct LaunchArgs {
   const Operator* operators;  ///< [operator][set]
-  const Task* tasks;          ///< [turn][worker]
+  const Task* tasks;          ///< [turn][worker], then those of the ready queues
   const Link* links;
+  const Gate* gates;
+  int queue_shards;
   int turns;
   int tokens;
   /// If set, the launch takes up to `most_steps` steps, each as the serving loop plans it.

@@ -9,6 +9,7 @@ namespace megaloom::launcher {
   X(cuCtxSetCurrent)                             \
   X(cuDeviceGet)                                 \
   X(cuDeviceGetAttribute)                        \
+  X(cuDeviceGetCount)                            \
   X(cuDeviceGetName)                             \
   X(cuDevicePrimaryCtxRelease)                   \
   X(cuDevicePrimaryCtxRetain)                    \

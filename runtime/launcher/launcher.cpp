@@ -26,8 +26,11 @@ Launcher::Launcher(Device& device, Module& module, const Manifest& manifest, con
       operators_(device, bind_operators()),
       tasks_(device, manifest.tasks),
       links_(device, manifest.links),
+      gates_(device, manifest.gates),
       args_{.operators = operators_.as<abi::Operator>(),
             .links = links_.as<abi::Link>(),
+            .gates = gates_.as<abi::Gate>(),
+            .queue_shards = manifest.queue_shards,
             .page_table = cache.table(),
             .page_table_stride = cache.table_stride(),
             .ring_pages = manifest.ring_pages,
@@ -88,7 +91,9 @@ void Launcher::finish() {
   device_.download(stalls_.address(), std::as_writable_bytes(std::span(stalls)));
   reset_events();
   // Tasks are numbered in dependency order, so the first that stalled held up the others.
-  const auto rank = [](const abi::Stall& stall) { return std::pair(stall.kind == abi::kNoStall, stall.task.id); };
+  const auto rank = [](const abi::Stall& stall) {
+    return std::tuple(stall.kind == abi::kNoStall, stall.kind == abi::kQueueStall, stall.task.id);
+  };
   throw Error(Error::Kind::kHang, describe(std::ranges::min(stalls, {}, rank)));
 }
 
@@ -107,8 +112,7 @@ Address Launcher::address(const Manifest::Tensor& tensor) const {
 std::vector<abi::Operator> Launcher::bind_operators() const {
   std::vector<abi::Operator> records;
   for (const Manifest::Operator& op : manifest_.operators) {
-    abi::Operator& record =
-        records.emplace_back(abi::Operator{op.tile, {op.arguments[0], op.arguments[1]}, op.task_tokens});
+    abi::Operator& record = records.emplace_back(op.record);
     for (std::size_t i = 0; i < op.operands.size(); ++i) {
       if (op.operands[i].tensor < 0) continue;
       const Manifest::Tensor& tensor = manifest_.tensors[op.operands[i].tensor];
@@ -124,6 +128,10 @@ std::vector<abi::Operator> Launcher::bind_operators() const {
 
 std::string Launcher::describe(const abi::Stall& stall) const {
   if (stall.kind == abi::kNoStall) return "the kernel hung between two steps of the serving loop";
+  if (stall.kind == abi::kQueueStall) {
+    return "the kernel hung: SM " + std::to_string(stall.sm) + " waited for task " + std::to_string(stall.expected) +
+           " of " + manifest_.counters.at(stall.subject) + ", which was never pushed";
+  }
   const Manifest::Operator& op = manifest_.operators.at(stall.task.op);
   std::string text = "the kernel hung: on SM " + std::to_string(stall.sm) + ", task " + op.name;
   for (int axis = 0; axis < op.rank; ++axis) text += (axis == 0 ? "(" : ",") + std::to_string(stall.task.at[axis]);

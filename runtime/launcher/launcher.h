@@ -56,6 +56,7 @@ class Launcher {
   Buffer operators_;
   Buffer tasks_;
   Buffer links_;
+  Buffer gates_;
   abi::LaunchArgs args_;
   std::map<int, std::function<void()>> graphs_;  ///< of the kernel-per-operator baseline, by batch
 };

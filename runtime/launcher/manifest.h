@@ -39,10 +39,8 @@ struct Manifest {
 
   struct Operator {
     std::string name;
-    int tile = 0;
-    std::array<int, 2> arguments{};
-    int rank = 0;  ///< of its grid
-    int task_tokens = 0;
+    abi::Operator record{};  ///< without its operands
+    int rank = 0;            ///< of its grid
     std::vector<Operand> operands;
   };
 
@@ -76,6 +74,8 @@ struct Manifest {
   std::vector<Operator> operators;
   std::vector<abi::Task> tasks;
   std::vector<abi::Link> links;
+  std::vector<abi::Gate> gates;
+  int queue_shards = 1;
   std::vector<std::string> counters;  ///< their events' names
   std::vector<Launch> launches;
 };

@@ -46,10 +46,10 @@ class Server {
   [[nodiscard]] bool busy() const { return unfinished_ > 0; }
 
   /// Passes on what the device has produced, and starts it again if it has returned. Does not wait. A launch takes at
-  /// most `most_steps`; with 1, `logits` are those of the outputs' step for as long as `deliver` runs.
+  /// most `most_steps`; with 1, `rows` are those of the outputs' step for as long as `deliver` runs.
   void poll(const std::function<void(const Output&)>& deliver, unsigned most_steps = ~0U);
 
-  [[nodiscard]] Launcher::Rows logits() const { return buckets_[bucket_]->rows("logits"); }
+  [[nodiscard]] Launcher::Rows rows(const std::string& output) const { return buckets_[bucket_]->rows(output); }
   [[nodiscard]] int launches() const { return launches_; }
   /// Waits for the device to return.
   [[nodiscard]] int free_pages() const;

@@ -33,11 +33,14 @@ void write_trace(const std::string& path, std::int64_t spans) {
   std::minstd_rand random(1);
   const auto noise = [&random] { return static_cast<std::int32_t>(random() % 128); };
   for (trace::Span& span : trace.spans) {
-    span.picked_up += noise();
-    span.inputs_ready += noise();
-    span.weights_ready += 128 + noise();
-    span.signalled -= 128 + noise();
-    span.finished = span.signalled - noise() / 2;
+    // It only shrinks, and its moments keep their order, however short it is.
+    const std::int32_t delay = std::min(noise(), span.signalled / 4);
+    span.picked_up += delay;
+    span.signalled -= delay + std::min(noise(), span.signalled / 4);
+    span.finished = span.signalled - std::min(noise() / 2, span.signalled / 4);
+    span.weights_ready = std::min(span.weights_ready + 128 + noise(), span.finished);
+    span.inputs_ready = std::min(span.inputs_ready + noise(), span.weights_ready);
+    span.weight_wait = std::min(span.weight_wait, span.weights_ready - span.inputs_ready);
     span.load_start -= noise();
     span.load_end += noise();
   }

@@ -42,6 +42,52 @@ TEST_F(Cli, DoctorGivesARemedyForWhatIsMissing) {
   for (const json& check : checks) EXPECT_EQ(check["ok"], check["remedy"].get<std::string>().empty());
 }
 
+TEST_F(Cli, RoutingRecordedFromARunSetsTheFloorAndIsStoredApart) {
+  write_file(model + "/config.json", tiny_config(with_experts()));
+  const std::string file = folder / "routes.json";
+  json_of({"run", model, "--device", "emulator", "--prompt-ids", "5", "--new-tokens", "1", "--save-routing", file});
+  const json routes = json::parse(read_file(file).value_or(""))["routes"];
+  ASSERT_EQ(routes.size(), 1);
+
+  const Arguments shape = {model, "--target", "h100", "--batch", "8", "--routing"};
+  const auto report = [&](Arguments command, const std::string& routing) {
+    command.insert(command.end(), shape.begin(), shape.end());
+    command.push_back(routing);
+    return json_of(command);
+  };
+  const json recorded = report({"bench"}, file)["results"][0];
+  EXPECT_EQ(recorded["routing"], "recorded");
+  EXPECT_EQ(recorded["experts_touched"], 4);
+  EXPECT_LT(recorded["floor_us"], report({"bench"}, "uniform")["results"][0]["floor_us"]);
+  const json profile = report({"profile", "--set", "scheduler=dynamic"}, file);
+  EXPECT_EQ(profile["expert_loads"]["layers.1.experts_group"][routes[0][1][0].get<int>()], 8);
+  EXPECT_GT(profile["breakdown_us"]["queue"], 0);
+
+  const Arguments tune = {"tune", "--trials", "1", "--db", folder / "db"};
+  for (const std::string& routing : {file, std::string("skewed")}) EXPECT_EQ(report(tune, routing)["trials"]["new"], 1);
+  EXPECT_EQ(report(tune, file)["trials"]["reused"], 1);
+}
+
+TEST_F(Cli, RefusesRoutingThatDoesNotSuitTheModel) {
+  expect_exit(2, "needs a model with experts", {"inspect", model, "--routing", "skewed"});
+  expect_exit(2, "needs a whole language model", {"run", "moe-layer", "--prompt-ids", "1"});
+  expect_exit(2, "no such file; give uniform, skewed", {"inspect", "moe-layer", "--routing", "zipf"});
+  write_file(model + "/config.json", tiny_config(with_experts()));
+  const std::map<std::string, std::string> complaints = {
+      {R"({"version": 2})", "upgrade Megaloom"},
+      {R"({"version": 1, "experts": 4})", "differs from the model's 8"},
+      {R"({"version": 1, "experts": 8, "routes": []})", "is empty"},
+      {R"({"version": 1, "experts": 8, "routes": [[[1, 2]]]})", "has 1 layers"},
+      {R"({"version": 1, "experts": 8, "routes": [[[1, 2], [3]]]})", "must name 2 experts"},
+      {R"({"version": 1, "experts": 8, "routes": [[[1, 2], [3, 3]]]})", "names an expert twice"},
+      {R"({"version": 1, "experts": 8, "routes": [[[1, 2], [3, 8]]]})", "0 to 7"}};
+  for (const auto& [text, complaint] : complaints) {
+    write_file(folder / "routes.json", text);
+    expect_exit(2, complaint, {"inspect", model, "--routing", folder / "routes.json"});
+  }
+  EXPECT_EQ(json_of({"inspect", model, "--routing", fixture("formats/v1.routing.json")})["experts"], 8);
+}
+
 TEST_F(Cli, InspectResolvesAPreset) {
   const json report = json_of({"inspect", "Llama-3.2-1B"});
   EXPECT_EQ(report["parameters"], 1235814400);

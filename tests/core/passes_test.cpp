@@ -7,7 +7,7 @@
 namespace megaloom::test {
 namespace {
 
-constexpr Target kSmall = {.workers = 8, .batch = 2, .context = 64};
+const Target kSmall = {.workers = 8, .batch = 2, .context = 64};
 
 std::string roles(const Plan& plan) {
   return join(plan.graph.nodes, " ", [](const Node& node) { return node.role; });

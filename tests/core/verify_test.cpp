@@ -41,9 +41,9 @@ class BruteForce {
 
  private:
   [[nodiscard]] bool follows_in_queue(TaskId earlier, TaskId later) const {
-    const std::array pair = {earlier, later};
-    return std::ranges::any_of(plan_.queues,
-                               [&](const auto& queue) { return !std::ranges::search(queue, pair).empty(); });
+    return std::ranges::any_of(plan_.queues, [&](const auto& queue) {
+      return std::ranges::count(queue, earlier) + std::ranges::count(queue, later) == 2;
+    });
   }
 
   /// By a counter or, given a payload, by an in-data event of it.

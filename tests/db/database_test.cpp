@@ -17,10 +17,10 @@ TEST(Database, KeepsTrialsAndUsersTextAsTheyWere) {
   const Trial bad = {{{"a'b\"", "');DROP TABLE trials;--"}}, Verdict::kHang, "it's stuck"};
   {
     Database database(folder / "it's.db");
-    for (const Trial& trial : {good, bad, good}) database.add(database.open_study(kStudy, "x'); --"), trial);
+    for (const Trial& trial : {good, bad, good}) database.add(database.open_study(kStudy, {"x'); --"}).id, {trial});
   }
   Database database(folder / "it's.db");
-  const std::vector<Trial> trials = database.trials(database.open_study(kStudy, "renamed"));
+  const std::vector<Trial> trials = database.trials(database.open_study(kStudy, {"renamed"}).id);
   ASSERT_EQ(trials.size(), 2);
   EXPECT_EQ(trials[0].samples_us, good.samples_us);
   EXPECT_EQ(std::tie(trials[1].knobs, trials[1].verdict, trials[1].detail),
@@ -34,8 +34,9 @@ TEST(Database, KeepsPredictionsAndOtherCardsApart) {
   measured.source = Source::kMeasured;
   Study elsewhere = kStudy;
   elsewhere.device = "H200, 132 SMs";
-  database.add(database.open_study(kStudy, ""), {{}, Verdict::kOk, "", {1}});
-  for (const Study& other : {measured, elsewhere}) EXPECT_TRUE(database.trials(database.open_study(other, "")).empty());
+  database.add(database.open_study(kStudy, {}).id, {{{}, Verdict::kOk, "", {1}}});
+  for (const Study& other : {measured, elsewhere})
+    EXPECT_TRUE(database.trials(database.open_study(other, {}).id).empty());
 }
 
 TEST(Database, RefusesOtherFilesUntouched) {
@@ -61,27 +62,50 @@ TEST(Database, TakesEightWritersAndAReaderOnANewFile) {
     for (int user = 0; user < 9; ++user) {
       users.emplace_back([&folder, user] {
         Database database(folder / "db");
-        const StudyId study = database.open_study(kStudy, "");
+        const StudyId study = database.open_study(kStudy, {}).id;
         for (int i = 0; i < 5; ++i) {
-          if (user < 8) database.add(study, {{{"id", std::to_string(user * 5 + i)}}, Verdict::kOk, "", {1}});
+          if (user < 8) database.add(study, {{{{"id", std::to_string(user * 5 + i)}}, Verdict::kOk, "", {1}}});
           database.trials(study);
         }
       });
     }
   }
   Database database(folder / "db");
-  EXPECT_EQ(database.trials(database.open_study(kStudy, "")).size(), 40);
+  EXPECT_EQ(database.trials(database.open_study(kStudy, {}).id).size(), 40);
 }
 
-TEST(Database, OpensAFileOfEverySchemaVersion) {
+TEST(Database, OpensAFileOfEverySchemaVersionAndReadingLeavesItAlone) {
   for (int version = 1; version <= schema_version(); ++version) {
     const TemporaryFolder folder;
     std::filesystem::copy(fixture(fmt::format("formats/v{}.db", version)), folder / "db");
-    const std::vector<Trial> trials = Database(folder / "db").trials(1);
-    ASSERT_EQ(trials.size(), 3);
-    EXPECT_EQ(trials[0].knobs.at("launch"), "megakernel");
-    EXPECT_GT(trials[0].samples_us.at(0), 0);
+    const auto before = read_file(folder / "db");
+    for (const Database::Mode mode : {Database::Mode::kRead, Database::Mode::kWrite}) {
+      EXPECT_EQ(read_file(folder / "db"), before);
+      Database database(folder / "db", mode);
+      const std::vector<Trial> trials = database.trials(1);
+      ASSERT_EQ(trials.size(), 3);
+      EXPECT_EQ(trials[0].knobs.at("launch"), "megakernel");
+      EXPECT_GT(trials[0].samples_us.at(0), 0);
+      EXPECT_EQ(database.best(1, 9).size(), 3);
+      EXPECT_EQ(database.trial(database.study(1).winner).study, 1);
+    }
+    EXPECT_EQ(sqlite::Connection(folder / "db").integer("SELECT count(*) FROM pragma_foreign_key_check"), 0);
   }
+}
+
+TEST(Database, MergesOntoItsOwnScaleAndKeepsPredictionsApart) {
+  const TemporaryFolder folder;
+  Database ours(folder / "ours");
+  Database theirs(folder / "theirs");
+  Study measured = kStudy;
+  measured.source = Source::kMeasured;
+  ours.add(ours.open_study(measured, {}).id, {{{}, Verdict::kOk, "", {100}}});
+  theirs.add(theirs.open_study(kStudy, {}).id, {{{}, Verdict::kOk, "", {1}}});
+  theirs.add(theirs.open_study(measured, {}).id,
+             {{{}, Verdict::kOk, "", {200}}, {{{"a", "b"}}, Verdict::kOk, "", {180}}});
+  EXPECT_EQ(ours.merge(theirs), 2);
+  EXPECT_EQ(ours.merge(theirs), 0);
+  EXPECT_EQ(ours.best(1, 1).at(0).scaled_us, 90);
 }
 
 }  // namespace

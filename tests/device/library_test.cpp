@@ -6,9 +6,13 @@
 
 #define MEGALOOM_EMULATED
 namespace megaloom::device {
+constexpr int kConsumerWarps = 8;
+constexpr int kL2PrefetchBytes = 65536;
 constexpr int kPageBytes = 16384;
 constexpr int kScratchBytes = 65536;
 constexpr bool kWide = true;
+constexpr bool kGroups = true;
+constexpr bool kDynamic = true;
 constexpr bool kTrace = true;
 }  // namespace megaloom::device
 
@@ -17,14 +21,16 @@ constexpr bool kTrace = true;
 #include "codegen/device/tiles/attention.cuh"
 #include "codegen/device/tiles/attention_merge.cuh"
 #include "codegen/device/tiles/chunk_attention.cuh"
+#include "codegen/device/tiles/combine.cuh"
 #include "codegen/device/tiles/elementwise.cuh"
 #include "codegen/device/tiles/embedding.cuh"
+#include "codegen/device/tiles/group.cuh"
 #include "codegen/device/tiles/kv_append.cuh"
 #include "codegen/device/tiles/linear.cuh"
 #include "codegen/device/tiles/rms_norm.cuh"
 #include "codegen/device/tiles/rope.cuh"
 #include "codegen/device/tiles/sample.cuh"
-#include "codegen/device/tiles/split_sum.cuh"
+#include "codegen/device/tiles/top_k.cuh"
 #include "codegen/device/tiles/wide_linear.cuh"
 #include "codegen/device/worker.cuh"
 #include "core/reference/weight_source.h"

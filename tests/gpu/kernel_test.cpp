@@ -1,3 +1,5 @@
+#include <set>
+
 #include "core/compile.h"
 #include "tests/gpu/gpu.h"
 #include "tests/support/candidates.h"
@@ -25,6 +27,48 @@ TEST_P(RandomKernelOnGpu, MatchesTheReference) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomKernelOnGpu, testing::Range(0U, 10U));
+
+struct RandomMixtureOnGpu : Gpu, testing::WithParamInterface<unsigned> {};
+
+TEST_P(RandomMixtureOnGpu, MatchesTheReference) {
+  std::mt19937 random(200 + GetParam());
+  const Settings settings = random_mixture(random);
+  const Workload workload = tiny_model(settings);
+  const std::array<std::pair<int, int>, 6> shapes = {{{1, 1}, {8, 8}, {3, 3}, {128, 128}, {512, 2}, {40, 40}}};
+  const auto [batch, sequences] = shapes.at(GetParam());
+  const Target target = {.workers = device->workers(), .batch = batch, .context = 100, .sequences = sequences};
+  const Knobs pinned = {{"launch", "megakernel"},
+                        {"scheduler", std::array{"static", "dynamic", "hybrid"}.at(GetParam() % 3)}};
+  const Plan plan = random_plan(workload.graph, target, pinned, random);
+  EXPECT_LT(error_against_reference(*device, build_for_gpu, workload, plan, random), kRoundingError)
+      << tiny_config(settings) << to_text(plan.chosen_knobs());
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, RandomMixtureOnGpu, testing::Range(0U, 6U));
+
+struct Soak : Gpu, testing::WithParamInterface<std::pair<int, int>> {};
+
+// Tokens are drawn, so they and their experts keep changing, and any wrong logit soon changes all that follows.
+TEST_P(Soak, EverySchedulerAgreesWithBarriersOnEveryStep) {
+  const auto [batch, steps] = GetParam();
+  constexpr int kLength = 200;
+  const Workload workload =
+      tiny_model(with_experts({{"vocab_size", "2000"}, {"num_experts", "16"}, {"num_experts_per_tok", "4"}}));
+  GenerationRequest request = {.new_tokens = kLength, .sampling = {.temperature = 0.5F}};
+  for (int index = 0; index < steps / kLength * batch; ++index) request.prompts.push_back({index % 2000});
+  const auto generate_with = [&, sequences = batch](const Knobs& knobs) {
+    const Plan plan = compile(workload.graph, knobs, {.workers = device->workers(), .batch = sequences});
+    return Engine(*device, build_for_gpu, workload, {plan}, {sequences, kLength}).generate(request);
+  };
+  const std::vector<Generated> expected = generate_with({{"launch", "barriers"}});
+  EXPECT_GT(std::set(expected[0].tokens.begin(), expected[0].tokens.end()).size(), kLength / 2);
+  for (const Knobs& knobs : {Knobs{{"scheduler", "static"}}, Knobs{{"scheduler", "dynamic"}},
+                             Knobs{{"scheduler", "hybrid"}, {"early_push", "off"}, {"queue_shards", "4"}}}) {
+    EXPECT_TRUE(generate_with(knobs) == expected) << to_text(knobs);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(BatchAndSteps, Soak, testing::Values(std::pair(4, 100'000), std::pair(12, 10'000)));
 
 // The prompts keep the tokens changing: on fixed input, a stale read would look like a fresh one.
 TEST_F(Gpu, AThousandStepsRepeatBitForBitAndAgreeWithBarriers) {
@@ -75,9 +119,8 @@ TEST_F(Gpu, RefusesMoreWorkersThanCanBeResident) {
 TEST_F(Gpu, BenchTimesEveryBaselineAboveTheFloor) {
   const Workload workload = open_workload("smollm2-135m");
   const std::unique_ptr<Backend> backend = open_gpu();
-  const Target target = {.workers = backend->workers(), .context = 128};
-  const BenchResult result = bench(*backend, *backend->evaluator(workload, compile(workload.graph, {}, target)),
-                                   workload, {compile(workload.graph, {}, target)});
+  const Target target = {.workers = device->workers(), .context = 128};
+  const BenchResult result = bench(*backend, workload, compile(workload.graph, {}, target));
   EXPECT_GT(result.median_us, result.floor_us);
   for (const char* name : {"graph", "barriers", "cublas"}) EXPECT_GT(result.baselines.at(name), result.floor_us);
 }

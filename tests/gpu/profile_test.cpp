@@ -34,7 +34,7 @@ TEST_F(Gpu, APlantedDelayIsTheFirstCause) {
 TEST_F(Gpu, AProfileLiesInsideItsLaunchAndRespectsCauseAndEffect) {
   const Workload workload = open_workload("smollm2-135m");
   const std::unique_ptr<Backend> backend = open_gpu();
-  const Plan plan = compile(workload.graph, {}, {.workers = backend->workers(), .context = 128});
+  const Plan plan = compile(workload.graph, {}, {.workers = device->workers(), .context = 128});
   const trace::Trace trace = profile(*backend, workload, plan, 2);
   const trace::Analysis analysis = trace::analyze(trace);
   EXPECT_EQ(trace.dropped, 0);

@@ -50,7 +50,7 @@ TEST(Analysis, OfAHandMadeStep) {
       {{0, 0, 0, 0, 0, 1000, 1000}, {500, 1, 1, 0, 0, 2500, 2500}, {1000, 2, 0, 6000, 7000, 8000, 9000, 1000}}, 0);
   ASSERT_EQ(trace::find_contradiction(trace), std::nullopt);
   const Analysis analysis = trace::analyze(trace);
-  const trace::Breakdown expected = {4.5, 6, 1, 1.5, 17};
+  const trace::Breakdown expected = {4.5, 6, 1, 1.5, 0, 17};
   for (std::size_t state = 0; state < expected.size(); ++state)
     EXPECT_NEAR(analysis.total[state], expected[state], 1e-9);
   EXPECT_EQ(analysis.causes[0].title(), "a -> b: hop");
@@ -66,7 +66,7 @@ TEST(Analysis, PutsAPlantedDelayOnTheCriticalPathAndFirst) {
   for (const TaskId victim : {700, 1111, 1500}) {
     Trace trace = trace::outline(plan);
     trace.provenance.bytes_per_us = 3.2e6;
-    trace.add_step(simulate(plan, bundled_calibration("h100"), {{victim, 200'000}}), 0);
+    trace.add_step(simulate(plan, open_calibration("h100"), {{victim, 200'000}}), 0);
     trace::for_each_step(trace, [&](const trace::StepView& view) {
       const auto length = [](const trace::Segment& segment) { return segment.end - segment.start; };
       EXPECT_EQ(std::ranges::max(trace::critical_path(view), {}, length).span->task, victim);

@@ -17,6 +17,7 @@ struct Counting : Decoder {
     return next;
   }
   std::vector<float> logits(int /*row*/) override { return {}; }
+  std::vector<std::vector<int>> routes() override { return {}; }
   void retire(int sequence) override { lengths.erase(sequence); }
 
   std::map<int, int> lengths;

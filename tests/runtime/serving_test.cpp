@@ -19,6 +19,13 @@ TEST(Serving, RequestsWaitForPagesAndNoneIsLostOrCorrupted) {
   expect_requests_survive_a_full_cache(*emulator::make_device(), build_for_emulator, 60);
 }
 
+TEST(Serving, EveryBucketTakesThePinsThatItCanWhateverTheirOrder) {
+  const Knobs pinned = {{"scheduler", "dynamic"}, {"early_push", "off"}, {"signal", "counter"}};
+  for (const Plan& plan : plan_buckets(tiny_model().graph, pinned, {{8, 64}, 100}, 4)) {
+    EXPECT_EQ(plan.chosen_knobs().at("early_push"), "off") << plan.target.batch;
+  }
+}
+
 TEST(Serving, DrawsAsTheReferenceDoes) {
   expect_draws_match_the_reference(*emulator::make_device(), build_for_emulator, 3001);
 }

@@ -35,6 +35,17 @@ Settings random_model(std::mt19937& random) {
           {"max_window_layers", number(0, 1)}};
 }
 
+Settings random_mixture(std::mt19937& random) {
+  Settings settings = random_model(random);
+  const int experts = pick<int>(random, {1, 4, 7, 16, 33, 70});
+  settings["model_type"] = pick<std::string>(random, {R"("mixtral")", R"("qwen3_moe")"});
+  settings["num_experts"] = std::to_string(experts);
+  settings["num_experts_per_tok"] = std::to_string(draw(random, 1, std::min(experts, pick<int>(random, {3, 10}))));
+  settings["intermediate_size"] = settings["moe_intermediate_size"] = std::to_string(draw(random, 10, 150));
+  settings["norm_topk_prob"] = pick<std::string>(random, {"true", "false"});
+  return settings;
+}
+
 Plan random_plan(const Graph& graph, const Target& target, Knobs pinned, std::mt19937& random) {
   Plan plan = compile(graph, pinned, target);
   // A knob decides which later ones exist, so they are drawn in the order that the compiler meets them.
@@ -83,7 +94,9 @@ double error_against_reference(launcher::Device& device, KernelBuilder build, co
       }
     }
     const std::vector<int> best = session.step(rows);
+    follow_routes(session, rows);
     reference.step(rows);
+    EXPECT_LT(reference.regret(), kMostRegret);
     for (int index = 0; index < std::ssize(rows); ++index) {
       const std::vector<float> logits = session.logits(index);
       EXPECT_EQ(best[index], std::ranges::max_element(logits) - logits.begin());

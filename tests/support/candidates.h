@@ -11,6 +11,9 @@ namespace megaloom::test {
 /// A decoder of any family with ragged sizes, all drawn from the seed.
 Settings random_model(std::mt19937& random);
 
+/// The same with experts.
+Settings random_mixture(std::mt19937& random);
+
 /// A plan with about half of its knobs drawn at random. Those in `pinned` stay.
 Plan random_plan(const Graph& graph, const Target& target, Knobs pinned, std::mt19937& random);
 

@@ -24,6 +24,14 @@ std::string tiny_config(const Settings& changes) {
 
 Workload tiny_model(const Settings& changes) { return workload_from_config("tiny", tiny_config(changes)); }
 
+Settings with_experts(Settings changes) {
+  changes.insert({{"model_type", R"("qwen3_moe")"},
+                  {"num_experts", "8"},
+                  {"num_experts_per_tok", "2"},
+                  {"moe_intermediate_size", "48"}});
+  return changes;
+}
+
 testing::AssertionResult contains(const std::string& text, const std::string& part) {
   if (text.find(part) != std::string::npos) return testing::AssertionSuccess() << "'" << part << "' is in: " << text;
   return testing::AssertionFailure() << "'" << part << "' is not in: " << text;

@@ -22,6 +22,8 @@ using Settings = std::map<std::string, std::string>;
 /// The config.json of a small two-layer Llama, with some changes.
 std::string tiny_config(const Settings& changes = {});
 Workload tiny_model(const Settings& changes = {});
+/// The changes that give it 8 experts, of which a token takes 2.
+Settings with_experts(Settings changes = {});
 
 testing::AssertionResult contains(const std::string& text, const std::string& part);
 

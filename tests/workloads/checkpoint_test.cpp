@@ -72,6 +72,23 @@ TEST_F(Checkpoint, TrustsEachTensorsOwnTypeAndSaysWhatIsConverted) {
   EXPECT_EQ(first_value(workload, kHeadWeight), from_bf16(0x3C3C));
 }
 
+TEST_F(Checkpoint, SlicesFusedExpertsAndNamesThemAsStored) {
+  configure({{"model_type", R"("mixtral")"}, {"num_local_experts", "2"}});
+  std::erase_if(tensors, [](const auto& tensor) { return tensor.first.find(".mlp.") != std::string::npos; });
+  for (const std::string layer : {"model.layers.0.", "model.layers.1."}) {
+    put(layer + "block_sparse_moe.gate.weight", "BF16", {2, 128}, 2, '\x3C');
+    put(layer + "mlp.experts.down_proj", "BF16", {2, 128, 256}, 2, '\x3C');
+    put(layer + "mlp.experts.gate_up_proj", "BF16", {2, 512, 128}, 2, '\x3C');
+    storage.back()[3 * 256 * 128 * 2 + 1] = '\x3D';
+  }
+  EXPECT_EQ(first_value(save_and_open(), "model.layers.1.mlp.experts.1.up_proj.weight"), from_bf16(0x3D3C));
+  put("model.layers.1.mlp.experts.down_proj", "BF16", {2, 256, 128}, 2, '\x3C');
+  EXPECT_TRUE(
+      refuses("expert 0 of model.layers.1.mlp.experts.down_proj has shape [256, 128]", [&] { save_and_open(); }));
+  put("model.layers.1.mlp.experts.down_proj", "BF16", {128}, 2, '\x3C');
+  EXPECT_TRUE(refuses("is not [experts, rows, columns]", [&] { save_and_open(); }));
+}
+
 TEST_F(Checkpoint, TiedMayHoldTheEmbeddingTheHeadOrBoth) {
   configure({{"tie_word_embeddings", "true"}});
   const auto both = tensors;

@@ -22,8 +22,22 @@ TEST(Presets, HaveTheirModelsParameterCountsInAnyLetterCase) {
   const std::map<std::string, int64_t> published = {{"SmolLM2-135M", 134515008},  {"qwen3-0.6b", 596049920},
                                                     {"LLAMA-3.2-1B", 1235814400}, {"qwen3-1.7b", 1720574976},
                                                     {"Qwen3-8B", 8190735360},     {"llama-3.1-8b", 8030261248},
-                                                    {"qwen3-32b", 32762123264}};
+                                                    {"qwen3-32b", 32762123264},   {"qwen3-30b-a3b", 30532122624}};
   for (const auto& [name, count] : published) EXPECT_EQ(open_workload(name).graph.parameters(), count) << name;
+}
+
+TEST(Config, ReadsExpertsUnderEitherNameAndInTheRightLayers) {
+  const MixtureConfig qwen =
+      config(with_experts({{"num_hidden_layers", "6"}, {"decoder_sparse_step", "2"}, {"mlp_only_layers", "[3, 40]"}}))
+          .mixture;
+  EXPECT_EQ(qwen.layers, (std::vector{false, true, false, false, false, true}));
+  EXPECT_FALSE(qwen.normalizes);
+  const ModelConfig mixtral = config({{"model_type", R"("mixtral")"}, {"num_local_experts", "4"}});
+  EXPECT_EQ(std::tuple(mixtral.mixture.experts, mixtral.mixture.top_k, mixtral.mixture.width), std::tuple(4, 2, 256));
+  EXPECT_EQ(std::tuple(mixtral.rope.theta, mixtral.epsilon, mixtral.windows), std::tuple(1e6, 1e-5F, Windows{0, 0}));
+  EXPECT_TRUE(
+      refuses_config("num_experts_per_tok is 9, and there are only 8", with_experts({{"num_experts_per_tok", "9"}})));
+  EXPECT_TRUE(refuses_config("num_experts", with_experts({{"num_experts", "513"}})));
 }
 
 TEST(Config, FindsThetaWhereverItIs) {

@@ -75,6 +75,7 @@ class Attention {
 
   /// Every split needs the queries. The first also appends the key and the value.
   static MEGALOOM_DEVICE void receive_heads(Consumer& consumer, int position) {
+    const typename Prepare::Angles angles(consumer, position);
     MEGALOOM_NO_UNROLL
     for (int first = 0; first < kGroup + 2; first += kConsumers / Prepare::kLanes) {
       const int index = first + thread_index() / Prepare::kLanes;
@@ -82,7 +83,10 @@ class Attention {
       const typename Prepare::Job job = {is_query ? Prepare::kQuery : Prepare::kKey + index - kGroup,
                                          is_query ? consumer.at(1) * kGroup + index : consumer.at(1),
                                          !is_query && consumer.at(2) == 0};
-      Prepare::prepare(consumer, job, position, [index](int offset, Words<2> piece) {
+      const Prepare head(consumer, job, position);
+      Words<2> halves[2];
+      Prepare::receive(consumer, job, halves);
+      head.finish(angles, halves, [index](int offset, Words<2> piece) {
         *reinterpret_cast<Words<2>*>(scratch<Scratch>().heads[index] + offset) = piece;
       });
     }

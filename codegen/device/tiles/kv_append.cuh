@@ -7,26 +7,41 @@
 namespace megaloom::device {
 
 template <class Config>
-struct KvAppend {
-  using Prepare = Heads<Config>;
-  static constexpr int kQueries = Config::kGroup * Config::kKvHeads;
-
+class KvAppend {
+ public:
   static MEGALOOM_DEVICE void load(Loader& loader) { Prepare::prefetch(loader); }
 
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
-    const int position = consumer.index(Prepare::kPositions, consumer.token());
     MEGALOOM_NO_UNROLL
-    for (int first = 0; first < kQueries + 2 * Config::kKvHeads; first += kConsumers / Prepare::kLanes) {
-      const int index = first + thread_index() / Prepare::kLanes;
-      const bool is_query = index < kQueries;
-      const typename Prepare::Job job = {
-          is_query ? Prepare::kQuery : Prepare::kKey + (index - kQueries) / Config::kKvHeads,
-          is_query ? index : (index - kQueries) % Config::kKvHeads, !is_query};
-      Prepare::prepare(consumer, job, position, [&](int offset, Words<2> piece) {
-        if (is_query)
-          store_relaxed(consumer.row(Prepare::kOutput, consumer.token()) + 2 * index * Prepare::kDim + offset, piece);
-      });
+    for (int first = thread_index() / Prepare::kLanes, left = kHeads; left > 0;
+         first += kRounds * kRoundHeads, left -= kRounds * kRoundHeads) {
+      Words<2> halves[kRounds][2];
+      MEGALOOM_UNROLL
+      for (int round = 0; round < kRounds; ++round)
+        Prepare::receive(consumer, job(first + round * kRoundHeads), halves[round]);
+      const int position = consumer.index(Prepare::kPositions, consumer.token());
+      const typename Prepare::Angles angles(consumer, position);
+      MEGALOOM_UNROLL
+      for (int round = 0; round < kRounds; ++round) {
+        const int index = first + round * kRoundHeads;
+        char* query = consumer.row(Prepare::kOutput, consumer.token()) + 2 * index * Prepare::kDim;
+        Prepare(consumer, job(index), position).finish(angles, halves[round], [=](int offset, Words<2> piece) {
+          if (index < kQueries) *reinterpret_cast<Words<2>*>(query + offset) = piece;
+        });
+      }
     }
+  }
+
+ private:
+  using Prepare = Heads<Config>;
+  static constexpr int kQueries = Config::kGroup * Config::kKvHeads;
+  static constexpr int kHeads = kQueries + 2 * Config::kKvHeads;
+  static constexpr int kRoundHeads = kConsumers / Prepare::kLanes;
+  static constexpr int kRounds = least(ceil_div(kHeads, kRoundHeads), 5);  // whose loads travel together
+
+  static MEGALOOM_DEVICE Prepare::Job job(int index) {
+    if (index < kQueries) return {Prepare::kQuery, index, false};
+    return {Prepare::kKey + (index - kQueries) / Config::kKvHeads, (index - kQueries) % Config::kKvHeads, true};
   }
 };
 

@@ -2,7 +2,8 @@
 
 // A task multiplies some strips of a weight by all tokens. Weights are the tensor core's A operand and tokens its 8
 // columns. The warps divide each page's columns, so a warp stages only the inputs that it multiplies and starts as
-// soon as they arrive. They meet once, to add up a group of strips.
+// soon as they arrive. They meet once, to add up a group of strips. A grouped product takes one block's
+// members in place of all tokens, and their group's rows of the weight.
 
 #include "codegen/device/consumer.cuh"
 #include "codegen/device/fragments.cuh"
@@ -14,19 +15,26 @@ template <class Config>
 class Linear {
  public:
   static MEGALOOM_DEVICE void load(Loader& loader) {
-    const int first = loader.at(0) * loader.argument();
-    const int end = least(first + loader.argument(), kStrips);
-    if constexpr (Config::kNorm) prefetch_l2(loader.row(kGain), 2 * kInputs);
-    if constexpr (Config::kBias) prefetch_l2(loader.row(kBias) + 2 * kFragment * first, 2 * kFragment * (end - first));
     const char* weight = loader.row(kWeight);
+    if constexpr (Config::kGrouped) {
+      if (loader.block().is_void()) return;
+      weight += static_cast<u64>(loader.block().group) * Weight::kCount * Weight::kBytes;
+    }
+    const int first = loader.at(kStripAxis) * loader.argument();
+    const int end = least(first + loader.argument(), Weight::kCount);
+    if constexpr (Config::kNorm) prefetch_l2(loader.row(kGain), 2 * Weight::kInputs);
+    if constexpr (Config::kBias) prefetch_l2(loader.row(kBias) + 2 * kFragment * first, 2 * kFragment * (end - first));
+    const char* prefetched = weight;
     for (int group = first; group < end; group += kGroup) {
       for (int panel = 0; panel < kPages; panel += kPanelPages) {
         for (int strip = group; strip < least(group + kGroup, end); ++strip) {
           MEGALOOM_NO_UNROLL
           for (int page = panel; page < least(panel + kPanelPages, kPages); ++page) {
-            const int bytes = least(kPageBytes, kStripBytes - page * kPageBytes);
+            const int bytes = least(kPageBytes, Weight::kBytes - page * kPageBytes);
+            const char* source = weight + (static_cast<u64>(strip) * Weight::kBytes + page * kPageBytes);
+            loader.prefetch_if_full(source, weight + static_cast<u64>(end) * Weight::kBytes, prefetched);
             loader.open_page(bytes);
-            loader.copy(0, weight + (static_cast<u64>(strip) * kStripBytes + page * kPageBytes), bytes);
+            loader.copy(0, source, bytes);
             loader.close_page();
           }
         }
@@ -35,8 +43,8 @@ class Linear {
   }
 
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
-    const int first = consumer.at(0) * consumer.argument();
-    const int end = least(first + consumer.argument(), kStrips);
+    const int first = consumer.at(kStripAxis) * consumer.argument();
+    const int end = least(first + consumer.argument(), Weight::kCount);
     for (int group = first; group < end; group += kGroup) {
       const int strips = least(kGroup, end - group);
       Epilogue epilogue(consumer, group, strips);
@@ -56,24 +64,22 @@ class Linear {
  private:
   enum Operands : unsigned char { kOutput, kInput, kWeight, kGain, kBias, kResidual };
 
+  using Weight = Strips<Config>;
+
   static constexpr int kTokens = Config::kTokens;
+  static constexpr int kStripAxis = Config::kGrouped ? 1 : 0;
   static constexpr int kGroup = Config::kGroup;
-  static constexpr int kInputs = round_up(Config::kInputs, 8);
-  static constexpr int kOutputs = round_up(Config::kOutputs, 8);
-  static constexpr int kStripOutputs = Config::kGated ? kFragment / 2 : kFragment;
-  static constexpr int kStrips = ceil_div(kOutputs, kStripOutputs);
-  static constexpr int kFragments = ceil_div(kInputs, kFragment);
-  static constexpr int kStripBytes = kFragments * kFragmentBytes;
   static constexpr int kPageFragments = kPageBytes / kFragmentBytes;
   static constexpr int kPageColumns = kPageFragments * kFragment;
-  static constexpr int kPages = ceil_div(kFragments, kPageFragments);  // of one strip
-  static constexpr int kPanelPages = Config::kPanel / kPageColumns;    // whose inputs are staged together
+  static constexpr int kPages = ceil_div(Weight::kFragments, kPageFragments);  // of one strip
+  static constexpr int kPanelPages = Config::kPanel / kPageColumns;            // whose inputs are staged together
   static constexpr int kWarpFragments = kPageFragments / kConsumerWarps;
   static constexpr int kWarpVectors = 2 * kWarpFragments;  // 16-byte pieces of one token's input, per page
   static constexpr int kLaneVectors = ceil_div(kPanelPages * kWarpVectors, 32);
 
   static_assert(kWarpFragments % 2 == 0, "a lane reads the inputs of two fragments at once");
-  static_assert(kGroup * kTokens * kStripOutputs / 2 <= kConsumers, "each pair of outputs needs its own thread");
+  static_assert(kGroup * kTokens * Weight::kStripOutputs / 2 <= kConsumers,
+                "each pair of outputs needs its own thread");
 
   struct Scratch {
     /// Each run of 16 words is transposed as 4 x 4, so that a lane's B operands for two fragments are adjacent.
@@ -82,6 +88,17 @@ class Linear {
     float sums[kGroup][kConsumerWarps][kTokens][kFragment];
     float squares[kTokens][kConsumerWarps];
   };
+
+  static MEGALOOM_DEVICE int row_count(const Consumer& consumer) {
+    return Config::kGrouped ? consumer.block().members : consumer.tokens();
+  }
+
+  /// Of one of the task's rows, in an operand.
+  static MEGALOOM_DEVICE int row_offset(const Consumer& consumer, int row, int operand, u32 slot_stride) {
+    if constexpr (!Config::kGrouped) return row * static_cast<int>(consumer.stride(operand));
+    const Member member = consumer.members()[consumer.block().first_member + least(row, consumer.block().members - 1)];
+    return static_cast<int>(member.offset(consumer.stride(operand), slot_stride));
+  }
 
   /// Copies this warp's columns of a panel to shared memory. The norm's gain is applied here, its scale at the end.
   static MEGALOOM_DEVICE void stage(Consumer& consumer, int panel, bool first_group) {
@@ -93,7 +110,7 @@ class Linear {
     };
     const auto offset_of = [=](int piece) {
       const int column = panel * kPageColumns + 8 * vector_of(piece);
-      return 8 * vector_of(piece) < Config::kPanel && column < kInputs ? 2 * column : -1;
+      return 8 * vector_of(piece) < Config::kPanel && column < Weight::kInputs ? 2 * column : -1;
     };
 
     Words<4> gains[kLaneVectors] = {};
@@ -103,15 +120,17 @@ class Linear {
         if (offset_of(piece) >= 0) gains[piece] = load_constant<4>(consumer.row(kGain) + offset_of(piece));
       }
     }
-    const char* input = consumer.row(kInput);
-    const auto row_stride = static_cast<int>(consumer.row(kInput, 1) - input);
-    const int tokens = kTokens == 1 ? 1 : consumer.tokens();
+    int rows[kTokens];
+    MEGALOOM_UNROLL
+    for (int row = 0; row < kTokens; ++row)
+      rows[row] = row_offset(consumer, row, kInput, Config::kPerSlot ? 2 * Weight::kInputs : 0);
+    const int tokens = kTokens == 1 ? 1 : row_count(consumer);
     Words<4> pieces[kTokens * kLaneVectors];
     consumer.receive(
-        kInput, input, pieces,
+        kInput, consumer.row(kInput), pieces,
         [=](int piece) {
           const int token = piece / kLaneVectors;
-          return token < tokens && offset_of(piece) >= 0 ? token * row_stride + offset_of(piece) : -1;
+          return token < tokens && offset_of(piece) >= 0 ? rows[token] + offset_of(piece) : -1;
         },
         panel > 0 || !first_group);
 
@@ -156,11 +175,11 @@ class Linear {
       MEGALOOM_UNROLL
       for (int i = 0; i < kWarpFragments / 2; ++i) b[i] = inputs[(page * kConsumerWarps + warp) * kWarpVectors + 4 * i];
       const auto* weights = reinterpret_cast<const Words<4>*>(consumer.take_page()) + warp * kWarpFragments * 32 + lane;
-      const int present = kFragments - (panel + page) * kPageFragments - warp * kWarpFragments;
+      const int present = Weight::kFragments - (panel + page) * kPageFragments - warp * kWarpFragments;
       Words<4> a[kWarpFragments];
       MEGALOOM_UNROLL
       for (int i = 0; i < kWarpFragments; ++i) {
-        a[i] = kFragments % kPageFragments == 0 || i < present ? weights[32 * i] : Words<4>{};
+        a[i] = Weight::kFragments % kPageFragments == 0 || i < present ? weights[32 * i] : Words<4>{};
       }
       MEGALOOM_UNROLL
       for (int i = 0; i < kWarpFragments / 2; ++i) {
@@ -185,9 +204,10 @@ class Linear {
         : row_(thread_index() % kPairs * 2),
           strip_(thread_index() / kPairs % kGroup),
           token_(thread_index() / (kPairs * kGroup)),
-          column_((group + strip_) * kStripOutputs + row_),
-          active_(strip_ < strips && token_ < consumer.tokens() && column_ < kOutputs) {
+          column_((group + strip_) * Weight::kStripOutputs + row_),
+          active_(strip_ < strips && token_ < row_count(consumer) && column_ < Weight::kOutputs) {
       if (!active_) return;
+      if constexpr (Config::kGrouped) output_row_ = row_offset(consumer, token_, kOutput, 2 * Weight::kOutputs);
       if constexpr (Config::kBias) {
         const char* bias = consumer.row(kBias) + 2 * ((group + strip_) * kFragment + row_);
         bias_[0] = load_constant<1>(bias);
@@ -214,7 +234,7 @@ class Linear {
         pair[0] += bf16_at(residual, 0);
         pair[1] += bf16_at(residual, 1);
       }
-      char* output = consumer.row(kOutput, token_);
+      char* output = Config::kGrouped ? consumer.row(kOutput) + output_row_ : consumer.row(kOutput, token_);
       if constexpr (Config::kFloatOutput) {
         store_relaxed<2>(output + 4 * column_, {as_bits(pair[0]), as_bits(pair[1])});
       } else {
@@ -223,7 +243,7 @@ class Linear {
     }
 
    private:
-    static constexpr int kPairs = kStripOutputs / 2;
+    static constexpr int kPairs = Weight::kStripOutputs / 2;
 
     [[nodiscard]] MEGALOOM_DEVICE float total(int row) const {
       float sum = 0;
@@ -245,6 +265,7 @@ class Linear {
     int token_;
     int column_;
     bool active_;
+    int output_row_ = 0;
     Words<1> residual_ = {};
     Words<1> bias_[2] = {};
   };

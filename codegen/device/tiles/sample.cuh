@@ -24,8 +24,16 @@ class Sample {
       best = Filter(consumer, settings).draw();
     } else if (!is_filtered(settings)) {
       const int begin = consumer.at(1) * consumer.argument();
-      scan(consumer, begin, least(begin + consumer.argument(), Config::kWidth),
-           [&](float score, u32 index) { best.consider({perturb(settings, score, index), index}); });
+      const int end = least(begin + consumer.argument(), Config::kWidth);
+      if (settings.temperature <= 0) {
+        // A thread's indices only grow, so a tie keeps the first.
+        scan<kWide ? 16 : 4>(consumer, begin, end, [&](float score, u32 index) {
+          if (score > best.score) best = {score, index};
+        });
+      } else {
+        scan(consumer, begin, end,
+             [&](float score, u32 index) { best.consider({perturb(settings, score, index), index}); });
+      }
     }
     best = best_of_all(best);
     if (thread_index() != 0) return;
@@ -64,15 +72,13 @@ class Sample {
 
   /// The noise depends on the seed, the position and the token alone: not on the batch, nor on the tiling.
   static MEGALOOM_DEVICE float perturb(const Sampling& settings, float score, u32 index) {
-    if (settings.temperature <= 0) return score;
     const u64 bits = mix(mix(settings.seed) + (static_cast<u64>(settings.position) << 32 | index));
     const float uniform = (static_cast<float>(bits >> 41) + 0.5F) * 0x1p-23F;
     return score - settings.temperature * logarithm(-logarithm(uniform));
   }
 
-  template <class Visit>
+  template <int kPieces = 4, class Visit>
   static MEGALOOM_DEVICE void scan(Consumer& consumer, int begin, int end, Visit visit) {
-    constexpr int kPieces = 4;
     MEGALOOM_NO_UNROLL
     for (int first = begin + 4 * thread_index(); first < end; first += 4 * kConsumers * kPieces) {
       const auto column_of = [=](int piece) { return first + 4 * kConsumers * piece; };
@@ -164,7 +170,7 @@ class Sample {
         const u32 own = depth(score);
         if (own > cut_ || (own ^ found) >> shift >= kBins) return;
         const float mass = unit * power_of_two(static_cast<float>(own) * (-kLog2E * kDeepest / kDepths));
-        add_shared(&memory.bins[(own >> shift) % kBins], unit == 0 ? 1 : static_cast<u32>(mass));
+        fetch_add(&memory.bins[(own >> shift) % kBins], unit == 0 ? 1 : static_cast<u32>(mass));
       });
       sync_consumers();
       if (const int run = thread_index(); run < kBins / 32) {

@@ -1,8 +1,8 @@
 #pragma once
 
-// A task multiplies up to 8 strips of a weight, over one split of its columns, by a block of many tokens. Each warp
-// holds a strip as wgmma's A operand, from the same packed weights as Linear. The consumers copy the inputs into a
-// pipeline of their own, so the loader still waits on no event.
+// A task multiplies some strips of a weight, over one split of its columns, by a block of many tokens. It makes passes
+// of up to 8 or 16 strips. Each warp holds one or two as wgmma's A operand, from the same packed weights as Linear, and
+// the feeders bring the inputs. A grouped product takes a block's members, and their group's rows of the weight.
 
 #include "codegen/device/consumer.cuh"
 #include "codegen/device/fragments.cuh"
@@ -15,207 +15,188 @@ class WideLinear {
  public:
   static MEGALOOM_DEVICE void load(Loader& loader) {
     const Share share(loader);
+    const int group = Config::kGrouped ? loader.block().group : 0;
     if (share.tokens <= 0) return;
-    const char* weight = loader.row(kWeight) + static_cast<u64>(share.first_strip) * kStripBytes;
     MEGALOOM_NO_UNROLL
-    for (int column = share.begin; column < share.end; column += kPageColumns) {
-      const int bytes = least(kPageColumns, kFragments * kFragment - column) / kFragment * kFragmentBytes;
-      loader.open_page(bytes * share.strips);
+    for (int first = share.first_strip; first < share.end_strip; first += share.pass_strips) {
+      const char* weight = loader.row(kWeight) + static_cast<u64>(group * Weight::kCount + first) * Weight::kBytes;
+      const int strips = least(share.pass_strips, share.end_strip - first);
       MEGALOOM_NO_UNROLL
-      for (int strip = 0; strip < share.strips; ++strip) {
-        loader.copy(strip * kWarpBytes, weight + (strip * kStripBytes + column / kFragment * kFragmentBytes), bytes);
+      for (int column = share.begin; column < share.end; column += kPageColumns) {
+        const int bytes = least(kPartBytes, Weight::kBytes - column / kFragment * kFragmentBytes);
+        loader.open_page(bytes * strips);
+        MEGALOOM_UNROLL
+        for (int strip = 0; strip < kPassStrips; ++strip) {
+          if (strip == strips) break;
+          loader.copy(strip * kPartBytes, weight + (strip * Weight::kBytes + column / kFragment * kFragmentBytes),
+                      bytes);
+        }
+        loader.close_page();
       }
-      loader.close_page();
     }
   }
 
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
     const Share share(consumer);
     if (share.tokens <= 0) return;
-    Sums sums = {};
-    multiply(consumer, share, sums);
-    MEGALOOM_UNROLL
-    for (int pass = 0; pass < kTokens / kPassTokens; ++pass) {
-      sync_consumers();
-      transpose(consumer, share, sums, pass);
-      sync_consumers();
-      store(consumer, share, pass);
+    // Columns of the product past the last token multiply whatever the stages hold, and are not stored.
+    const int row = share.first_row + least(thread_index(), share.tokens - 1);
+    FeedRows::get().members[thread_index()] = Config::kGrouped ? consumer.members()[row] : Member::of(row);
+    consumer.begin_feed({.source = consumer.row(kInput) + 2 * share.begin,
+                         .token_stride = consumer.stride(kInput),
+                         .slot_stride = Config::kPerSlot ? 2U * Weight::kInputs : 0U,
+                         .bytes = 2 * (share.end - share.begin),
+                         .repeats = ceil_div(share.end_strip - share.first_strip, share.pass_strips),
+                         .rows = share.tokens,
+                         .stages = kStages,
+                         .stage_bytes = kStageBytes});
+    // Blocks of a group come in all sizes.
+    if constexpr (Config::kGrouped && kTokens > 64) {
+      if (share.tokens <= 64) return run_passes<64>(consumer, share);
     }
+    if constexpr (Config::kGrouped && kTokens > 128) {
+      if (share.tokens <= 128) return run_passes<128>(consumer, share);
+    }
+    run_passes<kTokens>(consumer, share);
   }
 
  private:
   enum Operands : unsigned char { kOutput, kInput, kWeight, kBias };
+  using Weight = Strips<Config>;
 
   static constexpr int kTokens = Config::kTokens;
   static constexpr int kStages = Config::kStages;
-  static constexpr int kInputs = round_up(Config::kInputs, 8);
-  static constexpr int kOutputs = round_up(Config::kOutputs, 8);
-  static constexpr int kStripOutputs = Config::kGated ? kFragment / 2 : kFragment;
-  static constexpr int kStrips = ceil_div(kOutputs, kStripOutputs);
-  static constexpr int kFragments = ceil_div(kInputs, kFragment);
-  static constexpr int kStripBytes = kFragments * kFragmentBytes;
-  static constexpr int kWarpBytes = kPageBytes / kConsumerWarps;
-  static constexpr int kPageColumns = kWarpBytes / kFragmentBytes * kFragment;
-  static constexpr int kChunk = 64;  // columns of one stage: a row of wgmma's 128-byte swizzle
-  static constexpr int kChunkFragments = kChunk / kFragment;
-  static constexpr int kBlocks = kTokens / kWgmmaColumns;
-  static constexpr int kPassTokens = least(kTokens, 128);
+  static constexpr int kStageBytes = kTokens * FeedRows::kChunkBytes;
+  static constexpr int kChunk = FeedRows::kChunkBytes / 2;
+  static constexpr int kWarpStrips = Config::kWarpStrips;
+  static constexpr int kPassStrips = kWarpStrips * kConsumerWarps;
+  static constexpr int kPartBytes = kPageBytes / kPassStrips;  // of one strip, in a page
+  static constexpr int kPageColumns = kPartBytes / kFragmentBytes * kFragment;
 
-  static_assert(kTokens % kWgmmaColumns == 0 && kStages >= 3);
-  static_assert(kPageColumns == kChunk || kPageColumns == 2 * kChunk);
+  static_assert(kPageColumns % kChunk == 0 && kStages <= kMaxStages);
+  static_assert(sizeof(FeedRows) + kStages * kStageBytes <= kScratchBytes);
 
-  using Sums = float[kBlocks][kWgmmaColumns / 2];
-
-  union Scratch {
-    char stages[kStages][kTokens][2 * kChunk];
-    /// The padding spreads a warp's four tokens over the banks.
-    float results[kPassTokens][kConsumerWarps * kStripOutputs + 4];
-  };
-
-  /// The grid is (strips, splits, blocks of tokens).
+  /// The grid is (strips, splits, blocks of tokens), or (blocks of members, strips).
   struct Share {
     explicit MEGALOOM_DEVICE Share(const TaskView& task)
-        : first_strip(task.at(0) * task.argument(0)),
-          strips(least(task.argument(0), kStrips - first_strip)),
-          begin(task.at(1) * task.argument(1)),
-          end(least(begin + task.argument(1), kInputs)),
-          first_token(task.at(2) * kTokens),
-          tokens(task.tokens() - first_token) {}
+        : first_strip(task.at(Config::kGrouped ? 1 : 0) * task.argument(0)),
+          end_strip(least(first_strip + task.argument(0), Weight::kCount)),
+          pass_strips(ceil_div(task.argument(0), ceil_div(task.argument(0), kPassStrips))),
+          begin(Config::kGrouped ? 0 : task.at(1) * task.argument(1)),
+          end(least(begin + task.argument(1), Weight::kInputs)),
+          first_row(Config::kGrouped ? task.block().first_member : task.at(2) * kTokens),
+          tokens(Config::kGrouped ? task.block().members : least(task.tokens() - first_row, kTokens)) {}
 
     int first_strip;
-    int strips;
+    int end_strip;
+    int pass_strips;
     int begin;
     int end;
-    int first_token;
-    int tokens;  ///< may be more than the block holds
+    int first_row;
+    int tokens;
   };
 
-  /// One thread's part in copying the inputs: the same 16 bytes of a chunk, for every 32nd token.
-  class Feed {
-   public:
-    MEGALOOM_DEVICE Feed(Consumer& consumer, const Share& share)
-        : rows_(consumer.row(kInput, share.first_token)),
-          stride_(static_cast<u32>(consumer.row(kInput, 1) - consumer.row(kInput))),
-          thread_(thread_index()) {}
-
-    /// Starts the copy of one chunk. What lies past the edges becomes zeros.
-    MEGALOOM_DEVICE void request(const Share& share, int chunk_column, int stage) const {
-      if (chunk_column < share.end) {
-        const int token = thread_ / 8;
-        const int column = chunk_column + thread_ % 8 * 8;
-        char* destination = scratch<Scratch>().stages[stage][token] + 16 * (thread_ % 8 ^ token % 8);
-        MEGALOOM_UNROLL
-        for (int later = 0; later < kTokens; later += kConsumers / 8) {
-          const bool present = token + later < share.tokens && (kInputs % kChunk == 0 || column < kInputs);
-          copy_async(destination + later * 2 * kChunk, rows_ + (present ? (token + later) * stride_ + 2 * column : 0),
-                     present);
-        }
-      }
-      commit_copies();
-    }
-
-   private:
-    const char* rows_;
-    u32 stride_;
-    int thread_;
-  };
-
-  static MEGALOOM_DEVICE void multiply(Consumer& consumer, const Share& share, Sums& sums) {
-    const Feed feed(consumer, share);
+  template <int kColumns>
+  static MEGALOOM_DEVICE void run_passes(Consumer& consumer, const Share& share) {
     MEGALOOM_NO_UNROLL
-    for (int stage = 0; stage < kStages - 2; ++stage) feed.request(share, share.begin + stage * kChunk, stage);
-    const int lane = thread_index() % 32;
-    // A warp with no strip multiplies whatever the page holds, and nothing reads its sums.
-    const int own_offset = thread_index() / 32 * kWarpBytes + 16 * lane;
-    const char* weights = nullptr;
-    int stage = 0;
-    MEGALOOM_NO_UNROLL
-    for (int column = share.begin; column < share.end; column += kChunk) {
-      if (column % kPageColumns == 0) weights = consumer.take_page() + own_offset;
-      // Half of a chunk's products run while the other half's fragments are read.
+    for (int first = share.first_strip; first < share.end_strip; first += share.pass_strips) {
+      float sums[kWarpStrips][kColumns / 2] = {};
+      multiply(consumer, share, sums);
+      // A warp with no strip multiplied whatever its part of the pages held.
       MEGALOOM_UNROLL
-      for (int first = 0; first < kChunkFragments; first += 2) {
-        Words<4> fragments[2];
-        MEGALOOM_UNROLL
-        for (int i = 0; i < 2; ++i, weights += kFragmentBytes) {
-          const bool present = kInputs % kChunk == 0 || column + (first + i) * kFragment < share.end;
-          fragments[i] = present ? *reinterpret_cast<const Words<4>*>(weights) : Words<4>{};
-        }
-        if (first == 0) {
-          await_copies<kStages - 3>();
-          fence_tensor_core();
-          sync_consumers();  // this stage has landed, and every warp is done with the one before the last
-        }
-        wgmma_begin();
-        MEGALOOM_UNROLL
-        for (int i = 0; i < 2 * kBlocks; ++i) {
-          wgmma(sums[i % kBlocks], fragments[i / kBlocks],
-                scratch<Scratch>().stages[stage][i % kBlocks * kWgmmaColumns], first + i / kBlocks);
-        }
-        wgmma_commit();
-        if (first == 0) {
-          feed.request(share, column + (kStages - 2) * kChunk, stage < 2 ? stage + kStages - 2 : stage - 2);
-        } else if ((column + kChunk) % kPageColumns == 0 || column + kChunk >= share.end) {
-          consumer.release_page(lane);
-        }
-        wgmma_await<1>();
+      for (int own = 0; own < kWarpStrips; ++own) {
+        const int strip = first + own * kConsumerWarps + thread_index() / 32;
+        if (strip < least(first + share.pass_strips, share.end_strip)) store(consumer, share, strip, sums[own]);
       }
-      stage = stage + 1 == kStages ? 0 : stage + 1;
     }
-    wgmma_await<0>();
-    MEGALOOM_UNROLL
-    for (auto& block : sums) wgmma_settle(block);
   }
 
-  /// A thread holds two rows of many tokens, and memory wants many rows of one.
-  static MEGALOOM_DEVICE void transpose(Consumer& consumer, const Share& share, const Sums& sums, int pass) {
-    const int warp = thread_index() / 32;
+  /// A warpgroup waits for each chunk's products, while the other's keep the tensor cores busy.
+  template <int kSums>
+  static MEGALOOM_DEVICE void multiply(Consumer& consumer, const Share& share, float (&sums)[kWarpStrips][kSums]) {
+    constexpr int kSteps = kChunk / kFragment;
     const int lane = thread_index() % 32;
-    if (warp >= share.strips) return;
-    float biases[2] = {};
-    if (Config::kBias && share.begin == 0) {
-      const auto* bias =
-          reinterpret_cast<const unsigned short*>(consumer.row(kBias)) + (share.first_strip + warp) * kFragment;
-      biases[0] = low_bf16(bias[lane / 4]);
-      biases[1] = low_bf16(bias[lane / 4 + 8]);
+    const int own_offset = thread_index() / 32 * kPartBytes + 16 * lane;
+    const char* weights = nullptr;
+    MEGALOOM_NO_UNROLL
+    for (int column = share.begin; column < share.end; column += kChunk, weights += kSteps * kFragmentBytes) {
+      if (column % kPageColumns == 0) weights = consumer.take_page() + own_offset;
+      Words<4> fragments[kWarpStrips * kSteps];
+      MEGALOOM_UNROLL
+      for (int i = 0; i < kWarpStrips * kSteps; ++i) {
+        const bool present = Weight::kInputs % kChunk == 0 || column + i % kSteps * kFragment < share.end;
+        const char* fragment = weights + i / kSteps * kConsumerWarps * kPartBytes + i % kSteps * kFragmentBytes;
+        fragments[i] = present ? *reinterpret_cast<const Words<4>*>(fragment) : Words<4>{};
+      }
+      const int stage = consumer.take_stage(kStages);
+      wgmma_begin();
+      MEGALOOM_UNROLL
+      for (int i = 0; i < kWarpStrips * kSteps; ++i) {
+        wgmma(sums[i / kSteps], fragments[i], FeedRows::stages() + stage * kStageBytes, i % kSteps);
+      }
+      wgmma_commit();
+      if ((column + kChunk) % kPageColumns == 0 || column + kChunk >= share.end) consumer.release_page(lane);
+      wgmma_await<0>();
+      Consumer::release_stage(stage, lane);
     }
     MEGALOOM_UNROLL
-    for (int i = 0; i < kPassTokens / 4; ++i) {
-      const int token = pass * kPassTokens + i / 2 * 8;
-      const float* own = sums[token / kWgmmaColumns] + token % kWgmmaColumns / 2 + i % 2;
-      float* result = scratch<Scratch>().results[i / 2 * 8 + lane % 4 * 2 + i % 2] + warp * kStripOutputs + lane / 4;
-      if constexpr (Config::kGated) {
-        result[0] = silu(own[0] + biases[0]) * (own[2] + biases[1]);
-      } else {
-        result[0] = own[0] + biases[0];
-        result[8] = own[2] + biases[1];
+    for (auto& of_strip : sums) wgmma_settle(of_strip);
+  }
+
+  /// A thread holds outputs lane / 4 and 8 more, for two of every 8 tokens. Each split has its own row of partial sums.
+  template <int kSums>
+  static MEGALOOM_DEVICE void store(Consumer& consumer, const Share& share, int strip, float (&sums)[kSums]) {
+    const int lane = thread_index() % 32;
+    if (Config::kBias && share.begin == 0) {
+      const auto* bias = reinterpret_cast<const unsigned short*>(consumer.row(kBias)) + strip * kFragment + lane / 4;
+      const float biases[2] = {low_bf16(bias[0]), low_bf16(bias[8])};
+      MEGALOOM_UNROLL
+      for (int i = 0; i < kSums; ++i) sums[i] += biases[i % 4 / 2];
+    }
+    const int first_output = strip * Weight::kStripOutputs;
+    const u32 stride = consumer.stride(kOutput);
+    const int split = Config::kGrouped ? 0 : consumer.at(1);
+    char* const output = consumer.row(kOutput) + (split * Weight::kOutputs + first_output) * kOutputBytes;
+    const auto put = [&](int token, int local, Words<Config::kFloatOutput ? 1 : 2> value) {
+      const bool is_output = Weight::kOutputs % Weight::kStripOutputs == 0 || first_output + local < Weight::kOutputs;
+      const u32 row = Config::kGrouped ? FeedRows::get().members[token].offset(stride, 2 * Weight::kOutputs)
+                                       : (share.first_row + token) * stride;
+      char* place = output + row + local * kOutputBytes;
+      if (token < share.tokens && is_output) *reinterpret_cast<decltype(value)*>(place) = value;
+    };
+
+    if constexpr (Config::kFloatOutput) {
+      MEGALOOM_UNROLL
+      for (int i = 0; i < kSums; ++i)
+        put(i / 4 * 8 + lane % 4 * 2 + i % 2, lane / 4 + i % 4 / 2 * 8, {as_bits(sums[i])});
+    } else if constexpr (Config::kGated) {
+      const auto gated = [&](int i) { return pack_bf16(silu(sums[i]) * sums[i + 2], silu(sums[i + 1]) * sums[i + 3]); };
+      MEGALOOM_UNROLL
+      for (int i = 0; i < kSums; i += 8) {
+        put(2 * i + lane / 4 % 2 * 8 + lane % 4 * 2 + lane / 8 % 2, lane / 16 * 4,
+            transpose(gated(i), gated(i + 4), lane));
+      }
+    } else {
+      MEGALOOM_UNROLL
+      for (int i = 0; i < kSums; i += 4) {
+        put(2 * i + lane % 4 * 2 + lane / 8 % 2, lane / 4 % 2 * 8 + lane / 16 * 4,
+            transpose(pack_bf16(sums[i], sums[i + 1]), pack_bf16(sums[i + 2], sums[i + 3]), lane));
       }
     }
   }
 
-  /// Each split has a row of its own in a token's partial sums.
-  static MEGALOOM_DEVICE void store(Consumer& consumer, const Share& share, int pass) {
-    constexpr int kValues = Config::kFloatOutput ? 4 : 8;
-    constexpr int kVectors = kConsumerWarps * kStripOutputs / kValues;
-    const int local = thread_index() % kVectors * kValues;
-    const int column = share.first_strip * kStripOutputs + local;
-    if (local >= share.strips * kStripOutputs || column >= kOutputs) return;
-    const int tokens = least(share.tokens - pass * kPassTokens, kPassTokens);
-    char* first = consumer.row(kOutput, share.first_token + pass * kPassTokens) +
-                  (consumer.at(1) * kOutputs + column) * (16 / kValues);
-    const auto stride = static_cast<u32>(consumer.row(kOutput, 1) - consumer.row(kOutput));
-    for (int token = thread_index() / kVectors; token < tokens; token += kConsumers / kVectors) {
-      const auto* values = reinterpret_cast<const Words<4>*>(scratch<Scratch>().results[token] + local);
-      Words<4> vector = values[0];
-      if constexpr (!Config::kFloatOutput) {
-        const Words<4> both[2] = {values[0], values[1]};
-        MEGALOOM_UNROLL
-        for (int i = 0; i < 4; ++i) {
-          vector.word[i] = pack_bf16(as_float(both[i / 2].word[i % 2 * 2]), as_float(both[i / 2].word[i % 2 * 2 + 1]));
-        }
-      }
-      *reinterpret_cast<Words<4>*>(first + static_cast<u64>(token) * stride) = vector;
-    }
+  static constexpr int kOutputBytes = Config::kFloatOutput ? 4 : 2;
+
+  /// Four lanes with neighbouring outputs trade their four values, so that each has four outputs of one. Bit 2 of the
+  /// lane picks the word, and bit 3 its half.
+  static MEGALOOM_DEVICE Words<2> transpose(u32 first, u32 second, int lane) {
+    const bool odd = lane / 4 % 2 == 1;
+    const u32 traded = shuffle_xor(odd ? first : second, 4);
+    const u32 lows = pair_halves(odd ? traded : first, odd ? second : traded, false);
+    const u32 highs = pair_halves(odd ? traded : first, odd ? second : traded, true);
+    const bool upper = lane / 8 % 2 == 1;
+    const u32 other = shuffle_xor(upper ? lows : highs, 8);
+    return {upper ? other : lows, upper ? highs : other};
   }
 };
 

@@ -1,0 +1,92 @@
+#pragma once
+
+// A warp picks one token's experts, by a maximum over the warp for each. Lane i ends with the i-th best.
+
+#include "codegen/device/consumer.cuh"
+
+namespace megaloom::device {
+
+template <class Config>
+class TopK {
+ public:
+  static MEGALOOM_DEVICE void compute(Consumer& consumer) {
+    const int first = consumer.at(1) * consumer.argument();
+    const int end = least(first + consumer.argument(), consumer.tokens());
+    MEGALOOM_NO_UNROLL
+    for (int token = first + thread_index() / 32; token < end; token += kConsumerWarps) route(consumer, token);
+  }
+
+ private:
+  enum Operands : unsigned char { kOutput, kScores, kPinned };
+
+  static constexpr int kTopK = Config::kTopK;
+  static constexpr int kOwn = ceil_div(Config::kExperts, 32);  // a lane has every 32nd expert
+  static constexpr int kSplitBytes = 4 * round_up(Config::kExperts, 8);
+
+  /// Orders scores as integers, NaNs too: whatever they are, the picks are distinct experts. 0 is left for "taken".
+  static MEGALOOM_DEVICE u32 rank_of(float score) {
+    const u32 bits = as_bits(score + 0.0F);  // -0 ties with 0
+    return bits >> 31 == 0 ? bits | 0x80000000 : ~bits + (bits == ~0U ? 1 : 0);
+  }
+
+  static MEGALOOM_DEVICE void route(Consumer& consumer, int token) {
+    const int lane = thread_index() % 32;
+    const int pin = lane < kTopK ? reinterpret_cast<const int*>(consumer.row(kPinned, token))[lane] : -1;
+    Words<1> parts[kOwn * Config::kSplits];
+    consumer.receive(kScores, consumer.row(kScores, token), parts, [=](int part) {
+      const int expert = part % kOwn * 32 + lane;
+      return expert < Config::kExperts ? part / kOwn * kSplitBytes + 4 * expert : -1;
+    });
+    float scores[kOwn] = {};
+    u32 ranks[kOwn];
+    float best = as_float(0xFF800000);
+    MEGALOOM_UNROLL
+    for (int part = 0; part < kOwn * Config::kSplits; ++part) scores[part % kOwn] += as_float(parts[part].word[0]);
+    MEGALOOM_UNROLL
+    for (int i = 0; i < kOwn; ++i) {
+      ranks[i] = 32 * i + lane < Config::kExperts ? rank_of(scores[i]) : 0;
+      if (ranks[i] != 0) best = maximum(best, scores[i]);
+    }
+    best = lane_max(best);
+
+    int expert = 0;
+    MEGALOOM_UNROLL
+    for (int slot = 0; slot < kTopK; ++slot) {
+      const int picked = pick(ranks, lane);
+      if (lane == slot) expert = pin >= 0 ? pin : picked;
+    }
+    float share = 0;
+    float all_shares = 0;
+    MEGALOOM_UNROLL
+    for (int i = 0; i < kOwn; ++i) {
+      const float own = 32 * i + lane < Config::kExperts ? power_of_two((scores[i] - best) * kLog2E) : 0;
+      const float fetched = as_float(shuffle_xor(as_bits(own), lane ^ expert % 32));
+      if (lane < kTopK && expert / 32 == i) share = fetched;
+      all_shares += own;
+    }
+    share *= reciprocal(lane_sum(Config::kNormalizes ? share : all_shares));
+    if (lane >= kTopK) return;
+    auto* output = reinterpret_cast<u32*>(consumer.row(kOutput, token));
+    output[lane] = expert;
+    output[round_up(kTopK, 8) + lane] = as_bits(share);
+  }
+
+  /// Takes the best expert that is left, and the lowest of equals.
+  static MEGALOOM_DEVICE int pick(u32 (&ranks)[kOwn], int lane) {
+    u32 rank = 0;
+    int own = 0;
+    MEGALOOM_UNROLL
+    for (int i = 0; i < kOwn; ++i) {
+      if (ranks[i] > rank) own = 32 * i + lane;
+      if (ranks[i] > rank) rank = ranks[i];
+    }
+    const auto picked = static_cast<int>(~warp_max(warp_max(rank) == rank ? ~static_cast<u32>(own) : 0));
+    MEGALOOM_UNROLL
+    for (int i = 0; i < kOwn; ++i) {
+      if (32 * i + lane == picked) ranks[i] = 0;
+    }
+    return picked;
+  }
+};
+
+}  // namespace megaloom::device

@@ -1,0 +1,38 @@
+#include "core/ops/experts.h"
+
+#include "core/reference/evaluation.h"
+#include "core/support/error.h"
+#include "core/support/parallel.h"
+
+namespace megaloom {
+
+void Experts::evaluate(Evaluation& values) const {
+  if (norm || residual) throw Bug("the reference runs graphs before fusion");
+  const Matrix activations = values.get(input);
+  const Matrix weights = values.get(routes);
+  const std::vector<int>& chosen = values.integers(routes);
+  Matrix results(std::ssize(chosen), output.width);
+  parallel_for(count, [&](int64_t expert) {
+    std::vector<int64_t> rows;
+    std::vector<int64_t> tokens;
+    for (int64_t row = 0; row < std::ssize(chosen); ++row) {
+      if (chosen[row] != expert) continue;
+      rows.push_back(row);
+      tokens.push_back(row / routes.width);
+    }
+    if (rows.empty()) return;
+    const Matrix gathered = activations(tokens, Eigen::all);
+    const Matrix gate = gathered * values.weight_part(gate_up, 2 * expert).transpose();
+    const Matrix up = gathered * values.weight_part(gate_up, 2 * expert + 1).transpose();
+    const Matrix hidden = gate.array() / (1 + (-gate.array()).exp()) * up.array();
+    const Matrix result = hidden * values.weight_part(down, expert).transpose();
+    results(rows, Eigen::all) = result;
+  });
+  Matrix sums(values.tokens(), output.width);
+  for (int token = 0; token < values.tokens(); ++token) {
+    sums.row(token) = weights.row(token) * results.middleRows(token * routes.width, routes.width);
+  }
+  values.set(output, std::move(sums));
+}
+
+}  // namespace megaloom

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "core/ops/operator.h"
+
+namespace megaloom {
+
+/// The weighted sum of each token's experts, which are gated MLPs. The compiler splits it into a Group, two products
+/// over its blocks, and a Combine.
+struct Experts {
+  static constexpr const char* kName = "experts";
+
+  View output;
+  View input;
+  View routes;
+  /// Every expert's rows in turn, each padded to whole strips. Gate and up interleave.
+  View gate_up;
+  View down;
+  int64_t count = 0;
+
+  // Set by fusion.
+  Norm norm;
+  View residual;
+
+  std::vector<View*> inputs() { return {&input, &routes, &gate_up, &down, &norm.gain, &residual}; }
+  [[nodiscard]] std::string attributes() const { return "count=" + std::to_string(count); }
+  void evaluate(Evaluation& values) const;
+};
+
+}  // namespace megaloom

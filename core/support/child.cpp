@@ -1,0 +1,99 @@
+#include "core/support/child.h"
+
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstring>
+#include <system_error>
+
+#include "core/support/error.h"
+
+namespace megaloom {
+namespace {
+
+bool receive_all(int socket, void* destination, std::size_t size, Channel::Deadline deadline) {
+  for (std::size_t done = 0; done < size;) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    pollfd readable = {socket, POLLIN};
+    if (poll(&readable, 1, 100) <= 0) continue;
+    const ssize_t count = recv(socket, static_cast<char*>(destination) + done, size - done, 0);
+    if (count == 0 || (count < 0 && errno != EINTR)) return false;
+    done += std::max<ssize_t>(count, 0);
+  }
+  return true;
+}
+
+std::vector<char*> pointers_to(std::vector<std::string>& words) {
+  std::vector<char*> pointers(words.size() + 1);
+  std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
+  return pointers;
+}
+
+}  // namespace
+
+void Channel::send(const std::string& message) const {
+  const std::uint64_t size = message.size();
+  const std::string framed = std::string(reinterpret_cast<const char*>(&size), sizeof size) + message;
+  for (std::size_t done = 0; done < framed.size();) {
+    const ssize_t count = ::send(socket_, &framed[done], framed.size() - done, MSG_NOSIGNAL);
+    if (count < 0 && errno != EINTR) return;
+    done += std::max<ssize_t>(count, 0);
+  }
+}
+
+std::optional<std::string> Channel::receive(Deadline deadline) const {
+  std::uint64_t size = 0;
+  if (!receive_all(socket_, &size, sizeof size, deadline)) return std::nullopt;
+  std::string message(size, '\0');
+  return receive_all(socket_, message.data(), size, deadline) ? std::optional(std::move(message)) : std::nullopt;
+}
+
+Child::Child(std::vector<std::string> command, std::vector<std::string> settings) {
+  for (char* const* setting = environ; *setting != nullptr; ++setting) {
+    const std::string_view name(*setting, std::strcspn(*setting, "=") + 1);
+    if (std::ranges::none_of(settings, [&](const std::string& own) { return own.starts_with(name); }))
+      settings.emplace_back(*setting);
+  }
+  const std::vector<char*> arguments = pointers_to(command);
+  const std::vector<char*> environment = pointers_to(settings);
+  std::array<int, 2> ends{};
+  pid_ = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0 ? fork() : -1;
+  if (pid_ < 0) {
+    throw EnvironmentError("cannot start a worker: {}", std::generic_category().message(errno));
+  }
+  if (pid_ == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    setpgid(0, 0);
+    dup2(ends[1], STDIN_FILENO);
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+    execve(arguments[0], arguments.data(), environment.data());
+    _exit(127);
+  }
+  close(ends[1]);
+  socket_ = ends[0];
+}
+
+Child::~Child() {
+  if (pid_ != 0) end();
+  close(socket_);
+}
+
+void Child::kill() const {
+  if (pid_ != 0) ::kill(pid_, SIGKILL);
+}
+
+std::string Child::end() {
+  kill();
+  int status = 0;
+  waitpid(std::exchange(pid_, 0), &status, 0);
+  return WIFEXITED(status) ? fmt::format("exit code {}", WEXITSTATUS(status))
+                           : fmt::format("signal {}", WTERMSIG(status));
+}
+
+}  // namespace megaloom

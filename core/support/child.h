@@ -1,0 +1,47 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace megaloom {
+
+/// Whole messages over a socket.
+class Channel {
+ public:
+  using Deadline = std::chrono::steady_clock::time_point;
+
+  explicit Channel(int socket = -1) : socket_(socket) {}
+
+  /// A peer that is gone shows at the next receive.
+  void send(const std::string& message) const;
+  /// Nothing if the peer is gone or the deadline passes.
+  [[nodiscard]] std::optional<std::string> receive(Deadline deadline = Deadline::max()) const;
+
+ private:
+  int socket_;
+};
+
+/// A process whose standard input is a Channel to this one. It never outlives the thread that started it, and the
+/// terminal's Ctrl-C does not reach it.
+class Child {
+ public:
+  /// `settings` are NAME=VALUE, for its environment.
+  Child(std::vector<std::string> command, std::vector<std::string> settings);
+  ~Child();
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+
+  [[nodiscard]] Channel channel() const { return Channel(socket_); }
+  /// From any thread.
+  void kill() const;
+  /// Kills it if need be, and says how it ended.
+  std::string end();
+
+ private:
+  int socket_ = -1;
+  int pid_ = 0;
+};
+
+}  // namespace megaloom

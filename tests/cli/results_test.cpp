@@ -1,0 +1,90 @@
+#include "profiler/trace/file.h"
+#include "tests/support/recordings.h"
+
+namespace megaloom::test {
+namespace {
+
+using nlohmann::json;
+
+struct Results : Replayed {
+  Results() {
+    record([](Trial& trial) { trial.samples_us = {trial.changes.empty() ? 100.0 : 110.0}; });
+    json_of(tune({"--trials", "4"}));
+  }
+
+  /// Of a check while the winner behaves so.
+  Finished check(Verdict verdict, const std::vector<double>& samples) {
+    record([&](Trial& trial) { trial = {trial.knobs, verdict, "<planted>", samples, trial.changes}; });
+    return run_megaloom({"check", "--db", database, "--replay", recording, "--junit", folder / "junit", "--markdown",
+                         folder / "summary"});
+  }
+  [[nodiscard]] std::string file(const char* name) const { return read_file(folder / name).value_or(""); }
+};
+
+TEST_F(Results, CheckGivesEachOutcomeItsExitCode) {
+  EXPECT_EQ(check(Verdict::kOk, {102}).exit_code, 0);
+  EXPECT_TRUE(contains(file("junit"), R"(tests="1" failures="0" errors="0" skipped="0")"));
+  EXPECT_EQ(check(Verdict::kOk, {104}).exit_code, 4);
+  EXPECT_TRUE(
+      contains(file("summary"),
+               R"(\<b\>it's \| a=model.json at batch 1, context 128 (study 1) | **slower** | 104.0 us predicted)"));
+  EXPECT_EQ(check(Verdict::kOk, {100, 101, 130, 150, 190}).exit_code, 5);
+  EXPECT_EQ(check(Verdict::kFault, {1}).exit_code, 1);
+  EXPECT_EQ(check(Verdict::kWrongResult, {1}).exit_code, 3);
+  EXPECT_TRUE(contains(file("junit"), R"(<failure message="wrong: wrong_result: &#60;planted&#62;">)"));
+}
+
+TEST_F(Results, CheckFindsAModelThatHasMovedAndNoticesOneThatHasChanged) {
+  std::filesystem::copy(model, folder / "moved.json");
+  write_file(model, tiny_config({{"vocab_size", "300"}}));
+  EXPECT_TRUE(contains(check(Verdict::kOk, {100}).errors, "is no longer the model that study 1 tuned"));
+  EXPECT_EQ(json_of({"check", folder / "moved.json", "--db", database, "--replay", recording})["checks"][0]["outcome"],
+            "passed");
+}
+
+TEST_F(Results, NoCommandLetsAPredictionPassForAMeasurement) {
+  for (const Arguments& flags : {Arguments{}, {"--json"}, {"--csv"}, {"--t4"}, {"--html", "-"}, {"--compare", "1,2"}}) {
+    Arguments arguments = {"results", "--db", database};
+    arguments.insert(arguments.end(), flags.begin(), flags.end());
+    std::string output = run_megaloom(arguments).output;
+    output.erase(0, output.find("</style>") == std::string::npos ? 0 : output.find("</style>"));
+    EXPECT_TRUE(contains(output, "predicted"));
+    EXPECT_FALSE(contains(output, "measured"));
+    EXPECT_FALSE(contains(output, R"("time")"));
+  }
+  sqlite::Connection(database).script("UPDATE studies SET source = 'measured'");
+  const Finished finished = check(Verdict::kOk, {100});
+  EXPECT_EQ(finished.exit_code, 2);
+  EXPECT_TRUE(contains(finished.errors, "has no winner that was predicted"));
+  json_of(tune({"--trials", "1"}));
+  EXPECT_EQ(json_of({"results", "--db", database, "--compare", "1,5"})["ratio"], nullptr);
+}
+
+TEST_F(Results, ListsMergesAndExports) {
+  const json trials = json_of({"results", "--db", folder / "merged", "--merge", database, "--html", folder / "html",
+                               "--t4", folder / "t4", "--trace", folder / "trace"})["trials"];
+  ASSERT_EQ(trials.size(), 4);
+  EXPECT_EQ(std::ranges::count_if(trials, [](const json& trial) { return trial["winner"] == true; }), 1);
+  EXPECT_EQ(json::parse(file("t4"))["results"][0]["invalidity"], "correct");
+  EXPECT_EQ(trace::load(folder / "trace").workers, 132);
+  EXPECT_FALSE(contains(file("html"), "<b>it"));
+  for (const char* part : {"Convergence", "A step of the winner", "<circle"}) EXPECT_TRUE(contains(file("html"), part));
+  EXPECT_FALSE(contains(file("html"), "http")) << "it needs no other file";
+}
+
+TEST_F(Results, LeaveAMissingForeignOrNewerFileAlone) {
+  sqlite::Connection(database).script("PRAGMA user_version = 999");
+  for (const std::string& path : {database, model, (folder / "missing").string()}) {
+    const auto before = read_file(path);
+    for (const Arguments& arguments : {Arguments{"results", "--db", path},
+                                       {"check", "--db", path, "--target", "h100"},
+                                       {"results", "--db", folder / "new", "--merge", path}}) {
+      EXPECT_EQ(run_megaloom(arguments).exit_code, 2);
+    }
+    EXPECT_EQ(read_file(path), before);
+  }
+  EXPECT_FALSE(std::filesystem::exists(folder / "new"));
+}
+
+}  // namespace
+}  // namespace megaloom::test

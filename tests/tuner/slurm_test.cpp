@@ -1,0 +1,60 @@
+// These run under scripts/with-slurm.
+
+#include <future>
+
+#include "tests/support/recordings.h"
+
+namespace megaloom::test {
+namespace {
+
+struct Slurm : Replayed {
+  void SetUp() override {
+    if (!environment("MEGALOOM_TEST_SLURM")) GTEST_SKIP() << "run this under scripts/with-slurm";
+    record([](Trial& trial) { trial.samples_us.assign(2000, trial.changes.size() == 2 ? 90 : 100); });
+  }
+
+  [[nodiscard]] Arguments on_slurm(const std::string& trials) const {
+    return tune({"--executor", "slurm", "--jobs", "2", "--trials", trials, "--json"});
+  }
+  static std::string running_tasks() {
+    return run_process({"squeue", "--noheader", "--array", "--states=R", "--format=%i"}).value_or(Finished{}).output;
+  }
+
+  [[nodiscard]] bool await(const std::function<bool()>& condition) const {
+    for (int poll = 0; poll < 1200; ++poll, std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
+      if (std::filesystem::exists(database) && condition()) return true;
+    }
+    return false;
+  }
+};
+
+TEST_F(Slurm, AKilledTaskLosesOnlyItsUnfinishedTrials) {
+  auto tuning = std::async(std::launch::async, [&] { return run_megaloom(on_slurm("24")); });
+  ASSERT_TRUE(await([&] { return stored().size() >= 4; }));
+  const std::vector<Trial> before = stored();
+  const std::string tasks = running_tasks();
+  run_process({"scancel", "--full", "--signal=KILL", tasks.substr(0, tasks.find('\n'))});
+
+  const Finished finished = tuning.get();
+  ASSERT_EQ(finished.exit_code, 0) << finished.errors;
+  EXPECT_TRUE(contains(finished.errors, "orders unfinished"));
+  EXPECT_EQ(nlohmann::json::parse(finished.output)["trials"],
+            nlohmann::json::parse(R"({"new": 24, "reused": 0, "failed": 0})"));
+  const std::vector<Trial> after = stored();
+  EXPECT_TRUE(std::ranges::equal(before, std::span(after).first(before.size()), {}, &Trial::knobs, &Trial::knobs));
+  for (const Trial& trial : after) EXPECT_EQ(trial.incumbent_us, 100) << "each shard times the incumbent";
+  EXPECT_FALSE(std::filesystem::exists(database + ".shards"));
+}
+
+TEST_F(Slurm, CtrlCCancelsTheArrayAndARefusalIsExitSix) {
+  record([](Trial& trial) { trial.samples_us = {600e6}; });
+  EXPECT_EQ(run_under({"timeout", "--preserve-status", "--signal=INT", "8"}, on_slurm("4")).exit_code, 130);
+  EXPECT_TRUE(await([] { return running_tasks().empty(); }));
+
+  const Finished refused = run_megaloom(tune({"--executor", "slurm", "--sbatch=--partition=none"}));
+  EXPECT_EQ(refused.exit_code, 6);
+  EXPECT_TRUE(contains(refused.errors, "sbatch refused the job"));
+}
+
+}  // namespace
+}  // namespace megaloom::test

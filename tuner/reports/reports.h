@@ -1,0 +1,27 @@
+#pragma once
+
+#include "tuner/check.h"
+
+namespace megaloom {
+
+struct StudyTrials {
+  StoredStudy study;
+  std::vector<Trial> trials;
+};
+
+/// A row per trial.
+std::string trials_to_csv(const std::vector<StudyTrials>& studies);
+/// The open autotuning results format, as Kernel Tuner writes it. A predicted time is never named "time".
+std::string trials_to_t4(const StudyTrials& study);
+/// One page that needs no other file: each study's winner, its convergence and its timeline.
+std::string trials_to_html(const std::vector<StudyTrials>& studies, Database& database);
+
+std::string checks_to_junit(const std::vector<CheckResult>& results);
+std::string checks_to_markdown(const std::vector<CheckResult>& results, const Machine& machine);
+
+/// A stored routing's name.
+inline std::string routing_name(const Study& study) {
+  return study.routing.starts_with('{') ? "recorded" : study.routing;
+}
+
+}  // namespace megaloom

@@ -1,0 +1,55 @@
+#include "tuner/trials/orders.h"
+
+#include <nlohmann/json.hpp>
+
+#include "workloads/routing_file.h"
+
+namespace megaloom {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BackendChoice, target, recording)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Job, workload, layers, workers, batch, context, routing, kv_page, incumbent)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, kind, backend, job, candidates, hopeless)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Machine, source, device, toolchain, timer, method, workers, gpus, free_bytes,
+                                   bytes_per_us, host)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Timing, verdict, detail, samples_us)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, order, machine, timings, incumbent, incumbent_us, libraries, trace, error,
+                                   failure)
+
+namespace {
+
+// MessagePack, unlike JSON, takes any bytes as a string: traces, and paths that are not UTF-8.
+std::string to_bytes(const nlohmann::json& value) {
+  std::string bytes;
+  nlohmann::json::to_msgpack(value, bytes);
+  return bytes;
+}
+
+template <class Message>
+Message from_bytes(const std::string& bytes) {
+  try {
+    return nlohmann::json::from_msgpack(bytes).get<Message>();
+  } catch (const nlohmann::json::exception& error) {
+    throw Bug("a worker's message is damaged: {}", error.what());
+  }
+}
+
+}  // namespace
+
+Workload Job::open_workload() const {
+  const Workload whole = megaloom::open_workload(workload);
+  return layers == 0 ? whole : whole.cut(layers);
+}
+
+Target Job::target_in(const Workload& opened) const {
+  return {.workers = workers,
+          .batch = batch,
+          .context = context,
+          .routing = routing_from_text(routing, opened.graph.routers)};
+}
+
+std::string encode(const std::vector<Order>& orders) { return to_bytes(orders); }
+std::string encode(const Answer& answer) { return to_bytes(answer); }
+std::vector<Order> decode_orders(const std::string& bytes) { return from_bytes<std::vector<Order>>(bytes); }
+Answer decode_answer(const std::string& bytes) { return from_bytes<Answer>(bytes); }
+
+}  // namespace megaloom

@@ -1,0 +1,74 @@
+#pragma once
+
+// What a tuner and its workers say to each other. Both ends are the same build, so this is no stored format.
+
+#include "core/support/error.h"
+#include "tuner/evaluator.h"
+
+namespace megaloom {
+
+/// Which backend a worker opens: the GPU, unless one of these is set.
+struct BackendChoice {
+  std::string target;
+  std::string recording;
+
+  bool operator==(const BackendChoice&) const = default;
+};
+
+/// One shape of one workload. A worker keeps it loaded from order to order.
+struct Job {
+  std::string workload;
+  int layers = 0;
+  int workers = 0;
+  int batch = 0;
+  int context = 0;
+  std::string routing;
+  std::string kv_page;
+  /// Timed by every worker, now and then: GPUs differ, and drift.
+  Knobs incumbent;
+
+  [[nodiscard]] Workload open_workload() const;
+  [[nodiscard]] Target target_in(const Workload& opened) const;
+  bool operator==(const Job&) const = default;
+};
+
+struct Order {
+  enum class Kind : std::uint8_t { kDescribe, kOpen, kTime, kCompare, kTrace };
+
+  Kind kind = Kind::kDescribe;
+  BackendChoice backend;
+  Job job;
+  std::vector<Knobs> candidates;  ///< several only to compare
+  double hopeless = 0;            ///< a multiple of the incumbent's time past which timing stops early, or 0
+};
+
+struct Timing {
+  Verdict verdict = Verdict::kOk;
+  std::string detail;
+  std::vector<double> samples_us;
+};
+
+struct Answer {
+  Order order;
+  Machine machine;
+  std::vector<Timing> timings;  ///< of each candidate; none if the order was lost, through no fault of theirs
+  Timing incumbent;             ///< its verdict, if it was timed for this order
+  double incumbent_us = 0;      ///< 0 if it fails
+  std::map<std::string, double> libraries;
+  std::string trace;
+  /// A failure of the machine or of the input, which ends the command.
+  std::string error;
+  Failure failure = Failure::kBug;
+
+  [[nodiscard]] bool is_ok(std::size_t candidate) const {
+    return candidate < timings.size() && timings[candidate].verdict == Verdict::kOk;
+  }
+};
+
+std::string encode(const std::vector<Order>& orders);
+std::string encode(const Answer& answer);
+/// Both throw a Bug on anything else.
+std::vector<Order> decode_orders(const std::string& bytes);
+Answer decode_answer(const std::string& bytes);
+
+}  // namespace megaloom

@@ -1,0 +1,202 @@
+// A round of orders is a folder: a script, a file of orders for each task of the array, and a file for each answer,
+// which a task publishes by rename. So only the tuner ever writes the database, and a task that dies loses only what it
+// had not finished.
+
+#include <unistd.h>
+
+#include <mutex>
+#include <thread>
+
+#include "codegen/embedded.h"
+#include "core/support/files.h"
+#include "core/support/log.h"
+#include "core/support/process.h"
+#include "core/support/text.h"
+#include "tuner/trials/executor.h"
+
+namespace megaloom {
+namespace fs = std::filesystem;
+namespace {
+
+/// Names a question: whoever asks it again, in this run or a later one, finds the answer.
+std::string answer_name(Order order) {
+  order.hopeless = 0;
+  return fingerprint(generator_fingerprint() + encode(std::vector{order})) + ".answer";
+}
+
+class SlurmExecutor : public Executor {
+ public:
+  SlurmExecutor(ExecutorSettings settings, const fs::path& folder, std::vector<std::string> sbatch_arguments)
+      : settings_(std::move(settings)),
+        shards_(settings_.jobs > 0 ? settings_.jobs : 4),
+        folder_(fs::absolute(folder)),
+        round_(folder_ / fmt::format("round-{}", getpid())),
+        sbatch_arguments_(std::move(sbatch_arguments)) {}
+  ~SlurmExecutor() override {
+    SlurmExecutor::abandon();
+    forget_delivered();
+    std::error_code ignored;
+    fs::remove_all(round_, ignored);
+    fs::remove(folder_, ignored);  // unless it holds answers that nobody has asked for yet
+  }
+  SlurmExecutor(const SlurmExecutor&) = delete;
+  SlurmExecutor& operator=(const SlurmExecutor&) = delete;
+
+  [[nodiscard]] bool has_room() const override { return array_.empty() && orders_.size() < kOrdersPerShard * shards_; }
+  void submit(Order order) override { orders_.push_back(std::move(order)); }
+
+  std::vector<Answer> collect() override {
+    forget_delivered();
+    // Asked first: an answer that is published between the two looks must not count as lost.
+    const bool has_ended = !array_.empty() && !is_running();
+    std::vector<Answer> answers = take_published();
+    if (has_ended) end_round(answers);
+    if (!answers.empty()) return answers;
+    if (array_.empty() && !orders_.empty()) start_round();
+    if (Clock::now() - progress_ > kLongestSilence)
+      throw EnvironmentError("Slurm job {} has done nothing for a day", array_);
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    return {};
+  }
+
+  void abandon() override {
+    const std::scoped_lock lock(array_mutex_);
+    if (!array_.empty()) run_process({"scancel", array_}, std::chrono::seconds(1));
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  static constexpr std::size_t kOrdersPerShard = 16;
+  static constexpr std::chrono::hours kLongestSilence{24};
+
+  void start_round() {
+    make_folder(round_);
+    const std::size_t tasks = std::min(shards_, orders_.size());
+    std::vector<std::vector<Order>> shares(tasks);
+    for (std::size_t index = 0; index < orders_.size(); ++index) shares[index % tasks].push_back(orders_[index]);
+    for (std::size_t task = 0; task < tasks; ++task) write_file(round_ / std::to_string(task), encode(shares[task]));
+    write_file(round_ / "task.sh", fmt::format("#!/bin/sh\norders={}/$SLURM_ARRAY_TASK_ID\nexec {} worker --orders "
+                                               "\"$orders\" --timeout {:f} >\"$orders.log\" 2>&1\n",
+                                               shell_quoted(round_.string()), shell_quoted(settings_.program.string()),
+                                               settings_.timeout.count()));
+
+    std::vector<std::string> command = {"sbatch",
+                                        "--parsable",
+                                        "--job-name=megaloom",
+                                        "--output=/dev/null",
+                                        "--no-requeue",
+                                        fmt::format("--array=0-{}", tasks - 1)};
+    const auto asks_for_gpus = [](const std::string& word) {
+      return word.starts_with("--gpus") || word.starts_with("--gres") || word.starts_with("-G");
+    };
+    if (orders_[0].backend == BackendChoice{} && std::ranges::none_of(sbatch_arguments_, asks_for_gpus))
+      command.emplace_back("--gpus=1");
+    command.insert(command.end(), sbatch_arguments_.begin(), sbatch_arguments_.end());
+    command.push_back(round_ / "task.sh");
+    const std::optional<Finished> submitted = run_process(command);
+    if (!submitted) throw EnvironmentError("sbatch was not found; run this on a node that can submit to Slurm");
+    const std::string id = submitted->output.substr(0, submitted->output.find_first_not_of("0123456789"));
+    if (submitted->exit_code != 0 || id.empty())
+      throw EnvironmentError("sbatch refused the job: {}", submitted->errors);
+    const std::scoped_lock lock(array_mutex_);
+    array_ = id;
+    progress_ = Clock::now();
+    answered_ = 0;
+  }
+
+  /// A controller that does not reply is asked again later.
+  bool is_running() {
+    if (orders_.empty()) return false;
+    if (Clock::now() - polled_ < std::chrono::seconds(1)) return true;
+    polled_ = Clock::now();
+    const auto listed =
+        run_process({"squeue", "--noheader", "--format=%i", "--jobs=" + array_}, std::chrono::minutes(1));
+    if (!listed) throw EnvironmentError("squeue was not found; run this on a node that can submit to Slurm");
+    return listed->exit_code == 0 ? !listed->output.empty()
+                                  : listed->errors.find("Invalid job id") == std::string::npos;
+  }
+
+  std::vector<Answer> take_published() {
+    std::vector<Answer> answers;
+    std::erase_if(orders_, [&](const Order& order) {
+      const fs::path path = folder_ / answer_name(order);
+      const std::optional<std::string> bytes = read_file(path);
+      if (!bytes) return false;
+      delivered_.push_back(path);
+      answers.push_back(decode_answer(*bytes));
+      progress_ = Clock::now();
+      ++answered_;
+      return true;
+    });
+    for (const Answer& answer : answers) {
+      if (!answer.error.empty()) throw Error(answer.failure, answer.error);
+    }
+    return answers;
+  }
+
+  void end_round(std::vector<Answer>& answers) {
+    const std::scoped_lock lock(array_mutex_);
+    const std::string ended = std::exchange(array_, "");
+    if (orders_.empty()) return;
+    barren_rounds_ = answered_ == 0 ? barren_rounds_ + 1 : 0;
+    if (barren_rounds_ == 3) {
+      throw EnvironmentError("three Slurm jobs in a row gave no answer; do the nodes see {}? Job {} said: {}",
+                             folder_.string(), ended, read_file(round_ / "0.log").value_or("nothing").substr(0, 300));
+    }
+    notice(fmt::format("Slurm job {} ended with {} orders unfinished", ended, orders_.size()));
+    for (Order& order : std::exchange(orders_, {})) answers.push_back({std::move(order)});
+  }
+
+  /// The caller has stored them by the time that it comes back.
+  void forget_delivered() {
+    std::error_code ignored;
+    for (const fs::path& path : std::exchange(delivered_, {})) fs::remove(path, ignored);
+  }
+
+  ExecutorSettings settings_;
+  std::size_t shards_;
+  fs::path folder_;
+  fs::path round_;
+  std::vector<std::string> sbatch_arguments_;
+  std::vector<Order> orders_;  ///< without an answer
+  std::vector<fs::path> delivered_;
+  std::mutex array_mutex_;
+  std::string array_;  ///< the job that is out
+  Clock::time_point polled_;
+  Clock::time_point progress_ = Clock::now();
+  int answered_ = 0;
+  int barren_rounds_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Executor> run_on_slurm(const ExecutorSettings& settings, const fs::path& folder,
+                                       const std::vector<std::string>& sbatch_arguments) {
+  return std::make_unique<SlurmExecutor>(settings, folder, sbatch_arguments);
+}
+
+void serve_shard(const ExecutorSettings& settings, const fs::path& orders) {
+  const std::optional<std::string> bytes = read_file(orders);
+  if (!bytes) throw InputError("{}: cannot be read", orders.string());
+  const std::vector<Order> share = decode_orders(*bytes);
+  const auto publish = [&](const Order& order, const Answer& answer) {
+    write_file(orders.parent_path().parent_path() / answer_name(order), encode(answer));
+  };
+  ExecutorSettings one_gpu = settings;
+  one_gpu.jobs = 1;
+  const std::unique_ptr<Executor> executor = run_locally(one_gpu);
+  for (const Order& order : share) executor->submit(order);
+  try {
+    for (std::size_t answered = 0; answered < share.size();) {
+      for (const Answer& answer : executor->collect()) {
+        publish(answer.order, answer);
+        ++answered;
+      }
+    }
+  } catch (const Error& error) {
+    publish(share.back(), {.order = share.back(), .error = error.what(), .failure = error.failure()});
+    throw;
+  }
+}
+
+}  // namespace megaloom
