@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(Megaloom VERSION 0.1.0 LANGUAGES CXX)
 
 option(MEGALOOM_TESTS "Build the tests" ON)
+option(MEGALOOM_GUI "Build the desktop workbench, which needs Qt 6" OFF)
 option(MEGALOOM_SANITIZE "Run under AddressSanitizer and UndefinedBehaviorSanitizer, emulated kernels included" OFF)
 option(MEGALOOM_WARNINGS_AS_ERRORS "Fail on a compiler warning" OFF)
 
@@ -14,8 +15,9 @@ megaloom_component(core FOLDER core USES fmt::fmt Threads::Threads PRIVATE Eigen
 megaloom_component(workloads FOLDER workloads USES core PRIVATE nlohmann_json::nlohmann_json)
 megaloom_component(launcher FOLDER runtime/launcher USES cuda_headers ${CMAKE_DL_LIBS})
 megaloom_component(codegen FOLDER codegen USES core launcher PRIVATE nvrtc)
-megaloom_component(runtime FOLDER runtime EXCEPT launcher USES core launcher PRIVATE Boost::context)
+megaloom_component(runtime FOLDER runtime EXCEPT launcher/*.cpp USES core launcher PRIVATE Boost::context)
 megaloom_component(trace FOLDER profiler/trace USES core PRIVATE nlohmann_json::nlohmann_json zstd)
+megaloom_component(timeline FOLDER profiler/timeline USES trace)
 megaloom_component(capture FOLDER profiler/capture USES runtime trace PRIVATE cupti_headers)
 megaloom_component(db FOLDER db USES core PRIVATE SQLite::SQLite3 nlohmann_json::nlohmann_json)
 megaloom_component(tuner FOLDER tuner USES workloads codegen capture db PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json)
@@ -34,6 +36,9 @@ megaloom_embed(codegen FINGERPRINTED ${generator_sources} FILES ${device_sources
 add_executable(megaloom cli/main.cpp)
 target_link_libraries(megaloom PRIVATE cli)
 
+if(MEGALOOM_GUI)
+  add_subdirectory(gui)
+endif()
 if(MEGALOOM_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -84,6 +84,13 @@ class Command {
         ->type_name("TIME");
   }
 
+  /// For a command that is another program: it gets every argument, --help included.
+  void pass_on() {
+    app_.set_help_flag();
+    app_.remove_option(app_.get_option("--json"));
+    app_.prefix_command()->callback([&app = app_, &options = options_] { options.passed_on = app.remaining(); });
+  }
+
   Command& stored() {
     app_.add_option("--db", options_.database, "The SQLite file of trials")->capture_default_str();
     return *this;
@@ -262,7 +269,7 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
   app.set_version_flag("--version", version());
   app.require_subcommand(0, 1);
   Command(app, options, "doctor", "Check the GPU, the driver and the toolkit");
-  Command(app, options, "inspect", "Show a model's shapes, memory, floor and knobs").workload().shapes();
+  Command(app, options, "inspect", "Show a model's shapes, memory, floor and knobs").workload().shapes().prompt();
   Command compiling =
       Command(app, options, "compile", "Write a plan, its CUDA source and its cubin").workload().shapes().prompt();
   compiling->add_option("-o,--output", options.output, "The folder to write")
@@ -287,6 +294,7 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
   add_check(app, options);
   Command(app, options, "calibrate", "Measure this GPU for the cost model")
       ->add_option("-o,--output", options.output, "Also write the result, for --target");
+  Command(app, options, "gui", "Open the desktop workbench").pass_on();
   Command working(app, options, "worker", "Internal: what tune and check start");
   working->group("")->add_option("--orders", options.orders);
   working.duration("--timeout", options.timeout_seconds, "");
@@ -303,11 +311,11 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
   }
   if (app.get_subcommands().empty())
     throw InputError(
-        "name a command: doctor, inspect, compile, run, bench, profile, tune, results, check or calibrate");
+        "name a command: doctor, inspect, compile, run, bench, profile, tune, results, check, calibrate or gui");
   const std::map<std::string, void (*)(const Options&)> commands = {
       {"doctor", doctor}, {"inspect", inspect},     {"compile", compile}, {"run", run},
       {"bench", bench},   {"profile", profile},     {"tune", tune},       {"results", results},
-      {"check", check},   {"calibrate", calibrate}, {"worker", worker}};
+      {"check", check},   {"calibrate", calibrate}, {"gui", gui},         {"worker", worker}};
   return [options, command = commands.at(app.get_subcommands().front()->get_name())] { command(options); };
 }
 

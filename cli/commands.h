@@ -65,6 +65,8 @@ struct Options {
   double tolerance_percent = 3;
   std::string junit;
   std::string markdown;
+
+  std::vector<std::string> passed_on;
 };
 
 void doctor(const Options& options);
@@ -78,6 +80,7 @@ void tune(const Options& options);
 void results(const Options& options);
 void check(const Options& options);
 void calibrate(const Options& options);
+void gui(const Options& options);
 void worker(const Options& options);
 
 }  // namespace megaloom::cli

@@ -14,7 +14,8 @@ Json describe(const Workload& workload, const Plan& plan, const Calibration& car
   const ModelConfig& config = workload.config;
   Json knobs = Json::array();
   for (const auto& [name, value, fallback, choices, meaning] : plan.knobs) {
-    knobs.push_back({{"name", name}, {"value", value}, {"choices", choices}, {"meaning", meaning}});
+    knobs.push_back(
+        {{"name", name}, {"value", value}, {"default", fallback}, {"choices", choices}, {"meaning", meaning}});
   }
   return {{"workload", workload.name},
           {"architecture", config.architecture},

@@ -58,7 +58,7 @@ void list_trials(Database& database, const std::vector<StudyTrials>& studies) {
     const Study& key = study.key;
     fmt::print("{}\n", one_line(fmt::format("study {}: {} at batch {}, context {}{}{}, {} on {}; {} trials", study.id,
                                             study.origin.label, key.batch, key.context,
-                                            key.routing.empty() ? "" : ", routing ", routing_name(key),
+                                            key.routing.empty() ? "" : ", routing ", key.routing_name(),
                                             to_text(key.source), key.device, database.count_trials(study.id))));
     if (study.winner != 0)
       fmt::print("  trial {} won its final with {:.1f} us {}\n", study.winner, study.winner_us, to_text(key.source));

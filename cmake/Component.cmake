@@ -3,9 +3,10 @@
 function(megaloom_component name)
   cmake_parse_arguments(arg "" "FOLDER;EXCEPT" "USES;PRIVATE" ${ARGN})
   set(folder ${PROJECT_SOURCE_DIR}/${arg_FOLDER})
-  file(GLOB_RECURSE sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS ${folder}/*.cpp)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   if(arg_EXCEPT)
-    list(FILTER sources EXCLUDE REGEX "^${arg_FOLDER}/${arg_EXCEPT}")
+    file(GLOB_RECURSE left_out ${folder}/${arg_EXCEPT})
+    list(REMOVE_ITEM sources ${left_out})
   endif()
 
   set(tree ${PROJECT_BINARY_DIR}/include/${name})

@@ -19,6 +19,8 @@ struct Study {
   std::string generator;
   Source source = Source::kPredicted;
   std::string routing;  ///< none, a distribution's name, or the text of a routing file
+
+  [[nodiscard]] std::string routing_name() const { return routing.starts_with('{') ? "recorded" : routing; }
 };
 
 /// How to run a study again, and what to call it. None of it is part of its identity.

@@ -17,6 +17,8 @@ trace::Trace profile(Backend& backend, const Workload& workload, const Plan& pla
 trace::Trace with_provenance(trace::Trace trace, const Machine& machine, const Workload& workload) {
   trace::Provenance& origin = trace.provenance;
   origin.workload = workload.name;
+  origin.argument = workload.argument;
+  origin.layers = workload.kept_layers;
   origin.source = machine.source;
   origin.device = machine.device;
   origin.toolchain = machine.toolchain;

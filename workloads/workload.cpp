@@ -80,7 +80,10 @@ Workload open_path(const fs::path& path) {
 Workload Workload::cut(int layers) const {
   Workload shorter = *this;
   if (!graph.is_decoder()) return shorter;
-  if (layers < config.layers()) shorter.name = fmt::format("{} ({} of {} layers)", name, layers, config.layers());
+  if (layers < config.layers()) {
+    shorter.name = fmt::format("{} ({} of {} layers)", name, layers, config.layers());
+    shorter.kept_layers = layers;
+  }
   shorter.config.windows.resize(std::min(layers, config.layers()));
   shorter.graph = build_decoder(shorter.config, shorter.config.layers());
   return shorter;

@@ -16,6 +16,8 @@ struct Workload {
   std::vector<std::string> files;  ///< that it was read from
   bool has_random_weights = true;
   std::vector<std::string> notices;  ///< about the weights, for whoever is about to use them
+  std::string argument = name;       ///< that opens it again, if it is then cut to `kept_layers`
+  int kept_layers = 0;
 
   /// The same model with at most this many layers.
   [[nodiscard]] Workload cut(int layers) const;

@@ -14,10 +14,6 @@ const char* name_of(Enum value, Names... names) {
   return std::array<const char*, sizeof...(names)>{names...}.at(static_cast<std::size_t>(value));
 }
 
-std::string print(const std::vector<Extent>& shape) {
-  return "[" + join(shape, ", ", [](const Extent& extent) { return extent.text(); }) + "]";
-}
-
 std::string print(const Graph& graph, const View& view) {
   if (view == graph.whole(view.tensor)) return graph[view].name;
   return fmt::format("{}[{}:{}]", graph[view].name, view.offset, view.offset + view.width);
@@ -41,21 +37,11 @@ std::string print(const EventTensor::Axis& axis) {
   return axis.block == 1 ? axis.extent.text() : fmt::format("{}/{}", axis.extent.text(), axis.block);
 }
 
-std::string print_grouped(const Plan& plan, const EventTensor& events) {
-  const std::string& table = plan.graph[events.grouping.table].name;
-  const TaskGrid& notifier = plan.grids[events.notifiers.front().grid];
-  std::string text = fmt::format(
-      "{}: [{}] events, {}; event g counts {} x ({}.first[g+1] - first[g])\n  notify {} -> [group of block i]\n",
-      events.name, events.grouping.groups, name_of(events.lowering, "counter", "in-data"), notifier.tasks_per_block(),
-      table, notifier.name);
-  for (const Edge& edge : events.waiters) {
-    const TaskGrid& waiter = plan.grids[edge.grid];
-    text += waiter.has_blocks()
-                ? fmt::format("  wait   {} <- event g releases blocks first[g]:first[g+1]\n", waiter.name)
-                : fmt::format("  wait   {} -> [{}[{}, :]]\n", waiter.name, plan.graph[events.grouping.keys].name,
-                              print(edge.region[0]));
-  }
-  return text;
+std::string print_count(const Plan& plan, const EventTensor& events) {
+  if (!events.grouping) return "";
+  return fmt::format("; event g counts {} x ({}.first[g+1] - first[g])",
+                     plan.grids[events.notifiers.front().grid].tasks_per_block(),
+                     plan.graph[events.grouping.table].name);
 }
 
 }  // namespace
@@ -69,6 +55,21 @@ std::string event_name(const Plan& plan, EventId event) {
   return fmt::format("{}[{}]", plan.event_tensors[plan.events[event].tensor].name, plan.events[event].index);
 }
 
+std::string print_shape(const std::vector<Extent>& shape) {
+  return "[" + join(shape, ", ", [](const Extent& extent) { return extent.text(); }) + "]";
+}
+
+std::string print_shape(const EventTensor& events) {
+  if (events.grouping) return fmt::format("[{}]", events.grouping.groups);
+  return "[" + join(events.axes, ", ", [](const auto& axis) { return print(axis); }) + "]";
+}
+
+std::string print_edge_map(const Plan& plan, const EventTensor& events, const Edge& edge) {
+  if (!events.grouping) return print(edge.region);
+  if (plan.grids[edge.grid].has_blocks()) return "[group of block i]";
+  return fmt::format("[{}[{}, :]]", plan.graph[events.grouping.keys].name, print(edge.region[0]));
+}
+
 std::string print_graph(const Graph& graph) {
   std::string text;
   const std::vector<bool> used = graph.used_tensors();
@@ -77,7 +78,7 @@ std::string print_graph(const Graph& graph) {
     if (!used[id]) continue;
     text += fmt::format("{} {}: {}{}\n",
                         name_of(tensor.kind, "input", "output", "activation", "weight", "constant", "cache"),
-                        tensor.name, name_of(tensor.type, "bf16", "f32", "i32"), print(tensor.shape));
+                        tensor.name, name_of(tensor.type, "bf16", "f32", "i32"), print_shape(tensor.shape));
   }
   for (const Node& node : graph.nodes) {
     const std::string inputs = join(node.inputs(), ", ", [&](const View& view) { return print(graph, view); });
@@ -95,7 +96,7 @@ std::string print_graph(const Graph& graph) {
 std::string print_grids(const Plan& plan) {
   std::string text;
   for (const TaskGrid& grid : plan.grids) {
-    text += fmt::format("{}: {} tasks of {}\n", grid.name, print(grid.shape), grid.tile.name);
+    text += fmt::format("{}: {} tasks of {}\n", grid.name, print_shape(grid.shape), grid.tile.name);
     if (grid.has_blocks()) text += fmt::format("  i is a block of {}, or void\n", plan.graph[grid.grouping.table].name);
     for (const Access& access : grid.accesses) {
       text +=
@@ -109,18 +110,16 @@ std::string print_grids(const Plan& plan) {
 std::string print_event_tensors(const Plan& plan) {
   std::string text;
   for (const EventTensor& events : plan.event_tensors) {
-    if (events.grouping) {
-      text += print_grouped(plan, events);
-      continue;
-    }
-    text += fmt::format("{}: [{}] events, {}\n", events.name,
-                        join(events.axes, ", ", [](const auto& axis) { return print(axis); }),
-                        name_of(events.lowering, "counter", "in-data"));
+    text += fmt::format("{}: {} events, {}{}\n", events.name, print_shape(events),
+                        name_of(events.lowering, "counter", "in-data"), print_count(plan, events));
     for (const Edge& edge : events.notifiers) {
-      text += fmt::format("  notify {} -> {}\n", plan.grids[edge.grid].name, print(edge.region));
+      text += fmt::format("  notify {} -> {}\n", plan.grids[edge.grid].name, print_edge_map(plan, events, edge));
     }
     for (const Edge& edge : events.waiters) {
-      text += fmt::format("  wait   {} -> {}\n", plan.grids[edge.grid].name, print(edge.region));
+      const TaskGrid& waiter = plan.grids[edge.grid];
+      text += events.grouping && waiter.has_blocks()
+                  ? fmt::format("  wait   {} <- event g releases blocks first[g]:first[g+1]\n", waiter.name)
+                  : fmt::format("  wait   {} -> {}\n", waiter.name, print_edge_map(plan, events, edge));
     }
   }
   return text;

@@ -11,6 +11,12 @@ std::string task_name(const Plan& plan, TaskId task);
 /// "layers.3.qkv[5]"
 std::string event_name(const Plan& plan, EventId event);
 
+/// "[tokens, 16]"
+std::string print_shape(const std::vector<Extent>& shape);
+std::string print_shape(const EventTensor& events);
+/// "[:, 16i:+16]": the part of the payload whose events task (i, j, k) reaches.
+std::string print_edge_map(const Plan& plan, const EventTensor& events, const Edge& edge);
+
 std::string print_graph(const Graph& graph);
 std::string print_grids(const Plan& plan);
 std::string print_event_tensors(const Plan& plan);

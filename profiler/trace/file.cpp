@@ -18,9 +18,11 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Source, {{Source::kPredicted, "predicted"}, {Source
 namespace megaloom::trace {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Provenance, workload, source, device, toolchain, version, method, batch,
-                                                context, bytes_per_us, timer_step, traced_us, untraced_us, routing)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Operator, name, role, tile, rank, dynamic, has_blocks, loads)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EventTensor, name, in_data)
+                                                context, bytes_per_us, timer_step, traced_us, untraced_us, routing,
+                                                argument, layers, sequences)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Operator, name, role, tile, rank, dynamic, has_blocks, loads, shape)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EdgeMap, op, text)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(EventTensor, name, in_data, shape, notifiers, waiters)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Step, start, end, kernel, spans)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Activity, track, name, start, end)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DramSample, start, end, bytes)
@@ -112,6 +114,7 @@ Trace read_trace(std::istream& file, const std::string& name) {
   } catch (const nlohmann::json::exception& error) {
     stream.damaged(std::string(error.what()).substr(0, 120));
   }
+  if (trace.provenance.argument.empty()) trace.provenance.argument = trace.provenance.workload;  // version 1
   if (const auto contradiction = find_contradiction(trace)) stream.damaged(*contradiction);
   return trace;
 }

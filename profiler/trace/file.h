@@ -6,7 +6,7 @@
 
 namespace megaloom::trace {
 
-inline constexpr std::uint32_t kFormatVersion = 1;
+inline constexpr std::uint32_t kFormatVersion = 2;
 inline constexpr std::int64_t kMaxRecords = 50'000'000;
 
 /// By its first bytes, or by the extension .trace.

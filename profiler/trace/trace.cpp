@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "core/ir/print.h"
 #include "core/ir/resolve.h"
 #include "core/support/text.h"
 
@@ -27,18 +28,28 @@ void Trace::add_step(std::vector<Span> step_spans, Time start, Time kernel) {
 
 Trace outline(const Plan& symbolic) {
   const Plan plan = resolve(symbolic);
-  Trace trace = {.provenance = {.batch = plan.target.batch, .context = plan.target.context},
-                 .knobs = plan.chosen_knobs(),
-                 .workers = plan.target.workers};
+  Trace trace = {
+      .provenance = {.batch = plan.target.batch, .context = plan.target.context, .sequences = plan.target.sequences},
+      .knobs = plan.chosen_knobs(),
+      .workers = plan.target.workers};
   for (const TaskGrid& grid : plan.grids) {
     trace.operators.push_back({grid.name, grid.role, grid.tile.name, static_cast<int>(grid.shape.size())});
     trace.operators.back().has_blocks = grid.has_blocks();
+    trace.operators.back().shape = print_shape(grid.shape);
     if (grid.group_use != GroupUse::kMakes) continue;
     trace.operators.back().loads = plan.loads(grid.grouping);
     trace.provenance.routing = plan.target.routing.name();
   }
   for (const auto& events : plan.event_tensors) {
-    trace.event_tensors.push_back({events.name, events.lowering == Lowering::kInData});
+    const auto maps_of = [&](const std::vector<Edge>& edges) {
+      std::vector<EdgeMap> maps;
+      maps.reserve(edges.size());
+      for (const Edge& edge : edges)
+        maps.push_back({static_cast<std::uint32_t>(edge.grid), print_edge_map(plan, events, edge)});
+      return maps;
+    };
+    trace.event_tensors.push_back({events.name, events.lowering == Lowering::kInData, print_shape(events),
+                                   maps_of(events.notifiers), maps_of(events.waiters)});
   }
   for (const auto& event : plan.events) {
     trace.events.push_back({static_cast<std::uint32_t>(event.tensor), static_cast<std::uint32_t>(event.index)});

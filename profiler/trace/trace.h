@@ -34,6 +34,12 @@ struct Provenance {
   double traced_us = 0;
   double untraced_us = 0;
   std::string routing;  ///< none for a dense model
+  // With the knobs, these compile the plan again.
+  std::string argument;  ///< that named the workload
+  int layers = 0;        ///< 0 for all
+  int sequences = 0;     ///< if a prompt makes them fewer than the batch
+
+  [[nodiscard]] bool is_prompt() const { return sequences > 0 && sequences < batch; }
 };
 
 struct Operator {
@@ -44,11 +50,21 @@ struct Operator {
   bool dynamic = false;
   bool has_blocks = false;  ///< so its tasks are picked up only once their table is written
   std::vector<int> loads;   ///< of one that groups tokens: how many went to each expert
+  std::string shape;        ///< of its grid
+};
+
+/// From an operator's task (i, j, k) to the part of an event tensor's payload whose events it reaches.
+struct EdgeMap {
+  std::uint32_t op = 0;
+  std::string text;
 };
 
 struct EventTensor {
   std::string name;
   bool in_data = false;
+  std::string shape;
+  std::vector<EdgeMap> notifiers;
+  std::vector<EdgeMap> waiters;
 };
 
 // Events, tasks and spans are stored as they lie in memory, so their layouts are part of the file format.

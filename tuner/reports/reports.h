@@ -19,9 +19,4 @@ std::string trials_to_html(const std::vector<StudyTrials>& studies, Database& da
 std::string checks_to_junit(const std::vector<CheckResult>& results);
 std::string checks_to_markdown(const std::vector<CheckResult>& results, const Machine& machine);
 
-/// A stored routing's name.
-inline std::string routing_name(const Study& study) {
-  return study.routing.starts_with('{') ? "recorded" : study.routing;
-}
-
 }  // namespace megaloom

@@ -14,7 +14,7 @@ std::string trials_to_csv(const std::vector<StudyTrials>& studies) {
   for (const auto& [study, trials] : studies) {
     const std::string shape =
         fmt::format("{},{},{},{},{},{}", csv_text(study.origin.label), study.key.batch, study.key.context,
-                    csv_text(routing_name(study.key)), csv_text(study.key.device), to_text(study.key.source));
+                    csv_text(study.key.routing_name()), csv_text(study.key.device), to_text(study.key.source));
     for (const Trial& trial : trials) {
       const std::string times =
           trial.is_ok() ? fmt::format("{:.3f},{:.3f}", median(trial.samples_us), trial.scaled_us) : ",";

@@ -1,0 +1,57 @@
+#include "gui/explore/candidate.h"
+
+#include <QStandardPaths>
+
+#include "core/support/files.h"
+#include "core/support/text.h"
+
+namespace megaloom::gui {
+namespace {
+
+std::string nearest_card(const std::string& device) {
+  return device.find("H200") == std::string::npos ? "h100" : "h200";
+}
+
+std::string routing_argument(const std::string& stored) {
+  if (!stored.starts_with('{')) return stored == "skewed" ? stored : "";
+  const std::filesystem::path folder =
+      QStandardPaths::writableLocation(QStandardPaths::GenericCacheLocation).toStdString() + "/megaloom";
+  const std::filesystem::path path = folder / (fingerprint(stored) + ".routing.json");
+  try {
+    make_folder(folder);
+    write_file(path, stored);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the command will name the file that it misses
+  }
+  return path;
+}
+
+}  // namespace
+
+QStringList Candidate::command(const char* name, const QStringList& more) const {
+  // The workload may come from someone else's file, and must not pass for a flag.
+  QStringList words = {name, QString::fromStdString(workload.starts_with('-') ? "./" + workload : workload)};
+  if (layers != 0) words << "--layers" << QString::number(layers);
+  if (is_prompt || batch != 1) words << (is_prompt ? "--prompt" : "--batch") << QString::number(batch);
+  if (is_prompt ? context > batch : context != kUsualContext) words << "--context" << QString::number(context);
+  if (!routing.empty()) words << "--routing" << QString::fromStdString(routing);
+  for (const auto& [knob, value] : pinned)
+    words << "--set" << QString::fromStdString(knob) + "=" + QString::fromStdString(value);
+  return words + more;
+}
+
+Candidate candidate_of(const trace::Trace& trace) {
+  const trace::Provenance& origin = trace.provenance;
+  return {origin.argument, origin.layers,
+          origin.batch,    origin.is_prompt(),
+          origin.context,  origin.routing == "skewed" ? origin.routing : "",
+          trace.knobs,     nearest_card(origin.device)};
+}
+
+Candidate candidate_of(const StoredStudy& study, const Trial& trial) {
+  return {study.origin.argument, study.origin.layers,
+          study.key.batch,       false,
+          study.key.context,     routing_argument(study.key.routing),
+          trial.changes,         nearest_card(study.key.device)};
+}
+
+}  // namespace megaloom::gui

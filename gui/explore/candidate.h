@@ -1,0 +1,34 @@
+#pragma once
+
+#include <QStringList>
+
+#include "db/trial.h"
+#include "profiler/trace/trace.h"
+
+namespace megaloom::gui {
+
+/// A workload at one shape, with its pinned knobs: all that the command line needs to compile it.
+struct Candidate {
+  static constexpr int kUsualContext = 128;
+
+  std::string workload;
+  int layers = 0;
+  int batch = 1;
+  bool is_prompt = false;  ///< the batch is one prompt's tokens
+  int context = kUsualContext;
+  std::string routing;  ///< a distribution or a file; none for the default
+  Knobs pinned;
+  std::string card = "h100";  ///< to predict for
+
+  /// The subcommand, these as its flags, then `more`.
+  [[nodiscard]] QStringList command(const char* name, const QStringList& more = {}) const;
+  [[nodiscard]] QStringList predicted() const { return {"--target", QString::fromStdString(card)}; }
+  bool operator==(const Candidate&) const = default;
+};
+
+/// A trace does not hold a recorded routing, so that becomes the default.
+Candidate candidate_of(const trace::Trace& trace);
+/// Writes a recorded routing to the cache folder.
+Candidate candidate_of(const StoredStudy& study, const Trial& trial);
+
+}  // namespace megaloom::gui

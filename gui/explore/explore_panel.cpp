@@ -1,0 +1,223 @@
+#include "gui/explore/explore_panel.h"
+
+#include <QComboBox>
+#include <QFormLayout>
+#include <QJsonArray>
+#include <QJsonDocument>
+#include <QJsonObject>
+#include <QLabel>
+#include <QLineEdit>
+#include <QPushButton>
+#include <QSpinBox>
+
+#include "gui/explore/knob_form.h"
+#include "gui/support/layouts.h"
+#include "gui/support/text.h"
+#include "workloads/presets.h"
+
+namespace megaloom::gui {
+namespace {
+
+QSpinBox* spin_box(const char* name, int least, int most) {
+  auto* box = named<QSpinBox>(name);
+  box->setRange(least, most);
+  box->setKeyboardTracking(false);
+  return box;
+}
+
+QComboBox* text_box(const char* name, const QStringList& choices) {
+  auto* box = named<QComboBox>(name);
+  box->setEditable(true);
+  box->setInsertPolicy(QComboBox::NoInsert);
+  box->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
+  box->addItems(choices);
+  return box;
+}
+
+QStringList preset_names() {
+  QStringList names;
+  for (const Preset& preset : presets()) names << preset.name;
+  return names;
+}
+
+}  // namespace
+
+ExplorePanel::ExplorePanel()
+    : workload_(text_box("workload", preset_names())),
+      layers_(spin_box("layers", 0, 4096)),
+      step_(named<QComboBox>("step")),
+      batch_(spin_box("batch", 1, 1 << 16)),
+      context_(spin_box("context", 1, 1 << 30)),
+      routing_(text_box("routing", {"uniform", "skewed"})),
+      card_(text_box("card", {"h100", "h200"})),
+      explanation_(explanation_label()),
+      knobs_(new KnobForm),
+      status_(plain_label()),
+      reset_(named<QPushButton>("defaults", "Defaults")) {
+  const auto job_button = [this](const char* name, Job::Kind kind) {
+    auto* button = named<QPushButton>(name, QString(name) + "…");
+    button->setMinimumWidth(fontMetrics().horizontalAdvance(button->text()) + 14);
+    connect(button, &QPushButton::clicked, this, [this, kind] { Q_EMIT job_wanted(kind); });
+    return button;
+  };
+  jobs_ = row_of({job_button("Measure", Job::Kind::kMeasure), job_button("Tune", Job::Kind::kTune),
+                  job_button("Export", Job::Kind::kExport)},
+                 {0, 4});
+  status_->setObjectName("prediction");
+  reset_->setToolTip("Puts every knob back. Those in bold are not at their default.");
+  lay_out(this, QBoxLayout::TopToBottom,
+          {make_fields(), explanation_, row_of({{new QLabel("Knobs"), 1}, reset_}), {knobs_, 1}, status_, jobs_},
+          {6, 6});
+  connect(knobs_, &KnobForm::edited, this, &ExplorePanel::take_knob);
+  connect(reset_, &QPushButton::clicked, this, [this] {
+    candidate_.pinned.clear();
+    last_knob_.clear();
+    start_prediction();
+  });
+  adopt({});
+}
+
+QWidget* ExplorePanel::make_fields() {
+  workload_->lineEdit()->setPlaceholderText("a preset or a folder");
+  layers_->setSpecialValueText("all");
+  step_->addItems({"sequences", "prompt"});
+  step_->setToolTip("A step decodes this many sequences, or takes this many tokens of one prompt");
+  card_->setToolTip("h100, h200, or a file from megaloom calibrate");
+  routing_->setToolTip("uniform, skewed, or a file from megaloom run --save-routing");
+  auto* widget = new QWidget;
+  fields_ = new QFormLayout(widget);
+  fields_->setContentsMargins({});
+  fields_->setVerticalSpacing(3);
+  fields_->addRow("Workload", workload_);
+  fields_->addRow("Layers", layers_);
+  fields_->addRow("Batch", row_of({{batch_, 1}, step_}, {0, 3}));
+  fields_->addRow("Context", context_);
+  fields_->addRow("Routing", routing_);
+  fields_->addRow("Predict for", card_);
+  for (QSpinBox* box : {layers_, batch_, context_})
+    connect(box, &QSpinBox::valueChanged, this, &ExplorePanel::take_fields);
+  for (QComboBox* box : {workload_, step_, routing_, card_}) {
+    connect(box, &QComboBox::activated, this, &ExplorePanel::take_fields);
+    if (box->isEditable()) connect(box->lineEdit(), &QLineEdit::editingFinished, this, &ExplorePanel::take_fields);
+  }
+  return widget;
+}
+
+void ExplorePanel::show_candidate() {
+  const std::array<QSignalBlocker, 3> quiet = {QSignalBlocker(layers_), QSignalBlocker(batch_),
+                                               QSignalBlocker(context_)};
+  const auto put = [](QComboBox* box, const std::string& text) {
+    box->setCurrentIndex(box->findText(QString::fromStdString(text)));
+    box->setEditText(QString::fromStdString(text));
+  };
+  put(workload_, candidate_.workload);
+  put(routing_, candidate_.routing.empty() ? "uniform" : candidate_.routing);
+  put(card_, candidate_.card);
+  layers_->setValue(candidate_.layers);
+  batch_->setValue(candidate_.batch);
+  step_->setCurrentIndex(candidate_.is_prompt ? 1 : 0);
+  context_->setValue(candidate_.context);
+}
+
+void ExplorePanel::adopt(const Candidate& candidate) {
+  tracer_.cancel();
+  candidate_ = candidate;
+  last_knob_.clear();
+  last_us_ = 0;
+  show_candidate();
+  status_->setText(candidate.workload.empty() ? "Pick a workload." : "Edit a knob to predict its timeline.");
+  inspect();
+}
+
+void ExplorePanel::predict(const Candidate& candidate) {
+  candidate_ = candidate;
+  last_knob_.clear();
+  last_us_ = 0;
+  show_candidate();
+  start_prediction();
+}
+
+void ExplorePanel::focus_knob(const std::string& knob) {
+  auto* box = knob.empty() ? nullptr : knobs_->findChild<QComboBox*>(to_qt(knob));
+  if (box == nullptr) return;
+  knobs_->ensureWidgetVisible(box);
+  box->setFocus();
+}
+
+void ExplorePanel::take_fields() {
+  const auto text_of = [](const QComboBox* box) { return box->currentText().trimmed().toStdString(); };
+  Candidate edited = {text_of(workload_), layers_->value(),
+                      batch_->value(),    step_->currentIndex() == 1,
+                      context_->value(),  text_of(routing_) == "uniform" ? "" : text_of(routing_),
+                      candidate_.pinned,  text_of(card_)};
+  if (edited.workload != candidate_.workload) {  // another model has other knobs, layers and experts
+    edited.pinned.clear();
+    edited.routing.clear();
+    edited.layers = 0;
+  }
+  if (edited != candidate_ && !edited.workload.empty()) predict(edited);
+}
+
+void ExplorePanel::take_knob(const std::string& knob, const std::string& value, bool is_default) {
+  candidate_.pinned[knob] = value;
+  if (is_default) candidate_.pinned.erase(knob);
+  last_knob_ = knob;
+  start_prediction();
+}
+
+void ExplorePanel::inspect() {
+  explanation_->hide();
+  knobs_->clear_explanations();
+  reset_->setEnabled(!candidate_.pinned.empty());
+  jobs_->setEnabled(!candidate_.workload.empty());
+  if (candidate_.workload.empty()) return inspection_.abandon();
+  inspection_.start(candidate_.command("inspect", candidate_.predicted() << "--json"), [this](const Outcome& outcome) {
+    if (outcome.is_ok()) return take_inspection(outcome.output);
+    if (last_knob_.empty()) knobs_->set_knobs({});
+    refuse(outcome.error);
+  });
+}
+
+void ExplorePanel::take_inspection(const QByteArray& json) {
+  const QJsonObject report = QJsonDocument::fromJson(json).object();
+  std::vector<Knob> knobs;
+  for (const QJsonValue entry : report["knobs"].toArray()) {
+    const auto text = [&](const char* key) { return entry[key].toString().toStdString(); };
+    Knob& knob = knobs.emplace_back(Knob{text("name"), text("value"), text("default"), {}, text("meaning")});
+    for (const QJsonValue choice : entry["choices"].toArray()) knob.choices.push_back(choice.toString().toStdString());
+    // Defaults follow other knobs, which a needless pin would stop.
+    if (knob.value == knob.fallback) candidate_.pinned.erase(knob.name);
+  }
+  knobs_->set_knobs(knobs);
+  reset_->setEnabled(!candidate_.pinned.empty());
+  const bool has_routing = report["experts"].toInt() > 0 || !candidate_.routing.empty();
+  for (QWidget* part : {static_cast<QWidget*>(routing_), fields_->labelForField(routing_)})
+    part->setEnabled(has_routing);
+}
+
+void ExplorePanel::start_prediction() {
+  inspect();
+  status_->setText("Predicting…");
+  tracer_.trace(
+      candidate_.command("profile", candidate_.predicted()),
+      [this](const SharedTimeline& timeline) { take_prediction(timeline); },
+      [this](const QString& why) { refuse(why); });
+}
+
+void ExplorePanel::take_prediction(const SharedTimeline& timeline) {
+  const double now = timeline->analysis.span_us;
+  const double before = std::exchange(last_us_, now);
+  status_->setText(before > 0 ? formatted("{:.1f} µs predicted, {:+.1f} by this edit", now, now - before)
+                              : formatted("{:.1f} µs predicted", now));
+  Q_EMIT predicted(timeline);
+}
+
+void ExplorePanel::refuse(const QString& why) {
+  const QString brief = why.left(why.indexOf("; it has: "));  // the form lists the knobs already
+  status_->setText("No prediction for these choices.");
+  if (knobs_->explain(last_knob_, brief)) return;
+  explanation_->setText(brief);
+  explanation_->show();
+}
+
+}  // namespace megaloom::gui

@@ -1,0 +1,84 @@
+#include "gui/explore/job_panel.h"
+
+#include <QClipboard>
+#include <QFontDatabase>
+#include <QGuiApplication>
+#include <QLabel>
+#include <QLineEdit>
+#include <QPlainTextEdit>
+#include <QProgressBar>
+#include <QPushButton>
+
+#include "gui/support/layouts.h"
+#include "gui/support/text.h"
+
+namespace megaloom::gui {
+
+JobPanel::JobPanel()
+    : line_(named<QLineEdit>("job command")),
+      status_(named<QLabel>("job status")),
+      progress_(new QProgressBar),
+      cancel_(named<QPushButton>("cancel job", "Cancel")),
+      log_(named<QPlainTextEdit>("job log")) {
+  auto* copy = new QPushButton("Copy");
+  lay_out(this, QBoxLayout::TopToBottom, {row_of({{line_, 1}, copy, status_, progress_, cancel_}), {log_, 1}}, {3, 3});
+  line_->setReadOnly(true);
+  line_->setPlaceholderText("Measure, Tune and Export show their command here");
+  progress_->setFixedWidth(90);
+  progress_->setTextVisible(false);
+  progress_->hide();
+  cancel_->setEnabled(false);
+  log_->setReadOnly(true);
+  log_->setLineWrapMode(QPlainTextEdit::NoWrap);
+  log_->setMaximumBlockCount(5000);
+  log_->setFont(QFontDatabase::systemFont(QFontDatabase::FixedFont));
+  ticker_.setInterval(200);
+
+  connect(copy, &QPushButton::clicked, this, [this] { QGuiApplication::clipboard()->setText(line_->text()); });
+  connect(cancel_, &QPushButton::clicked, this, &JobPanel::cancel);
+  connect(&ticker_, &QTimer::timeout, this, &JobPanel::show_progress);
+  connect(&command_, &Command::noticed, this, [this](const QString& line) {
+    if (!searching_.isValid() && line.startsWith("trial ")) searching_.start();
+    log_->appendPlainText(line);
+  });
+}
+
+void JobPanel::start(const Job& job) {
+  job_ = job;
+  line_->setText(command_line(job.arguments));
+  line_->setCursorPosition(0);
+  log_->clear();
+  searching_.invalidate();
+  cancel_->setEnabled(true);
+  progress_->show();
+  show_progress();
+  ticker_.start();
+  command_.start(job.arguments, [this](const Outcome& outcome) { finish(outcome); });
+}
+
+void JobPanel::cancel() {
+  if (!is_running()) return;
+  ticker_.stop();
+  status_->setText("Stopping");
+  command_.cancel();
+}
+
+void JobPanel::show_progress() {
+  const qint64 spent = searching_.isValid() ? searching_.elapsed() / 1000 : 0;
+  const bool is_searching = searching_.isValid() && spent < job_.budget_seconds;
+  progress_->setRange(0, is_searching ? job_.budget_seconds : 0);
+  progress_->setValue(static_cast<int>(spent));
+  status_->setText(is_searching ? formatted("{} s left", job_.budget_seconds - spent)
+                                : (searching_.isValid() ? "Finishing" : "Running"));
+}
+
+void JobPanel::finish(const Outcome& outcome) {
+  ticker_.stop();
+  progress_->hide();
+  cancel_->setEnabled(false);
+  if (!outcome.output.isEmpty()) log_->appendPlainText(QString::fromUtf8(outcome.output).trimmed());
+  status_->setText(outcome.is_ok() ? "Done" : (outcome.was_cancelled ? "Cancelled" : "Failed"));
+  Q_EMIT finished(job_, outcome);
+}
+
+}  // namespace megaloom::gui

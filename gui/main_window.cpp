@@ -1,0 +1,295 @@
+#include "gui/main_window.h"
+
+#include <QActionGroup>
+#include <QCheckBox>
+#include <QComboBox>
+#include <QDockWidget>
+#include <QDropEvent>
+#include <QFileInfo>
+#include <QLineEdit>
+#include <QMimeData>
+#include <QSettings>
+#include <QStackedWidget>
+
+#include "gui/explore/explore_panel.h"
+#include "gui/explore/job_dialog.h"
+#include "gui/explore/job_panel.h"
+#include "gui/support/headline.h"
+#include "gui/support/layouts.h"
+#include "gui/support/text.h"
+#include "gui/timeline/selection_panel.h"
+#include "gui/trials/trials_page.h"
+#include "gui/views/analysis_tables.h"
+#include "gui/views/graph_view.h"
+#include "gui/views/message_bar.h"
+#include "gui/views/source_view.h"
+
+namespace megaloom::gui {
+namespace {
+
+constexpr int kLayoutVersion = 1;
+
+void bring_forward(QWidget* in_dock) {
+  while (qobject_cast<QDockWidget*>(in_dock) == nullptr) in_dock = in_dock->parentWidget();
+  in_dock->show();
+  in_dock->raise();
+}
+
+}  // namespace
+
+MainWindow::MainWindow()
+    : message_(new MessageBar),
+      pages_(new QStackedWidget),
+      tabs_(named<QTabWidget>("tabs")),
+      timeline_(new TimelinePane("timeline", {})),
+      graph_headline_(new Headline),
+      graph_(new GraphView),
+      source_(new SourceView),
+      trials_(new TrialsPage),
+      compare_(new ComparePage),
+      explore_(new ExplorePanel),
+      selection_(new SelectionPanel),
+      causes_(new Table("causes")),
+      operators_(new Table("operators")),
+      by_layer_(named<QCheckBox>("by layer", "A row for each layer")),
+      job_(new JobPanel),
+      colour_(named<QComboBox>("colour")),
+      search_(named<QLineEdit>("search")),
+      needs_trace_(new QActionGroup(this)) {
+  needs_trace_->setExclusive(false);
+  needs_trace_->setEnabled(false);
+  setAcceptDrops(true);
+  make_docks();
+  make_file_menu();
+  make_view_menu();
+  make_run_menu();
+  make_help_menu();
+  make_toolbar();
+  make_tabs();
+  link_analysis();
+  link_exploration();
+  link_trials();
+  connect(&watch_, &FileWatch::settled, this, [this] { open(watch_.path()); });
+
+  default_layout_ = saveState();
+  const QSettings settings;
+  restoreGeometry(settings.value("geometry").toByteArray());
+  restoreState(settings.value("layout").toByteArray(), kLayoutVersion);
+}
+
+MainWindow::~MainWindow() {
+  // Children outlive this object's members, and some signal as they go.
+  for (QObject* child : findChildren<QObject*>()) child->disconnect(this);
+}
+
+void MainWindow::link_analysis() {
+  const std::array panes = {timeline_, compare_->panes()[0], compare_->panes()[1]};
+  for (TimelinePane* pane : panes) {
+    selection_->listen_to(pane->view());
+    connect(pane, &TimelinePane::role_clicked, this,
+            [this](const QString& role) { search_->setText(search_->text() == role ? "" : role); });
+  }
+  connect(&timeline_->view(), &TimelineView::selected, this, [this] {
+    const trace::Span* span = timeline_->view().frame().selection.span;
+    if (span != nullptr) graph_->select(shown_.timeline->trace.tasks[span->task].op);
+  });
+  connect(causes_, &Table::picked, this, [this](int row) {
+    show_tab(kTimeline);
+    search_->clear();
+    timeline_->view().mark(shown_.timeline->analysis.causes[row]);
+  });
+  connect(causes_, &Table::opened, this, [this](int row) {
+    bring_forward(explore_);
+    explore_->focus_knob(shown_.timeline->analysis.causes[row].knob);
+  });
+  connect(operators_, &Table::picked, this, [this](int row) {
+    const trace::Analysis& analysis = shown_.timeline->analysis;
+    if (by_layer_->isChecked()) return single_out(to_qt(analysis.operators[row].name));
+    show_tab(kTimeline);
+    search_->setText(to_qt(analysis.roles[row].name));
+  });
+  connect(by_layer_, &QCheckBox::toggled, this, [this](bool by_layer) {
+    if (shown_.timeline) show_operators(*operators_, shown_, by_layer);
+  });
+  connect(graph_, &GraphView::opened, this, &MainWindow::single_out);
+  connect(compare_, &ComparePage::role_picked, search_, &QLineEdit::setText);
+  connect(tabs_, &QTabWidget::currentChanged, this, [this] { selection_->describe(front_view()); });
+}
+
+void MainWindow::link_exploration() {
+  connect(explore_, &ExplorePanel::predicted, this, [this](const SharedTimeline& timeline) {
+    const Knobs& pinned = explore_->candidate().pinned;
+    const bool is_same_workload =
+        shown_.timeline && shown_.timeline->trace.provenance.workload == timeline->trace.provenance.workload;
+    show_timeline(timeline, pinned.empty() ? "default knobs" : to_qt(to_text(pinned)), is_same_workload);
+    source_->set_candidate(explore_->candidate());
+    if (tabs_->currentIndex() == kTrials || pages_->currentIndex() == 0 ||
+        (tabs_->currentIndex() == kCompare && !pinned_.timeline))
+      show_tab(kTimeline);
+  });
+  connect(explore_, &ExplorePanel::job_wanted, this, &MainWindow::ask_for);
+  connect(job_, &JobPanel::finished, this, &MainWindow::finish);
+}
+
+void MainWindow::link_trials() {
+  connect(trials_, &TrialsPage::failed, this, &MainWindow::complain);
+  connect(trials_, &TrialsPage::trial_opened, this, [this](const ComparePage::Contender& trial) {
+    if (!trial.stored) return explore_->predict(trial.candidate);
+    show_stored(trial.stored, trial.name);
+    explore_->adopt(trial.candidate);
+    source_->set_candidate(trial.candidate);
+    show_tab(kTimeline);
+  });
+  connect(trials_, &TrialsPage::comparison_wanted, this,
+          [this](const std::array<ComparePage::Contender, 2>& trials, const QString& times) {
+            pin_->setChecked(false);
+            compare_->compare(trials, times);
+            show_tab(kCompare);
+          });
+}
+
+void MainWindow::open(const QString& path) {
+  const QString absolute = QFileInfo(path).absoluteFilePath();
+  message_->inform("Opening " + absolute + "…");
+  watch_.watch(absolute, stamp_of(absolute));  // it may still be growing
+  loader_.run([absolute] { return read_document(absolute); },
+              [this, absolute](const Document& document) { take(absolute, document); },
+              [this](const QString& why) {
+                complain(why);
+                Q_EMIT open_failed(why);
+              });
+}
+
+bool MainWindow::is_busy() const { return loader_.is_busy() || explore_->is_busy(); }
+
+void MainWindow::take(const QString& path, const Document& document) {
+  message_->hide();
+  const QString name = path == kSamplePath ? "the sample" : QFileInfo(path).fileName();
+  // Qt reads "[*]" in a title as a placeholder.
+  setWindowTitle(QString(name).replace("[*]", "[*][*]"));
+  if (path != kSamplePath) remember(path);
+  if (const auto* timeline = std::get_if<SharedTimeline>(&document)) {
+    show_stored(*timeline, name);
+    show_tab(pinned_.timeline ? kCompare : kTimeline);
+  } else if (const auto* store = std::get_if<SharedStore>(&document)) {
+    watch_.watch({});  // the page keeps its own
+    trials_->set_store(*store);
+    if (const SharedTimeline& winner = (*store)->winner_timeline)
+      show_stored(winner, formatted("trial {}", (*store)->study.winner));
+    show_tab(kTrials);
+  } else {
+    watch_.watch({});
+    bring_forward(explore_);
+    explore_->predict({.workload = std::get<Candidate>(document).workload, .card = explore_->candidate().card});
+  }
+}
+
+void MainWindow::show_stored(const SharedTimeline& timeline, const QString& name) {
+  show_timeline(timeline, name);
+  stored_ = shown_;
+  back_->setVisible(false);
+  back_->setText(without_mnemonics("Back to " + fontMetrics().elidedText(name, Qt::ElideMiddle, 160)));
+  const Candidate candidate = candidate_of(timeline->trace);
+  explore_->adopt(candidate);
+  source_->set_candidate(candidate);
+}
+
+void MainWindow::show_timeline(const SharedTimeline& timeline, const QString& name, bool keeps_place) {
+  shown_ = {timeline, name, RoleHues(timeline->trace, shown_.hues)};
+  graph_->set_shown(shown_);
+  graph_headline_->set(*timeline, name);
+  timeline_->set_shown(shown_, keeps_place);
+  show_causes(*causes_, shown_);
+  show_operators(*operators_, shown_, by_layer_->isChecked());
+  for (const Tab tab : {kTimeline, kGraph, kSource}) tabs_->setTabEnabled(tab, true);
+  needs_trace_->setEnabled(true);
+  back_->setVisible(stored_.timeline && stored_.timeline != timeline);
+  if (pinned_.timeline) {
+    compare_->compare(pinned_, shown_);
+    tabs_->setTabEnabled(kCompare, true);
+  }
+  selection_->describe(front_view());
+}
+
+void MainWindow::show_tab(Tab tab) {
+  tabs_->setTabEnabled(tab, true);
+  tabs_->setCurrentIndex(tab);
+  pages_->setCurrentWidget(tabs_);
+}
+
+TimelineView& MainWindow::front_view() const {
+  return (tabs_->currentIndex() == kCompare ? compare_->panes()[0] : timeline_)->view();
+}
+
+void MainWindow::apply_display() {
+  const Display display = {static_cast<ColourBy>(colour_->currentIndex()), loaders_->isChecked(),
+                           critical_path_->isChecked(), search_->text().trimmed().toStdString()};
+  for (TimelinePane* pane : {timeline_, compare_->panes()[0], compare_->panes()[1]}) pane->set_display(display);
+}
+
+void MainWindow::single_out(const QString& name) {
+  show_tab(kTimeline);
+  search_->setText(name);
+  timeline_->view().clear_marks();
+  timeline_->view().find_next();
+}
+
+void MainWindow::pin(bool is_pinned) {
+  pinned_ = is_pinned ? shown_ : Shown();
+  if (is_pinned) {
+    message_->inform("Pinned. Edit a knob or open another trace, and the Compare tab shows the two together.");
+  } else {
+    message_->hide();
+  }
+}
+
+void MainWindow::ask_for(Job::Kind kind) {
+  if (explore_->candidate().workload.empty()) return complain("Pick a workload under Explore first.");
+  auto* dialog = new JobDialog(this, kind, explore_->candidate(), trials_->path());
+  dialog->setAttribute(Qt::WA_DeleteOnClose);
+  connect(dialog, &QDialog::accepted, this, [this, dialog] { start(dialog->job()); });
+  dialog->open();
+}
+
+void MainWindow::start(const Job& job) {
+  bring_forward(job_);
+  if (job_->is_running()) return complain("A command is still running. Let it end, or cancel it.");
+  message_->hide();
+  if (job.kind == Job::Kind::kTune) {
+    trials_->follow(QFileInfo(job.output).absoluteFilePath());
+    show_tab(kTrials);
+  }
+  job_->start(job);
+}
+
+void MainWindow::finish(const Job& job, const Outcome& outcome) {
+  if (job.kind == Job::Kind::kTune) {
+    trials_->stop_following();
+    if (QFileInfo::exists(job.output)) remember(QFileInfo(job.output).absoluteFilePath());
+  }
+  if (!outcome.is_ok() && !outcome.was_cancelled) complain(outcome.error);
+  if (outcome.is_ok() && job.kind == Job::Kind::kMeasure) open(job.output);
+  if (outcome.is_ok() && job.kind == Job::Kind::kExport)
+    message_->inform("Exported to " + QFileInfo(job.output).absoluteFilePath());
+}
+
+void MainWindow::complain(const QString& why) { message_->complain(QString(why).remove(" with --db")); }
+
+void MainWindow::closeEvent(QCloseEvent* event) {
+  QSettings settings;
+  settings.setValue("geometry", saveGeometry());
+  settings.setValue("layout", saveState(kLayoutVersion));
+  event->accept();
+}
+
+void MainWindow::dragEnterEvent(QDragEnterEvent* event) {
+  const QList<QUrl> urls = event->mimeData()->urls();
+  if (urls.size() == 1 && urls.front().isLocalFile()) event->acceptProposedAction();
+}
+
+void MainWindow::dropEvent(QDropEvent* event) {
+  const QList<QUrl> urls = event->mimeData()->urls();
+  if (!urls.empty()) open(urls.front().toLocalFile());
+}
+
+}  // namespace megaloom::gui

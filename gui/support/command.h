@@ -1,0 +1,52 @@
+#pragma once
+
+#include <QObject>
+#include <QStringList>
+#include <functional>
+
+class QProcess;
+
+namespace megaloom::gui {
+
+struct Outcome {
+  int exit_code = 0;
+  bool was_cancelled = false;
+  QByteArray output;
+  QString error;  ///< one line, unless it succeeded
+
+  [[nodiscard]] bool is_ok() const { return error.isEmpty(); }
+};
+
+/// Runs the command line as a child, so that no compiler or GPU can block or crash the window. No shell is involved.
+class Command : public QObject {
+  Q_OBJECT
+
+ public:
+  Command() = default;
+  ~Command() override;
+  Q_DISABLE_COPY_MOVE(Command)
+
+  /// Abandons the one before.
+  void start(const QStringList& arguments, std::function<void(const Outcome&)> done);
+  /// Asks it to stop, and soon insists. It still reports.
+  void cancel();
+  /// Kills it. It does not report.
+  void abandon();
+  [[nodiscard]] bool is_running() const { return process_ != nullptr; }
+
+ Q_SIGNALS:
+  void noticed(const QString& line);
+
+ private:
+  void read_notices();
+  void finish();
+
+  QProcess* process_ = nullptr;
+  std::function<void(const Outcome&)> done_;
+  Outcome outcome_;
+};
+
+/// What to paste into a shell.
+QString command_line(const QStringList& arguments);
+
+}  // namespace megaloom::gui

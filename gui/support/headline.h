@@ -1,0 +1,29 @@
+#pragma once
+
+#include <QWidget>
+#include <optional>
+
+#include "profiler/timeline/timeline.h"
+
+namespace megaloom::gui {
+
+/// Heads every view that shows times, and says whether they were measured: by word, colour and outline.
+class Headline : public QWidget {
+ public:
+  Headline();
+
+  void set(std::optional<Source> source, const QString& text);
+  /// `name` tells it from other traces of the workload.
+  void set(const trace::Timeline& timeline, const QString& name);
+  /// All that it says.
+  [[nodiscard]] QString text() const;
+
+ protected:
+  void paintEvent(QPaintEvent* event) override;
+
+ private:
+  std::optional<Source> source_;
+  QString text_;
+};
+
+}  // namespace megaloom::gui

@@ -1,0 +1,188 @@
+#include "gui/support/table.h"
+
+#include <QClipboard>
+#include <QGuiApplication>
+#include <QHeaderView>
+#include <QKeyEvent>
+#include <QPainter>
+#include <QSortFilterProxyModel>
+#include <QStyledItemDelegate>
+
+#include "gui/support/text.h"
+#include "gui/support/theme.h"
+#include "profiler/trace/export.h"
+
+namespace megaloom::gui {
+namespace {
+
+constexpr int kSortRole = Qt::UserRole;
+constexpr int kBarRole = Qt::UserRole + 1;
+
+class BarDelegate : public QStyledItemDelegate {
+ public:
+  using QStyledItemDelegate::QStyledItemDelegate;
+
+  void paint(QPainter* painter, const QStyleOptionViewItem& option, const QModelIndex& index) const override {
+    const double length = std::clamp(index.data(kBarRole).toDouble(), -1.0, 1.0);
+    QRectF bar = option.rect.adjusted(2, 3, -2, -3);
+    bar.setWidth(bar.width() * std::abs(length));
+    painter->fillRect(bar, theme().tint(theme().hues.at(length < 0 ? 0 : 3), 0.4F));
+    QStyledItemDelegate::paint(painter, option, index);
+  }
+};
+
+}  // namespace
+
+class RowFilter : public QSortFilterProxyModel {
+ public:
+  using QSortFilterProxyModel::QSortFilterProxyModel;
+
+  void set(std::function<bool(int)> keeps) {
+    keeps_ = std::move(keeps);
+    invalidate();
+  }
+
+ protected:
+  [[nodiscard]] bool filterAcceptsRow(int row, const QModelIndex& /*parent*/) const override {
+    return !keeps_ || keeps_(row);
+  }
+
+ private:
+  std::function<bool(int)> keeps_;
+};
+
+std::function<QString(double)> decimals(int count) {
+  return [count](double value) { return QString::number(value, 'f', count); };
+}
+
+std::function<QString(double)> with_sign(int decimals, const char* unit) {
+  return [decimals, unit](double value) { return formatted("{:+.{}f}{}", value, decimals, unit); };
+}
+
+void TableModel::reset(int rows, std::vector<Column> columns) {
+  beginResetModel();
+  rows_ = rows;
+  columns_ = std::move(columns);
+  endResetModel();
+}
+
+void TableModel::grow(int rows, std::vector<Column> columns) {
+  columns_ = std::move(columns);
+  if (rows_ > 0) Q_EMIT dataChanged(index(0, 0), index(rows_ - 1, columnCount() - 1));
+  if (rows == rows_) return;
+  beginInsertRows({}, rows_, rows - 1);
+  rows_ = rows;
+  endInsertRows();
+}
+
+int TableModel::rowCount(const QModelIndex& parent) const { return parent.isValid() ? 0 : rows_; }
+
+int TableModel::columnCount(const QModelIndex& parent) const {
+  return parent.isValid() ? 0 : static_cast<int>(columns_.size());
+}
+
+QVariant TableModel::data(const QModelIndex& index, int role) const {
+  if (!index.isValid()) return {};
+  const Column& column = columns_[index.column()];
+  switch (role) {
+    case kSortRole: return column.value(index.row());
+    case kBarRole: return column.bar ? column.bar(index.row()) : 0;
+    case Qt::DecorationRole: return column.swatch ? column.swatch(index.row()) : QVariant();
+    case Qt::TextAlignmentRole:
+      return static_cast<int>(Qt::AlignVCenter | (column.format ? Qt::AlignRight : Qt::AlignLeft));
+    case Qt::ToolTipRole: return column.format ? QVariant() : plain_tooltip(column.value(index.row()).toString());
+    case Qt::DisplayRole: {
+      const QVariant value = column.value(index.row());
+      return column.format && value.isValid() ? column.format(value.toDouble()) : value.toString();
+    }
+    default: return {};
+  }
+}
+
+QVariant TableModel::headerData(int section, Qt::Orientation orientation, int role) const {
+  if (orientation == Qt::Vertical || section < 0 || section >= columnCount()) return {};
+  const Column& column = columns_[section];
+  if (role == Qt::TextAlignmentRole)
+    return static_cast<int>(Qt::AlignVCenter | (column.format ? Qt::AlignRight : Qt::AlignLeft));
+  if (role == Qt::ToolTipRole) return plain_tooltip(column.meaning);
+  return role == Qt::DisplayRole ? column.title : QVariant();
+}
+
+Table::Table(const char* name) : model_(new TableModel(this)), filter_(new RowFilter(this)) {
+  setObjectName(name);
+  filter_->setSourceModel(model_);
+  filter_->setSortRole(kSortRole);
+  QTableView::setModel(filter_);
+  setItemDelegate(new BarDelegate(this));
+  setSelectionBehavior(SelectRows);
+  setSelectionMode(SingleSelection);
+  setHorizontalScrollMode(ScrollPerPixel);
+  setShowGrid(false);
+  setWordWrap(false);
+  setTabKeyNavigation(false);
+  setIconSize({10, 10});
+  verticalHeader()->hide();
+  verticalHeader()->setMinimumSectionSize(1);
+  verticalHeader()->setDefaultSectionSize(fontMetrics().height() + 6);
+  horizontalHeader()->setHighlightSections(false);
+  horizontalHeader()->setStretchLastSection(true);
+  horizontalHeader()->setResizeContentsPrecision(200);
+  horizontalHeader()->setSortIndicator(-1, Qt::AscendingOrder);
+  horizontalHeader()->setSortIndicatorClearable(true);
+  setSortingEnabled(true);
+  connect(this, &Table::clicked,
+          [this](const QModelIndex& index) { Q_EMIT picked(filter_->mapToSource(index).row()); });
+  connect(this, &Table::activated,
+          [this](const QModelIndex& index) { Q_EMIT opened(filter_->mapToSource(index).row()); });
+}
+
+void Table::reset(int rows, std::vector<Column> columns) {
+  model_->reset(rows, std::move(columns));
+  const int widest = 36 * fontMetrics().averageCharWidth();
+  for (int column = 0; column < model_->columnCount(); ++column) {
+    const int title =
+        fontMetrics().horizontalAdvance(model_->headerData(column, Qt::Horizontal, Qt::DisplayRole).toString());
+    setColumnWidth(column, std::max(std::min(sizeHintForColumn(column) + 8, widest), title + 24));
+  }
+}
+
+void Table::set_filter(std::function<bool(int)> keeps) { filter_->set(std::move(keeps)); }
+
+std::vector<int> Table::selected_rows() const {
+  std::vector<int> rows;
+  for (const QModelIndex& index : selectionModel()->selectedRows()) rows.push_back(filter_->mapToSource(index).row());
+  return rows;
+}
+
+void Table::select(int row) {
+  const QModelIndex index = filter_->mapFromSource(model_->index(row, 0));
+  selectionModel()->setCurrentIndex(index, QItemSelectionModel::ClearAndSelect | QItemSelectionModel::Rows);
+  scrollTo(index);
+}
+
+void Table::keyPressEvent(QKeyEvent* event) {
+  if (event->matches(QKeySequence::Copy)) return copy_selection();
+  const int before = currentIndex().row();
+  QTableView::keyPressEvent(event);
+  if (currentIndex().row() != before) Q_EMIT picked(filter_->mapToSource(currentIndex()).row());
+}
+
+/// As CSV, under the titles, which say whether the times were measured.
+void Table::copy_selection() const {
+  std::string text;
+  const auto add_line = [&](const auto& cell) {
+    for (int column = 0; column < filter_->columnCount(); ++column) {
+      const QString word = cell(column).toString();
+      bool is_number = false;
+      word.toDouble(&is_number);
+      text += (is_number ? word.toStdString() : trace::csv_text(word.toStdString())) +
+              (column + 1 < filter_->columnCount() ? "," : "\n");
+    }
+  };
+  add_line([&](int column) { return filter_->headerData(column, Qt::Horizontal); });
+  for (const QModelIndex& index : selectionModel()->selectedRows())
+    add_line([&](int column) { return index.siblingAtColumn(column).data(); });
+  QGuiApplication::clipboard()->setText(QString::fromStdString(text));
+}
+
+}  // namespace megaloom::gui

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <QAbstractTableModel>
+#include <QTableView>
+#include <functional>
+
+namespace megaloom::gui {
+
+/// Its functions take a row, and own the data that they read.
+struct Column {
+  QString title;
+  QString meaning;
+  std::function<QVariant(int)> value;     ///< text or a number, to sort by; or nothing
+  std::function<QString(double)> format;  ///< of a number
+  std::function<QColor(int)> swatch;
+  /// A bar behind the text: its length, from 0 to 1. Negative for a gain, which has another colour.
+  std::function<double(int)> bar;
+};
+
+std::function<QString(double)> decimals(int count);
+std::function<QString(double)> with_sign(int decimals, const char* unit = "");
+
+class TableModel : public QAbstractTableModel {
+ public:
+  using QAbstractTableModel::QAbstractTableModel;
+
+  void reset(int rows, std::vector<Column> columns);
+  /// For the same columns and at least the same rows. Keeps the selection and the scroll position.
+  void grow(int rows, std::vector<Column> columns);
+
+  [[nodiscard]] int rowCount(const QModelIndex& parent = {}) const override;
+  [[nodiscard]] int columnCount(const QModelIndex& parent = {}) const override;
+  [[nodiscard]] QVariant data(const QModelIndex& index, int role) const override;
+  [[nodiscard]] QVariant headerData(int section, Qt::Orientation orientation, int role) const override;
+
+ private:
+  int rows_ = 0;
+  std::vector<Column> columns_;
+};
+
+class RowFilter;
+
+/// Sortable and filterable. Rows are numbered as the columns' functions take them, however they are shown.
+class Table : public QTableView {
+  Q_OBJECT
+
+ public:
+  explicit Table(const char* name);
+
+  void reset(int rows, std::vector<Column> columns);
+  void grow(int rows, std::vector<Column> columns) { model_->grow(rows, std::move(columns)); }
+  void set_filter(std::function<bool(int)> keeps);
+  [[nodiscard]] std::vector<int> selected_rows() const;
+  void select(int row);
+
+ Q_SIGNALS:
+  /// By a click or a key.
+  void picked(int row);
+  void opened(int row);
+
+ protected:
+  void keyPressEvent(QKeyEvent* event) override;
+
+ private:
+  void copy_selection() const;
+
+  TableModel* model_;
+  RowFilter* filter_;
+};
+
+}  // namespace megaloom::gui

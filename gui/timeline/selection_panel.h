@@ -1,0 +1,34 @@
+#pragma once
+
+#include <QPointer>
+#include <QWidget>
+
+#include "gui/timeline/timeline_view.h"
+
+class QPushButton;
+class QTextBrowser;
+
+namespace megaloom::gui {
+
+/// Describes what was last selected in any of some timelines.
+class SelectionPanel : public QWidget {
+ public:
+  SelectionPanel();
+
+  void listen_to(TimelineView& view);
+  void describe(TimelineView& view);
+
+ protected:
+  void changeEvent(QEvent* event) override;
+
+ private:
+  void refresh();
+
+  QPointer<TimelineView> view_;
+  std::optional<trace::RangeStatistics> range_;
+  QTextBrowser* text_;
+  QPushButton* follow_;
+  QWidget* buttons_;
+};
+
+}  // namespace megaloom::gui

@@ -1,0 +1,64 @@
+#include "gui/views/analysis_tables.h"
+
+#include "core/support/text.h"
+#include "gui/support/text.h"
+
+namespace megaloom::gui {
+
+void show_causes(Table& table, const Shown& shown) {
+  const auto cause = [timeline = shown.timeline](int row) -> const trace::Cause& {
+    return timeline->analysis.causes[row];
+  };
+  const std::vector<trace::Cause>& causes = shown.timeline->analysis.causes;
+  const double largest = causes.empty() ? 1 : std::max(causes.front().over_floor_us, 1e-9);
+  const auto knob = [cause, timeline = shown.timeline](int row) {
+    const std::string& name = cause(row).knob;
+    return name.empty() ? QString() : formatted("{}={}", name, timeline->trace.knobs.at(name));
+  };
+  table.reset(
+      static_cast<int>(causes.size()),
+      {{.title = "Cause",
+        .meaning = "What the critical path was doing. Click to mark it on the timeline.",
+        .value = [=](int row) { return to_qt(cause(row).title()); },
+        .swatch = [cause, hues = shown.hues](int row) { return hues(cause(row).role); }},
+       {.title = formatted("Over floor, µs {}", to_text(shown.timeline->trace.provenance.source)),
+        .meaning = "The part of its time on the path in which memory stood idle",
+        .value = [=](int row) { return cause(row).over_floor_us; },
+        .format = decimals(1),
+        .bar = [=](int row) { return cause(row).over_floor_us / largest; }},
+       {"On path", "Microseconds on the critical path", [=](int row) { return cause(row).path_us; }, decimals(1)},
+       {"Longest", "Microseconds of its longest stretch", [=](int row) { return cause(row).worst_us; }, decimals(2)},
+       {"Knob", "A knob that bears on it. Double-click to edit that.", knob}});
+}
+
+void show_operators(Table& table, const Shown& shown, bool by_layer) {
+  const auto all = [timeline = shown.timeline, by_layer]() -> const std::vector<trace::OperatorStats>& {
+    return by_layer ? timeline->analysis.operators : timeline->analysis.roles;
+  };
+  const auto op = [all](int row) -> const trace::OperatorStats& { return all()[row]; };
+  double longest = 1e-9;
+  for (const trace::OperatorStats& one : all()) longest = std::max(longest, one.path_us);
+  table.reset(
+      static_cast<int>(all().size()),
+      {{.title = "Operator",
+        .meaning = "Click to single it out on the timeline.",
+        .value = [=](int row) { return to_qt(op(row).name); },
+        .swatch =
+            [=](int row) { return shown.hues(by_layer ? shown.timeline->trace.operators[row].role : op(row).name); }},
+       {.title = formatted("On path, µs {}", to_text(shown.timeline->trace.provenance.source)),
+        .meaning = "Its share of the critical path, with the hop into it",
+        .value = [=](int row) { return op(row).path_us; },
+        .format = decimals(1),
+        .bar = [=](int row) { return op(row).path_us / longest; }},
+       {"Tasks", "In a step", [=](int row) { return op(row).tasks; }, decimals(0)},
+       {"Bytes", "Streamed in a step", [=](int row) { return op(row).bytes; },
+        [](double bytes) { return to_qt(human_bytes(std::llround(bytes))); }},
+       {"TB/s", "From its first request to its last page", [=](int row) { return op(row).bytes_per_us() / 1e6; },
+        decimals(2)},
+       {"Imbalance", "Microseconds from its average task's end to its last one's",
+        [=](int row) { return op(row).imbalance_us / op(row).count; }, decimals(2)},
+       {"Signal", "Microseconds from the last producer's signal until a task has its inputs",
+        [=](int row) { return op(row).signal_us / op(row).count; }, decimals(2)}});
+}
+
+}  // namespace megaloom::gui

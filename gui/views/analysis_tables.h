@@ -1,0 +1,13 @@
+#pragma once
+
+#include "gui/support/table.h"
+#include "gui/timeline/frame.h"
+
+namespace megaloom::gui {
+
+/// A row for each of the analysis's causes.
+void show_causes(Table& table, const Shown& shown);
+/// A row for each of its roles, or with `by_layer` for each of its operators.
+void show_operators(Table& table, const Shown& shown, bool by_layer);
+
+}  // namespace megaloom::gui

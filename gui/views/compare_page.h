@@ -1,0 +1,58 @@
+#pragma once
+
+#include <QWidget>
+
+#include "gui/explore/candidate.h"
+#include "gui/explore/tracer.h"
+#include "gui/timeline/timeline_pane.h"
+
+class QPushButton;
+
+namespace megaloom::gui {
+
+class Table;
+
+/// Two timelines on one scale, with their differences in knobs and by operator.
+class ComparePage : public QWidget {
+  Q_OBJECT
+
+ public:
+  /// A trial, whose timeline is yet to be made unless it is a winner.
+  struct Contender {
+    QString name;
+    Candidate candidate;
+    SharedTimeline stored;
+  };
+
+  ComparePage();
+
+  void compare(const Shown& first, const Shown& second);
+  /// Both timelines are stored ones or both are predicted, so that like is held against like.
+  void compare(const std::array<Contender, 2>& contenders, const QString& stored_times);
+  [[nodiscard]] const std::array<TimelinePane*, 2>& panes() const { return panes_; }
+
+ Q_SIGNALS:
+  void role_picked(const QString& role);
+
+ private:
+  void trace_both(bool on_gpu);
+  void take(std::size_t side, const Shown& shown);
+  void show_differences();
+  void keep_in_step(std::size_t leader);
+  void align_on_selection(std::size_t leader);
+
+  std::array<Contender, 2> contenders_;
+  std::array<Shown, 2> shown_;
+  std::vector<trace::RoleDifference> roles_;
+  double shift_ = 0;  ///< of the second against the first, beyond that of their starts
+  QString stored_times_;
+  Tracer tracer_;
+
+  std::array<TimelinePane*, 2> panes_;
+  QLabel* summary_;
+  QPushButton* measure_;
+  Table* knobs_;
+  Table* operators_;
+};
+
+}  // namespace megaloom::gui

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <QMap>
+#include <QWidget>
+#include <optional>
+
+#include "gui/explore/candidate.h"
+#include "gui/support/background.h"
+#include "gui/support/command.h"
+
+class QComboBox;
+class QLabel;
+class QLineEdit;
+class QPlainTextEdit;
+
+namespace megaloom::gui {
+
+/// A candidate's generated source, with what ptxas made of it. It compiles only once someone looks.
+class SourceView : public QWidget {
+ public:
+  SourceView();
+
+  void set_candidate(const Candidate& candidate);
+  void focus_search();
+
+ protected:
+  void showEvent(QShowEvent* event) override;
+
+ private:
+  void compile();
+  void show_file();
+
+  std::optional<Candidate> pending_;
+  Command compiler_;
+  Background reader_;
+  QMap<QString, QString> files_;
+  QComboBox* file_;
+  QLabel* resources_;
+  QLineEdit* search_;
+  QPlainTextEdit* text_;
+};
+
+}  // namespace megaloom::gui

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "profiler/timeline/curve.h"
+#include "profiler/timeline/lane_index.h"
+#include "profiler/timeline/operator_graph.h"
+#include "profiler/trace/analysis.h"
+
+namespace megaloom::trace {
+
+/// The operators that are drawn in full.
+struct Emphasis {
+  LaneIndex::Filter tiles;
+  LaneIndex::Filter loaders;
+};
+
+/// A trace with all that drawing it needs. It never changes, so threads may share it.
+struct Timeline {
+  explicit Timeline(Trace recorded);
+  Timeline(const Timeline&) = delete;
+  Timeline& operator=(const Timeline&) = delete;
+
+  [[nodiscard]] const LaneIndex& lanes(Track track) const { return track == Track::kTiles ? tiles : loaders; }
+  [[nodiscard]] Emphasis emphasize(const std::vector<bool>& operators) const;
+  [[nodiscard]] StepView view(std::size_t step) const;
+  [[nodiscard]] std::size_t step_of(const Span& span) const;
+  /// The last step that has begun by then, or the first.
+  [[nodiscard]] std::size_t step_at(Time time) const;
+
+  Trace trace;
+  Analysis analysis;
+  LaneIndex tiles;
+  LaneIndex loaders;
+  Emphasis everything;
+  OperatorGraph graph;
+  Time start = 0;
+  Time end = 0;
+  std::vector<std::span<const Span>> step_spans;
+  std::vector<Segment> critical_paths;  ///< of one step after another
+  Curve busy;                           ///< SMs that compute
+  Curve memory;                         ///< bytes per microsecond
+};
+
+}  // namespace megaloom::trace
