@@ -19,13 +19,13 @@ int fail(Failure failure, const QString& why) {
   return static_cast<int>(failure);
 }
 
-/// Qt aborts when it cannot reach a display.
-void explain_fatal_errors(QtMsgType type, const QMessageLogContext& /*context*/, const QString& text) {
+/// Qt chatters about harmless things, and aborts when it cannot reach a display.
+void filter_qt_messages(QtMsgType type, const QMessageLogContext& /*context*/, const QString& text) {
   if (type == QtFatalMsg && text.contains("platform plugin")) {
     std::_Exit(
-        fail(Failure::kEnvironment, "no display can be opened; set DISPLAY, or copy the file to a desktop machine"));
+        fail(Failure::kEnvironment, "no display can be opened; set DISPLAY, or see why with QT_DEBUG_PLUGINS=1"));
   }
-  notice(text.toStdString());
+  if (type == QtFatalMsg || type == QtCriticalMsg) notice(text.toStdString());
 }
 
 /// Once the file has opened and the panels have had their answers.
@@ -67,7 +67,7 @@ int main(int argc, char** argv) {
   });
   if (needs_no_display && !environment("DISPLAY") && !environment("WAYLAND_DISPLAY"))
     setenv("QT_QPA_PLATFORM", "offscreen", 0);
-  qInstallMessageHandler(explain_fatal_errors);
+  if (!environment("QT_DEBUG_PLUGINS")) qInstallMessageHandler(filter_qt_messages);
   const gui::Application application(argc, argv);
 
   QCommandLineParser parser;

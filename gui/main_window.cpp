@@ -174,8 +174,10 @@ void MainWindow::take(const QString& path, const Document& document) {
   } else if (const auto* store = std::get_if<SharedStore>(&document)) {
     watch_.watch({});  // the page keeps its own
     trials_->set_store(*store);
-    if (const SharedTimeline& winner = (*store)->winner_timeline)
-      show_stored(winner, formatted("trial {}", (*store)->study.winner));
+    const StoredStudy& study = (*store)->study;
+    const auto winner = std::ranges::find((*store)->trials, study.winner, &Trial::id);
+    if ((*store)->winner_timeline) show_stored((*store)->winner_timeline, formatted("trial {}", study.winner));
+    if (study.id != 0) explore_->adopt(candidate_of(study, winner != (*store)->trials.end() ? *winner : Trial()));
     show_tab(kTrials);
   } else {
     watch_.watch({});

@@ -56,6 +56,7 @@ class MainWindow : public QMainWindow {
 
   void make_tabs();
   void make_docks();
+  void size_docks();
   void make_toolbar();
   void make_file_menu();
   void make_view_menu();

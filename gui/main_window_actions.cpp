@@ -129,7 +129,10 @@ void MainWindow::make_view_menu() {
   }
   QMenu* panels = menu->addMenu("Pa&nels");
   for (QDockWidget* dock : findChildren<QDockWidget*>()) panels->addAction(dock->toggleViewAction());
-  add_action(panels, "reset layout", "&Reset the layout", {}, [this] { restoreState(default_layout_); });
+  add_action(panels, "reset layout", "&Reset the layout", {}, [this] {
+    restoreState(default_layout_);
+    size_docks();
+  });
 }
 
 void MainWindow::make_run_menu() {

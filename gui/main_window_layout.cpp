@@ -44,17 +44,26 @@ void MainWindow::make_docks() {
   };
   setCorner(Qt::BottomLeftCorner, Qt::LeftDockWidgetArea);
   setDockNestingEnabled(true);
-  QDockWidget* explore = dock("Explore", explore_, Qt::LeftDockWidgetArea);
+  dock("Explore", explore_, Qt::LeftDockWidgetArea);
   QDockWidget* causes = dock("Causes", causes_, Qt::BottomDockWidgetArea);
-  QDockWidget* selection = dock("Selection", selection_, Qt::BottomDockWidgetArea);
+  dock("Selection", selection_, Qt::BottomDockWidgetArea);
   tabifyDockWidget(causes,
                    dock("Operators", column_of({{operators_, 1}, by_layer_}, {0, 2}), Qt::BottomDockWidgetArea));
   tabifyDockWidget(causes, dock("Command", job_, Qt::BottomDockWidgetArea));
   causes->raise();
+  causes_->set_placeholder("Why a step is slower than its memory floor, once a timeline is on show");
+  operators_->set_placeholder("Each operator's share of a step, once a timeline is on show");
 
   resize(QSize(1600, 1000).boundedTo(screen()->availableSize()));
+  size_docks();
+}
+
+void MainWindow::size_docks() {
+  auto* explore = findChild<QDockWidget*>("Explore");
+  auto* causes = findChild<QDockWidget*>("Causes");
+  auto* selection = findChild<QDockWidget*>("Selection");
   resizeDocks({explore}, {40 * fontMetrics().averageCharWidth()}, Qt::Horizontal);
-  resizeDocks({causes, selection}, {width() * 47 / 100, width() * 33 / 100}, Qt::Horizontal);
+  resizeDocks({causes, selection}, {width() * 50 / 100, width() * 31 / 100}, Qt::Horizontal);
   resizeDocks({causes}, {std::max(height() / 4, 13 * fontMetrics().height())}, Qt::Vertical);
 }
 
@@ -67,10 +76,12 @@ void MainWindow::make_toolbar() {
   search_->setPlaceholderText("Find an operator or a task");
   search_->setToolTip("Dims the others. Enter goes to the next match, such as attention or layers.3.qkv(17).");
   search_->setClearButtonEnabled(true);
-  search_->setMaximumWidth(44 * fontMetrics().averageCharWidth());
+  search_->setFixedWidth(40 * fontMetrics().averageCharWidth());
+  QWidget* choices = row_of({colour_, search_}, {2, 6});
+  choices->setSizePolicy(QSizePolicy::Fixed, QSizePolicy::Fixed);
   toolbar->addAction(findChild<QAction*>("open"));
   toolbar->addSeparator();
-  toolbar->addWidget(row_of({colour_, search_}, {2, 6}));
+  toolbar->addWidget(choices);
   toolbar->addActions({critical_path_, loaders_});
   toolbar->addSeparator();
   toolbar->addActions({pin_, back_});

@@ -22,6 +22,22 @@ class ValueBox : public QComboBox {
 
 bool is_number(const std::string& value) { return value.find_first_not_of("0123456789") == std::string::npos; }
 
+/// "attention" of "attention.splits", and nothing of "warps".
+std::string role_of(const Knob& knob) {
+  return knob.name.substr(0, knob.name.find('.') == std::string::npos ? 0 : knob.name.rfind('.'));
+}
+
+/// The kernel's knobs, then each role's. Roles that can only be fused come last.
+std::vector<Knob> grouped(std::vector<Knob> knobs) {
+  std::map<std::string, std::pair<int, std::size_t>> ranks = {{"", {-2, 0}}};
+  for (const Knob& knob : knobs) {
+    const auto rank = ranks.try_emplace(role_of(knob), 0, ranks.size()).first;
+    if (!knob.name.ends_with(".fusion")) rank->second.first = std::min(rank->second.first, -1);
+  }
+  std::ranges::stable_sort(knobs, {}, [&](const Knob& knob) { return ranks[role_of(knob)]; });
+  return knobs;
+}
+
 void mark_changed(QLabel& name, bool is_changed) {
   QFont font = name.font();
   font.setBold(is_changed);
@@ -58,11 +74,21 @@ void KnobForm::make_rows(const std::vector<Knob>& knobs) {
   grid->setVerticalSpacing(2);
   grid->setColumnStretch(0, 1);
   for (const Knob& knob : knobs) {
-    const auto line = 2 * static_cast<int>(rows_.size());
+    const std::string role = role_of(knob);
+    if (!role.empty() && (rows_.empty() || role != role_of(rows_.back().knob))) {
+      QLabel* heading = plain_label(to_qt(role));
+      heading->setForegroundRole(QPalette::Link);
+      heading->setContentsMargins(0, 6, 0, 0);
+      grid->addWidget(heading, grid->rowCount(), 0, 1, 2);
+    }
+    const int line = grid->rowCount();
     const auto take = [this, index = rows_.size()] { take_edit(index); };
-    const Row& row = rows_.emplace_back(Row{knob, plain_label(to_qt(knob.name)), new ValueBox, explanation_label()});
-    row.value->setObjectName(row.name->text());
-    row.value->setAccessibleName(row.name->text());
+    const Row& row =
+        rows_.emplace_back(Row{knob, plain_label(to_qt(knob.name.substr(role.empty() ? 0 : role.size() + 1))),
+                               new ValueBox, explanation_label()});
+    row.name->setIndent(role.empty() ? 0 : 10);
+    row.value->setObjectName(to_qt(knob.name));
+    row.value->setAccessibleName(to_qt(knob.name));
     row.value->setFocusPolicy(Qt::StrongFocus);
     row.value->setFixedWidth(fontMetrics().horizontalAdvance("megakernel") + 32);
     row.value->setInsertPolicy(QComboBox::NoInsert);
@@ -76,13 +102,14 @@ void KnobForm::make_rows(const std::vector<Knob>& knobs) {
     grid->addWidget(row.value, line, 1);
     grid->addWidget(row.explanation, line + 1, 0, 1, 2);
   }
-  grid->setRowStretch(2 * static_cast<int>(rows_.size()), 1);
+  grid->setRowStretch(grid->rowCount(), 1);
   setWidget(form);
   if (auto* again = focused.isEmpty() ? nullptr : form->findChild<QComboBox*>(focused)) again->setFocus();
   verticalScrollBar()->setValue(scrolled);
 }
 
-void KnobForm::set_knobs(const std::vector<Knob>& knobs) {
+void KnobForm::set_knobs(const std::vector<Knob>& asked) {
+  const std::vector<Knob> knobs = grouped(asked);
   if (!std::ranges::equal(knobs, rows_, {}, &Knob::name, [](const Row& row) { return row.knob.name; }))
     make_rows(knobs);
   for (std::size_t index = 0; index < knobs.size(); ++index) {

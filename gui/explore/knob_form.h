@@ -16,7 +16,7 @@ class KnobForm : public QScrollArea {
  public:
   KnobForm();
 
-  void set_knobs(const std::vector<Knob>& knobs);
+  void set_knobs(const std::vector<Knob>& asked);
   /// Shows the text under that knob. Returns false if there is no such row.
   bool explain(const std::string& knob, const QString& why);
   void clear_explanations();

@@ -7,13 +7,16 @@
 
 namespace megaloom::gui {
 
-Headline::Headline() { setFixedHeight(fontMetrics().height() + 12); }
+Headline::Headline() {
+  setObjectName("headline");
+  setFixedHeight(fontMetrics().height() + 12);
+}
 
 void Headline::set(std::optional<Source> source, const QString& text) {
   source_ = source;
   text_ = text;
-  setAccessibleName(this->text());
-  setToolTip(plain_tooltip(this->text()));
+  setAccessibleName(source ? QString(to_text(*source)).toUpper() + " " + text : text);
+  setToolTip(plain_tooltip(accessibleName()));
   update();
 }
 
@@ -28,8 +31,6 @@ void Headline::set(const trace::Timeline& timeline, const QString& name) {
   if (trace.dropped > 0) text += fmt::format("  ·  {} tasks were not recorded", trace.dropped);
   set(origin.source, to_qt(text) + "  ·  " + name);
 }
-
-QString Headline::text() const { return source_ ? QString(to_text(*source_)).toUpper() + " " + text_ : text_; }
 
 void Headline::paintEvent(QPaintEvent* /*event*/) {
   QPainter painter(this);

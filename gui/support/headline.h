@@ -15,8 +15,6 @@ class Headline : public QWidget {
   void set(std::optional<Source> source, const QString& text);
   /// `name` tells it from other traces of the workload.
   void set(const trace::Timeline& timeline, const QString& name);
-  /// All that it says.
-  [[nodiscard]] QString text() const;
 
  protected:
   void paintEvent(QPaintEvent* event) override;

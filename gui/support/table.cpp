@@ -18,6 +18,9 @@ namespace {
 constexpr int kSortRole = Qt::UserRole;
 constexpr int kBarRole = Qt::UserRole + 1;
 
+/// Keeps a column of numbers clear of text to its right.
+constexpr QChar kAfterNumbers(0x2002);
+
 class BarDelegate : public QStyledItemDelegate {
  public:
   using QStyledItemDelegate::QStyledItemDelegate;
@@ -28,6 +31,12 @@ class BarDelegate : public QStyledItemDelegate {
     bar.setWidth(bar.width() * std::abs(length));
     painter->fillRect(bar, theme().tint(theme().hues.at(length < 0 ? 0 : 3), 0.4F));
     QStyledItemDelegate::paint(painter, option, index);
+  }
+
+ protected:
+  void initStyleOption(QStyleOptionViewItem* option, const QModelIndex& index) const override {
+    QStyledItemDelegate::initStyleOption(option, index);
+    if (option->displayAlignment & Qt::AlignRight) option->text += kAfterNumbers;
   }
 };
 
@@ -105,7 +114,8 @@ QVariant TableModel::headerData(int section, Qt::Orientation orientation, int ro
   if (role == Qt::TextAlignmentRole)
     return static_cast<int>(Qt::AlignVCenter | (column.format ? Qt::AlignRight : Qt::AlignLeft));
   if (role == Qt::ToolTipRole) return plain_tooltip(column.meaning);
-  return role == Qt::DisplayRole ? column.title : QVariant();
+  if (role != Qt::DisplayRole) return {};
+  return column.format ? column.title + kAfterNumbers : column.title;
 }
 
 Table::Table(const char* name) : model_(new TableModel(this)), filter_(new RowFilter(this)) {
@@ -142,7 +152,7 @@ void Table::reset(int rows, std::vector<Column> columns) {
   for (int column = 0; column < model_->columnCount(); ++column) {
     const int title =
         fontMetrics().horizontalAdvance(model_->headerData(column, Qt::Horizontal, Qt::DisplayRole).toString());
-    setColumnWidth(column, std::max(std::min(sizeHintForColumn(column) + 8, widest), title + 24));
+    setColumnWidth(column, std::max(std::min(sizeHintForColumn(column) + 4, widest), title + 18));
   }
 }
 
@@ -160,6 +170,14 @@ void Table::select(int row) {
   scrollTo(index);
 }
 
+void Table::paintEvent(QPaintEvent* event) {
+  QTableView::paintEvent(event);
+  if (filter_->rowCount() > 0) return;
+  QPainter painter(viewport());
+  painter.setPen(theme().faint_text);
+  painter.drawText(viewport()->rect().adjusted(5, 5, -5, -5), Qt::TextWordWrap, placeholder_);
+}
+
 void Table::keyPressEvent(QKeyEvent* event) {
   if (event->matches(QKeySequence::Copy)) return copy_selection();
   const int before = currentIndex().row();
@@ -172,7 +190,7 @@ void Table::copy_selection() const {
   std::string text;
   const auto add_line = [&](const auto& cell) {
     for (int column = 0; column < filter_->columnCount(); ++column) {
-      const QString word = cell(column).toString();
+      const QString word = cell(column).toString().trimmed();
       bool is_number = false;
       word.toDouble(&is_number);
       text += (is_number ? word.toStdString() : trace::csv_text(word.toStdString())) +

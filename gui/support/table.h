@@ -49,6 +49,8 @@ class Table : public QTableView {
 
   void reset(int rows, std::vector<Column> columns);
   void grow(int rows, std::vector<Column> columns) { model_->grow(rows, std::move(columns)); }
+  /// Shown while it has no rows.
+  void set_placeholder(const QString& text) { placeholder_ = text; }
   void set_filter(std::function<bool(int)> keeps);
   [[nodiscard]] std::vector<int> selected_rows() const;
   void select(int row);
@@ -59,6 +61,7 @@ class Table : public QTableView {
   void opened(int row);
 
  protected:
+  void paintEvent(QPaintEvent* event) override;
   void keyPressEvent(QKeyEvent* event) override;
 
  private:
@@ -66,6 +69,7 @@ class Table : public QTableView {
 
   TableModel* model_;
   RowFilter* filter_;
+  QString placeholder_;
 };
 
 }  // namespace megaloom::gui

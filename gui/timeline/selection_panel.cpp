@@ -19,6 +19,7 @@ SelectionPanel::SelectionPanel() : text_(named<QTextBrowser>("selection")), foll
   lay_out(this, QBoxLayout::TopToBottom, {{text_, 1}, buttons_});
   buttons_->hide();
   text_->setOpenLinks(false);
+  text_->setPlaceholderText("What you click on a timeline");
   connect(follow_, &QPushButton::clicked, this, [this] { view_->follow(); });
   connect(zoom, &QPushButton::clicked, this, [this] { view_->zoom_to_selection(); });
   connect(back, &QPushButton::clicked, this, [this] { view_->go_back(); });

@@ -47,6 +47,8 @@ TrialsPage::TrialsPage()
   search_->setPlaceholderText("Filter, as in page_kb=32 o.signal");
   search_->setClearButtonEnabled(true);
   verdict_->addItems({"every verdict", "ok", "failed"});
+  trials_->set_placeholder("No trial to list.");
+  effects_->set_placeholder("No trial has changed a knob yet.");
   trials_->setSelectionMode(QAbstractItemView::ExtendedSelection);
   compare_->setToolTip("Select two trials with Ctrl, or one to hold against the default");
   QWidget* list =

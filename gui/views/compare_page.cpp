@@ -18,6 +18,7 @@ ComparePage::ComparePage()
       knobs_(new Table("knob differences")),
       operators_(new Table("operator differences")) {
   summary_->setObjectName("comparison");
+  knobs_->set_placeholder("No knob differs.");
   knobs_->setSelectionMode(QAbstractItemView::ExtendedSelection);
   auto* timelines = new QWidget;
   auto* grid = new QGridLayout(timelines);

@@ -82,10 +82,12 @@ TEST_F(TraceFile, WithNonsenseInsideIsRefusedOrHarmless) {
 TEST_F(TraceFile, OfEveryFormatVersionOpens) {
   for (std::uint32_t version = 1; version <= trace::kFormatVersion; ++version) {
     const Trace trace = trace::load(fixture(fmt::format("formats/v{}.trace", version)));
-    EXPECT_EQ(trace.provenance.source, Source::kMeasured);
+    EXPECT_EQ(trace.provenance.source, version == 1 ? Source::kMeasured : Source::kPredicted);
+    EXPECT_FALSE(trace.provenance.argument.empty());
+    EXPECT_EQ(trace.event_tensors[0].waiters.empty(), version == 1);
     EXPECT_EQ(trace.spans.size(), trace.tasks.size());
     EXPECT_EQ(trace.task_name(0), "embed(0,0)");
-    EXPECT_FALSE(trace.activities.empty());
+    EXPECT_EQ(trace.activities.empty(), version > 1);
   }
 }
 

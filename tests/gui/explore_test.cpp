@@ -1,0 +1,126 @@
+#include <QClipboard>
+#include <QPlainTextEdit>
+#include <QSpinBox>
+
+#include "gui/explore/candidate.h"
+#include "tests/gui/workbench.h"
+
+namespace megaloom::test {
+namespace {
+
+struct Exploring : Workbench {
+  void set_knob(const char* knob, const char* value) const {
+    auto& box = part<QComboBox>(knob);
+    if (box.isEditable()) return enter(box, value);
+    for (int turn = 0; box.currentText() != value && turn < box.count(); ++turn) QTest::keyClick(&box, Qt::Key_Down);
+  }
+  [[nodiscard]] const Knobs& knobs() const { return view().frame().timeline().trace.knobs; }
+  [[nodiscard]] std::string text(const char* name) const {
+    return part<QPlainTextEdit>(name).toPlainText().toStdString();
+  }
+};
+
+TEST_F(Exploring, AKnobEditShowsItsPredictedTimeline) {
+  enter(part<QComboBox>("workload"), "llama-3.2-1b");
+  settle();
+  EXPECT_TRUE(contains(headline(), "PREDICTED"));
+  const double before = view().frame().timeline().analysis.span_us;
+  set_knob("ring_pages", "2");
+  settle();
+  EXPECT_EQ(knobs().at("ring_pages"), "2");
+  EXPECT_GT(view().frame().timeline().analysis.span_us, before);
+  EXPECT_TRUE(contains(label("prediction"), "µs predicted, +"));
+  EXPECT_TRUE(contains(title("causes", 1), "predicted"));
+
+  set_knob("scheduler", "dynamic");
+  settle();
+  EXPECT_EQ(part<QComboBox>("early_push").count(), 2);
+  click("defaults");
+  settle();
+  EXPECT_EQ(view().frame().timeline().analysis.span_us, before);
+}
+
+TEST_F(Exploring, AnInvalidChoiceIsExplainedUnderItsKnob) {
+  open(model);
+  const gui::SharedTimeline before = view().frame().shown.timeline;
+  set_knob("ring_pages", "99");
+  settle();
+  EXPECT_TRUE(contains(label("explanation"), "ring_pages cannot be '99' here; choose a whole number from 1 to"));
+  EXPECT_EQ(view().frame().shown.timeline, before);
+  set_knob("ring_pages", "3");
+  settle();
+  EXPECT_EQ(label("explanation"), "");
+
+  enter(part<QSpinBox>("context"), "5000");
+  settle();
+  EXPECT_TRUE(contains(label("explanation"), "past the model's limit of 4096"));
+}
+
+TEST_F(Exploring, AMeasuredTraceIsNeverHeldAgainstAPrediction) {
+  open_sample();
+  part<QAction>("pin").trigger();
+  set_knob("page_kb", "32");
+  settle();
+  EXPECT_TRUE(contains(headline(), "PREDICTED"));
+  show_tab("Compare");
+  EXPECT_TRUE(contains(headline("timeline A"), "MEASURED"));
+  EXPECT_TRUE(contains(headline("timeline B"), "PREDICTED"));
+  EXPECT_TRUE(contains(label("comparison"), "means nothing"));
+  EXPECT_EQ(part<gui::Table>("operator differences").model()->columnCount(), 3);
+
+  part<QAction>("back to stored").trigger();
+  settle();
+  EXPECT_TRUE(contains(headline(), "MEASURED"));
+  EXPECT_EQ(part<QComboBox>("page_kb").currentText(), "16");
+}
+
+TEST_F(Exploring, SourceComesWithItsRegistersAndSpills) {
+  open(model);
+  show_tab("Source");
+  ASSERT_TRUE(eventually([&] { return contains(label("resources"), "registers, 0 bytes spilled"); }, 200));
+  EXPECT_TRUE(contains(text("source"), "using QkvTile = Linear<"));
+}
+
+TEST_F(Exploring, TheCommandOnShowRunsInAShell) {
+  open(model);
+  set_knob("page_kb", "32");
+  settle();
+  click("Measure");
+  part<QLineEdit>("output").setText((folder / "$HOME's `x`.trace").c_str());
+  click("copy");
+  const std::string command = QApplication::clipboard()->text().toStdString();
+  EXPECT_EQ(command, text("command"));
+  const Finished words =
+      run_process({"sh", "-c", "megaloom() { printf '%s\\n' \"$@\"; }; " + command}).value_or(Finished{});
+  EXPECT_EQ(words.output, "profile\n" + model + "\n--set\npage_kb=32\n--device\ncuda\n-o\n" +
+                              (folder / "$HOME's `x`.trace").string() + "\n");
+  EXPECT_EQ(gui::Candidate{"--help"}.command("inspect")[1], "./--help");
+
+  setenv("CUDA_VISIBLE_DEVICES", "", 1);
+  click("start");
+  ASSERT_TRUE(eventually([&] { return label("job status") == "Failed"; }));
+  unsetenv("CUDA_VISIBLE_DEVICES");
+  EXPECT_TRUE(contains(label("message"), "GPU"));
+}
+
+TEST_F(Exploring, ATuneShowsItsTrialsAsTheyComeAndCanBeCancelled) {
+  open(model);
+  click("Tune");
+  part<QLineEdit>("output").setText(database.c_str());
+  part<QComboBox>("device").setCurrentIndex(1);
+  part<QSpinBox>("budget").setValue(3600);
+  click("start");
+  ASSERT_TRUE(eventually([&] { return rows("trials") >= 1; }, 200));
+  EXPECT_TRUE(contains(label("job status"), "s left"));
+  EXPECT_TRUE(contains(title("trials", 2), "predicted"));
+  EXPECT_TRUE(contains(part<QLineEdit>("job command").text().toStdString(), "--budget 3600s"));
+
+  click("cancel job");
+  ASSERT_TRUE(eventually([&] { return label("job status") == "Cancelled"; }, 5));
+  EXPECT_TRUE(contains(text("job log"), "Interrupted. The best so far"));
+  EXPECT_EQ(label("message"), "");
+  EXPECT_TRUE(eventually([&] { return rows("trials") == std::ssize(stored()); }));
+}
+
+}  // namespace
+}  // namespace megaloom::test
