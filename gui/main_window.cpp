@@ -41,7 +41,7 @@ MainWindow::MainWindow()
     : message_(new MessageBar),
       pages_(new QStackedWidget),
       tabs_(named<QTabWidget>("tabs")),
-      timeline_(new TimelinePane("timeline", {})),
+      timeline_(new TimelinePane("timeline")),
       graph_headline_(new Headline),
       graph_(new GraphView),
       source_(new SourceView),
@@ -83,37 +83,50 @@ MainWindow::~MainWindow() {
 }
 
 void MainWindow::link_analysis() {
-  const std::array panes = {timeline_, compare_->panes()[0], compare_->panes()[1]};
-  for (TimelinePane* pane : panes) {
+  for (TimelinePane* pane : {timeline_, compare_->panes()[0], compare_->panes()[1]}) {
     selection_->listen_to(pane->view());
-    connect(pane, &TimelinePane::role_clicked, this,
-            [this](const QString& role) { search_->setText(search_->text() == role ? "" : role); });
+    connect(&pane->view(), &TimelineView::restyled, this, &MainWindow::fill_tables);
   }
   connect(&timeline_->view(), &TimelineView::selected, this, [this] {
     const trace::Span* span = timeline_->view().frame().selection.span;
     if (span != nullptr) graph_->select(shown_.timeline->trace.tasks[span->task].op);
   });
   connect(causes_, &Table::picked, this, [this](int row) {
-    show_tab(kTimeline);
+    show_front_view();
     search_->clear();
-    timeline_->view().mark(shown_.timeline->analysis.causes[row]);
+    front_view().mark(tabulated_->analysis.causes[row]);
   });
   connect(causes_, &Table::opened, this, [this](int row) {
     bring_forward(explore_);
-    explore_->focus_knob(shown_.timeline->analysis.causes[row].knob);
+    explore_->focus_knob(tabulated_->analysis.causes[row].knob);
   });
   connect(operators_, &Table::picked, this, [this](int row) {
-    const trace::Analysis& analysis = shown_.timeline->analysis;
-    if (by_layer_->isChecked()) return single_out(to_qt(analysis.operators[row].name));
-    show_tab(kTimeline);
-    search_->setText(to_qt(analysis.roles[row].name));
+    if (by_layer_->isChecked()) return single_out(to_qt(tabulated_->analysis.operators[row].name));
+    show_front_view();
+    search_->setText(to_qt(tabulated_->analysis.roles[row].name));
   });
-  connect(by_layer_, &QCheckBox::toggled, this, [this](bool by_layer) {
-    if (shown_.timeline) show_operators(*operators_, shown_, by_layer);
+  connect(by_layer_, &QCheckBox::toggled, this, [this] {
+    tabulated_.reset();
+    fill_tables();
   });
   connect(graph_, &GraphView::opened, this, &MainWindow::single_out);
-  connect(compare_, &ComparePage::role_picked, search_, &QLineEdit::setText);
-  connect(tabs_, &QTabWidget::currentChanged, this, [this] { selection_->describe(front_view()); });
+  connect(compare_, &ComparePage::role_picked, this, &MainWindow::toggle_filter);
+  connect(tabs_, &QTabWidget::currentChanged, this, [this] {
+    selection_->describe(front_view());
+    fill_tables();
+  });
+}
+
+void MainWindow::fill_tables() {
+  const Shown& shown = front_view().frame().shown;
+  if (std::exchange(tabulated_, shown.timeline) == shown.timeline) return;
+  if (!shown.timeline) {
+    for (Table* table : {causes_, operators_}) table->reset(0, {});
+    return;
+  }
+  const char* whose = tabs_->currentIndex() == kCompare ? " of B" : "";
+  show_causes(*causes_, shown, whose);
+  show_operators(*operators_, shown, whose, by_layer_->isChecked());
 }
 
 void MainWindow::link_exploration() {
@@ -201,8 +214,6 @@ void MainWindow::show_timeline(const SharedTimeline& timeline, const QString& na
   graph_->set_shown(shown_);
   graph_headline_->set(*timeline, name);
   timeline_->set_shown(shown_, keeps_place);
-  show_causes(*causes_, shown_);
-  show_operators(*operators_, shown_, by_layer_->isChecked());
   for (const Tab tab : {kTimeline, kGraph, kSource}) tabs_->setTabEnabled(tab, true);
   needs_trace_->setEnabled(true);
   back_->setVisible(stored_.timeline && stored_.timeline != timeline);
@@ -220,20 +231,26 @@ void MainWindow::show_tab(Tab tab) {
 }
 
 TimelineView& MainWindow::front_view() const {
-  return (tabs_->currentIndex() == kCompare ? compare_->panes()[0] : timeline_)->view();
+  return (tabs_->currentIndex() == kCompare ? compare_->panes()[1] : timeline_)->view();
+}
+
+void MainWindow::show_front_view() {
+  if (tabs_->currentIndex() != kCompare) show_tab(kTimeline);
 }
 
 void MainWindow::apply_display() {
   const Display display = {static_cast<ColourBy>(colour_->currentIndex()), loaders_->isChecked(),
                            critical_path_->isChecked(), search_->text().trimmed().toStdString()};
-  for (TimelinePane* pane : {timeline_, compare_->panes()[0], compare_->panes()[1]}) pane->set_display(display);
+  for (TimelinePane* pane : {timeline_, compare_->panes()[0], compare_->panes()[1]}) pane->view().set_display(display);
 }
 
+void MainWindow::toggle_filter(const QString& role) { search_->setText(search_->text() == role ? "" : role); }
+
 void MainWindow::single_out(const QString& name) {
-  show_tab(kTimeline);
+  show_front_view();
   search_->setText(name);
-  timeline_->view().clear_marks();
-  timeline_->view().find_next();
+  front_view().clear_marks();
+  front_view().find_next();
 }
 
 void MainWindow::pin(bool is_pinned) {

@@ -72,13 +72,17 @@ class MainWindow : public QMainWindow {
   void show_stored(const SharedTimeline& timeline, const QString& name);
   void show_tab(Tab tab);
   void apply_display();
+  void toggle_filter(const QString& role);
   void single_out(const QString& name);
   void pin(bool is_pinned);
   void ask_for(Job::Kind kind);
   void start(const Job& job);
   void finish(const Job& job, const Outcome& outcome);
   void complain(const QString& why);
+  /// The one that the tables and the keys are about: B on the Compare tab.
   [[nodiscard]] TimelineView& front_view() const;
+  void show_front_view();
+  void fill_tables();
 
   void remember(const QString& path);
   void choose_file();
@@ -88,6 +92,7 @@ class MainWindow : public QMainWindow {
   Shown shown_;
   Shown stored_;
   Shown pinned_;
+  SharedTimeline tabulated_;
   Background loader_;
   Background saver_;
   FileWatch watch_;

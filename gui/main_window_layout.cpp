@@ -12,6 +12,8 @@
 #include "gui/support/headline.h"
 #include "gui/support/layouts.h"
 #include "gui/support/table.h"
+#include "gui/timeline/legend.h"
+#include "gui/timeline/minimap.h"
 #include "gui/timeline/selection_panel.h"
 #include "gui/trials/trials_page.h"
 #include "gui/views/graph_view.h"
@@ -23,7 +25,9 @@ namespace megaloom::gui {
 
 void MainWindow::make_tabs() {
   tabs_->setDocumentMode(true);
-  tabs_->addTab(timeline_, "Timeline");
+  auto* legend = new Legend(timeline_->view());
+  connect(legend, &Legend::role_clicked, this, &MainWindow::toggle_filter);
+  tabs_->addTab(column_of({{timeline_, 1}, new Minimap(timeline_->view()), legend}), "Timeline");
   tabs_->addTab(column_of({graph_headline_, {graph_, 1}}), "Graph");
   tabs_->addTab(source_, "Source");
   tabs_->addTab(trials_, "Trials");
@@ -90,7 +94,7 @@ void MainWindow::make_toolbar() {
   connect(search_, &QLineEdit::textChanged, this, &MainWindow::apply_display);
   connect(search_, &QLineEdit::returnPressed, this, [this] {
     if (front_view().is_empty()) return;
-    if (tabs_->currentIndex() != kCompare) show_tab(kTimeline);
+    show_front_view();
     message_->hide();
     if (!front_view().find_next()) message_->inform("No operator or task matches " + search_->text());
   });

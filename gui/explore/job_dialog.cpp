@@ -84,10 +84,11 @@ JobDialog::JobDialog(QWidget* parent, Kind kind, Candidate candidate, QString da
   auto* buttons = new QDialogButtonBox(QDialogButtonBox::Cancel);
   QPushButton* start = buttons->addButton("Start", QDialogButtonBox::AcceptRole);
   start->setObjectName("start");
-  start->setDefault(true);
   QPushButton* copy = buttons->addButton("Copy the command", QDialogButtonBox::ResetRole);
   copy->setObjectName("copy");
   form->addRow(buttons);
+  buttons->button(QDialogButtonBox::Cancel)->setIcon({});
+  start->setDefault(true);
 
   const auto refresh = [this, start] {
     command_->setPlainText(command_line(job().arguments));

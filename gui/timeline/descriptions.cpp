@@ -109,7 +109,7 @@ void add_blocker(Sheet& sheet, const Selection& selection) {
   if (!blocker) return sheet.add("event", "none: the task only fetched its inputs");
   const Span& span = *selection.span;
   sheet.add("event", sheet.event(blocker->event));
-  sheet.add("producer", fmt::format("{}, the last of {}", sheet.link_with_sm(*blocker->producer),
+  sheet.add("producer", fmt::format("{}, the last of its {}", sheet.link_with_sm(*blocker->producer),
                                     selection.neighbours.producers.size()));
   sheet.add("fired", blocker->fired <= span.ready()
                          ? fmt::format("at {}, {} before the task had its inputs", sheet.moment(blocker->fired),

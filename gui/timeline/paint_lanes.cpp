@@ -39,14 +39,15 @@ class Shader {
     }
   }
 
-  /// `edge` gets the compute alone, and `middle` the waits too.
-  void shade(std::span<const trace::Cell> cells, QRgb* edge, QRgb* middle) const {
+  void shade_work(std::span<const trace::Cell> cells, QRgb* pixels) const {
+    for (const auto& [shares, vote] : cells) *pixels++ = pack(canvas_ + inks_[vote.op][0] * shares[0]);
+  }
+
+  void shade_all(std::span<const trace::Cell> cells, QRgb* pixels) const {
     for (const auto& [shares, vote] : cells) {
       const auto& inks = inks_[vote.op];
-      const Channels computing = canvas_ + inks[0] * shares[0];
-      *edge++ = pack(computing);
-      *middle++ =
-          pack(computing + inks[1] * shares[1] + inks[2] * shares[2] + inks[3] * shares[3] + inks[4] * shares[4]);
+      *pixels++ = pack(canvas_ + inks[0] * shares[0] + inks[1] * shares[1] + inks[2] * shares[2] + inks[3] * shares[3] +
+                       inks[4] * shares[4]);
     }
   }
 
@@ -87,13 +88,14 @@ QImage draw_lanes(const Frame& frame, double scale) {
     const trace::Emphasis& emphasis = frame.emphasis();
     frame.timeline().lanes(track).fold(worker, {geometry.start, geometry.ns_per_pixel / scale},
                                        track == Track::kTiles ? emphasis.tiles : emphasis.loaders, cells);
-    shader.shade(cells, rows.data(), &rows[width]);
 
     const QRectF lane = geometry.lane(worker, track);
     const bool is_tall = lane.height() >= 6;
     const int top = row_at(lane.top());
     const int bottom = row_at(lane.bottom() - (is_tall ? 1 : 0));
     const int inset = is_tall ? (bottom - top) / 4 : 0;  // waits are thinner than work
+    if (inset > 0) shader.shade_work(cells, rows.data());
+    shader.shade_all(cells, &rows[width]);
     for (int y = std::max(top, 0); y < std::min(bottom, image.height()); ++y) {
       std::copy_n(&rows[y >= top + inset && y < bottom - inset ? width : 0], width, pixels + y * width);
     }
@@ -164,7 +166,10 @@ void paint_lanes(QPainter& painter, const Frame& frame) {
   } else {
     painter.drawImage(frame.geometry.lanes.topLeft(), image);
   }
+  painter.save();
+  painter.setClipRect(frame.geometry.lanes);
   paint_task_names(painter, frame);
+  painter.restore();
 }
 
 }  // namespace megaloom::gui

@@ -14,30 +14,34 @@ QPointF point_on(const Geometry& geometry, const trace::Span& span, trace::Time 
 /// A bar on each stretch, and a line to the next. Stretches that would crowd a pixel are left out.
 void paint_critical_path(QPainter& painter, const Frame& frame) {
   const Geometry& geometry = frame.geometry;
+  const std::vector<trace::Segment>& path = frame.timeline().critical_paths;
   const bool is_crowded = frame.timeline().analysis.span_us * 1e3 < 150 * geometry.ns_per_pixel;
+  const auto first_to_reach = [&](auto from, double time) {
+    return std::partition_point(from, path.end(),
+                                [time](const trace::Segment& one) { return static_cast<double>(one.end) < time; });
+  };
   QList<QRectF> bars;
   QList<QLineF> links;
-  double free_from = -INFINITY;
-  const trace::Segment* before = nullptr;
-  for (const trace::Segment& segment : frame.timeline().critical_paths) {
-    const trace::Segment* previous = std::exchange(before, &segment);
-    if (static_cast<double>(segment.end) < std::max(geometry.start, free_from) ||
-        static_cast<double>(segment.start) > geometry.end())
-      continue;
+  for (auto next = first_to_reach(path.begin(), geometry.start);
+       next != path.end() && static_cast<double>(next->start) <= geometry.end();) {
+    const trace::Segment& segment = *next++;
     const bool is_marked = frame.cause && trace::is_part_of(frame.timeline().trace, segment, *frame.cause);
     if (!is_marked && !frame.display.critical_path) continue;
     const QPointF from = point_on(geometry, *segment.span, segment.start);
     const double width = std::max(geometry.x_of(segment.end) - from.x(), 1.0);
+    const double height = is_marked ? 6 : 3;
+    bars.emplace_back(from.x(), from.y() - height / 2, width, height);
+    if (is_crowded) {
+      next = first_to_reach(next, static_cast<double>(segment.end) + geometry.ns_per_pixel);
+      continue;
+    }
     if (is_marked)
       painter.fillRect(QRectF(from.x(), geometry.lanes.top(), width, geometry.lanes.height()),
                        QColor(128, 128, 128, 56));
-    const double height = is_marked ? 6 : 3;
-    bars.emplace_back(from.x(), from.y() - height / 2, width, height);
-    if (frame.display.critical_path && !is_crowded && previous != nullptr && previous->end == segment.start &&
-        previous->span->worker != segment.span->worker) {
-      links.emplace_back(point_on(geometry, *previous->span, segment.start), from);
+    if (frame.display.critical_path && next != path.end() && next->start == segment.end &&
+        next->span->worker != segment.span->worker) {
+      links.emplace_back(point_on(geometry, *segment.span, segment.end), point_on(geometry, *next->span, segment.end));
     }
-    if (is_crowded) free_from = static_cast<double>(segment.end) + geometry.ns_per_pixel;
   }
   painter.setPen(theme().tint(theme().text, 0.6F));
   painter.drawLines(links);
@@ -67,7 +71,9 @@ void paint_arrows(QPainter& painter, const Frame& frame) {
   };
   const auto paint_all = [&](std::span<const trace::Span* const> others, bool are_producers) {
     QColor colour = theme().text;
-    colour.setAlphaF(others.size() > 16 ? 0.22F : 0.6F);
+    const bool are_many = others.size() > 16;
+    colour.setAlphaF(are_many ? 0.22F : 0.6F);
+    painter.setRenderHint(QPainter::Antialiasing, !are_many);  // which would take a third of the frame
     for (const trace::Span* other : others.first(std::min(others.size(), kMostArrows))) {
       paint_arrow(painter, are_producers ? arrow(*other, span) : arrow(span, *other), colour, 1);
     }
@@ -76,6 +82,7 @@ void paint_arrows(QPainter& painter, const Frame& frame) {
     paint_all(neighbours.producers, true);
     paint_all(neighbours.consumers, false);
   }
+  painter.setRenderHint(QPainter::Antialiasing);
   if (neighbours.blocker) paint_arrow(painter, arrow(*neighbours.blocker->producer, span), theme().text, 2);
 }
 

@@ -41,12 +41,14 @@ void TimelineView::set_shown(Shown shown, bool keeps_place) {
   } else {
     fit();
   }
+  Q_EMIT restyled();
   Q_EMIT selected();
 }
 
 void TimelineView::set_display(const Display& display) {
   if (std::exchange(frame_.display, display).filter != display.filter) apply_filter();
   lay_out_lanes();
+  Q_EMIT restyled();
 }
 
 void TimelineView::set_least_extent(double ns) {
@@ -234,9 +236,11 @@ void TimelineView::mark(const trace::Cause& cause) {
   if (longest == nullptr) return select({});
   const auto worker = static_cast<int>(longest->span->worker);
   reveal(longest->start, longest->end, worker);
-  select(longest->state == trace::State::kCompute
-             ? Pick::task(*longest->span)
-             : Pick{longest->span, {longest->state, longest->start, longest->end}, worker});
+  // The path holds only the end of a wait: from its producer's signal on.
+  const std::vector<trace::LaneIndex::Hit> hits =
+      frame_.timeline().tiles.between(worker, longest->end - 1, longest->end);
+  const bool is_gap = !hits.empty() && hits[0].span == longest->span && hits[0].phase.state != trace::State::kCompute;
+  select(is_gap ? Pick{longest->span, hits[0].phase, worker} : Pick::task(*longest->span));
 }
 
 void TimelineView::clear_marks() {

@@ -47,6 +47,8 @@ class TimelineView : public QAbstractScrollArea {
   [[nodiscard]] Pick pick_at(QPointF position) const;
 
  Q_SIGNALS:
+  /// The trace or its colours changed.
+  void restyled();
   void moved();
   void selected();
   void range_measured(const megaloom::trace::RangeStatistics& statistics);

@@ -5,7 +5,7 @@
 
 namespace megaloom::gui {
 
-void show_causes(Table& table, const Shown& shown) {
+void show_causes(Table& table, const Shown& shown, const char* whose) {
   const auto cause = [timeline = shown.timeline](int row) -> const trace::Cause& {
     return timeline->analysis.causes[row];
   };
@@ -17,7 +17,7 @@ void show_causes(Table& table, const Shown& shown) {
   };
   table.reset(
       static_cast<int>(causes.size()),
-      {{.title = "Cause",
+      {{.title = QString("Cause") + whose,
         .meaning = "What the critical path was doing. Click to mark it on the timeline.",
         .value = [=](int row) { return to_qt(cause(row).title()); },
         .swatch = [cause, hues = shown.hues](int row) { return hues(cause(row).role); }},
@@ -31,7 +31,7 @@ void show_causes(Table& table, const Shown& shown) {
        {"Knob", "A knob that bears on it. Double-click to edit that.", knob}});
 }
 
-void show_operators(Table& table, const Shown& shown, bool by_layer) {
+void show_operators(Table& table, const Shown& shown, const char* whose, bool by_layer) {
   const auto all = [timeline = shown.timeline, by_layer]() -> const std::vector<trace::OperatorStats>& {
     return by_layer ? timeline->analysis.operators : timeline->analysis.roles;
   };
@@ -40,7 +40,7 @@ void show_operators(Table& table, const Shown& shown, bool by_layer) {
   for (const trace::OperatorStats& one : all()) longest = std::max(longest, one.path_us);
   table.reset(
       static_cast<int>(all().size()),
-      {{.title = "Operator",
+      {{.title = QString("Operator") + whose,
         .meaning = "Click to single it out on the timeline.",
         .value = [=](int row) { return to_qt(op(row).name); },
         .swatch =

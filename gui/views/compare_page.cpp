@@ -7,12 +7,12 @@
 #include "gui/support/layouts.h"
 #include "gui/support/table.h"
 #include "gui/support/text.h"
+#include "gui/timeline/legend.h"
 
 namespace megaloom::gui {
 
 ComparePage::ComparePage()
-    : panes_{new TimelinePane("timeline A", {.minimap = false, .legend = false}),
-             new TimelinePane("timeline B", {.minimap = false})},
+    : panes_{new TimelinePane("timeline A"), new TimelinePane("timeline B")},
       summary_(plain_label()),
       measure_(named<QPushButton>("measure both", "Measure both on the GPU")),
       knobs_(new Table("knob differences")),
@@ -20,24 +20,20 @@ ComparePage::ComparePage()
   summary_->setObjectName("comparison");
   knobs_->set_placeholder("No knob differs.");
   knobs_->setSelectionMode(QAbstractItemView::ExtendedSelection);
-  auto* timelines = new QWidget;
-  auto* grid = new QGridLayout(timelines);
-  grid->setContentsMargins({});
-  grid->setSpacing(0);
+  auto* legend = new Legend(panes_[1]->view());
   auto* splitter = new QSplitter;
-  splitter->addWidget(timelines);
-  splitter->addWidget(column_of({summary_, measure_, {knobs_, 2}, {operators_, 3}}, {4, 4}));
+  splitter->addWidget(column_of({{panes_[0], 1}, {panes_[1], 1}, legend}));
+  splitter->addWidget(column_of({summary_, measure_, {knobs_, 1}, {operators_, 2}}, {4, 4}));
   splitter->setStretchFactor(0, 1);
   splitter->setSizes({700, 60 * fontMetrics().averageCharWidth()});
   lay_out(this, QBoxLayout::LeftToRight, {splitter});
   for (const std::size_t side : {0, 1}) {
     TimelineView& view = panes_.at(side)->view();
-    grid->addWidget(panes_.at(side), static_cast<int>(side), 0);
-    grid->setRowStretch(static_cast<int>(side), 1);
     view.setVerticalScrollBarPolicy(Qt::ScrollBarAlwaysOn);  // or the two could differ in width
     connect(&view, &TimelineView::moved, this, [this, side] { keep_in_step(side); });
     connect(&view, &TimelineView::selected, this, [this, side] { align_on_selection(side); });
   }
+  connect(legend, &Legend::role_clicked, this, &ComparePage::role_picked);
   connect(measure_, &QPushButton::clicked, this, [this] { trace_both(true); });
   connect(operators_, &Table::picked, this, [this](int row) { Q_EMIT role_picked(to_qt(roles_[row].role)); });
 }

@@ -6,6 +6,7 @@
 #include "gui/explore/tracer.h"
 #include "gui/timeline/timeline_pane.h"
 
+class QLabel;
 class QPushButton;
 
 namespace megaloom::gui {

@@ -153,7 +153,7 @@ void GraphView::paint_event_tensor(QPainter& painter, std::size_t tensor) const 
   for (const auto& [verb, edges] : {std::pair("notifies", &node.notifiers), std::pair("waits on", &node.waiters)}) {
     for (const trace::GraphEdge& edge : *edges) {
       lines.add(formatted("{} {} {}", trace.operators[edge.op].name, verb, edge.map.empty() ? "it" : edge.map),
-                theme().text, formatted("up to {} a task", edge.most_events));
+                theme().text, edge.most_events > 1 ? formatted("up to {} events a task", edge.most_events) : "");
     }
   }
 }

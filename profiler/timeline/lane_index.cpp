@@ -10,7 +10,7 @@ namespace {
 constexpr std::size_t kFanOut = 8;
 constexpr Time kLatest = std::numeric_limits<Time>::max();
 constexpr std::uint32_t kNoRoot = std::numeric_limits<std::uint32_t>::max();
-constexpr double kFoldedRunCells = 3;
+constexpr double kFoldedRunCells = 4;
 constexpr double kFoldedSpanCells = 1;
 constexpr float kMatchBonus = 1e15F;
 

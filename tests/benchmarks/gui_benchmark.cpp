@@ -48,7 +48,7 @@ double slowest_frame(gui::TimelineView& view) {
     for (const double place : {0.1, 0.3, 0.5, 0.7, 0.9}) {
       times.push_back(milliseconds([&] {
         view.look_at(whole.start + place * (whole.end() - whole.start), whole.ns_per_pixel / std::pow(1.5, level));
-        view.parentWidget()->repaint();
+        view.parentWidget()->parentWidget()->repaint();
       }));
     }
     slowest = std::max(slowest, median(times));

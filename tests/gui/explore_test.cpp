@@ -100,7 +100,7 @@ TEST_F(Exploring, TheCommandOnShowRunsInAShell) {
   click("start");
   ASSERT_TRUE(eventually([&] { return label("job status") == "Failed"; }));
   unsetenv("CUDA_VISIBLE_DEVICES");
-  EXPECT_TRUE(contains(label("message"), "GPU"));
+  EXPECT_TRUE(contains(label("message"), "NVIDIA") || contains(label("message"), "CUDA"));
 }
 
 TEST_F(Exploring, ATuneShowsItsTrialsAsTheyComeAndCanBeCancelled) {
@@ -116,7 +116,8 @@ TEST_F(Exploring, ATuneShowsItsTrialsAsTheyComeAndCanBeCancelled) {
   EXPECT_TRUE(contains(part<QLineEdit>("job command").text().toStdString(), "--budget 3600s"));
 
   click("cancel job");
-  ASSERT_TRUE(eventually([&] { return label("job status") == "Cancelled"; }, 5));
+  ASSERT_TRUE(eventually([&] { return label("job status") == "Cancelled"; }, 5))
+      << label("job status") << text("job log");
   EXPECT_TRUE(contains(text("job log"), "Interrupted. The best so far"));
   EXPECT_EQ(label("message"), "");
   EXPECT_TRUE(eventually([&] { return rows("trials") == std::ssize(stored()); }));

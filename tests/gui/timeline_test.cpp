@@ -82,7 +82,14 @@ TEST_F(Sample, ATaskShowsItsTileTimesBytesEventsAndArrows) {
                            "layers.3.down("}) {
     EXPECT_TRUE(contains(selection_text(), text));
   }
-  EXPECT_LT(mean_lightness(lanes_picture()), mean_lightness(plain));
+  const Span& producer = *frame().selection.holder();
+  const QPoint on_arrow =
+      (point_at(producer.worker, producer.picked_up + producer.finished, producer.picked_up + producer.finished) +
+       point_at(task.worker, task.ready(), task.ready())) /
+          2 -
+      frame().geometry.lanes.topLeft().toPoint();
+  const QRect around(on_arrow - QPoint(2, 2), QSize(5, 5));
+  EXPECT_LT(mean_lightness(lanes_picture().copy(around)), mean_lightness(plain.copy(around)) - 20);
 
   QHelpEvent hover(QEvent::ToolTip, point, view().viewport()->mapToGlobal(point));
   QApplication::sendEvent(view().viewport(), &hover);

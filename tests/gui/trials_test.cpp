@@ -38,10 +38,11 @@ TEST_F(Sweep, TwoTrialsAreComparedOnAlignedTimelines) {
   ASSERT_TRUE(eventually([&] { return contains(label("comparison"), "Timelines, predicted"); }));
   EXPECT_TRUE(contains(label("comparison"), "Trials, measured: 502.7 → 541.9 µs (+7.8%)"));
   EXPECT_TRUE(contains(headline("timeline B"), "PREDICTED"));
-  ASSERT_EQ(rows("knob differences"), 1);
+  ASSERT_EQ(rows("knob differences"), 2);  // a counter brings a knob of its own
   EXPECT_EQ(
-      cell("knob differences", 0, 0) + " " + cell("knob differences", 0, 1) + " " + cell("knob differences", 0, 2),
+      cell("knob differences", 1, 0) + " " + cell("knob differences", 1, 1) + " " + cell("knob differences", 1, 2),
       "o.signal data counter");
+  EXPECT_EQ(title("causes", 0), "Cause of B");
   EXPECT_GT(std::stod(cell("operator differences", 0, 3)), 0);
 
   const gui::Frame& first = view("timeline A").frame();
