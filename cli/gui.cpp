@@ -4,6 +4,7 @@
 
 #include "cli/commands.h"
 #include "core/support/error.h"
+#include "core/support/interrupt.h"
 
 namespace megaloom::cli {
 
@@ -13,6 +14,7 @@ void gui(const Options& options) {
   std::vector<char*> arguments = {program.data()};
   for (std::string& word : words) arguments.push_back(word.data());
   arguments.push_back(nullptr);
+  release_interrupts();
   execv(program.c_str(), arguments.data());
   throw EnvironmentError("{}: {}; install it, or in a checkout run scripts/run gui", program,
                          std::generic_category().message(errno));

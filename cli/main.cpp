@@ -4,6 +4,7 @@
 
 #include "cli/arguments.h"
 #include "core/support/error.h"
+#include "core/support/interrupt.h"
 #include "core/support/log.h"
 #include "runtime/launcher/error.h"
 
@@ -28,6 +29,7 @@ int main(int argc, char** argv) {
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   std::signal(SIGXFSZ, SIG_IGN);  // a quota is then an error like a full disk
   try {
+    megaloom::take_over_interrupts();
     megaloom::cli::parse_arguments(argc, argv)();
     return std::fflush(stdout) == 0 && std::ferror(stdout) == 0
                ? 0

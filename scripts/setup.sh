@@ -4,6 +4,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/megaloom-tools
 build_packages=(g++ cmake ninja-build ccache libboost-context-dev libcli11-dev libeigen3-dev libfmt-dev
                 libsqlite3-dev libzstd-dev nlohmann-json3-dev libgtest-dev libgmock-dev librapidcheck-dev)
+gui_packages=(qt6-base-dev qt6-svg-dev libgl-dev fonts-dejavu-core)
+! grep -qs jammy /etc/os-release || gui_packages=(qt6-base-dev libqt6svg6-dev qt6-qpa-plugins libgl-dev fonts-dejavu-core)
 
 lack() {
   echo "megaloom: $*" >&2
@@ -23,7 +25,7 @@ install_packages() {
   ((EUID == 0)) || as_root=(sudo)
   echo "megaloom: installing ${missing[*]}" >&2
   "${as_root[@]}" apt-get update -qq >&2 || true
-  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y "${missing[@]}" >&2 ||
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2 ||
     lack "cannot install packages; as root, run: apt-get install ${missing[*]}"
 }
 
@@ -52,14 +54,20 @@ install_toolkit() {
     cuda-nvrtc-dev cuda-cupti-dev cuda-nvtx-dev cuda-cudart-dev cuda-crt-dev_linux-64 libcublas >&2 || lack "$manager could not install CUDA"
 }
 
-# build PRESET TARGET
+# build PRESET TARGET. Any target but the command line needs Qt.
 build() {
   local folder=$root/build toolkit
   [[ $1 == default ]] || folder+=-$1
   install_packages "${build_packages[@]}"
   if [[ ! -f $folder/build.ninja ]]; then
     toolkit=$(find_toolkit) || { install_toolkit; toolkit=$tools/cuda; }
-    (cd "$root" && cmake --preset "$1" -DCUDAToolkit_ROOT="$toolkit" -DMEGALOOM_WARNINGS_AS_ERRORS="${CI:-OFF}") >&2
+    # CI builds everything once, which takes half as long when files share their headers.
+    (cd "$root" && cmake --preset "$1" -DCUDAToolkit_ROOT="$toolkit" -DMEGALOOM_WARNINGS_AS_ERRORS="${CI:-OFF}" \
+      -DCMAKE_UNITY_BUILD="${CI:-OFF}") >&2
+  fi
+  if [[ $2 != megaloom ]]; then
+    install_packages "${gui_packages[@]}"
+    grep -q '^MEGALOOM_GUI:BOOL=ON' "$folder/CMakeCache.txt" || cmake -S "$root" -B "$folder" -DMEGALOOM_GUI=ON >&2
   fi
   cmake --build "$folder" --target "$2" --parallel "$(nproc)" | sed -u '/^ninja: no work\|Re-checking globbed/d' >&2
 }

@@ -23,9 +23,13 @@ std::optional<Finished> run_process(const std::vector<std::string>& command, std
   arguments.reserve(command.size() + 1);
   for (const std::string& argument : command) arguments.push_back(const_cast<char*>(argument.c_str()));
   arguments.push_back(nullptr);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);  // to an empty one: ours blocks interrupts
   pid_t child = 0;
-  const int error = posix_spawnp(&child, arguments[0], &redirections, nullptr, arguments.data(), environ);
+  const int error = posix_spawnp(&child, arguments[0], &redirections, &attributes, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&redirections);
+  posix_spawnattr_destroy(&attributes);
   if (error != 0) return std::nullopt;
 
   const auto deadline = std::chrono::steady_clock::now() + limit;

@@ -147,6 +147,10 @@ Table::Table(const char* name) : model_(new TableModel(this)), filter_(new RowFi
 }
 
 void Table::reset(int rows, std::vector<Column> columns) {
+  // Spare width goes to a last column of text, or else to a bar.
+  const auto bar = std::ranges::find_if(columns, [](const Column& column) { return column.bar != nullptr; });
+  stretched_ = bar != columns.end() && columns.back().format ? static_cast<int>(bar - columns.begin()) : -1;
+  horizontalHeader()->setStretchLastSection(stretched_ < 0);
   model_->reset(rows, std::move(columns));
   const int widest = 36 * fontMetrics().averageCharWidth();
   for (int column = 0; column < model_->columnCount(); ++column) {
@@ -154,6 +158,19 @@ void Table::reset(int rows, std::vector<Column> columns) {
         fontMetrics().horizontalAdvance(model_->headerData(column, Qt::Horizontal, Qt::DisplayRole).toString());
     setColumnWidth(column, std::max(std::min(sizeHintForColumn(column) + 4, widest), title + 18));
   }
+  least_stretched_ = columnWidth(stretched_);
+  stretch();
+}
+
+void Table::stretch() {
+  if (stretched_ < 0) return;
+  setColumnWidth(stretched_, std::max(least_stretched_,
+                                      columnWidth(stretched_) + viewport()->width() - horizontalHeader()->length()));
+}
+
+void Table::resizeEvent(QResizeEvent* event) {
+  QTableView::resizeEvent(event);
+  stretch();
 }
 
 void Table::set_filter(std::function<bool(int)> keeps) { filter_->set(std::move(keeps)); }

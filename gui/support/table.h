@@ -62,14 +62,18 @@ class Table : public QTableView {
 
  protected:
   void paintEvent(QPaintEvent* event) override;
+  void resizeEvent(QResizeEvent* event) override;
   void keyPressEvent(QKeyEvent* event) override;
 
  private:
+  void stretch();
   void copy_selection() const;
 
   TableModel* model_;
   RowFilter* filter_;
   QString placeholder_;
+  int stretched_ = -1;
+  int least_stretched_ = 0;
 };
 
 }  // namespace megaloom::gui

@@ -110,10 +110,10 @@ void GraphView::select(std::uint32_t op) {
 }
 
 QRectF GraphView::place(Box box, int column) const {
-  const double width = std::min(viewport()->width() - 2 * kGap, 170.0 * fontMetrics().averageCharWidth());
+  const double width = std::min(viewport()->width() - 2 * kGap, 200.0 * fontMetrics().averageCharWidth());
   const double left = (viewport()->width() - width) / 2;
-  return {left + (column == 0 ? 0 : 0.48 * width), box.top - verticalScrollBar()->value(),
-          (column == 0 ? 0.37 : 0.52) * width, box.height};
+  return {left + (column == 0 ? 0 : 0.4 * width), box.top - verticalScrollBar()->value(),
+          (column == 0 ? 0.31 : 0.6) * width, box.height};
 }
 
 QRectF GraphView::operator_box(std::uint32_t op) const { return place(operators_[op], 0); }
@@ -141,19 +141,21 @@ void GraphView::paint_event_tensor(QPainter& painter, std::size_t tensor) const 
   const trace::Trace& trace = shown_.timeline->trace;
   const trace::EventTensor& own = trace.event_tensors[tensor];
   const trace::EventNode& node = shown_.timeline->graph.event_tensors[tensor];
+  const bool is_single = own.shape == "[]";
   const QRectF box = event_box(tensor);
   painter.setPen(theme().tint(theme().text, 0.35F));
   painter.setBrush(theme().tint(theme().text, 0.035F));
   painter.drawRoundedRect(box, 10, 10);
   Lines lines(painter, box);
   lines.add_title(to_qt(own.name));
-  lines.add(formatted("{}{}{}, {}", own.shape, own.shape.empty() ? "" : " = ", counted(node.events, "event"),
-                      own.in_data ? "in-data" : "counters"),
+  lines.add(formatted("{}{}, {}", own.shape.empty() || is_single ? "" : own.shape + " = ",
+                      counted(node.events, "event"), own.in_data ? "in-data" : "counters"),
             theme().faint_text);
   for (const auto& [verb, edges] : {std::pair("notifies", &node.notifiers), std::pair("waits on", &node.waiters)}) {
     for (const trace::GraphEdge& edge : *edges) {
-      lines.add(formatted("{} {} {}", trace.operators[edge.op].name, verb, edge.map.empty() ? "it" : edge.map),
-                theme().text, edge.most_events > 1 ? formatted("up to {} events a task", edge.most_events) : "");
+      lines.add(
+          formatted("{} {} {}", trace.operators[edge.op].name, verb, edge.map.empty() || is_single ? "it" : edge.map),
+          theme().text, edge.most_events > 1 ? formatted("up to {} events a task", edge.most_events) : "");
     }
   }
 }

@@ -14,7 +14,7 @@ void note_edge(std::vector<GraphEdge>& edges, const std::vector<EdgeMap>& maps, 
   }
   edges.push_back({op, "", events});
   for (const EdgeMap& map : maps) {
-    if (map.op == op) edges.back().map += (edges.back().map.empty() ? "" : " and ") + map.text;
+    if (map.op == op) edges.back().map += (edges.back().map.empty() ? "" : ", ") + map.text;
   }
 }
 

@@ -150,6 +150,15 @@ TEST_F(Tune, CtrlCStopsItAtOnceWithTheBestSoFar) {
   EXPECT_EQ(report["best"][0]["median_us"], 100);
 }
 
+TEST_F(Tune, AnInterruptWhileNvrtcRunsIsStillOurs) {
+  for (const char* delay : {"0.1", "0.15", "0.22", "0.33", "0.5"}) {
+    const Arguments wrapper = {
+        "env", "MEGALOOM_CACHE=" + (folder / "cold").string(), "timeout", "--foreground", "--preserve-status", delay};
+    EXPECT_EQ(run_under(wrapper, {"compile", model, "-o", folder / "out"}).exit_code, 143) << delay;
+    EXPECT_EQ(run_under(wrapper, {"tune", model, "--target", "h100", "--db", database}).exit_code, 143) << delay;
+  }
+}
+
 TEST_F(Tune, AfterAKillAtAnyMomentTheDatabaseIsWholeAndNoTrialIsRepeated) {
   record(take_a_tenth_of_a_second);
   std::multiset<std::string> announced;
