@@ -261,6 +261,23 @@ void add_check(CLI::App& app, Options& options) {
   command->add_option("--markdown", options.markdown, "Write a summary");
 }
 
+void add_export(CLI::App& app, Options& options) {
+  Command command = Command(app, options, "export", "Write kernels as a folder that builds without Megaloom")
+                        .workload()
+                        .shapes()
+                        .measured();
+  command->get_option("--batch")->description("The most sequences of a step (default 1)");
+  command->get_option("--device")->description("Check the kernels on the GPU, or fail");
+  command->add_option("-o,--output", options.output, "The folder to write")->required();
+  command->add_option("--db", options.winners, "Take the winners in this database, in place of default plans")
+      ->excludes("--set", "--batch", "--context", "--routing")
+      ->check([](const std::string& text) { return text.empty() ? "names no file" : ""; });
+  command.count("--chunk", options.chunk,
+                "Tokens of the largest step, which prompts fill; 1 for no prefill (default 512)");
+  command->add_option("--prefix", options.prefix, "Of every C name (default: from the workload's name)");
+  command->add_flag("--force", options.force, "Write into a folder that is not empty");
+}
+
 }  // namespace
 
 std::function<void()> parse_arguments(int count, const char* const* arguments) {
@@ -292,6 +309,7 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
   add_tune(app, options);
   add_results(app, options);
   add_check(app, options);
+  add_export(app, options);
   Command(app, options, "calibrate", "Measure this GPU for the cost model")
       ->add_option("-o,--output", options.output, "Also write the result, for --target");
   Command(app, options, "gui", "Open the desktop workbench").pass_on();
@@ -311,11 +329,12 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
   }
   if (app.get_subcommands().empty())
     throw InputError(
-        "name a command: doctor, inspect, compile, run, bench, profile, tune, results, check, calibrate or gui");
+        "name a command: doctor, inspect, compile, run, bench, profile, tune, results, check, calibrate, export or "
+        "gui");
   const std::map<std::string, void (*)(const Options&)> commands = {
-      {"doctor", doctor}, {"inspect", inspect},     {"compile", compile}, {"run", run},
-      {"bench", bench},   {"profile", profile},     {"tune", tune},       {"results", results},
-      {"check", check},   {"calibrate", calibrate}, {"gui", gui},         {"worker", worker}};
+      {"doctor", doctor},        {"inspect", inspect}, {"compile", compile}, {"run", run},     {"bench", bench},
+      {"profile", profile},      {"tune", tune},       {"results", results}, {"check", check}, {"calibrate", calibrate},
+      {"export", export_bundle}, {"gui", gui},         {"worker", worker}};
   return [options, command = commands.at(app.get_subcommands().front()->get_name())] { command(options); };
 }
 

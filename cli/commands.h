@@ -66,6 +66,10 @@ struct Options {
   std::string junit;
   std::string markdown;
 
+  std::string winners;  ///< a database, if export is to use one
+  std::string prefix;
+  bool force = false;
+
   std::vector<std::string> passed_on;
 };
 
@@ -80,6 +84,7 @@ void tune(const Options& options);
 void results(const Options& options);
 void check(const Options& options);
 void calibrate(const Options& options);
+void export_bundle(const Options& options);
 void gui(const Options& options);
 void worker(const Options& options);
 

@@ -1,13 +1,13 @@
 # A static library of every .cpp under FOLDER. Its include directory is a tree that holds a link to that folder alone,
 # so including a component that is not listed in USES fails to compile.
 function(megaloom_component name)
-  cmake_parse_arguments(arg "" "FOLDER;EXCEPT" "USES;PRIVATE" ${ARGN})
+  cmake_parse_arguments(arg "" "FOLDER" "EXCEPT;USES;PRIVATE" ${ARGN})
   set(folder ${PROJECT_SOURCE_DIR}/${arg_FOLDER})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  if(arg_EXCEPT)
-    file(GLOB_RECURSE left_out ${folder}/${arg_EXCEPT})
+  foreach(pattern ${arg_EXCEPT})
+    file(GLOB left_out ${folder}/${pattern})
     list(REMOVE_ITEM sources ${left_out})
-  endif()
+  endforeach()
 
   set(tree ${PROJECT_BINARY_DIR}/include/${name})
   cmake_path(GET arg_FOLDER PARENT_PATH parent)
@@ -19,14 +19,14 @@ function(megaloom_component name)
   target_link_libraries(${name} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATE})
 endfunction()
 
-# Adds the functions of codegen/embedded.h to a target: the text of FILES, and a hash that covers FINGERPRINTED too.
+# Defines FUNCTION of HEADER as the text of FILES. With FINGERPRINTED, also a hash of those and of FILES.
 function(megaloom_embed target)
-  cmake_parse_arguments(arg "" "" "FILES;FINGERPRINTED" ${ARGN})
-  set(output ${PROJECT_BINARY_DIR}/embedded.cpp)
+  cmake_parse_arguments(arg "" "HEADER;FUNCTION" "FILES;FINGERPRINTED" ${ARGN})
+  set(output ${PROJECT_BINARY_DIR}/${arg_FUNCTION}.cpp)
   add_custom_command(
     OUTPUT ${output}
     COMMAND ${CMAKE_COMMAND} -DOUTPUT=${output} "-DFILES=${arg_FILES}" "-DFINGERPRINTED=${arg_FINGERPRINTED}"
-            -P cmake/Embed.cmake
+            -DHEADER=${arg_HEADER} -DFUNCTION=${arg_FUNCTION} -P cmake/Embed.cmake
     DEPENDS ${arg_FILES} ${arg_FINGERPRINTED} cmake/Embed.cmake
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
     VERBATIM)

@@ -6,7 +6,7 @@ target_sources(gui PRIVATE ${headers})
 target_compile_definitions(gui PUBLIC QT_NO_KEYWORDS)
 set_target_properties(gui PROPERTIES AUTOMOC ON)
 qt_add_resources(gui sample PREFIX / BASE ${PROJECT_SOURCE_DIR}/docs FILES ${PROJECT_SOURCE_DIR}/docs/sample.trace)
-qt_add_resources(gui icon PREFIX / FILES megaloom.svg)
+qt_add_resources(gui icon PREFIX / BASE ${PROJECT_SOURCE_DIR}/packaging FILES ${PROJECT_SOURCE_DIR}/packaging/megaloom.svg)
 
 add_executable(megaloom-gui main.cpp)
 target_link_libraries(megaloom-gui PRIVATE gui)

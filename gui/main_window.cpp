@@ -121,7 +121,7 @@ void MainWindow::fill_tables() {
   const Shown& shown = front_view().frame().shown;
   if (std::exchange(tabulated_, shown.timeline) == shown.timeline) return;
   if (!shown.timeline) {
-    for (Table* table : {causes_, operators_}) table->reset(0, {});
+    for (Table* table : {causes_, operators_}) table->set_rows(0, {});
     return;
   }
   const char* whose = tabs_->currentIndex() == kCompare ? " of B" : "";

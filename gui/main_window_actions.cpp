@@ -191,9 +191,9 @@ void MainWindow::save_trace() {
   const QString path = ask_where_to_save(this, "Save trace", {"Traces (*.trace)"});
   if (path.isEmpty()) return;
   saver_.run(
-      [timeline = shown_.timeline, path] {
+      [timeline = shown_.timeline, path]() -> QString {
         trace::save(timeline->trace, path.toStdString());
-        return path;
+        return {path};
       },
       [this](const QString& saved) { remember(saved); }, [this](const QString& why) { complain(why); });
 }

@@ -10,7 +10,7 @@ namespace megaloom {
 namespace {
 
 launcher::WeightProvider provider_of(const WeightSource& source) {
-  const auto find = [&source](const std::string& name) -> launcher::HostTensor {
+  const auto find = [&source](const std::string& name) -> launcher::SourceTensor {
     const std::optional<StoredTensor> stored = source.find(name);
     if (!stored) return {};
     if (stored->type == StoredType::kBf16) return {abi::kSourceBf16, stored->bytes};
@@ -31,10 +31,11 @@ std::vector<Value> download(launcher::Device& device, launcher::Address address,
 Residence::Residence(launcher::Device& device, const Kernel& kernel, const WeightSource& source,
                      const launcher::CacheSize& size)
     : device_(device),
-      tensors_(kernel.manifest.tensors),
       module_(device.load(kernel.image)),
-      weights_(device, *module_, kernel.manifest, provider_of(source)),
-      cache_(device, kernel.manifest, size) {}
+      weights_(device, kernel.manifest),
+      cache_(device, kernel.manifest, size) {
+  weights_.load(*module_, kernel.manifest, provider_of(source));
+}
 
 void Residence::seed_cache() {
   // Wide enough that a few keys stand out. A flat softmax would average a wrong attention away.
@@ -46,12 +47,13 @@ void Residence::seed_cache() {
 std::vector<float> Residence::read_cache(const Graph& graph, TensorId cache, int sequence, int length) {
   const int64_t heads = graph.tensors[cache].shape[1].size;
   const int64_t dim = graph.tensors[cache].shape[3].size;
-  const int64_t page_tokens = cache_.page_tokens();
+  const int64_t page_tokens = cache_.view().page_tokens;
   const int64_t page_values = heads * page_tokens * dim;
   const std::vector<int>& pages = cache_.reserve(sequence, length);
   std::vector<float> rows(length * heads * dim);
   for (int64_t first = 0; first < length; first += page_tokens) {
-    const launcher::Address address = cache_.address(tensors_[cache]) + 2 * page_values * pages[first / page_tokens];
+    const launcher::Address address =
+        cache_.view().pools.at(graph.tensors[cache].name) + 2 * page_values * pages[first / page_tokens];
     const auto page = download<std::uint16_t>(device_, address, page_values);
     for (int64_t token = 0; token < std::min(page_tokens, length - first); ++token) {
       for (int64_t head = 0; head < heads; ++head) {
@@ -72,7 +74,7 @@ Session::Session(Residence& residence, const Graph& graph, Kernel kernel)
       input_width_(is_decoder_ ? 0 : graph.find(kInputs).width),
       output_width_(graph.find(is_decoder_ ? kLogits : kOutputs).width),
       module_(residence.device().load(kernel.image)),
-      launcher_(residence.device(), *module_, manifest_, residence.weights(), residence.cache()) {}
+      launcher_(residence.device(), *module_, manifest_, residence.weights(), residence.cache().view()) {}
 
 std::vector<int> Session::step(std::span<const Row> rows) {
   const NvtxRange range("step");

@@ -33,7 +33,6 @@ class Residence {
 
  private:
   launcher::Device& device_;
-  std::vector<launcher::Manifest::Tensor> tensors_;
   std::unique_ptr<launcher::Module> module_;
   launcher::Weights weights_;
   launcher::KvCache cache_;

@@ -3,7 +3,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/megaloom-tools
 build_packages=(g++ cmake ninja-build ccache libboost-context-dev libcli11-dev libeigen3-dev libfmt-dev
-                libsqlite3-dev libzstd-dev nlohmann-json3-dev libgtest-dev libgmock-dev librapidcheck-dev)
+                libmd-dev libsqlite3-dev libzstd-dev nlohmann-json3-dev libgtest-dev libgmock-dev librapidcheck-dev)
 gui_packages=(qt6-base-dev qt6-svg-dev libgl-dev fonts-dejavu-core)
 ! grep -qs jammy /etc/os-release || gui_packages=(qt6-base-dev libqt6svg6-dev qt6-qpa-plugins libgl-dev fonts-dejavu-core)
 
@@ -54,7 +54,7 @@ install_toolkit() {
     cuda-nvrtc-dev cuda-cupti-dev cuda-nvtx-dev cuda-cudart-dev cuda-crt-dev_linux-64 libcublas >&2 || lack "$manager could not install CUDA"
 }
 
-# build PRESET TARGET. Any target but the command line needs Qt.
+# build PRESET TARGET.
 build() {
   local folder=$root/build toolkit
   [[ $1 == default ]] || folder+=-$1
@@ -65,7 +65,7 @@ build() {
     (cd "$root" && cmake --preset "$1" -DCUDAToolkit_ROOT="$toolkit" -DMEGALOOM_WARNINGS_AS_ERRORS="${CI:-OFF}" \
       -DCMAKE_UNITY_BUILD="${CI:-OFF}") >&2
   fi
-  if [[ $2 != megaloom ]]; then
+  if [[ $2 == all || $2 == megaloom-gui ]]; then
     install_packages "${gui_packages[@]}"
     grep -q '^MEGALOOM_GUI:BOOL=ON' "$folder/CMakeCache.txt" || cmake -S "$root" -B "$folder" -DMEGALOOM_GUI=ON >&2
   fi

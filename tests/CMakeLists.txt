@@ -2,17 +2,21 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
-# A driver that reports an older card, for the test that such a card is refused.
-add_library(ampere_driver SHARED mocks/ampere_driver.cpp)
-target_link_libraries(ampere_driver PRIVATE cuda_headers)
-set_target_properties(ampere_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
-                                               LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/ampere)
+# Stand-ins for the driver: one reports an older card, and the other runs kernels on the emulator.
+foreach(kind ampere emulated)
+  add_library(${kind}_driver SHARED mocks/${kind}_driver.cpp)
+  target_link_libraries(${kind}_driver PRIVATE codegen runtime)
+  target_link_options(${kind}_driver PRIVATE LINKER:--exclude-libs,ALL)
+  set_target_properties(${kind}_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                                                  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/${kind})
+endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS support/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/main.cpp$")
 add_library(test_support STATIC ${sources})
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR})
-target_compile_definitions(test_support PUBLIC MEGALOOM_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+target_compile_definitions(test_support PUBLIC MEGALOOM_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures"
+                                               MEGALOOM_CUDA_HEADERS="${NVRTC_INCLUDE_DIR}")
 target_compile_options(test_support PUBLIC -O0)
 target_link_libraries(test_support PUBLIC tuner timeline GTest::gmock rapidcheck nlohmann_json::nlohmann_json)
 
@@ -21,7 +25,7 @@ list(FILTER sources EXCLUDE REGEX "^(mocks|benchmarks|support|gui)/")
 add_executable(megaloom-tests support/main.cpp ${sources})
 set_property(SOURCE device/library_test.cpp PROPERTY COMPILE_OPTIONS -fno-strict-aliasing)
 target_link_libraries(megaloom-tests PRIVATE test_support)
-add_dependencies(megaloom-tests megaloom ampere_driver)
+add_dependencies(megaloom-tests megaloom api ampere_driver emulated_driver)
 gtest_discover_tests(megaloom-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER -Slurm.*)
 add_test(NAME Slurm COMMAND ${PROJECT_SOURCE_DIR}/scripts/with-slurm $<TARGET_FILE:megaloom-tests> --gtest_filter=Slurm.*)
 set_tests_properties(Slurm PROPERTIES SKIP_RETURN_CODE 77)

@@ -15,9 +15,6 @@ namespace {
 constexpr int kSteps = 3;
 constexpr int kReferenceLayers = 2;
 
-/// Rounding to bfloat16 adds up like a random walk over the layers. Unrelated logits differ by 1.4.
-double tolerance(const Workload& workload) { return 0.02 * std::sqrt(workload.config.layers() + 1); }
-
 using Steps = std::vector<std::vector<Row>>;
 
 /// The last step ends at the target's context, and has its routing. Where it has more tokens than sequences, they are
@@ -94,7 +91,7 @@ void hold_against_reference(launcher::Device& device, const Workload& workload, 
     const bool chooses = rows.front().route.empty();
     const std::vector<std::vector<float>> actual = run_steps(session, {rows});
     if (chooses) follow_routes(session, rows);
-    compare(actual, run_steps(reference, {rows}), tolerance(workload), "the reference");
+    compare(actual, run_steps(reference, {rows}), logits_tolerance(workload), "the reference");
     if (chooses && !(reference.regret() <= kMostRegret)) {
       throw WrongResult("the kernel chose an expert whose score is {:.2g} too low, and {} is allowed",
                         reference.regret(), kMostRegret);
@@ -103,6 +100,8 @@ void hold_against_reference(launcher::Device& device, const Workload& workload, 
 }
 
 }  // namespace
+
+double logits_tolerance(const Workload& workload) { return 0.02 * std::sqrt(workload.config.layers() + 1); }
 
 Checker::Checker(launcher::Device& device, const Workload& workload, const Target& target, KernelBuilder build,
                  const Knobs& base)
@@ -119,7 +118,7 @@ Checker::Checker(launcher::Device& device, const Workload& workload, const Targe
 
 std::unique_ptr<Session> Checker::admit(Kernel kernel) {
   std::unique_ptr<Session> session = open(std::move(kernel));
-  compare(logits_of(*session), expected_, tolerance(workload_), "the default plan");
+  compare(logits_of(*session), expected_, logits_tolerance(workload_), "the default plan");
   return session;
 }
 
@@ -158,7 +157,7 @@ void check_buckets(launcher::Device& device, KernelBuilder build, const Workload
       Session session(residence, shorter.graph, kernel);
       return run_steps(session, make_steps(shorter, target), kernel.manifest.batch);
     };
-    compare(logits_of(kernels[index]), logits_of(kernels.front()), tolerance(shorter), "the smallest bucket");
+    compare(logits_of(kernels[index]), logits_of(kernels.front()), logits_tolerance(shorter), "the smallest bucket");
   }
 }
 

@@ -46,6 +46,8 @@ inline constexpr float kMostRegret = 0.15F;
 /// Copies the positions before a row from a device's cache to the reference's.
 void share_past(Residence& residence, Reference& reference, const Graph& graph, const Row& row);
 
+/// Of relative_error. Rounding to bfloat16 adds up like a random walk over the layers; unrelated logits differ by 1.4.
+double logits_tolerance(const Workload& workload);
 /// |actual - expected| / |expected|; infinite if anything is not finite.
 double relative_error(const std::vector<float>& actual, const std::vector<float>& expected);
 

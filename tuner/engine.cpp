@@ -7,7 +7,6 @@
 #include "core/support/parallel.h"
 
 namespace megaloom {
-namespace {
 
 Plan compile_leniently(const Graph& graph, const Knobs& pinned, const Target& target) {
   Knobs taken;
@@ -26,8 +25,6 @@ Plan compile_leniently(const Graph& graph, const Knobs& pinned, const Target& ta
   }
   return plan;
 }
-
-}  // namespace
 
 EngineShape shape_for(const GenerationRequest& request, int chunk) {
   int64_t tokens = 0;
@@ -85,8 +82,8 @@ Engine::Engine(launcher::Device& device, KernelBuilder build, const Workload& wo
     sessions_.push_back(std::make_unique<Session>(*residence_, workload.graph, std::move(kernel)));
     launchers.push_back(&sessions_.back()->launcher());
   }
-  server_ = std::make_unique<launcher::Server>(device, residence_->cache(), launchers, static_cast<int>(vocabulary_),
-                                               workload.config.stop_tokens);
+  server_ = std::make_unique<launcher::Server>(device, residence_->cache().view(), launchers,
+                                               static_cast<int>(vocabulary_), workload.config.stop_tokens);
 }
 
 std::vector<Generated> Engine::generate(const GenerationRequest& request) {

@@ -15,6 +15,9 @@ struct EngineShape {
 /// The least that serves a request at once, with steps of at most `chunk` tokens.
 EngineShape shape_for(const GenerationRequest& request, int chunk);
 
+/// With as many of the pins as suit this target.
+Plan compile_leniently(const Graph& graph, const Knobs& pinned, const Target& target);
+
 /// The plans that together serve every step of a shape, smallest first. A step runs on the first that fits it. The pins
 /// must suit the plan for a full batch; each other plan takes those that it can.
 std::vector<Plan> plan_buckets(const Graph& graph, const Knobs& pinned, const EngineShape& shape, int workers);

@@ -18,9 +18,10 @@ Percentiles summarize(std::vector<double> samples) {
 }  // namespace
 
 ReplayResult replay(launcher::Server& server, const std::vector<RecordedRequest>& requests, int64_t vocabulary) {
-  using Clock = std::chrono::steady_clock;
-  const Clock::time_point start = Clock::now();
-  const auto now_us = [start] { return std::chrono::duration<double, std::micro>(Clock::now() - start).count(); };
+  const std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
+  const auto now_us = [start] {
+    return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+  };
   struct Stream {
     double last_us;
     bool begun = false;

@@ -330,13 +330,15 @@ class Tuner {
 
 }  // namespace
 
+std::string current_generator() { return fmt::format("{} {}", version(), generator_fingerprint()); }
+
 Study study_of(const Workload& workload, const Target& target, const Machine& machine) {
   return {fingerprint(print_graph(workload.graph)),
           target.batch,
           target.context,
           fmt::format("{}, {} SMs", machine.device, machine.workers),
           machine.toolchain + ", timed with " + machine.timer,
-          fmt::format("{} {}", version(), generator_fingerprint()),
+          current_generator(),
           machine.source,
           routing_to_text(target.routing, workload.graph.routers)};
 }

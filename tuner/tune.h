@@ -30,6 +30,8 @@ struct TrialCounts {
 /// Told of the fastest trial so far, whenever that or the counts change.
 using TuneObserver = std::function<void(const TrialCounts&, const std::optional<BenchResult>&)>;
 
+/// This Megaloom, as a study names it.
+std::string current_generator();
 Study study_of(const Workload& workload, const Target& target, const Machine& machine);
 
 /// Searches at one shape, storing each trial as it ends and repeating none that is stored. The finalists are then

@@ -5,11 +5,14 @@
 
 #include "core/support/error.h"
 #include "core/support/text.h"
+#include "runtime/launcher/checkpoint_names.h"
 #include "workloads/json_file.h"
 
 namespace megaloom {
 namespace fs = std::filesystem;
 namespace {
+
+static_assert(Route::kMaxExperts == launcher::kMostFusedExperts);
 
 std::optional<StoredType> stored_type(const std::string& name) {
   if (name == "BF16") return StoredType::kBf16;
@@ -46,16 +49,6 @@ std::optional<fs::path> find_stray_weights(const fs::path& folder) {
   return std::nullopt;
 }
 
-/// Mixtral's tensors, under the names that every other model gives them.
-std::string usual_name(std::string name) {
-  constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kRenamed = {
-      {{".block_sparse_moe.", ".mlp."}, {".w1.", ".gate_proj."}, {".w2.", ".down_proj."}, {".w3.", ".up_proj."}}};
-  for (const auto& [stored, usual] : kRenamed) {
-    if (const std::size_t at = name.find(stored); at != std::string::npos) name.replace(at, stored.size(), usual);
-  }
-  return name;
-}
-
 bool same_bytes(std::span<const std::byte> a, std::span<const std::byte> b) {
   constexpr std::size_t kPiece = std::size_t{16} << 20;
   if (a.size() != b.size()) return false;
@@ -88,31 +81,16 @@ std::unique_ptr<Checkpoint> Checkpoint::open(const fs::path& folder) {
 }
 
 void Checkpoint::add(const SafetensorsFile& file, const std::string& name, const TensorEntry& entry) {
-  const std::string usual = usual_name(name);
-  const bool is_fused = usual.ends_with("experts.gate_up_proj") || usual.ends_with("experts.down_proj");
-  if (is_fused) return add_experts(file, name, entry);
-  tensors_[usual] = {&file, &entry, name};
-}
-
-/// All experts in one tensor, [experts, rows, columns]. An expert's gate comes before its up.
-void Checkpoint::add_experts(const SafetensorsFile& file, const std::string& name, const TensorEntry& fused) {
-  const std::string usual = usual_name(name);
-  const std::vector<const char*> halves =
-      usual.ends_with("gate_up_proj") ? std::vector{"gate", "up"} : std::vector{"down"};
-  const std::vector<int64_t>& shape = fused.shape;
-  if (shape.size() != 3 || shape[0] < 1 || shape[0] > Route::kMaxExperts || shape[1] % std::ssize(halves) != 0) {
+  const std::vector<launcher::NamedPart> parts = launcher::named_parts(name, entry.shape);
+  if (parts.empty()) {
     throw InputError("{}: {} has shape [{}], which is not [experts, rows, columns]", file.path(), name,
-                     join(shape, ", "));
+                     join(entry.shape, ", "));
   }
-  const std::size_t pieces = shape[0] * halves.size();
-  const std::size_t bytes = fused.bytes.size() / pieces;
-  for (std::size_t piece = 0; piece < pieces; ++piece) {
-    slices_.push_back(
-        {fused.type, {shape[1] / std::ssize(halves), shape[2]}, fused.bytes.subspan(piece * bytes, bytes)});
-    const std::size_t expert = piece / halves.size();
-    tensors_[fmt::format("{}.{}.{}_proj.weight", usual.substr(0, usual.rfind('.')), expert,
-                         halves[piece % halves.size()])] = {&file, &slices_.back(),
-                                                            fmt::format("expert {} of {}", expert, name)};
+  const std::size_t bytes = entry.bytes.size() / parts.size();
+  for (std::size_t index = 0; index < parts.size(); ++index) {
+    const auto& [usual, shape, expert] = parts[index];
+    slices_.push_back({entry.type, shape, entry.bytes.subspan(index * bytes, bytes)});
+    tensors_[usual] = {&file, &slices_.back(), expert < 0 ? name : fmt::format("expert {} of {}", expert, name)};
   }
 }
 

@@ -34,7 +34,6 @@ class Checkpoint : public WeightSource {
   };
 
   void add(const SafetensorsFile& file, const std::string& name, const TensorEntry& entry);
-  void add_experts(const SafetensorsFile& file, const std::string& name, const TensorEntry& fused);
   void follow_index(const std::filesystem::path& index);
   void check_weight(const std::string& name, const std::vector<int64_t>& shape) const;
 

@@ -170,6 +170,7 @@ void ExplorePanel::inspect() {
   knobs_->clear_explanations();
   reset_->setEnabled(!candidate_.pinned.empty());
   jobs_->setEnabled(!candidate_.workload.empty());
+  for (const char* name : {"Tune", "Export"}) jobs_->findChild<QWidget*>(name)->setEnabled(!candidate_.is_prompt);
   if (candidate_.workload.empty()) return inspection_.abandon();
   inspection_.start(candidate_.command("inspect", candidate_.predicted() << "--json"), [this](const Outcome& outcome) {
     if (outcome.is_ok()) return take_inspection(outcome.output);

@@ -70,7 +70,7 @@ JobDialog::JobDialog(QWidget* parent, Kind kind, Candidate candidate, QString da
     knobs_->addItem("As they are in Explore");
     if (!database_.isEmpty()) knobs_->addItem("The winners in " + QFileInfo(database_).fileName());
     form->addRow("New folder", output_row);
-    form->addRow("Check and time on", device_);
+    form->addRow("Check on", device_);
   }
   if (knobs_->count() > 0) form->addRow("Knobs", knobs_);
   for (QWidget* field : std::initializer_list<QWidget*>{device_, budget_, knobs_})

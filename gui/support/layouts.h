@@ -6,9 +6,9 @@
 namespace megaloom::gui {
 
 struct Placed {
-  Placed(QWidget* placed, int stretch_factor = 0)
-      : widget(placed), stretch(stretch_factor) {}  // NOLINT(google-explicit-constructor)
-  QWidget* widget;                                  ///< none for empty space
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  Placed(QWidget* placed, int stretch_factor = 0) : widget(placed), stretch(stretch_factor) {}
+  QWidget* widget;  ///< none for empty space
   int stretch;
 };
 

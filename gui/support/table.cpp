@@ -146,7 +146,7 @@ Table::Table(const char* name) : model_(new TableModel(this)), filter_(new RowFi
           [this](const QModelIndex& index) { Q_EMIT opened(filter_->mapToSource(index).row()); });
 }
 
-void Table::reset(int rows, std::vector<Column> columns) {
+void Table::set_rows(int rows, std::vector<Column> columns) {
   // Spare width goes to a last column of text, or else to a bar.
   const auto bar = std::ranges::find_if(columns, [](const Column& column) { return column.bar != nullptr; });
   stretched_ = bar != columns.end() && columns.back().format ? static_cast<int>(bar - columns.begin()) : -1;

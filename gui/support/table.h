@@ -47,7 +47,7 @@ class Table : public QTableView {
  public:
   explicit Table(const char* name);
 
-  void reset(int rows, std::vector<Column> columns);
+  void set_rows(int rows, std::vector<Column> columns);
   void grow(int rows, std::vector<Column> columns) { model_->grow(rows, std::move(columns)); }
   /// Shown while it has no rows.
   void set_placeholder(const QString& text) { placeholder_ = text; }

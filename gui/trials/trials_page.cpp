@@ -124,12 +124,12 @@ void TrialsPage::show_store(const SharedStore& store) {
     trials_->set_filter({});
     trials_->grow(rows, trial_columns(store));
   } else {
-    trials_->reset(0, {});
+    trials_->set_rows(0, {});
     trials_->set_filter({});
-    trials_->reset(rows, trial_columns(store));
+    trials_->set_rows(rows, trial_columns(store));
   }
   apply_filter();
-  effects_->reset(static_cast<int>(store->effects.size()), effect_columns(store));
+  effects_->set_rows(static_cast<int>(store->effects.size()), effect_columns(store));
   convergence_->set_data(convergence_of(store));
   accuracy_->set_data(accuracy_of(store));
   headline_->set(store->study.id == 0 ? std::nullopt : std::optional(store->study.key.source), study_headline(*store));

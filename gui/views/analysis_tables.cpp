@@ -15,7 +15,7 @@ void show_causes(Table& table, const Shown& shown, const char* whose) {
     const std::string& name = cause(row).knob;
     return name.empty() ? QString() : formatted("{}={}", name, timeline->trace.knobs.at(name));
   };
-  table.reset(
+  table.set_rows(
       static_cast<int>(causes.size()),
       {{.title = QString("Cause") + whose,
         .meaning = "What the critical path was doing. Click to mark it on the timeline.",
@@ -38,7 +38,7 @@ void show_operators(Table& table, const Shown& shown, const char* whose, bool by
   const auto op = [all](int row) -> const trace::OperatorStats& { return all()[row]; };
   double longest = 1e-9;
   for (const trace::OperatorStats& one : all()) longest = std::max(longest, one.path_us);
-  table.reset(
+  table.set_rows(
       static_cast<int>(all().size()),
       {{.title = QString("Operator") + whose,
         .meaning = "Click to single it out on the timeline.",

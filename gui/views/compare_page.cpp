@@ -106,12 +106,12 @@ void ComparePage::show_differences() {
   const auto differing = first ? differing_knobs(first->trace.knobs, second->trace.knobs)
                                : differing_knobs(contenders_[0].candidate.pinned, contenders_[1].candidate.pinned);
   const std::vector knobs(differing.begin(), differing.end());
-  knobs_->reset(static_cast<int>(knobs.size()),
-                {{"Knob", "Those that differ", [=](int row) { return to_qt(knobs[row].first); }},
-                 {"A", "", [=](int row) { return to_qt(knobs[row].second.first); }},
-                 {"B", "", [=](int row) { return to_qt(knobs[row].second.second); }}});
+  knobs_->set_rows(static_cast<int>(knobs.size()),
+                   {{"Knob", "Those that differ", [=](int row) { return to_qt(knobs[row].first); }},
+                    {"A", "", [=](int row) { return to_qt(knobs[row].second.first); }},
+                    {"B", "", [=](int row) { return to_qt(knobs[row].second.second); }}});
   summary_->setText(stored_times_);
-  if (!first) return operators_->reset(0, {});
+  if (!first) return operators_->set_rows(0, {});
 
   roles_ = trace::compare(first->analysis, second->analysis);
   const Source source = first->trace.provenance.source;
@@ -136,7 +136,7 @@ void ComparePage::show_differences() {
                        {},
                        [change](int row) { return change(row) / std::max(std::abs(change(0)), 1e-9); }});
   }
-  operators_->reset(static_cast<int>(roles_.size()), std::move(columns));
+  operators_->set_rows(static_cast<int>(roles_.size()), std::move(columns));
   const double before = first->analysis.span_us;
   const double after = second->analysis.span_us;
   summary_->setText((stored_times_.isEmpty() ? "" : stored_times_ + "\n") +

@@ -51,12 +51,12 @@ class Canvas {
 
   template <class Add>
   void cover(Time start, Time end, Vote vote, const Add& add) {
-    double from = std::max(place(start), 0.0);
+    const double from = std::max(place(start), 0.0);
     const double to = std::min(place(end), size());
     if (from >= to) return;
-    for (auto index = static_cast<int>(from); from < to; from = ++index) {
+    for (auto index = static_cast<int>(from); index < to; ++index) {
       Cell& cell = cells_[index];
-      add(cell, static_cast<float>(std::min(to, index + 1.0) - from));
+      add(cell, static_cast<float>(std::min(to, index + 1.0) - std::max<double>(from, index)));
       cell.vote = stronger(cell.vote, vote);
     }
   }

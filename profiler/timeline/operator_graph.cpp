@@ -7,7 +7,7 @@ namespace {
 
 void note_edge(std::vector<GraphEdge>& edges, const std::vector<EdgeMap>& maps, std::uint32_t op, int events) {
   // Tasks come operator by operator, so the edge is nearly always the last.
-  const auto edge = std::find_if(edges.rbegin(), edges.rend(), [op](const GraphEdge& one) { return one.op == op; });
+  const auto edge = std::ranges::find(edges.rbegin(), edges.rend(), op, &GraphEdge::op);
   if (edge != edges.rend()) {
     edge->most_events = std::max(edge->most_events, events);
     return;

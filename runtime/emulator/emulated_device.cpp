@@ -43,7 +43,7 @@ class Library : public launcher::Module {
 
   void launch(const KernelCall& call) override {
     const auto attach = reinterpret_cast<void (*)(Machine*)>(dlsym(handle_, "megaloom_attach"));
-    const auto entry = reinterpret_cast<void (*)(const void*)>(dlsym(handle_, call.entry.c_str()));
+    const auto entry = reinterpret_cast<void (*)(const void*)>(dlsym(handle_, call.entry));
     if (attach == nullptr || entry == nullptr) throw Bug("the emulated kernel has no entry {}", call.entry);
     const int resident = call.order == KernelCall::Order::kCooperative ? call.blocks : processor_.workers;
     const auto kernel = [&](Machine& machine) {

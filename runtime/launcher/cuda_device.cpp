@@ -19,6 +19,8 @@ class CudaModule : public Module {
   CudaModule(const CudaModule&) = delete;
   CudaModule& operator=(const CudaModule&) = delete;
 
+  void prepare(const KernelCall& call) override { function_for(call); }
+
   void launch(const KernelCall& call) override {
     CUlaunchAttribute order{};
     if (call.order == KernelCall::Order::kCooperative) {
@@ -39,7 +41,7 @@ class CudaModule : public Module {
                                    &order,
                                    call.order == KernelCall::Order::kPlain ? 0U : 1U};
     void* args = const_cast<void*>(call.args);
-    check(driver().cuLaunchKernelEx(&config, prepare(call), &args, nullptr), "launch the kernel");
+    check(driver().cuLaunchKernelEx(&config, function_for(call), &args, nullptr), "launch the kernel");
   }
 
  private:
@@ -49,10 +51,11 @@ class CudaModule : public Module {
     int resident_blocks = 0;
   };
 
-  CUfunction prepare(const KernelCall& call) {
-    Entry& entry = entries_[call.entry];
+  CUfunction function_for(const KernelCall& call) {
+    const auto known = entries_.find(call.entry);
+    Entry& entry = known != entries_.end() ? known->second : entries_[call.entry];
     if (call.shared_bytes > entry.shared_bytes) {
-      check(driver().cuModuleGetFunction(&entry.function, module_, call.entry.c_str()), "find the kernel's entry");
+      check(driver().cuModuleGetFunction(&entry.function, module_, call.entry), "find the kernel's entry");
       check(driver().cuFuncSetAttribute(entry.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                         call.shared_bytes),
             "reserve shared memory");
@@ -72,13 +75,13 @@ class CudaModule : public Module {
 
   const CudaDevice& device_;
   CUmodule module_ = nullptr;
-  std::map<std::string, Entry> entries_;
+  std::map<std::string, Entry, std::less<>> entries_;
 };
 
 }  // namespace
 
-CudaDevice::CudaDevice() {
-  check(driver().cuDeviceGet(&device_, 0), "open the GPU");
+CudaDevice::CudaDevice(int ordinal) {
+  check(driver().cuDeviceGet(&device_, ordinal), "open the GPU");
   std::array<char, 256> text{};
   check(driver().cuDeviceGetName(text.data(), text.size(), device_), "name the GPU");
   name_ = text.data();
@@ -95,15 +98,28 @@ CudaDevice::CudaDevice() {
   }
   workers_ = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
 
-  CUcontext context = nullptr;
-  check(driver().cuDevicePrimaryCtxRetain(&context, device_), "create a context");
-  check(driver().cuCtxSetCurrent(context), "enter the context");
+  check(driver().cuDevicePrimaryCtxRetain(&context_, device_), "create a context");
+}
+
+CudaDevice::CudaDevice() : CudaDevice(0) {
+  check(driver().cuCtxSetCurrent(context_), "enter the context");
   check(driver().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING), "create a stream");
 }
 
 CudaDevice::~CudaDevice() {
-  driver().cuStreamDestroy(stream_);
+  if (stream_ != nullptr) driver().cuStreamDestroy(stream_);
   driver().cuDevicePrimaryCtxRelease(device_);
+}
+
+CudaDevice::Visit::Visit(CudaDevice& device, CUstream_st* stream) : device_(device) {
+  check(driver().cuCtxGetCurrent(&before_), "find the context");
+  if (before_ != device.context_) check(driver().cuCtxSetCurrent(device.context_), "enter the context");
+  device.stream_ = stream;
+}
+
+CudaDevice::Visit::~Visit() {
+  device_.stream_ = nullptr;
+  if (before_ != device_.context_) driver().cuCtxSetCurrent(before_);
 }
 
 std::int64_t CudaDevice::free_bytes() const {

@@ -2,17 +2,34 @@
 
 #include "runtime/launcher/device.h"
 
+struct CUctx_st;
 struct CUstream_st;
 
 namespace megaloom::launcher {
 
-/// The first visible GPU, in its primary context and on a stream of its own. Refuses one that is not Hopper.
+/// A GPU, in its primary context. Refuses one that is not Hopper.
 class CudaDevice : public Device {
  public:
+  /// The first visible one, on a stream of its own.
   CudaDevice();
+  /// For a guest in someone else's program. It may be used only during a Visit.
+  explicit CudaDevice(int ordinal);
   ~CudaDevice() override;
   CudaDevice(const CudaDevice&) = delete;
   CudaDevice& operator=(const CudaDevice&) = delete;
+
+  /// Works on the host program's stream, and then gives the thread its context back.
+  class Visit {
+   public:
+    Visit(CudaDevice& device, CUstream_st* stream);
+    ~Visit();
+    Visit(const Visit&) = delete;
+    Visit& operator=(const Visit&) = delete;
+
+   private:
+    CudaDevice& device_;
+    CUctx_st* before_ = nullptr;
+  };
 
   [[nodiscard]] std::string name() const override { return name_; }
   [[nodiscard]] int workers() const override { return workers_; }
@@ -37,6 +54,7 @@ class CudaDevice : public Device {
   int device_ = 0;
   std::string name_;
   int workers_ = 0;
+  CUctx_st* context_ = nullptr;
   CUstream_st* stream_ = nullptr;
 };
 

@@ -38,6 +38,7 @@ namespace megaloom::launcher {
   X(cuModuleLoadData)                            \
   X(cuModuleUnload)                              \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor) \
+  X(cuPointerGetAttribute)                       \
   X(cuStreamBeginCapture)                        \
   X(cuStreamCreate)                              \
   X(cuStreamDestroy)                             \

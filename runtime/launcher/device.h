@@ -21,7 +21,7 @@ struct KernelCall {
     kDependent,    ///< may start before the previous kernel ends
   };
 
-  std::string entry;
+  const char* entry = nullptr;
   int blocks = 1;
   int shared_bytes = 0;
   Order order = Order::kPlain;
@@ -32,6 +32,8 @@ struct KernelCall {
 class Module {
  public:
   virtual ~Module() = default;
+  /// Does now whatever the first such launch would have to, and fails if it could not run.
+  virtual void prepare(const KernelCall& /*call*/) {}
   virtual void launch(const KernelCall& call) = 0;
 };
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "runtime/launcher/device.h"
 #include "runtime/launcher/manifest.h"
 
@@ -16,7 +18,21 @@ struct CacheSize {
   }
 };
 
-/// A pool of pages for every cache tensor of a model, each laid out as [page, head, token, dim], and the table of
+/// Tensors, by name, whose memory belongs to someone else.
+using Bindings = std::map<std::string, Address>;
+
+/// Where a paged cache lies, whoever owns it.
+struct CacheView {
+  Bindings pools;  ///< each laid out as [page, head, token, dim]
+  int pages = 0;
+  int page_tokens = 0;
+  int* table = nullptr;  ///< [sequence][table_stride]
+  int table_stride = 0;
+  int sequences = 0;
+  int context = 0;  ///< positions of the longest sequence
+};
+
+/// A pool of pages for every cache tensor of a model, and the table of
 /// which sequence holds which. Either the host assigns the pages, with `reserve`, or a Server does.
 class KvCache {
  public:
@@ -26,21 +42,12 @@ class KvCache {
   const std::vector<int>& reserve(int sequence, int length);
   void release(int sequence);
 
-  [[nodiscard]] const CacheSize& size() const { return size_; }
-  [[nodiscard]] int pages() const { return pages_; }
-  [[nodiscard]] int page_tokens() const { return page_tokens_; }
+  [[nodiscard]] const CacheView& view() const { return view_; }
   [[nodiscard]] const Buffer& buffer() const { return buffer_; }
-  [[nodiscard]] int* table() const { return table_.as<int>(); }
-  [[nodiscard]] int table_stride() const { return (size_.context + page_tokens_ - 1) / page_tokens_; }
-  [[nodiscard]] Address address(const Manifest::Tensor& cache) const {
-    return buffer_.address() + cache.offset * pages_ * page_tokens_;
-  }
 
  private:
   Device& device_;
-  CacheSize size_;
-  int page_tokens_;
-  int pages_;
+  CacheView view_;
   Buffer buffer_;
   Buffer table_;
   std::vector<int> free_;

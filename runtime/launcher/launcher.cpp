@@ -6,20 +6,58 @@
 
 namespace megaloom::launcher {
 
+namespace {
+
 using Space = Manifest::Space;
 
+/// Up to the end of the last input or output that is not bound.
+std::int64_t exchange_bytes(const Manifest& manifest, const Bindings& bound) {
+  if (bound.empty()) return manifest.exchange_bytes;
+  std::int64_t end = 0;
+  for (const Manifest::Tensor& tensor : manifest.tensors) {
+    if (tensor.space == Space::kExchange && !bound.contains(tensor.name))
+      end = std::max(end, tensor.offset + tensor.row_stride * manifest.batch);
+  }
+  return end;
+}
+
+int workers_of(const Manifest& manifest) {
+  return std::ranges::max(manifest.launches, {}, &Manifest::Launch::blocks).blocks;
+}
+std::size_t mailbox_bytes(const Manifest& manifest) { return 2 * manifest.mailbox_row_bytes * manifest.batch; }
+std::size_t counter_bytes(const Manifest& manifest) {
+  return 2 * manifest.counters.size() * abi::kCounterWords * sizeof(abi::u32);
+}
+
+}  // namespace
+
+std::int64_t Launcher::device_bytes(const Manifest& manifest, const Bindings& bound, std::int64_t alignment) {
+  const std::size_t workers = workers_of(manifest);
+  std::int64_t sum = 0;
+  for (const std::size_t bytes : std::initializer_list<std::size_t>{
+           static_cast<std::size_t>(exchange_bytes(manifest, bound)),
+           static_cast<std::size_t>(manifest.workspace_bytes), mailbox_bytes(manifest), counter_bytes(manifest),
+           workers * sizeof(abi::WorkerState), sizeof(abi::u32), workers * sizeof(abi::Stall),
+           2 * manifest.operators.size() * sizeof(abi::Operator), std::span(manifest.tasks).size_bytes(),
+           std::span(manifest.links).size_bytes(), std::span(manifest.gates).size_bytes()}) {
+    sum += (static_cast<std::int64_t>(bytes) + alignment - 1) / alignment * alignment;
+  }
+  return sum;
+}
+
 Launcher::Launcher(Device& device, Module& module, const Manifest& manifest, const Weights& weights,
-                   const KvCache& cache)
+                   const CacheView& cache, Bindings bound)
     : device_(device),
       module_(module),
       manifest_(manifest),
       weights_(weights),
       cache_(cache),
-      workers_(std::ranges::max(manifest.launches, {}, &Manifest::Launch::blocks).blocks),
-      exchange_(device, manifest.exchange_bytes),
+      bound_(std::move(bound)),
+      workers_(workers_of(manifest)),
+      exchange_(device, exchange_bytes(manifest, bound_)),
       workspace_(device, manifest.workspace_bytes),
-      mailbox_(device, 2 * manifest.mailbox_row_bytes * manifest.batch),
-      counters_(device, 2 * manifest.counters.size() * abi::kCounterWords * sizeof(abi::u32)),
+      mailbox_(device, mailbox_bytes(manifest)),
+      counters_(device, counter_bytes(manifest)),
       states_(device, workers_ * sizeof(abi::WorkerState)),
       aborted_(device, sizeof(abi::u32)),
       stalls_(device, workers_ * sizeof(abi::Stall)),
@@ -31,8 +69,8 @@ Launcher::Launcher(Device& device, Module& module, const Manifest& manifest, con
             .links = links_.as<abi::Link>(),
             .gates = gates_.as<abi::Gate>(),
             .queue_shards = manifest.queue_shards,
-            .page_table = cache.table(),
-            .page_table_stride = cache.table_stride(),
+            .page_table = cache.table,
+            .page_table_stride = cache.table_stride,
             .ring_pages = manifest.ring_pages,
             .pages_in_flight = manifest.pages_in_flight,
             .states = states_.as<abi::WorkerState>(),
@@ -47,6 +85,7 @@ Launcher::Launcher(Device& device, Module& module, const Manifest& manifest, con
   if (weights.layout() != manifest.weight_layout) {
     throw Error(Error::Kind::kArgument, "these weights were packed for another model");
   }
+  for (const Manifest::Launch& launch : manifest.launches) module.prepare(call_of(launch, nullptr));
   // NaNs, so that a missing write cannot hide behind what an earlier kernel left at these addresses.
   exchange_.fill(0xFF);
   workspace_.fill(0xFF);
@@ -70,6 +109,13 @@ void Launcher::enqueue_serving(const abi::Serving* serving, unsigned most_steps)
 }
 
 void Launcher::enqueue(int tokens) {
+  if (manifest_.persistent) return enqueue_directly(tokens);
+  std::function<void()>& graph = graphs_[tokens];
+  if (!graph) graph = device_.record([this, tokens] { enqueue_directly(tokens); });
+  graph();
+}
+
+void Launcher::enqueue_directly(int tokens) {
   if (tokens < 1 || tokens > manifest_.batch) {
     throw Error(Error::Kind::kArgument, "a step of " + std::to_string(tokens) +
                                             " tokens does not fit a kernel for 1 to " +
@@ -77,10 +123,7 @@ void Launcher::enqueue(int tokens) {
   }
   abi::LaunchArgs args = args_;
   args.tokens = tokens;
-  if (manifest_.persistent) return launch_all(args);
-  std::function<void()>& graph = graphs_[tokens];
-  if (!graph) graph = device_.record([this, args] { launch_all(args); });
-  graph();
+  launch_all(args);
 }
 
 void Launcher::finish() {
@@ -100,8 +143,9 @@ void Launcher::finish() {
 Address Launcher::address(const Manifest::Tensor& tensor) const {
   switch (tensor.space) {
     case Space::kWeights: return weights_.buffer().address() + tensor.offset;
-    case Space::kCache: return cache_.address(tensor);
-    case Space::kExchange: return exchange_.address() + tensor.offset;
+    case Space::kCache: return cache_.pools.at(tensor.name);
+    case Space::kExchange:
+      return bound_.contains(tensor.name) ? bound_.at(tensor.name) : exchange_.address() + tensor.offset;
     case Space::kWorkspace: return workspace_.address() + tensor.offset;
     case Space::kMailbox: return mailbox_.address() + tensor.offset;
     case Space::kNone: break;
@@ -148,13 +192,21 @@ void Launcher::reset_events() {
   for (const Buffer* buffer : {&counters_, &states_, &aborted_, &stalls_}) buffer->fill(0);
 }
 
+KernelCall Launcher::call_of(const Manifest::Launch& launch, const abi::LaunchArgs* args) const {
+  const auto first = manifest_.persistent ? KernelCall::Order::kCooperative : KernelCall::Order::kPlain;
+  return {launch.entry.c_str(),
+          launch.blocks,
+          manifest_.shared_bytes,
+          &launch == manifest_.launches.data() ? first : KernelCall::Order::kDependent,
+          args,
+          manifest_.threads};
+}
+
 void Launcher::launch_all(abi::LaunchArgs args) {
-  auto order = manifest_.persistent ? KernelCall::Order::kCooperative : KernelCall::Order::kPlain;
   for (const Manifest::Launch& launch : manifest_.launches) {
     args.tasks = tasks_.as<abi::Task>() + launch.first_task;
     args.turns = launch.turns;
-    module_.launch({launch.entry, launch.blocks, manifest_.shared_bytes, order, &args, manifest_.threads});
-    order = KernelCall::Order::kDependent;
+    module_.launch(call_of(launch, &args));
   }
 }
 

@@ -10,7 +10,12 @@ namespace megaloom::launcher {
 /// Runs one compiled kernel over given weights and a given cache. All of its arguments must outlive it.
 class Launcher {
  public:
-  Launcher(Device& device, Module& module, const Manifest& manifest, const Weights& weights, const KvCache& cache);
+  /// Inputs and outputs that are not `bound` get memory of the launcher's own.
+  Launcher(Device& device, Module& module, const Manifest& manifest, const Weights& weights, const CacheView& cache,
+           Bindings bound = {});
+
+  /// What the constructor allocates, if each allocation is rounded up to `alignment`.
+  static std::int64_t device_bytes(const Manifest& manifest, const Bindings& bound, std::int64_t alignment);
 
   /// Where an input or an output lies.
   struct Rows {
@@ -23,6 +28,8 @@ class Launcher {
 
   /// Queues one step. The persistent kernel's step is one launch: no allocation, copy or synchronization.
   void enqueue(int tokens);
+  /// The same without a CUDA graph of its own, for a caller who may be capturing one.
+  void enqueue_directly(int tokens);
   /// Queues the serving loop, given its description in device memory.
   void enqueue_serving(const abi::Serving* serving, unsigned most_steps);
   /// Waits for the queued steps. If one hung, throws an error that names the SM, the task and the event; the launcher
@@ -37,13 +44,15 @@ class Launcher {
   [[nodiscard]] std::vector<abi::Operator> bind_operators() const;
   [[nodiscard]] std::string describe(const abi::Stall& stall) const;
   void reset_events();
+  [[nodiscard]] KernelCall call_of(const Manifest::Launch& launch, const abi::LaunchArgs* args) const;
   void launch_all(abi::LaunchArgs args);
 
   Device& device_;
   Module& module_;
   const Manifest& manifest_;
   const Weights& weights_;
-  const KvCache& cache_;
+  const CacheView& cache_;
+  Bindings bound_;
   int workers_;
 
   Buffer exchange_;

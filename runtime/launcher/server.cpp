@@ -13,23 +13,23 @@ namespace {
 
 void publish(abi::u32& shared, abi::u32 value) { std::atomic_ref(shared).store(value, std::memory_order_release); }
 
-std::vector<int> all_pages(const KvCache& cache) {
-  std::vector<int> pages(cache.pages());
+std::vector<int> all_pages(const CacheView& cache) {
+  std::vector<int> pages(cache.pages);
   std::iota(pages.rbegin(), pages.rend(), 0);
   return pages;
 }
 
 }  // namespace
 
-Server::Server(Device& device, const KvCache& cache, std::vector<Launcher*> buckets, int vocabulary,
+Server::Server(Device& device, const CacheView& cache, std::vector<Launcher*> buckets, int vocabulary,
                const std::vector<int>& stop_tokens)
     : device_(device),
       cache_(cache),
       buckets_(std::move(buckets)),
       vocabulary_(vocabulary),
       host_(device.allocate_mapped(sizeof(abi::HostQueue))),
-      prompts_(device.allocate_mapped(sizeof(int) * abi::kEntries * cache.size().context)),
-      state_(device, std::vector<abi::ServingState>{{.tallies = {.free_pages = cache.pages()}}}),
+      prompts_(device.allocate_mapped(sizeof(int) * abi::kEntries * cache.context)),
+      state_(device, std::vector<abi::ServingState>{{.tallies = {.free_pages = cache.pages}}}),
       free_pages_(device, all_pages(cache)),
       stop_tokens_(device, stop_tokens),
       views_(device, describe_buckets(static_cast<int>(stop_tokens.size()))) {
@@ -45,7 +45,7 @@ Server::~Server() {
 }
 
 std::vector<abi::Serving> Server::describe_buckets(int stop_count) const {
-  const int slots = cache_.size().sequences;
+  const int slots = cache_.sequences;
   if (buckets_.empty() || buckets_.size() > abi::kMaxBuckets || slots > abi::kMaxSlots ||
       buckets_.back()->manifest().batch < slots) {
     throw Error(Error::Kind::kArgument, "a server needs 1 to 12 buckets, the largest with a row for every sequence");
@@ -53,11 +53,11 @@ std::vector<abi::Serving> Server::describe_buckets(int stop_count) const {
   abi::Serving common = {.state = state_.as<abi::ServingState>(),
                          .host = &host(),
                          .prompts = static_cast<const abi::u32*>(prompts_.get()),
-                         .prompt_stride = cache_.size().context,
+                         .prompt_stride = cache_.context,
                          .slots = slots,
-                         .page_table = cache_.table(),
+                         .page_table = cache_.table,
                          .free_pages = free_pages_.as<int>(),
-                         .page_tokens = cache_.page_tokens(),
+                         .page_tokens = cache_.page_tokens,
                          .stop_tokens = stop_tokens_.as<int>(),
                          .stop_count = stop_count};
   for (const Launcher* bucket : buckets_) {
@@ -82,8 +82,7 @@ Server::RequestId Server::submit(Request request) {
     if (!holds) throw Error(Error::Kind::kArgument, request.name + ": " + complaint);
   };
   const std::int64_t positions = std::ssize(request.prompt) + request.new_tokens - 1;
-  const std::int64_t room =
-      std::min<std::int64_t>(cache_.size().context, std::int64_t{cache_.pages()} * cache_.page_tokens());
+  const std::int64_t room = std::min<std::int64_t>(cache_.context, std::int64_t{cache_.pages} * cache_.page_tokens);
   require(!request.prompt.empty() && request.new_tokens > 0, "needs a prompt, and at least one new token");
   require(positions <= room, "can never fit: it needs " + std::to_string(positions) +
                                  " positions and the KV cache holds " + std::to_string(room));
@@ -113,7 +112,7 @@ void Server::hand_over() {
     const auto& [id, request] = waiting_.front();
     const auto length = static_cast<int>(request.prompt.size());
     entries_[entry] = id;
-    std::ranges::copy(request.prompt, static_cast<int*>(prompts_.get()) + std::size_t{entry} * cache_.size().context);
+    std::ranges::copy(request.prompt, static_cast<int*>(prompts_.get()) + std::size_t{entry} * cache_.context);
     host().requests[entry] = {request.sampling, length, length + request.new_tokens, request.ignores_stops ? 1 : 0};
     host().cancelled[entry] = 0;
     host().queue[host().submitted % abi::kEntries] = entry;

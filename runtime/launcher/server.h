@@ -32,7 +32,7 @@ class Server {
 
   /// `buckets` are persistent kernels of one model over `cache`, smallest first; the largest must take chunks. All of
   /// them must outlive the server.
-  Server(Device& device, const KvCache& cache, std::vector<Launcher*> buckets, int vocabulary,
+  Server(Device& device, const CacheView& cache, std::vector<Launcher*> buckets, int vocabulary,
          const std::vector<int>& stop_tokens);
   /// Cancels what is left, and waits for the device.
   ~Server();
@@ -66,7 +66,7 @@ class Server {
   void drain(const std::function<void(const Output&)>& deliver);
 
   Device& device_;
-  const KvCache& cache_;
+  const CacheView& cache_;
   std::vector<Launcher*> buckets_;
   int vocabulary_;
   std::shared_ptr<void> host_;

@@ -16,15 +16,14 @@ void pack(Device& device, Module& module, const abi::PackArgs& args) {
 
 }  // namespace
 
-Weights::Weights(Device& device, Module& module, const Manifest& manifest, const WeightProvider& provider)
-    : buffer_(device, manifest.weight_bytes), layout_(manifest.weight_layout) {
+void Weights::load(Module& module, const Manifest& manifest, const WeightProvider& provider) {
   buffer_.fill(0);  // ragged edges multiply as zeros
   for (const Manifest::Constant& constant : manifest.constants) {
-    device.upload(buffer_.address() + constant.offset, std::as_bytes(std::span(constant.values)));
+    device_.upload(buffer_.address() + constant.offset, std::as_bytes(std::span(constant.values)));
   }
-  const Buffer staging(device, 4 * std::min(kPieceValues, manifest.weight_bytes));
+  const Buffer staging(device_, 4 * std::min(kPieceValues, manifest.weight_bytes));
   for (const Manifest::Weight& weight : manifest.weights) {
-    const HostTensor source = provider.find(weight.name);
+    const SourceTensor source = provider.find(weight.name);
     const bool stored = source.type != abi::kSourceRandom;
     const std::size_t row_bytes = std::size_t{weight.packing.columns} * (source.type == abi::kSourceF32 ? 4 : 2);
     if (stored && source.bytes.size() != weight.packing.rows * row_bytes) {
@@ -38,15 +37,17 @@ Weights::Weights(Device& device, Module& module, const Manifest& manifest, const
     piece.source_type = source.type;
     for (; piece.first_row < weight.packing.rows; piece.first_row += piece.rows) {
       piece.rows = std::min<abi::u32>(kPieceValues / piece.columns, weight.packing.rows - piece.first_row);
-      if (stored) {
+      if (source.is_on_device) {
+        piece.source = source.bytes.data() + piece.first_row * row_bytes;
+      } else if (stored) {
         const auto bytes = source.bytes.subspan(piece.first_row * row_bytes, piece.rows * row_bytes);
-        device.upload(staging.address(), bytes);
+        device_.upload(staging.address(), bytes);
         provider.release(bytes);
       }
-      pack(device, module, piece);
+      pack(device_, module, piece);
     }
   }
-  device.synchronize();
+  device_.synchronize();
 }
 
 void fill_random(Device& device, Module& module, Address address, std::int64_t count, float spread,

@@ -5,29 +5,34 @@
 
 namespace megaloom::launcher {
 
-/// A row-major tensor in host memory, at any alignment.
-struct HostTensor {
+/// A row-major tensor. In host memory it may have any alignment.
+struct SourceTensor {
   abi::SourceType type = abi::kSourceRandom;  ///< random values are made on the device, from no bytes
   std::span<const std::byte> bytes;
+  bool is_on_device = false;
 };
 
 struct WeightProvider {
-  std::function<HostTensor(const std::string& name)> find;
-  /// Told of each piece once it is on the device.
+  std::function<SourceTensor(const std::string& name)> find;
+  /// Told of each piece of host memory once it is on the device.
   std::function<void(std::span<const std::byte>)> release = [](std::span<const std::byte>) {};
 };
 
-/// A model's weights on a device, packed for the tensor cores. They pass through a small buffer, so neither side ever
-/// holds a second copy.
+/// A model's weights on a device, packed for the tensor cores.
 class Weights {
  public:
-  /// `module` is that of any kernel with this manifest's weight layout.
-  Weights(Device& device, Module& module, const Manifest& manifest, const WeightProvider& provider);
+  Weights(Device& device, const Manifest& manifest)
+      : device_(device), buffer_(device, manifest.weight_bytes), layout_(manifest.weight_layout) {}
+
+  /// They pass through a small buffer, so neither side ever holds a second copy. `module` and `manifest` are those of
+  /// any kernel with this weight layout.
+  void load(Module& module, const Manifest& manifest, const WeightProvider& provider);
 
   [[nodiscard]] const Buffer& buffer() const { return buffer_; }
   [[nodiscard]] const std::string& layout() const { return layout_; }
 
  private:
+  Device& device_;
   Buffer buffer_;
   std::string layout_;
 };

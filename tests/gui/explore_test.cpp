@@ -91,7 +91,7 @@ TEST_F(Exploring, TheCommandOnShowRunsInAShell) {
   const std::string command = QApplication::clipboard()->text().toStdString();
   EXPECT_EQ(command, text("command"));
   const Finished words =
-      run_process({"sh", "-c", "megaloom() { printf '%s\\n' \"$@\"; }; " + command}).value_or(Finished{});
+      run_process({"sh", "-c", R"(megaloom() { printf '%s\n' "$@"; }; )" + command}).value_or(Finished{});
   EXPECT_EQ(words.output, "profile\n" + model + "\n--set\npage_kb=32\n--device\ncuda\n-o\n" +
                               (folder / "$HOME's `x`.trace").string() + "\n");
   EXPECT_EQ(gui::Candidate{"--help"}.command("inspect")[1], "./--help");
@@ -101,6 +101,22 @@ TEST_F(Exploring, TheCommandOnShowRunsInAShell) {
   ASSERT_TRUE(eventually([&] { return label("job status") == "Failed"; }));
   unsetenv("CUDA_VISIBLE_DEVICES");
   EXPECT_TRUE(contains(label("message"), "NVIDIA") || contains(label("message"), "CUDA"));
+}
+
+TEST_F(Exploring, ExportWritesABundleWithTheEditedKnobs) {
+  open(model);
+  enter(part<QSpinBox>("context"), "64");
+  settle();
+  write_file(model, tiny_config({{"max_position_embeddings", "64"}}));  // which keeps the kernels few
+  set_knob("ring_pages", "5");
+  settle();
+  click("Export");
+  part<QLineEdit>("output").setText((folder / "bundle").c_str());
+  part<QComboBox>("device").setCurrentIndex(1);
+  click("start");
+  ASSERT_TRUE(eventually([&] { return contains(label("message"), "Exported to"); }, 200)) << text("job log");
+  EXPECT_TRUE(contains(read_file(folder / "bundle/manifest.json").value_or(""), R"("ring_pages": "5")"));
+  EXPECT_TRUE(contains(text("job log"), "have not run on a GPU"));
 }
 
 TEST_F(Exploring, ATuneShowsItsTrialsAsTheyComeAndCanBeCancelled) {

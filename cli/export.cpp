@@ -1,0 +1,67 @@
+#include "cli/report.h"
+#include "cli/selection.h"
+#include "core/support/log.h"
+#include "core/support/text.h"
+#include "runtime/launcher/cuda_device.h"
+#include "tuner/export/bundle.h"
+
+namespace megaloom::cli {
+namespace {
+
+Buckets select_buckets(const Options& options, const Workload& workload, const std::string& target) {
+  Calibration card;
+  if (target.empty()) {
+    const launcher::CudaDevice gpu;
+    card = calibration_for(gpu.name());
+    card.name = gpu.name();
+    card.workers = gpu.workers();
+  } else {
+    card = open_calibration(target);
+  }
+  if (options.winners.empty()) {
+    return default_buckets(workload, options.pinned, only_one(select_targets(options, workload, card.workers)),
+                           {card, options.chunk});
+  }
+  Database database(options.winners, Database::Mode::kRead);
+  const bool is_any_card = !target.empty() && options.target.empty();
+  return winning_buckets(workload, database, is_any_card ? "" : card.name, options.chunk);
+}
+
+void print_buckets(const Options& options, const Buckets& buckets, const std::string& prefix) {
+  fmt::print("{}\n\n{:>6} {:>8} {:>22}  {:12} {}\n",
+             one_line(fmt::format("Wrote {} for {}, with the prefix {}", options.output, buckets.card, prefix)),
+             "tokens", "context", "step", "ran on a GPU", "changed knobs");
+  for (const Bucket& bucket : buckets.all) {
+    const Plan& plan = bucket.plan;
+    fmt::print("{:>6} {:>8} {:>22}  {:12} {}\n", plan.target.batch, plan.target.context,
+               fmt::format("{:.1f} us {}", bucket.median_us, to_text(bucket.source)), bucket.ran_on_gpu ? "yes" : "no",
+               plan.changed_knobs().empty() ? "default" : to_text(plan.changed_knobs()));
+  }
+  fmt::print("\ncmake -S {0} -B {1} && cmake --build {1} -j && ctest --test-dir {1}\n", shell_quoted(options.output),
+             shell_quoted(options.output + "/build"));
+}
+
+}  // namespace
+
+void export_bundle(const Options& options) {
+  const Workload workload = select_workload(options);
+  require_decoder(workload, "export");
+  const std::string prefix = choose_prefix(workload, options.prefix);
+  check_bundle_folder(options.output, workload, {options.winners, options.target}, options.force);
+  const std::string target = choose_backend(options).target;
+  Buckets buckets = select_buckets(options, workload, target);
+  for (const std::string& text : buckets.notices) notice(text);
+  if (target.empty()) check_on_gpu(workload, buckets);
+  const FileTree files = bundle_files(workload, buckets, prefix);
+  write_bundle(options.output, files, options.force);
+
+  if (const auto unproven = std::ranges::count(buckets.all, false, &Bucket::ran_on_gpu); unproven > 0) {
+    notice(fmt::format(
+        "{} of {} kernels have not run on a GPU: their plans are verified and their times predicted; run the self-test",
+        unproven, buckets.all.size()));
+  }
+  if (options.json) return print_json(Json::parse(files.at("manifest.json")));
+  print_buckets(options, buckets, prefix);
+}
+
+}  // namespace megaloom::cli

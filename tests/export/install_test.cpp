@@ -1,0 +1,51 @@
+#include "tests/support/recordings.h"
+
+namespace megaloom::test {
+namespace {
+
+using Installed = Replayed;
+
+TEST_F(Installed, TheProgramAndTheLibraryWorkAndNothingInternalComesAlong) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "a program without the sanitizer cannot link this library";
+#endif
+  const auto output_of = [](const Arguments& command) {
+    const Finished finished = run_process(command).value_or(Finished{-1});
+    EXPECT_EQ(finished.exit_code, 0) << finished.output << finished.errors;
+    return finished.output;
+  };
+  output_of({"cmake", "--install", binary_folder().parent_path(), "--component", "cli", "--prefix", folder / "usr"});
+  EXPECT_EQ(output_of({"find", folder / "usr", "(", "-name", "*.h", "-o", "-name", "*.a", ")", "-printf", "%P"}),
+            "include/megaloom/megaloom.h");
+  EXPECT_EQ(output_of({"ldd", folder / "usr/bin/megaloom"}).find("Qt"), std::string::npos);
+  EXPECT_TRUE(contains(
+      output_of({folder / "usr/bin/megaloom", "tune", model, "--trials", "1", "--target", "h100", "--db", database}),
+      "1 new trials"));
+
+  write_file(folder / "user.cpp", R"(#include <megaloom/megaloom.h>
+int main(int, char** words) {
+  megaloom::api::Candidate candidate;
+  candidate.workload = words[1];
+  if (megaloom::api::predicted_us(candidate) <= 0) return 1;
+  candidate.knobs["warps"] = "5";
+  try {
+    megaloom::api::export_bundle(candidate, words[2]);
+  } catch (const megaloom::api::Error& error) {
+    return error.exit_code() - 2;
+  }
+  return 1;
+})");
+  write_file(folder / "CMakeLists.txt", R"(cmake_minimum_required(VERSION 3.21)
+project(user CXX)
+find_package(Megaloom 0.1 REQUIRED)
+add_executable(user user.cpp)
+target_link_libraries(user Megaloom::Megaloom)
+)");
+  output_of({"cmake", "-S", folder / "", "-B", folder / "build", "-G", "Ninja",
+             "-DCMAKE_PREFIX_PATH=" + (folder / "usr").string()});
+  output_of({"cmake", "--build", folder / "build"});
+  output_of({folder / "build/user", model, folder / "bundle"});
+}
+
+}  // namespace
+}  // namespace megaloom::test

@@ -1,0 +1,133 @@
+#!/usr/bin/env python3
+"""Exports a model, builds the bundle, and holds its Python wrapper against transformers.
+
+  bundle_parity.py build/bin/megaloom --case qwen3                 a tiny random checkpoint of hf_parity.py
+  bundle_parity.py build/bin/megaloom --checkpoint DIR             real weights
+  bundle_parity.py build/bin/megaloom --case mixtral --emulated    no GPU: on the tests' emulated driver
+"""
+
+import argparse
+import ctypes
+import importlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+from hf_parity import CASES, TINY, write_random_checkpoint
+from transformers import AutoConfig, AutoModelForCausalLM
+
+PROMPT, NEW = 70, 4  # the prompt crosses a page
+FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
+
+
+def build_wrapper(arguments, checkpoint, folder):
+    bundle = folder / "bundle"
+    card = ["--device", "cuda"]
+    if arguments.emulated:
+        calibration = json.loads((FIXTURES / "formats/v1.calibration.json").read_text())
+        (folder / "card.json").write_text(json.dumps(calibration | {"workers": 4}))
+        card = ["--target", folder / "card.json"]
+        os.environ.update(MOCK_BUNDLES=str(bundle), MOCK_UNIFIED="1")
+        os.environ["LD_LIBRARY_PATH"] = str(arguments.megaloom.resolve().parent / "emulated")
+        ctypes.CDLL(os.environ["LD_LIBRARY_PATH"] + "/libcuda.so.1")
+    for command in (
+        [arguments.megaloom, "export", checkpoint, "-o", bundle, "--prefix", "tested", "--chunk", "32", *card],
+        ["cmake", "-S", bundle, "-B", bundle / "build", "--log-level=ERROR"],
+        ["cmake", "--build", bundle / "build", "-j", str(os.cpu_count()), "--", "-s"],
+        [bundle / "build/tested_self_test"],
+    ):
+        subprocess.run(command, check=True)
+    sys.path.insert(0, str(bundle / "python"))
+    wrapper = importlib.import_module("tested_torch")
+    if arguments.emulated:
+        wrapper._stream_of = lambda _: None
+    return wrapper
+
+
+def error_of(actual, expected):
+    return ((actual.float() - expected).norm(dim=-1) / expected.norm(dim=-1)).max().item()
+
+
+def adopt_prefill(buffers, cache, page_tokens):
+    """Writes transformers' cache into the pages of sequence 0."""
+    positions = torch.arange(PROMPT, device=buffers.page_table.device)
+    pages = buffers.page_table[0, positions // page_tokens].long()
+    for layer, keys, values in zip(cache.layers, buffers.keys, buffers.values, strict=True):
+        for pool, tensor in ((keys, layer.keys), (values, layer.values)):
+            pool[pages, :, positions % page_tokens] = tensor[0].transpose(0, 1).bfloat16()
+
+
+def decode(buffers, step, tokens):
+    rows = []
+    for position in range(PROMPT, PROMPT + NEW):
+        buffers.token_ids[0], buffers.positions[0], buffers.sequence_ids[0] = tokens[0, position], position, 0
+        rows.append(step()[0].clone())
+    return torch.stack(rows)
+
+
+def captured(model):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        logits = model.step(1)
+    return lambda: (graph.replay(), logits)[1]
+
+
+def compare(wrapper, checkpoint, device):
+    exact = AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32).to(device)
+    rounded = AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.bfloat16).to(device)
+    tokens = torch.randint(exact.config.vocab_size, (1, PROMPT + NEW), generator=torch.manual_seed(0)).to(device)
+    expected = exact(tokens).logits[0, PROMPT - 1 :]
+    allowed = 2 * error_of(rounded(tokens).logits[0, PROMPT - 1 :], expected)
+
+    buffers = wrapper.Buffers.allocate(1, PROMPT + NEW, device)
+    buffers.page_table.copy_(buffers.page_table.flip(1))
+    model = wrapper.Model(buffers)
+    model.load_state_dict(rounded.state_dict())
+    adopt_prefill(buffers, rounded(tokens[:, :PROMPT], use_cache=True).past_key_values, model.info.page_tokens)
+    continued = decode(buffers, lambda: model.step(1), tokens)
+    others = {"torch.compile": torch.compile(lambda: model.step(1), fullgraph=True)}
+    if device == "cuda":
+        others["a CUDA graph"] = captured(model)
+    for name, step in others.items():
+        assert torch.equal(decode(buffers, step, tokens), continued), f"{name} gives other logits"
+
+    model.load_safetensors(checkpoint)
+    row = model.prefill(tokens[0, :PROMPT].tolist())
+    prefilled = buffers.logits[row, : model.info.vocabulary].clone()
+    own = torch.cat([prefilled[None], decode(buffers, lambda: model.step(1), tokens)])
+    model.check()
+    streamed = []
+    [generated] = model.generate([tokens[0, :PROMPT].tolist()], 3, None, True, lambda _, token: streamed.append(token))
+    assert generated == streamed and len(generated) == 3 and generated[0] == prefilled.argmax()
+
+    errors = {"after transformers' prefill": error_of(continued, expected[1:]), "after its own": error_of(own, expected)}
+    for name, error in errors.items():
+        print(f"{'ok' if error <= allowed else 'WRONG'}: {name}, the error is {error:.2g} and {allowed:.2g} is allowed")
+    return max(errors.values()) <= allowed
+
+
+@torch.no_grad()
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("megaloom", type=Path)
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--case", choices=CASES)
+    source.add_argument("--checkpoint", type=Path)
+    parser.add_argument("--emulated", action="store_true")
+    arguments = parser.parse_args()
+    device = "cpu" if arguments.emulated else "cuda"
+    with tempfile.TemporaryDirectory() as name:
+        checkpoint = arguments.checkpoint or Path(name) / "model"
+        if arguments.case:
+            case = CASES[arguments.case]
+            settings = TINY | {key: value for key, value in case.items() if not key.startswith("_")}
+            write_random_checkpoint(AutoConfig.for_model(**settings), checkpoint, case, device)
+        return 0 if compare(build_wrapper(arguments, checkpoint, Path(name)), checkpoint, device) else 3
+
+
+if __name__ == "__main__":
+    sys.exit(main())

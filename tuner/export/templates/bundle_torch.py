@@ -1,0 +1,300 @@
+"""The bundle's kernels on PyTorch tensors. Nothing is copied but the weights, which are packed once.
+
+The library is looked for in build/ beside this folder, or at the path in BUNDLE_LIBRARY.
+"""
+
+import ctypes
+import functools
+import itertools
+import os
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from ctypes import POINTER, byref, c_char, c_char_p, c_float, c_int, c_int32, c_int64, c_uint64, c_void_p
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+
+class Info(ctypes.Structure):
+    _fields_ = [
+        ("layers", c_int32),
+        ("kv_heads", c_int32),
+        ("head_dim", c_int32),
+        ("vocabulary", c_int32),
+        ("logits_stride", c_int32),
+        ("page_tokens", c_int32),
+        ("max_tokens", c_int32),
+        ("max_sequences", c_int32),
+        ("max_context", c_int32),
+        ("weight_bytes", c_int64),
+        ("workspace_bytes", c_int64),
+    ]
+
+
+class Sampling(ctypes.Structure):
+    """Takes its fields as keywords. With none, it chooses the best token."""
+
+    _fields_ = [
+        ("temperature", c_float),
+        ("top_k", c_int32),
+        ("top_p", c_float),
+        ("counter", c_int32),
+        ("seed", c_uint64),
+        ("reserved", c_uint64),
+    ]
+
+
+_ROWS = ("token_ids", "positions", "sequence_ids", "sampling", "next_tokens", "logits")
+_DTYPES = {torch.bfloat16: 0, torch.float16: 1, torch.float32: 2}
+_OnToken = ctypes.CFUNCTYPE(c_int, c_void_p, c_int32, c_int32)
+
+
+class _Buffers(ctypes.Structure):
+    _fields_ = [
+        *((name, c_void_p) for name in _ROWS),
+        ("keys", POINTER(c_void_p)),
+        ("values", POINTER(c_void_p)),
+        ("pages", c_int32),
+        ("page_table", c_void_p),
+        ("page_table_rows", c_int32),
+        ("page_table_stride", c_int32),
+        ("workspace", c_void_p),
+        ("workspace_bytes", c_int64),
+    ]
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = [("name", c_char_p), ("data", c_void_p), ("dtype", c_int32), ("rank", c_int32), ("shape", c_int64 * 3)]
+
+
+class _Request(ctypes.Structure):
+    _fields_ = [
+        ("prompt", POINTER(c_int32)),
+        ("prompt_length", c_int32),
+        ("max_new_tokens", c_int32),
+        ("ignores_eos", c_int32),
+        ("sampling", Sampling),
+        ("new_tokens", POINTER(c_int32)),
+        ("new_token_count", c_int32),
+    ]
+
+
+class BundleError(RuntimeError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    built = Path(__file__).resolve().parent.parent / "build" / "lib@PREFIX@.so"
+    return ctypes.CDLL(os.environ.get("BUNDLE_LIBRARY") or str(built))
+
+
+def _call(function: str, *arguments: Any) -> None:
+    message = (c_char * 1024)()
+    if status := getattr(_library(), "bundle_" + function)(*arguments, message):
+        raise BundleError(status, message.value.decode(errors="replace"))
+
+
+def _int32(value: int) -> c_int32:
+    """ctypes would wrap a larger one round."""
+    if not -(2**31) <= value < 2**31:
+        raise ValueError(f"{value} does not fit 32 bits")
+    return c_int32(value)
+
+
+def _integers(values: Sequence[int]) -> "ctypes.Array[c_int32]":
+    return (c_int32 * len(values))(*map(_int32, values))
+
+
+def _stream_of(device: torch.device) -> c_void_p:
+    if device.type != "cuda":
+        raise ValueError(f"the kernels need tensors on a GPU, not on {device}")
+    return c_void_p(torch.cuda.current_stream(device).cuda_stream)
+
+
+def info() -> Info:
+    result = Info()
+    _call("get_info", byref(result))
+    return result
+
+
+@dataclass(frozen=True)
+class Buffers:
+    """What the kernels read and write. api.h describes each."""
+
+    token_ids: torch.Tensor
+    positions: torch.Tensor
+    sequence_ids: torch.Tensor
+    sampling: torch.Tensor
+    next_tokens: torch.Tensor
+    logits: torch.Tensor
+    keys: Sequence[torch.Tensor]
+    values: Sequence[torch.Tensor]
+    page_table: torch.Tensor
+
+    @staticmethod
+    def allocate(sequences: int, context: int, device: torch.device | str = "cuda") -> "Buffers":
+        """With pages of their own, in order, for each sequence. dataclasses.replace puts in a cache of yours."""
+        shape = info()
+        pages = -(-context // shape.page_tokens)
+        pool = (sequences * pages, shape.kv_heads, shape.page_tokens, shape.head_dim)
+        rows = functools.partial(torch.zeros, dtype=torch.int32, device=device)
+        return Buffers(
+            token_ids=rows(shape.max_tokens),
+            positions=rows(shape.max_tokens),
+            sequence_ids=rows(shape.max_tokens),
+            sampling=rows(shape.max_tokens, 8),
+            next_tokens=rows(shape.max_tokens),
+            logits=torch.empty(shape.max_tokens, shape.logits_stride, dtype=torch.float32, device=device),
+            keys=[torch.zeros(pool, dtype=torch.bfloat16, device=device) for _ in range(shape.layers)],
+            values=[torch.zeros(pool, dtype=torch.bfloat16, device=device) for _ in range(shape.layers)],
+            page_table=torch.arange(sequences * pages, dtype=torch.int32, device=device).view(sequences, pages),
+        )
+
+    def check(self, shape: Info) -> None:
+        if len(self.keys) != shape.layers or len(self.values) != shape.layers or self.page_table.dim() != 2:
+            raise ValueError(f"keys and values need {shape.layers} tensors each, and the page table two dimensions")
+        rows = shape.max_tokens
+        pool = (len(self.keys[0]), shape.kv_heads, shape.page_tokens, shape.head_dim)
+        wanted: list[tuple[str, torch.Tensor, torch.dtype, tuple[int, ...]]] = [
+            ("token_ids", self.token_ids, torch.int32, (rows,)),
+            ("positions", self.positions, torch.int32, (rows,)),
+            ("sequence_ids", self.sequence_ids, torch.int32, (rows,)),
+            ("sampling", self.sampling, torch.int32, (rows, 8)),
+            ("next_tokens", self.next_tokens, torch.int32, (rows,)),
+            ("logits", self.logits, torch.float32, (rows, shape.logits_stride)),
+            ("page_table", self.page_table, torch.int32, tuple(self.page_table.shape)),
+            *(("a layer's keys or values", one, torch.bfloat16, pool) for one in (*self.keys, *self.values)),
+        ]
+        device = self.logits.device
+        for name, tensor, dtype, size in wanted:
+            if (tensor.dtype, tuple(tensor.shape), tensor.device) != (dtype, size, device) or not tensor.is_contiguous():
+                raise ValueError(f"{name} must be a contiguous {dtype} tensor of shape {list(size)} on {device}")
+
+
+# An operator's arguments cannot be objects, so a model passes its key.
+_models: "weakref.WeakValueDictionary[int, Model]" = weakref.WeakValueDictionary()
+_keys = itertools.count()
+
+
+class Model:
+    """Works on PyTorch's current stream."""
+
+    def __init__(self, buffers: Buffers) -> None:
+        self.info = info()
+        buffers.check(self.info)
+        self.buffers = buffers
+        self._device = buffers.logits.device
+        self._workspace = torch.empty(self.info.workspace_bytes + 256, dtype=torch.uint8, device=self._device)
+        pools = c_void_p * self.info.layers
+        described = _Buffers(
+            *(getattr(buffers, name).data_ptr() for name in _ROWS),
+            pools(*(tensor.data_ptr() for tensor in buffers.keys)),
+            pools(*(tensor.data_ptr() for tensor in buffers.values)),
+            len(buffers.keys[0]),
+            buffers.page_table.data_ptr(),
+            *buffers.page_table.shape,
+            -(-self._workspace.data_ptr() // 256) * 256,
+            self.info.workspace_bytes,
+        )
+        self._handle = c_void_p()
+        _call("create", self._device.index or 0, byref(described), _stream_of(self._device), byref(self._handle))
+        weakref.finalize(self, _library().bundle_destroy, self._handle)
+        self._key = next(_keys)
+        _models[self._key] = self
+
+    def _run(self, function: str, *arguments: Any) -> None:
+        _call(function, self._handle, *arguments, _stream_of(self._device))
+
+    def load_safetensors(self, path: str | os.PathLike[str]) -> None:
+        self._run("load_safetensors", os.fsencode(path))
+
+    def load_random(self) -> None:
+        self._run("load_random")
+
+    def load_state_dict(self, tensors: Mapping[str, torch.Tensor]) -> None:
+        """From a transformers model on the same GPU, which may be freed afterwards."""
+        for name, tensor in tensors.items():
+            if tensor.dtype not in _DTYPES or tensor.device != self._device or not tensor.is_contiguous():
+                raise ValueError(f"{name} must be contiguous bfloat16, float16 or float32 on {self._device}")
+        described = [
+            _Tensor(name.encode(), one.data_ptr(), _DTYPES[one.dtype], one.dim(), tuple(one.shape[:3]))
+            for name, one in tensors.items()
+        ]
+        self._run("load_tensors", (_Tensor * len(described))(*described), len(described))
+
+    def step(self, tokens: int, sequences: int | None = None) -> torch.Tensor:
+        """Runs the first rows of the buffers, and returns a view of their logits. Can be captured or compiled."""
+        own = self.buffers
+        read = [own.token_ids, own.positions, own.sequence_ids, own.sampling, own.page_table]
+        written = [own.next_tokens, own.logits, *own.keys, *own.values]
+        _step(self._key, tokens, tokens if sequences is None else sequences, read, written)
+        return own.logits[:tokens, : self.info.vocabulary]
+
+    def prefill(
+        self, prompt: Sequence[int], sequence: int = 0, first_position: int = 0, sampling: Sampling | None = None
+    ) -> int:
+        """Returns the row of the logits and of next_tokens that follows the prompt."""
+        row = c_int32()
+        place = (_int32(sequence), _int32(first_position))
+        self._run("prefill", _integers(prompt), len(prompt), *place, byref(sampling or Sampling()), byref(row))
+        return row.value
+
+    def check(self) -> None:
+        """Waits for the stream, and raises if a step hung or faulted."""
+        self._run("check")
+
+    def generate(
+        self,
+        prompts: Sequence[Sequence[int]],
+        max_new_tokens: int,
+        sampling: Sampling | None = None,
+        ignore_eos: bool = False,
+        on_token: Callable[[int, int], object] | None = None,
+    ) -> list[list[int]]:
+        """Overwrites the cache and the page table. Each prompt adds its index to the seed. `on_token` gets a prompt's
+        index and a new token, and ends that prompt by returning True."""
+        if not 0 < max_new_tokens <= self.info.max_context:
+            raise ValueError(f"max_new_tokens must be from 1 to {self.info.max_context}")
+        requests = (_Request * len(prompts))()
+        for index, prompt in enumerate(prompts):
+            room = (c_int32 * max_new_tokens)()
+            requests[index] = _Request(
+                _integers(prompt), len(prompt), max_new_tokens, ignore_eos, sampling or Sampling(), room
+            )
+            requests[index].sampling.seed += index
+        raised: list[BaseException] = []
+
+        def pass_on(_: int, request: int, token: int) -> bool:
+            try:
+                return bool(raised) or (on_token is not None and on_token(request, token) is True)
+            except BaseException as error:  # which ctypes would print and drop
+                raised.append(error)
+                return True
+
+        self._run("generate", requests, len(prompts), _OnToken(pass_on), None)
+        if raised:
+            raise raised[0]
+        return [request.new_tokens[: request.new_token_count] for request in requests]
+
+
+@torch.library.custom_op("@PREFIX@::step", mutates_args=("written",))
+def _step(model: int, tokens: int, sequences: int, read: list[torch.Tensor], written: list[torch.Tensor]) -> None:
+    own = _models[model]
+    bound = own.buffers
+    pairs = [
+        *zip(read, (bound.token_ids, bound.positions, bound.sequence_ids, bound.sampling, bound.page_table), strict=True),
+        *zip(written, (bound.next_tokens, bound.logits, *bound.keys, *bound.values), strict=True),
+    ]
+    # The kernels know only the bound addresses, and torch.compile may hand an operator copies.
+    moved = [(given, home) for given, home in pairs if given.data_ptr() != home.data_ptr()]
+    for given, home in moved:
+        home.copy_(given)
+    own._run("step", _int32(tokens), _int32(sequences))
+    for given, home in pairs[len(read) :]:
+        if given.data_ptr() != home.data_ptr():
+            given.copy_(home)
