@@ -62,12 +62,14 @@ target_link_libraries(client dense_static mixture_static)
     auto more = whole.tensors();
     more["model.layers.9.mlp.up_proj.weight"] = more.begin()->second;
     write_safetensors(folder / "deeper", more);
+    auto turned = whole.tensors();
+    std::ranges::reverse(turned.at("model.layers.0.mlp.up_proj.weight").shape);
+    write_safetensors(folder / "turned", turned);
     const std::string bytes = read_file(whole.path()).value_or("");
     write_file(folder / "cut", bytes.substr(0, bytes.size() / 2));
     write_file(folder / "nested", std::string("\xFF\0\0\0\0\0\0\0{\"__metadata__\":", 24) + std::string(300, '['));
-    return {folder / "sharded/0", "lack",           folder / "deeper",        "uses model.layers.9",
-            folder / "cut",       "cut off",        folder / "nested",        "damaged",
-            folder / "missing",   "cannot be read", fixture("models/llama2"), "shape"};
+    return {folder / "sharded/0", "lack",    folder / "deeper",  "uses model.layers.9", folder / "cut",    "cut off",
+            folder / "nested",    "damaged", folder / "missing", "cannot be read",      folder / "turned", "shape"};
   }
 
   std::string weights = fixture("models/qwen3");
