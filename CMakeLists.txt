@@ -25,6 +25,7 @@ megaloom_component(db FOLDER db USES core PRIVATE SQLite::SQLite3 nlohmann_json:
 megaloom_component(tuner FOLDER tuner USES workloads codegen capture db PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json)
 megaloom_component(cli FOLDER cli EXCEPT main.cpp USES tuner PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
+set_property(SOURCE runtime/bundle/self_tests/program.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # a second main
 set_property(SOURCE core/version.cpp PROPERTY COMPILE_DEFINITIONS MEGALOOM_VERSION="${PROJECT_VERSION}")
 # Their inner loops are most of the time of the reference and of the emulator.
 set_property(SOURCE core/reference/weight_source.cpp runtime/emulator/tensor_core.cpp PROPERTY COMPILE_OPTIONS -O3)
@@ -36,7 +37,7 @@ megaloom_embed(codegen HEADER codegen/embedded.h FUNCTION embedded_files
                FINGERPRINTED ${generator_sources} FILES ${device_sources} runtime/launcher/abi.h
                runtime/launcher/serving_abi.h runtime/emulator/machine.h runtime/emulator/primitives.h)
 file(GLOB bundled_sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS runtime/launcher/* runtime/bundle/*.h
-     runtime/bundle/*.cpp tuner/export/templates/*.in tuner/export/templates/*.py)
+     runtime/bundle/*.cpp runtime/bundle/self_tests/* tuner/export/templates/*.in tuner/export/templates/*.py)
 megaloom_embed(tuner HEADER tuner/export/sources.h FUNCTION bundle_sources FILES ${bundled_sources})
 
 add_executable(megaloom cli/main.cpp)

@@ -1,8 +1,8 @@
 #include "megaloom/megaloom.h"
 
 #include "core/compile.h"
-#include "core/support/error.h"
 #include "core/version.h"
+#include "errors.h"
 #include "tuner/export/bundle.h"
 #include "tuner/simulator.h"
 
@@ -12,8 +12,10 @@ namespace {
 struct Opened {
   explicit Opened(const Candidate& candidate)
       : workload(open_workload(candidate.workload)), card(open_calibration(candidate.target)) {
-    if (candidate.layers < 0 || candidate.layers > workload.config.layers() || candidate.context < 1) {
-      throw InputError("layers must be from 0 to {}, and context above 0", workload.config.layers());
+    if (candidate.layers < 0 || candidate.layers > (workload.is_graph_file ? 0 : workload.config.layers()) ||
+        candidate.context < 1) {
+      throw InputError("layers must be from 0 to {}, and context above 0",
+                       workload.is_graph_file ? 0 : workload.config.layers());
     }
     if (candidate.layers > 0) workload = workload.cut(candidate.layers);
     workload.check_context(candidate.context);
@@ -24,18 +26,6 @@ struct Opened {
   Calibration card;
   Target target;
 };
-
-/// Our own exceptions are hidden in this library, so a caller could not catch them by type.
-template <class Work>
-auto with_public_errors(const Work& work) {
-  try {
-    return work();
-  } catch (const megaloom::Error& error) {
-    throw Error(static_cast<int>(error.failure()), error.what());
-  } catch (const std::exception& error) {
-    throw Error(static_cast<int>(Failure::kBug), error.what());
-  }
-}
 
 }  // namespace
 

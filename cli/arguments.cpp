@@ -111,11 +111,16 @@ class Command {
     return *this;
   }
 
-  Command& workload() {
+  Command& model() {
     app_.add_option("WORKLOAD", options_.workload,
-                    "A preset, a Hugging Face folder or cached model id, or a config.json")
+                    "A preset, a Hugging Face folder or cached model id, a config.json, or a graph file")
         ->required();
     count("--layers", options_.layers, "Keep only the first layers");
+    return *this;
+  }
+
+  Command& workload() {
+    model();
     const auto pin = [&pinned = options_.pinned](const std::string& text) {
       const std::size_t equals = text.find('=');
       if (equals == std::string::npos) throw InputError("--set takes KNOB=VALUE, not '{}'", text);
@@ -126,7 +131,7 @@ class Command {
   }
 
   Command& shapes() {
-    list("--batch", options_.batches, "Sequences per step (default 1)");
+    list("--batch", options_.batches, "Sequences per step, or a program's tokens (default 1)");
     list("--context", options_.contexts, "Positions per sequence (default 128)");
     app_.add_option("--routing", options_.routing,
                     "Where tokens go among experts: uniform (default), skewed, or a file");
@@ -160,15 +165,13 @@ class Command {
 };
 
 void add_run(CLI::App& app, Options& options) {
-  Command command = Command(app, options, "run", "Generate tokens").workload().serving();
+  Command command = Command(app, options, "run", "Generate tokens, or run a graph file").workload().serving();
   command->add_option("--device", options.device, "Where to run (default cuda)")
       ->check(CLI::IsMember({"cuda", "emulator", "reference"}));
   const auto take = [&options](const std::string& text) {
     options.prompts.push_back(parse_integers("--prompt-ids", text, 0));
   };
-  command.each("--prompt-ids", take, "One sequence's token ids; repeat it for a batch")
-      ->type_name("ID,...")
-      ->required();
+  command.each("--prompt-ids", take, "One sequence's token ids; repeat it for a batch")->type_name("ID,...");
   command.count("--new-tokens", options.new_tokens, "Tokens to generate for each sequence (default 16)");
   command->add_option("--temperature", options.sampling.temperature, "0, the default, takes the best token")
       ->check(CLI::Range(0.0, 1e3));
@@ -181,6 +184,22 @@ void add_run(CLI::App& app, Options& options) {
   command->add_option("--logits", options.logits, "Write every new token's logits to a safetensors file");
   command->add_option("--save-routing", options.saved_routing,
                       "Write every new token's experts to a file for --routing");
+  command
+      .each(
+          "--inputs", [&options](const std::string& path) { options.inputs.push_back(path); },
+          "A program's inputs, as safetensors; repeat it for more steps")
+      ->type_name("FILE");
+  command
+      .each(
+          "--outputs", [&options](const std::string& path) { options.outputs.push_back(path); },
+          "Where to write the outputs of each")
+      ->type_name("FILE");
+  command->callback([app = command.operator->(), &options] {
+    for (const char* flag : {"--prompt-ids", "--new-tokens", "--temperature", "--top-k", "--top-p", "--seed",
+                             "--ignore-eos", "--logits", "--save-routing", "--chunk", "--kv-tokens"}) {
+      if (app->count(flag) > 0) options.generating_flag = flag;
+    }
+  });
 }
 
 void add_profile(CLI::App& app, Options& options) {
@@ -266,7 +285,8 @@ void add_export(CLI::App& app, Options& options) {
                         .workload()
                         .shapes()
                         .measured();
-  command->get_option("--batch")->description("The most sequences of a step (default 1)");
+  command->get_option("--batch")->description(
+      "The most sequences of a step (default 1), or tokens of a program's (default all that it allows)");
   command->get_option("--device")->description("Check the kernels on the GPU, or fail");
   command->add_option("-o,--output", options.output, "The folder to write")->required();
   command->add_option("--db", options.winners, "Take the winners in this database, in place of default plans")
@@ -282,7 +302,8 @@ void add_export(CLI::App& app, Options& options) {
 
 std::function<void()> parse_arguments(int count, const char* const* arguments) {
   Options options;
-  CLI::App app("Megaloom compiles a language model into one persistent GPU kernel, and tunes it.", "megaloom");
+  CLI::App app("Megaloom compiles a language model or a tensor program into one persistent GPU kernel, and tunes it.",
+               "megaloom");
   app.set_version_flag("--version", version());
   app.require_subcommand(0, 1);
   Command(app, options, "doctor", "Check the GPU, the driver and the toolkit");
@@ -293,6 +314,10 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
       ->required()
       ->check([](const std::string& text) { return text.empty() ? "names no folder" : ""; });
   compiling->add_flag("--dump-ir", options.dump_ir, "Also write every stage of the compiler");
+  Command writing = Command(app, options, "graph", "Write a built-in model as a graph file, to edit").model();
+  writing->add_option("-o,--output", options.output, "The file to write")
+      ->required()
+      ->check([](const std::string& text) { return text.empty() ? "names no file" : ""; });
   add_run(app, options);
   Command timing = Command(app, options, "bench", "Time a step beside the floor and the baselines")
                        .workload()
@@ -329,12 +354,23 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
   }
   if (app.get_subcommands().empty())
     throw InputError(
-        "name a command: doctor, inspect, compile, run, bench, profile, tune, results, check, calibrate, export or "
+        "name a command: doctor, inspect, compile, graph, run, bench, profile, tune, results, check, calibrate, export "
+        "or "
         "gui");
-  const std::map<std::string, void (*)(const Options&)> commands = {
-      {"doctor", doctor},        {"inspect", inspect}, {"compile", compile}, {"run", run},     {"bench", bench},
-      {"profile", profile},      {"tune", tune},       {"results", results}, {"check", check}, {"calibrate", calibrate},
-      {"export", export_bundle}, {"gui", gui},         {"worker", worker}};
+  const std::map<std::string, void (*)(const Options&)> commands = {{"doctor", doctor},
+                                                                    {"inspect", inspect},
+                                                                    {"compile", compile},
+                                                                    {"run", run},
+                                                                    {"bench", bench},
+                                                                    {"profile", profile},
+                                                                    {"tune", tune},
+                                                                    {"results", results},
+                                                                    {"check", check},
+                                                                    {"calibrate", calibrate},
+                                                                    {"export", export_bundle},
+                                                                    {"gui", gui},
+                                                                    {"graph", graph},
+                                                                    {"worker", worker}};
   return [options, command = commands.at(app.get_subcommands().front()->get_name())] { command(options); };
 }
 

@@ -6,6 +6,10 @@
 #include "core/ir/knobs.h"
 #include "core/ir/sampling.h"
 
+namespace megaloom {
+struct Workload;
+}
+
 namespace megaloom::cli {
 
 /// The command line, parsed. Each command takes only the flags that it reads.
@@ -27,6 +31,9 @@ struct Options {
   std::vector<std::vector<int>> prompts;
   int new_tokens = 16;
   bool ignore_eos = false;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::string generating_flag;  ///< one that was given, and that only a language model takes
   std::string logits;
   std::string saved_routing;
   Sampling sampling;
@@ -77,6 +84,8 @@ void doctor(const Options& options);
 void inspect(const Options& options);
 void compile(const Options& options);
 void run(const Options& options);
+void run_program(const Options& options, const Workload& workload);
+void graph(const Options& options);
 void bench(const Options& options);
 void bench_requests(const Options& options);
 void profile(const Options& options);

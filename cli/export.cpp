@@ -19,8 +19,9 @@ Buckets select_buckets(const Options& options, const Workload& workload, const s
     card = open_calibration(target);
   }
   if (options.winners.empty()) {
-    return default_buckets(workload, options.pinned, only_one(select_targets(options, workload, card.workers)),
-                           {card, options.chunk});
+    Target largest = only_one(select_targets(options, workload, card.workers));
+    if (options.batches.empty() && !workload.graph.is_decoder()) largest.batch = workload.graph.most_tokens();
+    return default_buckets(workload, options.pinned, largest, {card, options.chunk});
   }
   Database database(options.winners, Database::Mode::kRead);
   const bool is_any_card = !target.empty() && options.target.empty();
@@ -45,7 +46,7 @@ void print_buckets(const Options& options, const Buckets& buckets, const std::st
 
 void export_bundle(const Options& options) {
   const Workload workload = select_workload(options);
-  require_decoder(workload, "export");
+
   const std::string prefix = choose_prefix(workload, options.prefix);
   check_bundle_folder(options.output, workload, {options.winners, options.target}, options.force);
   const std::string target = choose_backend(options).target;

@@ -17,7 +17,14 @@ Json describe(const Workload& workload, const Plan& plan, const Calibration& car
     knobs.push_back(
         {{"name", name}, {"value", value}, {"default", fallback}, {"choices", choices}, {"meaning", meaning}});
   }
+  const auto ports = [&](const std::vector<Port>& all) {
+    Json shapes = Json::object();
+    for (const Port& port : all) shapes[port.name] = port.shape;
+    return shapes;
+  };
   return {{"workload", workload.name},
+          {"inputs", ports(workload.graph.inputs)},
+          {"outputs", ports(workload.graph.outputs)},
           {"architecture", config.architecture},
           {"weights", workload.has_random_weights ? "random" : "checkpoint"},
           {"parameters", workload.graph.parameters()},
@@ -59,12 +66,25 @@ void print_decoder(const ModelConfig& config) {
   if (!config.assumed.empty()) fmt::print("  assumed: {}\n", join(config.assumed, ", "));
 }
 
+void print_ports(const Graph& graph) {
+  const std::string tokens = join(graph.token_axes, ", ", [](const TokenAxis& axis) { return axis.text(); });
+  const auto text = [&](const Port& port) {
+    return fmt::format("{} [{}{}{}]", port.name, tokens, port.shape.empty() ? "" : ", ", join(port.shape, ", "));
+  };
+  fmt::print("  {} operators, from {} to {}\n", graph.nodes.size(), join(graph.inputs, ", ", text),
+             join(graph.outputs, ", ", text));
+}
+
 void print_text(const Workload& workload, const Plan& plan, const Calibration& card) {
   const ModelConfig& config = workload.config;
   fmt::print("{}: {}, {} parameters, {} weights\n", one_line(workload.name), config.architecture,
              workload.graph.parameters(), workload.has_random_weights ? "random" : "checkpoint");
-  if (workload.graph.is_decoder()) print_decoder(config);
-  if (const MixtureConfig& mixture = config.mixture; !workload.graph.routers.empty()) {
+  if (workload.is_graph_file) {
+    print_ports(workload.graph);
+  } else if (workload.graph.is_decoder()) {
+    print_decoder(config);
+  }
+  if (const MixtureConfig& mixture = config.mixture; mixture.experts > 0 && !workload.graph.routers.empty()) {
     fmt::print("  {} of {} experts of size {} x {}, in {} layers\n", mixture.top_k, mixture.experts, config.hidden,
                mixture.width, workload.graph.routers.size());
   }

@@ -80,7 +80,12 @@ void write_routing(const std::string& path, const std::vector<Generated>& result
 
 void run(const Options& options) {
   const Workload workload = select_workload(options);
-  require_decoder(workload, "run");
+  if (options.device == "reference" && !options.pinned.empty())
+    throw InputError("the reference has no knobs; drop --set");
+  if (!options.generating_flag.empty()) require_decoder(workload, options.generating_flag.c_str());
+  if (!workload.graph.is_decoder()) return run_program(options, workload);
+  if (options.prompts.empty() || !options.inputs.empty() || !options.outputs.empty())
+    throw InputError("a language model needs --prompt-ids, and takes no --inputs or --outputs");
   const GenerationRequest request = {options.prompts,
                                      options.new_tokens,
                                      options.ignore_eos ? std::vector<int>() : workload.config.stop_tokens,
@@ -94,8 +99,6 @@ void run(const Options& options) {
   const Sampling& sampling = options.sampling;
   if (sampling.temperature == 0 && (sampling.top_k > 1 || sampling.top_p < 1))
     throw InputError("--top-k and --top-p need a --temperature above 0");
-  if (options.device == "reference" && !options.pinned.empty())
-    throw InputError("the reference has no knobs; drop --set");
 
   std::vector<Generated> results;
   if (options.device == "reference") {

@@ -1,5 +1,7 @@
 #include "cli/selection.h"
 
+#include "codegen/emit.h"
+#include "codegen/nvrtc.h"
 #include "core/compile.h"
 #include "core/support/error.h"
 #include "core/support/log.h"
@@ -12,6 +14,8 @@ namespace megaloom::cli {
 
 Workload select_workload(const Options& options) {
   Workload workload = open_workload(options.workload);
+  if (options.layers > 0 && workload.is_graph_file)
+    throw InputError("--layers cannot cut a graph file; edit its nodes");
   if (options.layers > workload.config.layers()) {
     throw InputError("--layers {} is more than the {} of {}", options.layers, workload.config.layers(), workload.name);
   }
@@ -22,7 +26,7 @@ Workload select_workload(const Options& options) {
 
 void require_decoder(const Workload& workload, const char* asker) {
   if (!workload.graph.is_decoder())
-    throw InputError("{} needs a whole language model, and {} is one layer of one", asker, workload.name);
+    throw InputError("{} needs a whole language model, and {} draws no tokens", asker, workload.name);
 }
 
 void announce_weights(const Workload& workload) {
@@ -91,6 +95,8 @@ std::vector<Target> select_targets(const Options& options, const Workload& workl
   for (const Target& target : targets) {
     const Plan plan = megaloom::compile(workload.graph, options.pinned, target);
     require_memory(plan.device_bytes(), machine.free_bytes, machine.device);
+    // A prediction would never compile it, and a worker would report it as one failed trial after another.
+    if (workload.graph.holds<Custom>()) compile_cubin(emit_source(plan));
   }
   return targets;
 }

@@ -5,7 +5,7 @@ function(megaloom_component name)
   set(folder ${PROJECT_SOURCE_DIR}/${arg_FOLDER})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   foreach(pattern ${arg_EXCEPT})
-    file(GLOB left_out ${folder}/${pattern})
+    file(GLOB_RECURSE left_out ${folder}/${pattern})
     list(REMOVE_ITEM sources ${left_out})
   endforeach()
 

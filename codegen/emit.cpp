@@ -4,6 +4,10 @@
 
 #include <cctype>
 #include <set>
+#include <sstream>
+
+#include "core/support/error.h"
+#include "core/support/text.h"
 
 namespace megaloom {
 namespace {
@@ -25,6 +29,8 @@ std::string emit_tile(const TileTable::Entry& entry) {
   for (const auto& [type, name, value] : entry.tile.constants) {
     text += fmt::format("  static constexpr {} {} = {};\n", type, name, value);
   }
+  std::istringstream members(entry.tile.members);
+  for (std::string line; std::getline(members, line);) text += "  " + line + "\n";
   return text + fmt::format("}};\nusing {0} = {1}<{0}Config>;\n\n", entry.name, camel_case(entry.tile.name));
 }
 
@@ -60,6 +66,23 @@ TileTable::TileTable(const Plan& plan) {
   }
 }
 
+void blame_custom_tiles(const std::string& source, const std::string& log) {
+  constexpr std::string_view kMark = "\n#line 1 \"";
+  std::vector<std::string> files;
+  for (std::size_t at = source.find(kMark); at != std::string::npos; at = source.find(kMark, at)) {
+    at += kMark.size();
+    files.push_back(source.substr(at, source.find('"', at) - at));
+  }
+  std::istringstream lines(files.empty() ? "" : log);
+  for (std::string line; std::getline(lines, line);) {
+    if (line.find("error") == std::string::npos || line.find("error") < line.find(':')) continue;
+    if (std::ranges::any_of(files, [&](const std::string& file) { return line.starts_with(file); }))
+      throw InputError("{}", line);
+    throw InputError("{}: does not compile, or does not fit its node: {}", join(files, " or "),
+                     line.substr(line.find("error")));
+  }
+}
+
 std::string emit_source(const Plan& plan, bool trace) {
   const TileTable table(plan);
   std::string text =
@@ -87,6 +110,12 @@ constexpr bool kTrace = {};
   for (const std::string& header : headers) text += fmt::format("#include \"codegen/device/tiles/{}.cuh\"\n", header);
 
   text += "\nnamespace megaloom::device {\n\n";
+  std::set<std::string> preludes = {""};
+  for (const TileTable::Entry& entry : table.entries) {
+    if (!preludes.insert(entry.tile.prelude).second) continue;
+    text += entry.tile.prelude;
+    text += fmt::format("#line {} \"kernel.cu\"\n\n", std::ranges::count(text, '\n') + 2);
+  }
   for (const TileTable::Entry& entry : table.entries) text += emit_tile(entry);
   if (plan.mode == LaunchMode::kGraph) {
     for (const TileTable::Entry& entry : table.entries) {

@@ -23,4 +23,7 @@ struct TileTable {
 /// plans share one source.
 std::string emit_source(const Plan& plan, bool trace = false);
 
+/// If a source that failed to compile holds custom tiles, throws the log's first error as the user's.
+void blame_custom_tiles(const std::string& source, const std::string& log);
+
 }  // namespace megaloom

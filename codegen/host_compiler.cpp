@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "codegen/embedded.h"
+#include "codegen/emit.h"
 #include "core/support/error.h"
 #include "core/support/files.h"
 #include "core/support/process.h"
@@ -45,6 +46,7 @@ Binary run_compiler(const std::string& source) {
   }
   const std::optional<std::string> library = read_file(folder / "kernel.so");
   if (finished->exit_code != 0 || !library) {
+    blame_custom_tiles(source, finished->errors);
     throw EnvironmentError("'{}' cannot compile the emulated kernel; install g++ 12 or newer, or set CXX. It said: {}",
                            host_compiler(), finished->errors.substr(0, 600));
   }

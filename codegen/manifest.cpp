@@ -30,14 +30,16 @@ void add_tensors(const Plan& plan, Manifest& manifest) {
     for (const WeightPart& part : tensor.parts) {
       manifest.weights.push_back({part.name,
                                   offset,
-                                  {.rows = static_cast<u32>(part.rows),
-                                   .columns = static_cast<u32>(is_matrix ? tensor.width() : 1),
+                                  {.rows = static_cast<u32>(is_matrix ? part.shape[0] : part.rows),
+                                   .columns = static_cast<u32>(is_matrix ? part.shape[1] : 1),
                                    .is_matrix = is_matrix ? 1U : 0U,
                                    .row_offset = static_cast<u32>(part.first_row),
                                    .interleaved = part.interleaved ? 1U : 0U,
+                                   .transposed = static_cast<u32>(part.transposed ? part.shape[0] : 0),
                                    .mean = part.mean,
                                    .spread = part.spread,
-                                   .seed = random_seed(part)}});
+                                   .seed = random_seed(part)},
+                                  part.shape});
     }
   }
   manifest.weight_layout = fingerprint(layout);

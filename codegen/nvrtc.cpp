@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "codegen/embedded.h"
+#include "codegen/emit.h"
 #include "core/support/error.h"
 #include "core/support/text.h"
 
@@ -41,7 +42,10 @@ Binary run_nvrtc(const std::string& source) {
   const nvrtcResult result = nvrtcCompileProgram(program, kOptions.size(), kOptions.data());
   std::string log = fetch(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog);
   std::erase(log, '\0');
-  if (result == NVRTC_ERROR_COMPILATION) throw Bug("the generated kernel does not compile:\n{}", log);
+  if (result == NVRTC_ERROR_COMPILATION) {
+    blame_custom_tiles(source, log);
+    throw Bug("the generated kernel does not compile:\n{}", log);
+  }
   check(result);
   return {fetch(program, nvrtcGetCUBINSize, nvrtcGetCUBIN), log};
 }

@@ -30,7 +30,7 @@ TileFamily choose_family(const Target& target, KnobReader& knobs) {
 }
 
 void check_limits(const Graph& graph, const Target& target) {
-  const int most_sequences = graph.is_decoder() ? kMaxSequences : kMaxTokensWithoutCache;
+  const int most_sequences = graph.is_decoder() ? kMaxSequences : graph.most_tokens();
   if (target.sequence_count() < 1 || target.sequence_count() > most_sequences) {
     throw InputError("a batch of {} is not supported; choose 1 to {}", target.sequence_count(), most_sequences);
   }

@@ -28,7 +28,7 @@ Document read_document(const QString& path) {
     throw InputError("{}: an export for Perfetto lacks the schedule; open the trace from profile -o", name);
   }
   if (info.suffix().toLower() == "json") return Candidate{name};
-  throw InputError("{}: not a Megaloom trace, a database of trials or a model's config.json", name);
+  throw InputError("{}: not a Megaloom trace, a database of trials, a graph file or a model's config.json", name);
 }
 
 }  // namespace megaloom::gui

@@ -72,7 +72,8 @@ int main(int argc, char** argv) {
 
   QCommandLineParser parser;
   parser.setApplicationDescription("The Megaloom workbench: per-SM timelines, trials and knobs.");
-  parser.addPositionalArgument("FILE", "A trace, a database of trials, or a model's folder or config.json.", "[FILE]");
+  parser.addPositionalArgument(
+      "FILE", "A trace, a database of trials, a graph file, or a model's folder or config.json.", "[FILE]");
   parser.addOption({"screenshot", "Save a picture of the window, and exit.", "PNG"});
   parser.addOption({{"h", "help"}, "Print this help."});
   parser.addVersionOption();

@@ -63,7 +63,7 @@ void MainWindow::make_file_menu() {
   QMenu* menu = menuBar()->addMenu("&File");
   add_action(menu, "open", "&Open…", QKeySequence::Open, [this] {
     choose_file();
-  })->setStatusTip("A trace, a database of trials or a model's config.json. You can also drop one here.");
+  })->setStatusTip("A trace, a database of trials, a graph file or a model's config.json. You can also drop one here.");
   recent_ = menu->addMenu("Open &recent");
   recent_->setObjectName("recent");
   remember({});

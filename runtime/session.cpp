@@ -71,8 +71,8 @@ Session::Session(Residence& residence, const Graph& graph, Kernel kernel)
       manifest_(std::move(kernel.manifest)),
       routers_(graph.routers),
       is_decoder_(graph.is_decoder()),
-      input_width_(is_decoder_ ? 0 : graph.find(kInputs).width),
-      output_width_(graph.find(is_decoder_ ? kLogits : kOutputs).width),
+      inputs_(graph.inputs),
+      outputs_(graph.outputs),
       module_(residence.device().load(kernel.image)),
       launcher_(residence.device(), *module_, manifest_, residence.weights(), residence.cache().view()) {}
 
@@ -85,18 +85,24 @@ std::vector<int> Session::step(std::span<const Row> rows) {
     write_inputs(rows);
   }
   write_pins(rows);
-  launcher_.enqueue(tokens_);
+  repeat();
   launcher_.finish();
   return is_decoder_ ? download<int>(residence_.device(), launcher_.rows(kNextTokens).address, tokens_)
                      : std::vector<int>();
 }
 
 std::vector<float> Session::logits(int row) {
-  const auto [address, stride] = launcher_.rows(is_decoder_ ? kLogits : kOutputs);
-  if (is_decoder_) return download<float>(residence_.device(), address + row * stride, output_width_);
   std::vector<float> values;
-  for (const auto bits : download<std::uint16_t>(residence_.device(), address + row * stride, output_width_))
-    values.push_back(from_bf16(bits));
+  for (const Port& port : outputs_) {
+    const auto [address, stride] = launcher_.rows(port.name);
+    if (port.type == DType::kF32) {
+      std::ranges::copy(download<float>(residence_.device(), address + row * stride, port.view.width),
+                        std::back_inserter(values));
+    } else if (port.type == DType::kBf16) {
+      std::ranges::transform(download<std::uint16_t>(residence_.device(), address + row * stride, port.view.width),
+                             std::back_inserter(values), from_bf16);
+    }
+  }
   return values;
 }
 
@@ -112,9 +118,10 @@ void Session::write(const std::string& input, const std::vector<Value>& values) 
 }
 
 void Session::write_tokens(std::span<const Row> rows) {
+  const int64_t vocabulary = std::ranges::find(inputs_, kTokenIds, &Port::name)->limit;
   std::vector<abi::Sampling> sampling;
   for (const Row& row : rows) {
-    if (row.token < 0 || row.token >= output_width_ || row.position < 0) {
+    if (row.token < 0 || row.token >= vocabulary || row.position < 0) {
       throw Bug("token {} at position {} would read outside the model", row.token, row.position);
     }
     residence_.cache().reserve(row.sequence, row.position + 1);
@@ -127,13 +134,22 @@ void Session::write_tokens(std::span<const Row> rows) {
 }
 
 void Session::write_inputs(std::span<const Row> rows) {
-  std::vector<std::uint16_t> bits;
-  for (const Row& row : rows) {
-    std::vector<float> values(round_up(input_width_, kRowAlignment));
-    fill_input(row, std::span(values).first(input_width_));
-    for (const float value : values) bits.push_back(std::bit_cast<std::uint32_t>(value) >> 16);
+  sequence_tokens_ = sequence_length(rows);
+  for (std::size_t index = 0; index < inputs_.size(); ++index) {
+    std::vector<int> integers;
+    std::vector<std::uint16_t> bits;
+    for (const Row& row : rows) {
+      const std::vector<float> values = input_of(row, inputs_, index);
+      if (inputs_[index].type == DType::kI32) integers.push_back(static_cast<int>(values[0]));
+      std::ranges::transform(values, std::back_inserter(bits), to_bf16);
+      bits.resize(round_up(std::ssize(bits), kRowAlignment));
+    }
+    if (integers.empty()) {
+      write(inputs_[index].name, bits);
+    } else {
+      write(inputs_[index].name, integers);
+    }
   }
-  write(kInputs, bits);
 }
 
 // The launcher starts every input as -1, which pins nothing.

@@ -49,7 +49,7 @@ class Session : public Decoder {
   void retire(int sequence) override { residence_.cache().release(sequence); }
 
   /// Queues the last step again, without waiting for it: what a timer measures.
-  void repeat() { launcher_.enqueue(tokens_); }
+  void repeat() { launcher_.enqueue(tokens_, sequence_tokens_); }
   launcher::Launcher& launcher() { return launcher_; }
 
  private:
@@ -63,11 +63,12 @@ class Session : public Decoder {
   launcher::Manifest manifest_;
   std::vector<Router> routers_;
   bool is_decoder_;
-  int64_t input_width_;
-  int64_t output_width_;
+  std::vector<Port> inputs_;
+  std::vector<Port> outputs_;
   std::unique_ptr<launcher::Module> module_;
   launcher::Launcher launcher_;
   int tokens_ = 0;
+  int sequence_tokens_ = 0;
   bool has_pins_ = false;
 };
 

@@ -8,6 +8,7 @@
 #include "core/support/error.h"
 #include "core/support/parallel.h"
 #include "runtime/nvtx_range.h"
+#include "tuner/program_checks.h"
 
 namespace megaloom {
 namespace {
@@ -17,9 +18,26 @@ constexpr int kReferenceLayers = 2;
 
 using Steps = std::vector<std::vector<Row>>;
 
+/// Enough steps for a narrow output to have some dozens of values.
+Steps make_program_steps(const Workload& workload, const Target& target) {
+  const Graph& graph = workload.graph;
+  const int64_t narrowest =
+      std::ranges::min(graph.outputs, {}, [](const Port& port) { return port.view.width; }).view.width;
+  Steps steps;
+  for (int later = std::max<int>(kSteps, 64 / (narrowest * target.batch)) - 1; later >= 0; --later) {
+    // An odd distance, so that an example's tokens change places.
+    steps.push_back(program_rows(workload, target.batch, sequence_length_for(graph, target.batch),
+                                 later * (target.batch + 1 - target.batch % 2)));
+    int64_t token = int64_t{later} * target.batch;
+    for (Row& row : steps.back()) row.route = target.routing.route(graph.routers, token++);
+  }
+  return steps;
+}
+
 /// The last step ends at the target's context, and has its routing. Where it has more tokens than sequences, they are
 /// chunks of prompts. Experts are pinned, since rounding flips near ties between two right kernels.
 Steps make_steps(const Workload& workload, const Target& target) {
+  if (!workload.graph.is_decoder()) return make_program_steps(workload, target);
   std::minstd_rand random(1);
   const int sequences = target.sequence_count();
   const int longest = static_cast<int>(ceil_div(target.batch, sequences));
@@ -40,7 +58,8 @@ Steps make_steps(const Workload& workload, const Target& target) {
   return steps;
 }
 
-/// The logits of every step: of each sequence's last row, and of every 16th. The decoder takes `at_once` rows at most.
+/// The logits of every step: of each sequence's last row and of every 16th, or of all of a program's. The decoder takes
+/// `at_once` rows at most.
 std::vector<std::vector<float>> run_steps(Decoder& decoder, const Steps& steps, int at_once = kMaxTokensWithoutCache) {
   std::vector<std::vector<float>> all;
   for (const std::vector<Row>& rows : steps) {
@@ -48,7 +67,8 @@ std::vector<std::vector<float>> run_steps(Decoder& decoder, const Steps& steps, 
     for (int row = 0; row < std::ssize(rows); ++row) {
       if (row % at_once == 0)
         best = decoder.step(std::span(rows).subspan(row, std::min<int64_t>(at_once, std::ssize(rows) - row)));
-      if (row % 16 != 0 && row + 1 < std::ssize(rows) && rows[row + 1].sequence == rows[row].sequence) continue;
+      if (!best.empty() && row % 16 != 0 && row + 1 < std::ssize(rows) && rows[row + 1].sequence == rows[row].sequence)
+        continue;
       const std::vector<float>& logits = all.emplace_back(decoder.logits(row % at_once));
       if (best.empty() || std::ranges::max_element(logits) - logits.begin() == best[row % at_once]) continue;
       throw WrongResult("the kernel chose token {}, which does not have the largest logit", best[row % at_once]);
@@ -57,8 +77,9 @@ std::vector<std::vector<float>> run_steps(Decoder& decoder, const Steps& steps, 
   return all;
 }
 
-void compare(const std::vector<std::vector<float>>& actual, const std::vector<std::vector<float>>& expected,
-             double allowed, const char* oracle) {
+void compare(const Workload& workload, const Outputs& actual, const Outputs& expected, const char* oracle) {
+  if (!workload.graph.is_decoder()) return static_cast<void>(compare_outputs(workload, actual, expected, oracle));
+  const double allowed = logits_tolerance(workload);
   for (std::size_t row = 0; row < actual.size(); ++row) {
     const double error = relative_error(actual[row], expected[row]);
     if (error <= allowed) continue;
@@ -79,29 +100,42 @@ void hold_against_reference(launcher::Device& device, const Workload& workload, 
   const Kernel kernel = build(compile(workload.graph, base, target));
   Residence residence(device, kernel, *workload.weights, launcher::CacheSize{target.sequence_count(), target.context});
   residence.seed_cache();
+  Session session(residence, workload.graph, kernel);
+  if (workload.graph.holds<Custom>()) {
+    LoadedProgram proven(device, proven_kernel(device, build, workload, base, target.batch), workload.graph,
+                         *workload.weights);
+    return compare(workload, run_steps(session, steps), run_steps(proven.session, steps),
+                   "the kernel that ran the example");
+  }
   Reference reference(workload.graph, *workload.weights);
+  if (workload.example && !workload.example->outputs.empty())
+    hold_against_example(reference, static_cast<int>(workload.example->outputs.size()), workload);
   int shared = -1;
   for (const Row& row : steps.front()) {
     if (std::exchange(shared, row.sequence) != row.sequence) share_past(residence, reference, workload.graph, row);
   }
-  Session session(residence, workload.graph, kernel);
+  Outputs actual;
+  Outputs expected;
   // In the first step the kernel chooses its own experts, and the reference follows it and judges them.
   for (Row& row : steps.front()) row.route.clear();
   for (std::vector<Row>& rows : steps) {
     const bool chooses = rows.front().route.empty();
-    const std::vector<std::vector<float>> actual = run_steps(session, {rows});
+    std::ranges::move(run_steps(session, {rows}), std::back_inserter(actual));
     if (chooses) follow_routes(session, rows);
-    compare(actual, run_steps(reference, {rows}), logits_tolerance(workload), "the reference");
+    std::ranges::move(run_steps(reference, {rows}), std::back_inserter(expected));
     if (chooses && !(reference.regret() <= kMostRegret)) {
       throw WrongResult("the kernel chose an expert whose score is {:.2g} too low, and {} is allowed",
                         reference.regret(), kMostRegret);
     }
   }
+  compare(workload, actual, expected, "the reference");
 }
 
 }  // namespace
 
-double logits_tolerance(const Workload& workload) { return 0.02 * std::sqrt(workload.config.layers() + 1); }
+double logits_tolerance(const Workload& workload) {
+  return workload.tolerance > 0 ? workload.tolerance : 0.02 * std::sqrt(workload.config.layers() + 1);
+}
 
 Checker::Checker(launcher::Device& device, const Workload& workload, const Target& target, KernelBuilder build,
                  const Knobs& base)
@@ -118,7 +152,7 @@ Checker::Checker(launcher::Device& device, const Workload& workload, const Targe
 
 std::unique_ptr<Session> Checker::admit(Kernel kernel) {
   std::unique_ptr<Session> session = open(std::move(kernel));
-  compare(logits_of(*session), expected_, logits_tolerance(workload_), "the default plan");
+  compare(workload_, logits_of(*session), expected_, "the default plan");
   return session;
 }
 
@@ -151,13 +185,17 @@ void check_buckets(launcher::Device& device, KernelBuilder build, const Workload
   hold_against_reference(device, shorter, plans.front().target, build, plans.front().chosen_knobs());
   for (std::size_t index = 1; index < plans.size(); ++index) {
     const Target& target = plans[index].target;
+    if (!shorter.graph.is_decoder()) {
+      hold_against_reference(device, shorter, target, build, plans[index].chosen_knobs());
+      continue;
+    }
     Residence residence(device, kernels.front(), *shorter.weights, {target.sequence_count(), target.context});
     const auto logits_of = [&](const Kernel& kernel) {
       residence.seed_cache();
       Session session(residence, shorter.graph, kernel);
       return run_steps(session, make_steps(shorter, target), kernel.manifest.batch);
     };
-    compare(logits_of(kernels[index]), logits_of(kernels.front()), logits_tolerance(shorter), "the smallest bucket");
+    compare(shorter, logits_of(kernels[index]), logits_of(kernels.front()), "the smallest bucket");
   }
 }
 

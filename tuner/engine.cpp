@@ -42,7 +42,7 @@ std::vector<Plan> plan_buckets(const Graph& graph, const Knobs& pinned, const En
         .workers = workers, .batch = tokens, .context = shape.cache.context, .sequences = std::min(tokens, sequences)};
   };
   const int largest = shape.chunk > 1 ? std::max({shape.chunk, sequences, kMaxNarrowBatch + 1}) : sequences;
-  std::vector<int> sizes = {1, 4, kMaxNarrowBatch, 64, 128, 256};
+  std::vector<int> sizes = {1, 4, kMaxNarrowBatch, 64, 128, 256, 1024};
   std::erase_if(sizes, [&](int size) { return size >= (size <= kMaxNarrowBatch ? sequences : largest); });
   sizes.insert(sizes.end(), {sequences, largest});
   std::ranges::sort(sizes);

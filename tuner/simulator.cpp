@@ -125,7 +125,8 @@ class Simulation {
     constexpr double kTurn = 6;           // a tile run again, for another token or head
     constexpr double kWideColumn = 0.08;  // storing a token's results
     const TaskGrid& grid = plan_.grids[plan_.tasks[task].grid];
-    if (grid.shape.front().symbol == kTokens) return kTurn * static_cast<double>(grid.shape.front().divisor - 1);
+    if (grid.shape.front().symbol == kTokens || grid.turns > 1)
+      return kTurn * static_cast<double>(grid.shape.front().divisor * grid.turns - 1);
     if (const auto* chunks = std::get_if<ChunkAttention>(&plan_.graph.nodes[plan_.tasks[task].grid].op)) {
       return kTurn * static_cast<double>(
                          ceil_div(plan_.target.sequence_count() * chunks->attention.kv_heads(), grid.shape[0].size));

@@ -70,7 +70,8 @@ std::unique_ptr<Checkpoint> Checkpoint::open(const fs::path& folder) {
     checkpoint->follow_index(index);
     return checkpoint;
   }
-  const fs::path standard = folder / "model.safetensors";
+  std::error_code ignored;
+  const fs::path standard = fs::is_directory(folder, ignored) ? folder / "model.safetensors" : folder;
   const std::optional<fs::path> single = is_listed(standard) ? standard : find_stray_weights(folder);
   if (!single) return nullptr;
   const SafetensorsFile& file = checkpoint->files_.emplace_back(*single);
@@ -117,7 +118,7 @@ void Checkpoint::follow_index(const fs::path& index) {
 }
 
 std::optional<StoredTensor> Checkpoint::find(const std::string& name) const {
-  const TensorEntry& entry = *tensors_.at(name).entry;
+  const TensorEntry& entry = *tensors_.at(launcher::usual_name(name)).entry;
   const std::optional<StoredType> type = stored_type(entry.type);
   if (!type) throw Bug("{} was not checked before use", name);
   return StoredTensor{*type, entry.bytes};
@@ -132,7 +133,7 @@ bool Checkpoint::tie(const std::string& kept, const std::string& twin) {
   return true;
 }
 
-void Checkpoint::check_against(const Graph& graph) const {
+void Checkpoint::check_types() const {
   // Quantized checkpoints also rename and reshape tensors, so their types must speak first.
   for (const auto& [name, located] : tensors_) {
     if (stored_type(located.entry->type)) continue;
@@ -140,11 +141,27 @@ void Checkpoint::check_against(const Graph& graph) const {
                      located.stored_name, located.entry->type,
                      located.entry->type == "F64" ? "" : ", so the weights are quantized");
   }
+}
+
+void Checkpoint::keep_only(const Graph& graph) {
+  std::multimap<std::string, const WeightPart*> parts;
+  const std::vector<bool> used = graph.used_tensors();
+  for (std::size_t id = 0; id < used.size(); ++id) {
+    for (const WeightPart& part : graph.tensors[id].parts) {
+      if (used[id]) parts.emplace(launcher::usual_name(part.name), &part);
+    }
+  }
+  std::erase_if(tensors_, [&](const auto& tensor) { return !parts.contains(tensor.first); });
+  check_types();
+  for (const auto& [name, part] : parts) check_weight(*part, "the graph file");
+}
+
+void Checkpoint::check_against(const Graph& graph) const {
+  check_types();
   std::set<std::string> used;
   for (const Tensor& tensor : graph.tensors) {
     for (const WeightPart& part : tensor.parts) {
-      check_weight(part.name,
-                   tensor.shape.size() > 1 ? std::vector{part.rows, tensor.width()} : std::vector{part.rows});
+      check_weight(part, "config.json");
       used.insert(part.name);
     }
   }
@@ -155,17 +172,19 @@ void Checkpoint::check_against(const Graph& graph) const {
   }
 }
 
-void Checkpoint::check_weight(const std::string& name, const std::vector<int64_t>& shape) const {
-  const auto found = tensors_.find(name);
+void Checkpoint::check_weight(const WeightPart& part, std::string_view describer) const {
+  const std::vector<int64_t>& shape = part.shape;
+  const auto found = tensors_.find(launcher::usual_name(part.name));
   if (found == tensors_.end()) {
-    throw InputError("{}: the weights lack {}; {}", folder_, name,
-                     name == "lm_head.weight" ? "if the embedding is the head, set tie_word_embeddings in config.json"
-                                              : "does config.json belong to them?");
+    throw InputError("{}: the weights lack {}; {}", folder_, part.name,
+                     part.name == "lm_head.weight" && describer == "config.json"
+                         ? "if the embedding is the head, set tie_word_embeddings in config.json"
+                         : fmt::format("does {} belong to them?", describer));
   }
   const auto& [file, entry, stored_name] = found->second;
   if (entry->shape != shape) {
-    throw InputError("{}: {} has shape [{}] and config.json implies [{}]; do they belong together?", file->path(),
-                     stored_name, join(entry->shape, ", "), join(shape, ", "));
+    throw InputError("{}: {} has shape [{}] and {} implies [{}]; do they belong together?", file->path(), stored_name,
+                     join(entry->shape, ", "), describer, join(shape, ", "));
   }
   int64_t bytes = entry->type == "F32" ? 4 : 2;
   for (const int64_t extent : shape) bytes *= extent;

@@ -88,7 +88,7 @@ Graph build_decoder(const ModelConfig& config, int layers) { return DecoderBuild
 
 Graph build_moe_layer(const ModelConfig& config) {
   GraphBuilder graph;
-  graph.output(mix(graph, "mlp.", graph.input(kInputs, config.hidden), config.mixture), kOutputs, DType::kBf16);
+  graph.output(mix(graph, "mlp.", graph.input("input", {config.hidden}), config.mixture), "output", DType::kBf16);
   return std::move(graph).finish();
 }
 

@@ -5,6 +5,7 @@
 
 #include "core/support/error.h"
 #include "core/support/files.h"
+#include "core/support/text.h"
 
 namespace megaloom {
 namespace {
@@ -60,7 +61,7 @@ std::string JsonField::dump() const { return is_absent() ? "" : value_->dump(-1,
 std::string read_text(const std::filesystem::path& path) {
   std::error_code error;
   if (const auto size = std::filesystem::file_size(path, error); !error && size > JsonField::kMaxBytes) {
-    throw InputError("{}: a JSON file may have at most {} bytes, and this has {}", path.string(), JsonField::kMaxBytes,
+    throw InputError("{}: a text file may have at most {} bytes, and this has {}", path.string(), JsonField::kMaxBytes,
                      size);
   }
   std::optional<std::string> contents = std::filesystem::is_regular_file(path, error) ? read_file(path) : std::nullopt;
@@ -97,6 +98,8 @@ JsonField::operator bool() const { return value_ != nullptr && !value_->is_null(
 
 bool JsonField::is_list() const { return *this && value_->is_array(); }
 
+bool JsonField::is_text() const { return *this && value_->is_string(); }
+
 std::int64_t JsonField::integer(std::int64_t least, std::int64_t most) const {
   const double value = *this && value_->is_number() ? value_->get<double>() : NAN;
   if (value != std::floor(value) || value < static_cast<double>(least) || value > static_cast<double>(most)) {
@@ -123,6 +126,19 @@ bool JsonField::boolean() const {
 std::string JsonField::text() const {
   if (!*this || !value_->is_string()) expected("a string");
   return value_->get<std::string>();
+}
+
+std::string JsonField::one_of(const std::vector<std::string>& choices) const {
+  if (std::ranges::count(choices, text()) == 0)
+    refuse(fmt::format("cannot be {}; {}", dump(), suggestion(text(), choices)));
+  return text();
+}
+
+void JsonField::allow_only(const std::vector<std::string>& known) const {
+  for (const std::string& key : keys()) {
+    if (std::ranges::count(known, key) == 0)
+      (*this)[key.substr(0, 60)].refuse("is no key here; " + suggestion(key, known));
+  }
 }
 
 std::vector<JsonField> JsonField::items() const {

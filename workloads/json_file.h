@@ -24,6 +24,7 @@ class JsonField {
   /// Neither absent nor null.
   explicit operator bool() const;
   [[nodiscard]] bool is_list() const;
+  [[nodiscard]] bool is_text() const;
 
   /// 4096, 4096.0 and 4.096e3 are all whole numbers.
   [[nodiscard]] std::int64_t integer(std::int64_t least, std::int64_t most) const;
@@ -31,12 +32,16 @@ class JsonField {
   [[nodiscard]] double number() const;
   [[nodiscard]] bool boolean() const;
   [[nodiscard]] std::string text() const;
+  [[nodiscard]] std::string one_of(const std::vector<std::string>& choices) const;
   [[nodiscard]] std::vector<JsonField> items() const;
   [[nodiscard]] std::vector<std::string> keys() const;
+  /// Refuses an object with any other key.
+  void allow_only(const std::vector<std::string>& known) const;
 
   /// The start of its JSON text.
   [[nodiscard]] std::string dump() const;
   [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] const std::string& file() const { return file_; }
   [[noreturn]] void refuse(const std::string& complaint) const;
 
  private:

@@ -4,6 +4,7 @@
 #include "core/support/text.h"
 #include "workloads/checkpoint.h"
 #include "workloads/decoder_graph.h"
+#include "workloads/graph_file/graph_file.h"
 #include "workloads/hub_cache.h"
 #include "workloads/json_file.h"
 #include "workloads/presets.h"
@@ -33,13 +34,7 @@ void attach(Workload& workload, std::unique_ptr<Checkpoint> checkpoint) {
     workload.graph = build_decoder(workload.config, workload.config.layers());
   }
   checkpoint->check_against(workload.graph);
-  if (const std::vector<std::string> types = checkpoint->converted_types(); !types.empty()) {
-    const auto spelt = [](const std::string& type) { return type == "F16" ? "float16" : "float32"; };
-    workload.notices.push_back(join(types, " and ", spelt) + " weights are converted to bfloat16 for the kernels");
-  }
-  for (const SafetensorsFile& file : checkpoint->files()) workload.files.push_back(file.path());
-  workload.weights = std::move(checkpoint);
-  workload.has_random_weights = false;
+  workload.take_weights(std::move(checkpoint));
 }
 
 Workload open_folder(const std::string& name, const fs::path& folder) {
@@ -72,14 +67,25 @@ Workload open_path(const fs::path& path) {
     if (path.extension() != extension) continue;
     throw InputError("{}: give the folder that holds config.json and the safetensors files", path.string());
   }
-  return with_random_weights(path, JsonField::read(path));
+  const JsonField root = JsonField::read(path);
+  return is_graph_file(root) ? read_graph_file(root, path, path.parent_path()) : with_random_weights(path, root);
 }
 
 }  // namespace
 
+void Workload::take_weights(std::unique_ptr<Checkpoint> checkpoint) {
+  if (const std::vector<std::string> types = checkpoint->converted_types(); !types.empty()) {
+    const auto spelt = [](const std::string& type) { return type == "F16" ? "float16" : "float32"; };
+    notices.push_back(join(types, " and ", spelt) + " weights are converted to bfloat16 for the kernels");
+  }
+  for (const SafetensorsFile& file : checkpoint->files()) files.push_back(file.path());
+  weights = std::move(checkpoint);
+  has_random_weights = false;
+}
+
 Workload Workload::cut(int layers) const {
   Workload shorter = *this;
-  if (!graph.is_decoder()) return shorter;
+  if (!graph.is_decoder() || is_graph_file) return shorter;
   if (layers < config.layers()) {
     shorter.name = fmt::format("{} ({} of {} layers)", name, layers, config.layers());
     shorter.kept_layers = layers;

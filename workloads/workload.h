@@ -5,8 +5,11 @@
 #include "core/ir/graph.h"
 #include "core/reference/weight_source.h"
 #include "workloads/model_config.h"
+#include "workloads/tensor_file.h"
 
 namespace megaloom {
+
+class Checkpoint;
 
 struct Workload {
   std::string name;
@@ -18,8 +21,13 @@ struct Workload {
   std::vector<std::string> notices;  ///< about the weights, for whoever is about to use them
   std::string argument = name;       ///< that opens it again, if it is then cut to `kept_layers`
   int kept_layers = 0;
+  bool is_graph_file = false;  ///< so `config` holds only what a graph tells
+  double tolerance = 0;        ///< of the relative error, if the file decides it
+  std::shared_ptr<const Example> example;
 
-  /// The same model with at most this many layers.
+  void take_weights(std::unique_ptr<Checkpoint> checkpoint);
+
+  /// The same model with at most this many layers. A graph file has none to cut.
   [[nodiscard]] Workload cut(int layers) const;
   /// The router and the experts of one layer, with random weights.
   [[nodiscard]] Workload only_experts() const;
@@ -27,8 +35,8 @@ struct Workload {
   void check_context(int64_t context) const;
 };
 
-/// `name` is a Hugging Face folder, a config.json, a preset, or a model id in the local Hugging Face cache, tried in
-/// that order. Everything is checked, and no weight is loaded.
+/// `name` is a Hugging Face folder, a config.json, a graph file, a preset, or a model id in the local Hugging Face
+/// cache, tried in that order. Everything is checked, and no weight is loaded.
 Workload open_workload(const std::string& name);
 
 /// A model with random weights, from the text of a config.json.

@@ -96,10 +96,21 @@ class Consumer : public TaskView {
   template <int kPieces, int kWords, class Offset>
   MEGALOOM_DEVICE void receive(int operand, const char* base, Words<kWords> (&pieces)[kPieces], Offset offset_of,
                                bool under_way = false) {
+    request(base, pieces, offset_of);
+    collect(operand, base, pieces, offset_of, under_way);
+  }
+
+  // Its two halves, for a tile that reads several operands at once.
+  template <int kPieces, int kWords, class Offset>
+  static MEGALOOM_DEVICE void request(const char* base, Words<kWords> (&pieces)[kPieces], Offset offset_of) {
     MEGALOOM_UNROLL
     for (int i = 0; i < kPieces; ++i) {
       pieces[i] = offset_of(i) < 0 ? Words<kWords>{} : load_relaxed<kWords>(base + offset_of(i));
     }
+  }
+  template <int kPieces, int kWords, class Offset>
+  MEGALOOM_DEVICE void collect(int operand, const char* base, Words<kWords> (&pieces)[kPieces], Offset offset_of,
+                               bool under_way) {
     if (settle(operand, base, pieces, offset_of) || (!under_way && token_ == at(0) * slot().op.task_tokens))
       ConsumerTracer::inputs_ready();
   }

@@ -3,7 +3,7 @@
 // The one layout of matrices: strips of 16 rows, each a run of 16 x 16 fragments in which a lane's 16 bytes are its
 // A operand of mma.m16n8k16. A strip is contiguous, so any part of it is one bulk copy.
 
-#include "codegen/device/math.cuh"
+#include "codegen/device/functions.cuh"
 
 namespace megaloom::device {
 
@@ -19,6 +19,12 @@ struct Strips {
   static constexpr int kCount = ceil_div(kOutputs, kStripOutputs);
   static constexpr int kFragments = ceil_div(kInputs, kFragment);  ///< of one strip
   static constexpr int kBytes = kFragments * kFragmentBytes;
+
+  /// The padding of a row stays zero, whatever the activation makes of that.
+  static MEGALOOM_DEVICE float activate(float sum, int output) {
+    if constexpr (Config::kOutputs == kOutputs) return Config::apply(&sum);
+    return output < Config::kOutputs ? Config::apply(&sum) : 0;
+  }
 };
 
 /// Where an element lies, counted in elements.

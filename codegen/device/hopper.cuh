@@ -248,6 +248,10 @@ MEGALOOM_DEVICE float power_of_two(float exponent) {
   return value;
 }
 MEGALOOM_DEVICE float logarithm(float value) { return logf(value); }
+MEGALOOM_DEVICE float power(float base, float exponent) { return powf(base, exponent); }
+MEGALOOM_DEVICE float square_root(float value) { return sqrtf(value); }
+MEGALOOM_DEVICE float hyperbolic_tangent(float value) { return tanhf(value); }
+MEGALOOM_DEVICE float error_function(float value) { return erff(value); }
 MEGALOOM_DEVICE float reciprocal(float value) { return __fdividef(1.0F, value); }
 MEGALOOM_DEVICE float reciprocal_root(float value) { return rsqrtf(value); }
 /// Reduces the angle in double precision: sincosf would do it through local memory.

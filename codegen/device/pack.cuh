@@ -25,10 +25,13 @@ MEGALOOM_DEVICE float source_value(const PackArgs& args, u64 index) {
 MEGALOOM_DEVICE void pack(const PackArgs& args) {
   const u32 stride = block_count() * kBlockThreads;
   for (u32 index = block_index() * kBlockThreads + thread_index(); index < args.rows * args.columns; index += stride) {
-    const u32 source_row = args.first_row + index / args.columns;
+    const u32 stored[2] = {args.first_row + index / args.columns, index % args.columns};
+    const bool turns = args.transposed != 0;
+    const u32 source_row = turns ? stored[1] : stored[0];
     const u32 row = args.row_offset + (args.interleaved != 0 ? source_row / 8 * 16 + source_row % 8 : source_row);
-    const u64 offset =
-        args.is_matrix != 0 ? fragment_offset(row, index % args.columns, static_cast<int>(args.columns)) : row;
+    const u64 offset = args.is_matrix != 0 ? fragment_offset(row, turns ? stored[0] : stored[1],
+                                                             static_cast<int>(turns ? args.transposed : args.columns))
+                                           : row;
     args.destination[offset] = static_cast<unsigned short>(pack_bf16(source_value(args, index), 0));
   }
 }

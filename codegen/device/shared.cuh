@@ -79,6 +79,7 @@ class TaskView {
   [[nodiscard]] MEGALOOM_DEVICE int at(int axis) const { return slot().task.at[axis]; }
   [[nodiscard]] MEGALOOM_DEVICE int argument(int which = 0) const { return slot().op.arguments[which]; }
   [[nodiscard]] MEGALOOM_DEVICE int tokens() const { return tokens_; }
+  [[nodiscard]] MEGALOOM_DEVICE int sequence_tokens() const { return args_.sequence_tokens; }
 
   /// One token's row of an operand, or the start of a weight.
   [[nodiscard]] MEGALOOM_DEVICE char* row(int operand, int token = 0) const {

@@ -62,6 +62,25 @@ class Softmax {
     }
   }
 
+  /// For a warp that has seen all keys: stores each finished row at `row_of(row)`, unless that is null.
+  template <class RowOf>
+  MEGALOOM_DEVICE void store(RowOf row_of) const {
+    MEGALOOM_UNROLL
+    for (int half = 0; half < kHalves; ++half) {
+      const float scale = reciprocal(lane_sum<4>(total_[half]));
+      char* const out = row_of(row(half));
+      MEGALOOM_UNROLL
+      for (int i = 0; i < 2 * kValueChunks; ++i) {
+        const int dim = i / 2 * 64 + lane_ % 4 * 16 + i % 2 * 8;
+        const auto value = [&](int j) { return sums_[i / 2][j][2 * half + i % 2] * scale; };
+        Words<4> piece;
+        MEGALOOM_UNROLL
+        for (int j = 0; j < 4; ++j) piece.word[j] = pack_bf16(value(2 * j), value(2 * j + 1));
+        if (out != nullptr && dim < kDim) store_relaxed(out + 2 * dim, piece);
+      }
+    }
+  }
+
   /// Joins some warps' results for two dimensions of a row, and stores them as head `head` of `output`: finished, or
   /// as one split's part for AttentionMerge.
   template <bool kSplit>

@@ -113,7 +113,7 @@ MEGALOOM_DEVICE void run_megakernel(const LaunchArgs& args) {
 }
 
 template <class Tile>
-struct OneTile {
+struct SoleOperator {
   template <class Role>
   static MEGALOOM_DEVICE void dispatch(int /*tile*/, Role& role) {
     role.template run<Tile>();
@@ -128,13 +128,13 @@ MEGALOOM_DEVICE void run_operator(const LaunchArgs& args) {
   if (thread_index() < kConsumers) {
     if constexpr (kWide) take_registers();
     await_previous_kernel();
-    Consumer(args).run_queue<OneTile<Tile>>(0, args.tokens);
+    Consumer(args).run_queue<SoleOperator<Tile>>(0, args.tokens);
     dismiss_feeders();
   } else {
     if constexpr (kWide) give_up_registers();
     if (kWide && thread_index() >= kBlockThreads) return run_feeder(args);
     if (!is_elected()) return;
-    Loader(args).run_queue<OneTile<Tile>>(0, args.tokens);
+    Loader(args).run_queue<SoleOperator<Tile>>(0, args.tokens);
   }
 }
 

@@ -1,6 +1,7 @@
 #include "core/ir/builder.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "core/support/error.h"
 
@@ -9,28 +10,35 @@ namespace {
 
 WeightPart matrix_part(const std::string& name, int64_t rows, int64_t columns, int64_t first_row = 0,
                        bool interleaved = false) {
-  return {name, rows, first_row, interleaved, 0, std::sqrt(3 / static_cast<float>(columns))};
+  return {name, rows, first_row, interleaved, 0, std::sqrt(3 / static_cast<float>(columns)), {rows, columns}};
+}
+
+int64_t element_count(const std::vector<int64_t>& shape) {
+  return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
 }  // namespace
 
 View GraphBuilder::indices(const std::string& name) {
-  return graph_.add({name, TensorKind::kInput, DType::kI32, {Extent(kTokens)}});
+  const View view = graph_.add({name, TensorKind::kInput, DType::kI32, {Extent(kTokens)}});
+  return graph_.inputs.emplace_back(Port{name, view, DType::kI32, {}, 1 << 24}).view;
 }
 
-View GraphBuilder::input(const std::string& name, int64_t width) {
-  return graph_.add({name, TensorKind::kInput, DType::kBf16, {Extent(kTokens), width}});
+View GraphBuilder::input(const std::string& name, const std::vector<int64_t>& shape) {
+  const View view = graph_.add({name, TensorKind::kInput, DType::kBf16, {Extent(kTokens), element_count(shape)}});
+  return graph_.inputs.emplace_back(Port{name, view, DType::kBf16, shape}).view;
 }
 
-// Unit-gain matrices, uneven norms and real biases: with these, a dropped term shows in the logits.
-View GraphBuilder::matrix(const std::string& name, int64_t rows, int64_t columns) {
-  return weight(matrix_part(name, rows, columns), {rows, columns});
+View GraphBuilder::matrix(const std::string& name, int64_t rows, int64_t columns, bool is_stored_transposed) {
+  WeightPart part = matrix_part(name, rows, columns);
+  part.transposed = is_stored_transposed;
+  if (is_stored_transposed) part.shape = {columns, rows};
+  return weight(part, {rows, columns});
 }
-View GraphBuilder::gain(const std::string& name, int64_t width) {
-  return weight({.name = name, .rows = width, .mean = 1, .spread = 0.5}, {width});
-}
-View GraphBuilder::bias(const std::string& name, int64_t width) {
-  return weight({.name = name, .rows = width, .spread = 0.5}, {width});
+
+View GraphBuilder::vector(const std::string& name, const std::vector<int64_t>& shape, float mean, float spread) {
+  return weight({.name = name, .rows = element_count(shape), .mean = mean, .spread = spread, .shape = shape},
+                {element_count(shape)});
 }
 
 View GraphBuilder::constant(const std::string& name, std::vector<float> values) {
@@ -39,6 +47,9 @@ View GraphBuilder::constant(const std::string& name, std::vector<float> values) 
 }
 
 View GraphBuilder::embedding(const std::string& role, View ids, View table) {
+  for (Port& port : graph_.inputs) {
+    if (port.view == ids) port.limit = std::min(port.limit, graph_[table].shape[0].size);
+  }
   return append(role, Embedding{activation(role, table.width), ids, table});
 }
 
@@ -55,11 +66,31 @@ View GraphBuilder::linear(const std::string& role, View input, View weight) {
 }
 
 View GraphBuilder::add(const std::string& role, View left, View right) {
-  return elementwise(role, left, right, Elementwise::Function::kAdd);
+  return binary(role, left, right, Expression::call("add"));
 }
 
 View GraphBuilder::silu_gate(const std::string& role, View gate, View up) {
-  return elementwise(role, gate, up, Elementwise::Function::kSiluGate);
+  return binary(role, gate, up, Expression::call("mul", {Expression::call("silu"), Expression::variable(1)}));
+}
+
+View GraphBuilder::elementwise(const std::string& role, const Formula& formula) {
+  return append(role, Elementwise{activation(role, formula.width), formula});
+}
+
+View GraphBuilder::reduce(const std::string& role, const Formula& formula, Reduce::Kind kind, int64_t length,
+                          float epsilon) {
+  const int64_t width = Reduce::normalizes(kind) ? formula.width : formula.width / length;
+  return append(role, Reduce{activation(role, width), formula, kind, length, epsilon});
+}
+
+View GraphBuilder::self_attention(const std::string& role, View query, View key, View value, int64_t head_dim,
+                                  bool causal) {
+  require_heads(role, query, key, value, head_dim);
+  return append(role, SelfAttention{activation(role, query.width), query, key, value, head_dim, causal});
+}
+
+View GraphBuilder::custom(const std::string& role, std::vector<View> operands, int64_t width, const CustomTile& code) {
+  return append(role, Custom{activation(role, width), std::move(operands), std::make_shared<CustomTile>(code)});
 }
 
 View GraphBuilder::rope(const std::string& role, View input, View positions, Rotation rotation) {
@@ -71,11 +102,8 @@ View GraphBuilder::rope(const std::string& role, View input, View positions, Rot
 
 View GraphBuilder::attention(const std::string& role, View query, View key, View value, View positions, View sequences,
                              int64_t head_dim, int64_t window) {
-  require(head_dim % kRowAlignment == 0 && head_dim <= Attention::kMaxHeadDim, role,
-          "the head size must be a multiple of 8, up to 256");
-  require(key.width == value.width && key.width % head_dim == 0, role, "keys and values must be the same whole heads");
-  require(query.width % key.width == 0 && query.width / key.width <= Attention::kMaxGroup, role,
-          "there must be 1 to 16 query heads per KV head");
+  require_heads(role, query, key, value, head_dim);
+  require(query.width / key.width <= Attention::kMaxGroup, role, "there must be 1 to 16 query heads per KV head");
   const auto cache = [&](const char* suffix) {
     return graph_.add({scope_ + role + suffix,
                        TensorKind::kCache,
@@ -125,15 +153,43 @@ View GraphBuilder::experts(const std::string& role, View input, View routes, con
                               graph_.add(std::move(down)), router->experts});
 }
 
-void GraphBuilder::output(View view, const std::string& name, DType type) {
+void GraphBuilder::output(View view, const std::string& name, DType type, std::optional<std::vector<int64_t>> shape) {
   Tensor& tensor = graph_.tensors[view.tensor];
   const auto producer = std::ranges::find(graph_.nodes, view, &Node::output);
   require(producer != graph_.nodes.end(), name, "an output must be the result of an operator");
-  require(type == tensor.type || (type == DType::kF32 && std::holds_alternative<Linear>(producer->op)), name,
-          "only a product can change its type, and only to float32");
+  require(type == tensor.type || (type == DType::kF32 && can_widen(view)), name,
+          "this operator cannot store that type");
   tensor.name = name;
   tensor.kind = TensorKind::kOutput;
   tensor.type = type;
+  graph_.outputs.push_back(
+      {name, view, type,
+       std::move(shape).value_or(type == DType::kI32 ? std::vector<int64_t>() : std::vector{view.width})});
+}
+
+bool GraphBuilder::can_widen(View view) const {
+  const auto producer = std::ranges::find(graph_.nodes, view, &Node::output);
+  return producer != graph_.nodes.end() &&
+         (std::holds_alternative<Linear>(producer->op) || std::holds_alternative<Elementwise>(producer->op) ||
+          std::holds_alternative<Reduce>(producer->op));
+}
+
+Graph GraphBuilder::finish() && {
+  std::vector<bool> needed(graph_.tensors.size());
+  const auto is_dead = [&](const Node& node) {
+    return !needed[node.output().tensor] && graph_[node.output()].kind != TensorKind::kOutput;
+  };
+  for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) {
+    for (const View& input : node->inputs()) {
+      if (!is_dead(*node)) {
+        needed[input.tensor] = true;
+      } else if (graph_[input].kind == TensorKind::kCache) {
+        graph_.tensors[input.tensor].kind = TensorKind::kActivation;  // which gets no memory unless it is used
+      }
+    }
+  }
+  std::erase_if(graph_.nodes, is_dead);
+  return std::move(graph_);
 }
 
 View GraphBuilder::weight(WeightPart part, std::vector<Extent> shape) {
@@ -145,9 +201,16 @@ View GraphBuilder::activation(const std::string& role, int64_t width) {
   return graph_.add({scope_ + role, TensorKind::kActivation, DType::kBf16, {Extent(kTokens), width}});
 }
 
-View GraphBuilder::elementwise(const std::string& role, View left, View right, Elementwise::Function function) {
+void GraphBuilder::require_heads(const std::string& role, View query, View key, View value, int64_t head_dim) const {
+  require(head_dim % kRowAlignment == 0 && head_dim <= Attention::kMaxHeadDim, role,
+          "the head size must be a multiple of 8, up to 256");
+  require(key.width == value.width && key.width % head_dim == 0, role, "keys and values must be the same whole heads");
+  require(query.width % key.width == 0, role, "there must be a whole number of query heads per KV head");
+}
+
+View GraphBuilder::binary(const std::string& role, View left, View right, const Expression& expression) {
   require(left.width == right.width, role, "both operands must have the same width");
-  return append(role, Elementwise{activation(role, left.width), left, right, function});
+  return elementwise(role, Formula::of(expression, {{left}, {right}}, left.width));
 }
 
 View GraphBuilder::append(const std::string& role, const Operator& op) {

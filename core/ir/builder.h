@@ -12,10 +12,13 @@ class GraphBuilder {
 
   /// One integer per token.
   View indices(const std::string& name);
-  View input(const std::string& name, int64_t width);
-  View matrix(const std::string& name, int64_t rows, int64_t columns);
-  View gain(const std::string& name, int64_t width);
-  View bias(const std::string& name, int64_t width);
+  View input(const std::string& name, const std::vector<int64_t>& shape);
+  View matrix(const std::string& name, int64_t rows, int64_t columns, bool is_stored_transposed = false);
+  /// A weight of any shape, as one row. Its random stand-in is uniform in mean +- spread.
+  View vector(const std::string& name, const std::vector<int64_t>& shape, float mean, float spread);
+  // Uneven norms and real biases: with these, a dropped term shows in the logits.
+  View gain(const std::string& name, int64_t width) { return vector(name, {width}, 1, 0.5); }
+  View bias(const std::string& name, int64_t width) { return vector(name, {width}, 0, 0.5); }
   View constant(const std::string& name, std::vector<float> values);
 
   View embedding(const std::string& role, View ids, View table);
@@ -23,6 +26,10 @@ class GraphBuilder {
   View linear(const std::string& role, View input, View weight);
   View add(const std::string& role, View left, View right);
   View silu_gate(const std::string& role, View gate, View up);
+  View elementwise(const std::string& role, const Formula& formula);
+  View reduce(const std::string& role, const Formula& formula, Reduce::Kind kind, int64_t length, float epsilon = 0);
+  View self_attention(const std::string& role, View query, View key, View value, int64_t head_dim, bool causal);
+  View custom(const std::string& role, std::vector<View> operands, int64_t width, const CustomTile& code);
   View rope(const std::string& role, View input, View positions, Rotation rotation);
   /// Declares the two caches too.
   View attention(const std::string& role, View query, View key, View value, View positions, View sequences,
@@ -34,14 +41,19 @@ class GraphBuilder {
   /// Declares the weights too: `module`N.gate_proj.weight, up_proj and down_proj for each expert N.
   View experts(const std::string& role, View input, View routes, const std::string& module, int64_t width);
 
-  /// Hands a tensor to the caller. Only a product can be float32.
-  void output(View view, const std::string& name, DType type);
-  Graph finish() && { return std::move(graph_); }
+  /// Hands a tensor to the caller. Its shape is its width, unless one is given.
+  void output(View view, const std::string& name, DType type, std::optional<std::vector<int64_t>> shape = {});
+  /// Whether the operator that makes a tensor could store it as float32.
+  [[nodiscard]] bool can_widen(View view) const;
+  [[nodiscard]] const Graph& graph() const { return graph_; }
+  /// Leaves out the nodes that no output needs.
+  Graph finish() &&;
 
  private:
   View weight(WeightPart part, std::vector<Extent> shape);
   View activation(const std::string& role, int64_t width);
-  View elementwise(const std::string& role, View left, View right, Elementwise::Function function);
+  View binary(const std::string& role, View left, View right, const Expression& expression);
+  void require_heads(const std::string& role, View query, View key, View value, int64_t head_dim) const;
   View append(const std::string& role, const Operator& op);
   void require(bool holds, const std::string& role, const char* rule) const;
 

@@ -41,7 +41,18 @@ std::vector<bool> Graph::used_tensors() const {
   return used;
 }
 
-bool Graph::is_decoder() const { return std::ranges::find(tensors, kTokenIds, &Tensor::name) != tensors.end(); }
+bool Graph::mixes_tokens() const {
+  return holds<SelfAttention>() || std::ranges::any_of(nodes, [](const Node& node) {
+           const auto* custom = std::get_if<Custom>(&node.op);
+           return custom != nullptr && std::ranges::any_of(custom->code->reads, &CustomTile::Read::whole_sequence);
+         });
+}
+
+int Graph::most_tokens() const {
+  int64_t tokens = 1;
+  for (const TokenAxis& axis : token_axes) tokens = std::min<int64_t>(tokens * axis.size, kMaxTokensWithoutCache);
+  return static_cast<int>(tokens);
+}
 
 int64_t Graph::parameters() const {
   const std::vector<bool> used = used_tensors();

@@ -19,11 +19,32 @@ struct Node {
   std::vector<View*> mutable_inputs();
 };
 
+/// An input or an output, as the caller sees it.
+struct Port {
+  std::string name;
+  View view;
+  DType type = DType::kBf16;
+  std::vector<int64_t> shape;  ///< of one token
+  int64_t limit = 0;           ///< integers must be below it
+};
+
+/// One of the axes that come before every port's own. Together they count the tokens, and the last runs along a
+/// sequence.
+struct TokenAxis {
+  std::string name;  ///< none for a constant
+  int64_t size = 1;  ///< at most
+
+  [[nodiscard]] std::string text() const { return name.empty() ? std::to_string(size) : name; }
+};
+
 /// One step of a tensor program. Nodes are in dependency order, and each writes one whole tensor.
 struct Graph {
   std::vector<Tensor> tensors;
   std::vector<Node> nodes;
   std::vector<Router> routers;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<TokenAxis> token_axes = {{kTokens, kMaxTokensWithoutCache}};
 
   /// Returns a view of the whole new tensor.
   View add(Tensor tensor);
@@ -32,8 +53,16 @@ struct Graph {
   [[nodiscard]] const Tensor& operator[](const View& view) const { return tensors[view.tensor]; }
   /// Whether some node reads or writes each tensor. Fusion leaves the others behind.
   [[nodiscard]] std::vector<bool> used_tensors() const;
-  /// Whether it takes token ids and keeps a cache; any other graph maps kInputs to kOutputs.
-  [[nodiscard]] bool is_decoder() const;
+  template <class Op>
+  [[nodiscard]] bool holds() const {
+    return std::ranges::any_of(nodes, [](const Node& node) { return std::holds_alternative<Op>(node.op); });
+  }
+  /// Whether it takes token ids and draws the next ones. Any other graph is a program, from its inputs to its outputs.
+  [[nodiscard]] bool is_decoder() const { return holds<Sample>(); }
+  /// Whether a token's outputs depend on the others of its sequence.
+  [[nodiscard]] bool mixes_tokens() const;
+  /// Of a program's step.
+  [[nodiscard]] int most_tokens() const;
   /// Values that come from a checkpoint.
   [[nodiscard]] int64_t parameters() const;
 };
@@ -45,8 +74,5 @@ inline constexpr const char* kSequenceIds = "sequence_ids";
 inline constexpr const char* kSampling = "sampling";
 inline constexpr const char* kLogits = "logits";
 inline constexpr const char* kNextTokens = "next_tokens";
-// And any other graph.
-inline constexpr const char* kInputs = "input";
-inline constexpr const char* kOutputs = "output";
 
 }  // namespace megaloom

@@ -72,13 +72,19 @@ std::string print_edge_map(const Plan& plan, const EventTensor& events, const Ed
 
 std::string print_graph(const Graph& graph) {
   std::string text;
-  const std::vector<bool> used = graph.used_tensors();
-  for (std::size_t id = 0; id < graph.tensors.size(); ++id) {
-    const Tensor& tensor = graph.tensors[id];
-    if (!used[id]) continue;
-    text += fmt::format("{} {}: {}{}\n",
-                        name_of(tensor.kind, "input", "output", "activation", "weight", "constant", "cache"),
-                        tensor.name, name_of(tensor.type, "bf16", "f32", "i32"), print_shape(tensor.shape));
+  // In the order of their use, so that a model and its graph file print alike and share their trials.
+  std::vector<bool> printed(graph.tensors.size());
+  for (const Node& node : graph.nodes) {
+    std::vector<View> views = node.inputs();
+    views.push_back(node.output());
+    for (const View& view : views) {
+      const Tensor& tensor = graph[view];
+      if (printed[view.tensor]) continue;
+      printed[view.tensor] = true;
+      text += fmt::format("{} {}: {}{}\n",
+                          name_of(tensor.kind, "input", "output", "activation", "weight", "constant", "cache"),
+                          tensor.name, name_of(tensor.type, "bf16", "f32", "i32"), print_shape(tensor.shape));
+    }
   }
   for (const Node& node : graph.nodes) {
     const std::string inputs = join(node.inputs(), ", ", [&](const View& view) { return print(graph, view); });

@@ -26,6 +26,8 @@ struct Tile {
   std::string name;  ///< "rms_norm" is the template RmsNorm in tiles/rms_norm.cuh
   std::vector<Constant> constants;
   int64_t scratch_bytes = 0;
+  std::string members;  ///< more of the configuration, as source
+  std::string prelude;  ///< a user's source, which the members call
 
   bool operator==(const Tile&) const = default;
 };
@@ -41,6 +43,8 @@ struct TaskGrid {
   /// Tiling choices that the tile reads at run time, so that candidates share a cubin.
   std::array<int64_t, 2> arguments{};
   bool polls = true;              ///< its reads can wait on in-data events
+  bool writes_words = true;       ///< each at once, so that its result can be polled
+  int64_t turns = 1;              ///< for the simulator: trips to memory, one after the other, for each token
   int64_t stream_sharers = 1;     ///< tasks that stream the same bytes, which memory delivers once
   int64_t late_stream_bytes = 0;  ///< a typical task's share of what the loader streams after the events
   bool varies = false;            ///< how long its tasks take depends on the data
@@ -63,6 +67,9 @@ struct TileContext {
   int64_t page_bytes;
   int64_t kv_page_tokens;
   int64_t warps;
+
+  [[nodiscard]] int64_t workers_per_token() const { return std::max(target.workers / target.batch, 1); }
+  [[nodiscard]] bool is_float(const View& view) const { return tensors[view.tensor].type == DType::kF32; }
 };
 
 /// Every point of a grid, last axis fastest.

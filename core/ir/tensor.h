@@ -55,6 +55,8 @@ struct WeightPart {
   /// Random stand-ins are uniform in mean +- spread.
   float mean = 0;
   float spread = 0;
+  std::vector<int64_t> shape;  ///< as it is stored
+  bool transposed = false;     ///< a matrix that is stored as [columns, rows]
 };
 
 /// Rows of activations are padded with zeros to whole 16-byte vectors of bfloat16.

@@ -4,27 +4,26 @@
 
 namespace megaloom {
 
+std::vector<View*> Elementwise::inputs() {
+  std::vector<View*> views;
+  formula.add_views(views);
+  return views;
+}
+
 void Elementwise::evaluate(Evaluation& values) const {
-  const Matrix a = values.get(left);
-  const Matrix given = values.get(right);
-  const Matrix b = given.replicate(a.rows() / given.rows(), 1);
-  if (function == Function::kAdd) {
-    values.set(output, a + b);
-  } else {
-    values.set(output, a.array() / (1 + (-a.array()).exp()) * b.array());
-  }
+  values.set_rows(output, [&](int token) { return formula.evaluate(values, token); });
 }
 
 TaskGrid Elementwise::tile(const TileContext& context) const {
-  const int64_t block = 256 * context.warps;  // one vector per thread
-  const Access right_access = context.tensors[right.tensor].is_fixed()
-                                  ? Access{AccessMode::kRead, right.tensor, {Span::along(1, block)}}
-                                  : block_access(AccessMode::kRead, right, block);
-  return {.shape = {Extent(kTokens), ceil_div(output.width, block)},
-          .accesses = {block_access(AccessMode::kRead, left, block), right_access,
-                       block_access(AccessMode::kWrite, output, block)},
-          .tile = {kName, {{"kWidth", output.width}, {"kBlock", block}, {"kGate", function == Function::kSiluGate}}},
-          .operands = {output, left, right}};
+  const int64_t turn = 256 * context.warps;  // one vector per thread
+  const int64_t block = round_up(ceil_div(output.width, context.workers_per_token()), turn);
+  TaskGrid grid = {.shape = {Extent(kTokens), ceil_div(output.width, block)},
+                   .accesses = {block_access(AccessMode::kWrite, output, block)},
+                   .tile = {kName, {{"kBlock", block}, {"kFloatOutput", context.is_float(output)}}},
+                   .operands = {output},
+                   .turns = block / turn};
+  formula.add_to(grid, context, "Values", block);
+  return grid;
 }
 
 }  // namespace megaloom

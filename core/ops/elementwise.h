@@ -1,21 +1,18 @@
 #pragma once
 
-#include "core/ops/operator.h"
+#include "core/ops/formula.h"
 
 namespace megaloom {
 
-/// Combines two operands element by element. The right one may be a vector of weights, shared by all tokens.
+/// Stores a formula. That also copies, transposes, slices and concatenates.
 struct Elementwise {
   static constexpr const char* kName = "elementwise";
-  enum class Function : std::uint8_t { kAdd, kSiluGate };
 
   View output;
-  View left;
-  View right;
-  Function function = Function::kAdd;
+  Formula formula;
 
-  std::vector<View*> inputs() { return {&left, &right}; }
-  [[nodiscard]] std::string attributes() const { return function == Function::kAdd ? "add" : "silu_gate"; }
+  std::vector<View*> inputs();
+  [[nodiscard]] std::string attributes() const { return formula.text(); }
   void evaluate(Evaluation& values) const;
   [[nodiscard]] TaskGrid tile(const TileContext& context) const;
 };

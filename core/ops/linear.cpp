@@ -30,8 +30,9 @@ Tile make_tile(const Linear& linear, const TileContext& context) {
            {"kResidual", static_cast<bool>(linear.residual)},
            {"kGrouped", static_cast<bool>(linear.grouping)},
            {"kPerSlot", context.tensors[linear.input.tensor].shape.size() > 2},
-           {"kFloatOutput", context.tensors[linear.output.tensor].type == DType::kF32}},
-          staged_bytes + sum_bytes};
+           {"kFloatOutput", context.is_float(linear.output)}},
+          staged_bytes + sum_bytes,
+          linear.activation.source()};
 }
 
 }  // namespace
@@ -40,7 +41,8 @@ std::string Linear::attributes() const {
   std::vector<std::string> fused;
   if (norm) fused.push_back(fmt::format("norm(epsilon={})", norm.epsilon));
   if (bias) fused.emplace_back("bias");
-  if (gated) fused.emplace_back("silu_gate");
+  if (!activation.is_identity()) fused.push_back(activation.text());
+  if (gated) fused.emplace_back("gated");
   if (residual) fused.emplace_back("residual");
   return join(fused, " ");
 }

@@ -4,7 +4,7 @@
 
 namespace megaloom {
 
-/// output = input x weight^T. Fusion adds the rest: residual + gate(norm(input) x weight^T + bias).
+/// output = input x weight^T. Fusion adds the rest: residual + activation(norm(input) x weight^T + bias).
 struct Linear {
   static constexpr const char* kName = "linear";
 
@@ -13,11 +13,12 @@ struct Linear {
   View weight;
   Norm norm;
   View bias;
-  bool gated = false;  ///< the weight interleaves gate and up rows, and the output is silu(gate) * up
+  bool gated = false;  ///< the weight interleaves gate and up rows, and the output is activation(gate) * up
   View residual;
   Grouping grouping;  ///< if set, each group has its own rows of the weight, and the output a row for each slot
+  Expression activation;
 
-  [[nodiscard]] bool is_plain() const { return !norm && !bias && !gated && !residual; }
+  [[nodiscard]] bool is_plain() const { return !norm && !bias && !gated && !residual && activation.is_identity(); }
 
   std::vector<View*> inputs() { return {&input, &weight, &norm.gain, &bias, &residual, &grouping.table}; }
   [[nodiscard]] std::string attributes() const;

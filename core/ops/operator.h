@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "core/ir/expression.h"
 #include "core/ir/task_grid.h"
 
 namespace megaloom {

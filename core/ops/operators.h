@@ -6,20 +6,24 @@
 #include "core/ops/attention_merge.h"
 #include "core/ops/chunk_attention.h"
 #include "core/ops/combine.h"
+#include "core/ops/custom.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/embedding.h"
 #include "core/ops/experts.h"
 #include "core/ops/group.h"
 #include "core/ops/linear.h"
+#include "core/ops/reduce.h"
 #include "core/ops/rms_norm.h"
 #include "core/ops/rope.h"
 #include "core/ops/route.h"
 #include "core/ops/sample.h"
+#include "core/ops/self_attention.h"
 #include "core/ops/wide_linear.h"
 
 namespace megaloom {
 
-using Operator = std::variant<Attention, AttentionMerge, ChunkAttention, Combine, Elementwise, Embedding, Experts,
-                              Group, KvAppend, Linear, RmsNorm, Rope, Route, Sample, TokenRuns, TopK, WideLinear>;
+using Operator =
+    std::variant<Attention, AttentionMerge, ChunkAttention, Combine, Custom, Elementwise, Embedding, Experts, Group,
+                 KvAppend, Linear, Reduce, RmsNorm, Rope, Route, Sample, SelfAttention, TokenRuns, TopK, WideLinear>;
 
 }  // namespace megaloom

@@ -23,8 +23,9 @@ Tile make_tile(const WideLinear& linear, const TileContext& context, int64_t tok
            {"kGated", linear.gated},
            {"kGrouped", static_cast<bool>(linear.grouping)},
            {"kPerSlot", context.tensors[linear.input.tensor].shape.size() > 2},
-           {"kFloatOutput", context.tensors[linear.output.tensor].type == DType::kF32}},
-          1024 + stages * tokens * 128};
+           {"kFloatOutput", context.is_float(linear.output)}},
+          1024 + stages * tokens * 128,
+          linear.activation.source()};
 }
 
 }  // namespace
@@ -34,7 +35,8 @@ int64_t WideLinear::block_tokens(const Target& target) {
 }
 
 std::string WideLinear::attributes() const {
-  return fmt::format("splits={}{}{}", splits, bias ? " bias" : "", gated ? " silu_gate" : "");
+  return fmt::format("splits={}{}{}{}", splits, bias ? " bias" : "",
+                     activation.is_identity() ? "" : " " + activation.text(), gated ? " gated" : "");
 }
 
 TaskGrid WideLinear::tile(const TileContext& context) const {

@@ -17,6 +17,7 @@ struct WideLinear {
   bool gated = false;
   int64_t splits = 1;
   Grouping grouping;
+  Expression activation;
 
   /// How many of a step's tokens one task takes, at most.
   static int64_t block_tokens(const Target& target);

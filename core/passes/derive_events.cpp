@@ -21,10 +21,21 @@ EventTensor::Axis finest_axis(const Extent& extent, std::size_t dim, const Event
   return {extent, block == 0 ? Span::kUnbounded : block};
 }
 
-Lowering choose_lowering(const TaskGrid& writer, const Tensor& payload, const std::string& fallback,
-                         KnobReader& knobs) {
+/// Whether each tensor could be the payload of in-data events.
+std::vector<bool> pollable_tensors(const Plan& plan) {
+  std::vector<bool> pollable;
   // An output is the caller's memory, which we may not poison.
-  if (payload.kind != TensorKind::kActivation || fallback.empty()) return Lowering::kCounter;
+  for (const Tensor& tensor : plan.graph.tensors) pollable.push_back(tensor.kind == TensorKind::kActivation);
+  for (const TaskGrid& grid : plan.grids) {
+    for (const Access& access : grid.accesses) {
+      if (access.writes() ? !grid.writes_words : !grid.polls) pollable[access.tensor] = false;
+    }
+  }
+  return pollable;
+}
+
+Lowering choose_lowering(const TaskGrid& writer, bool is_pollable, const std::string& fallback, KnobReader& knobs) {
+  if (!is_pollable || fallback.empty()) return Lowering::kCounter;
   const std::string signal =
       knobs.choose(writer.role + ".signal", {"data", "counter"}, fallback, "how its consumers learn of its result");
   return signal == "data" ? Lowering::kInData : Lowering::kCounter;
@@ -38,6 +49,7 @@ std::vector<EventTensor> derive_events(const Plan& plan, KnobReader& knobs) {
                                  ? knobs.choose("signal", {"data", "counter"}, "data", "default of every ROLE.signal")
                                  : "";
   std::vector<Edge> write_of(plan.graph.tensors.size(), Edge{.grid = -1});
+  const std::vector<bool> pollable = pollable_tensors(plan);
   std::vector<EventTensor> derived;
   for (int grid = 0; grid < std::ssize(plan.grids); ++grid) {
     const std::size_t first = derived.size();
@@ -49,10 +61,11 @@ std::vector<EventTensor> derive_events(const Plan& plan, KnobReader& knobs) {
       if (events == derived.end()) {
         const Edge& write = write_of[access.tensor];
         const Tensor& payload = plan.graph.tensors[access.tensor];
-        events = derived.insert(events, {.name = payload.name,
-                                         .payload = access.tensor,
-                                         .lowering = choose_lowering(plan.grids[write.grid], payload, signal, knobs),
-                                         .notifiers = {write}});
+        events = derived.insert(
+            events, {.name = payload.name,
+                     .payload = access.tensor,
+                     .lowering = choose_lowering(plan.grids[write.grid], pollable[access.tensor], signal, knobs),
+                     .notifiers = {write}});
         if (plan.grids[write.grid].has_blocks()) events->grouping = plan.grids[write.grid].grouping;
       }
       events->waiters.push_back({grid, access.region});

@@ -1,82 +1,16 @@
 #include "core/passes/fuse.h"
 
+#include "core/passes/fuse_formulas.h"
+#include "core/passes/rewriter.h"
 #include "core/support/text.h"
 
 namespace megaloom {
 namespace {
 
-/// Finds who writes and reads a tensor, and lets nodes be dropped without moving the others.
-class Rewriter {
- public:
-  explicit Rewriter(Graph& graph)
-      : graph_(graph), writer_(graph.tensors.size()), readers_(graph.tensors.size()), dropped_(graph.nodes.size()) {
-    for (Node& node : graph.nodes) {
-      writer_[node.output().tensor] = &node;
-      for (const View& input : node.inputs()) readers_[input.tensor].push_back(&node);
-    }
-  }
-  Rewriter(const Rewriter&) = delete;
-  Rewriter& operator=(const Rewriter&) = delete;
-
-  ~Rewriter() {
-    std::vector<Node> kept;
-    for (Node& node : graph_.nodes) {
-      if (!dropped_[&node - graph_.nodes.data()]) kept.push_back(std::move(node));
-    }
-    graph_.nodes = std::move(kept);
-  }
-
-  [[nodiscard]] const std::vector<Node*>& readers(const View& view) const { return readers_[view.tensor]; }
-  [[nodiscard]] Node& writer(const View& view) const { return *writer_[view.tensor]; }
-  void drop(const Node& node) { dropped_[&node - graph_.nodes.data()] = true; }
-  [[nodiscard]] bool is_dropped(const Node& node) const { return dropped_[&node - graph_.nodes.data()]; }
-
-  void redirect(const View& from, const View& to) {
-    for (Node* reader : readers_[from.tensor]) {
-      for (View* input : reader->mutable_inputs()) {
-        if (*input == from) *input = to;
-      }
-    }
-  }
-
-  /// The `Op` that makes this operand, if nothing else needs the result.
-  template <class Op>
-  [[nodiscard]] Op* feeder(const View& view) const {
-    const bool is_private = graph_[view].kind == TensorKind::kActivation && readers(view).size() == 1;
-    return is_private && view == graph_.whole(view.tensor) ? std::get_if<Op>(&writer(view).op) : nullptr;
-  }
-
-  /// Puts `fused` in the place of `node`, and drops the node whose work and name it takes over.
-  void absorb(Node& node, const Node& absorbed, const Operator& fused) {
-    graph_.tensors[absorbed.output().tensor].name.clear();
-    node = {absorbed.scope, absorbed.role, fused};
-    if (Tensor& output = graph_.tensors[node.output().tensor]; output.kind == TensorKind::kActivation) {
-      output.name = node.name();
-    }
-    drop(absorbed);
-  }
-
-  /// Stacking a weight that something else reads, such as a tied embedding, would store it twice.
-  [[nodiscard]] bool can_stack(const Linear& linear) const {
-    return !linear.gated && readers(linear.weight).size() == 1 && (!linear.bias || readers(linear.bias).size() == 1);
-  }
-
- private:
-  Graph& graph_;
-  std::vector<Node*> writer_;
-  std::vector<std::vector<Node*>> readers_;
-  std::vector<bool> dropped_;
-};
-
-/// Asked of each node that could be folded into another.
-bool may_fuse(const Node& node, KnobReader& knobs) {
-  const bool usually = knobs.flag("fusion", true, "default of every ROLE.fusion");
-  return knobs.flag(node.role + ".fusion", usually, "make it a neighbour's prologue or epilogue");
-}
-
-Elementwise* elementwise(Node& node, Elementwise::Function function) {
-  auto* op = std::get_if<Elementwise>(&node.op);
-  return op != nullptr && op->function == function ? op : nullptr;
+/// The node's formula, if it reads so many operands, each at its own column.
+const Formula* plain_formula(const Node& node, std::size_t operands) {
+  const auto* op = std::get_if<Elementwise>(&node.op);
+  return op != nullptr && op->formula.is_plain(operands) ? &op->formula : nullptr;
 }
 
 /// "q", "k", "v" give "qkv"; "gate", "up" give "gate_up".
@@ -106,35 +40,59 @@ template <class Op>
 void fuse_adds(Graph& graph, View Op::* epilogue, bool of_weights, KnobReader& knobs) {
   Rewriter rewriter(graph);
   for (Node& node : graph.nodes) {
-    const Elementwise* add = elementwise(node, Elementwise::Function::kAdd);
-    if (add == nullptr || graph[add->right].is_fixed() != of_weights) continue;
-    for (const auto& [product, addend] : {std::pair(add->right, add->left), std::pair(add->left, add->right)}) {
+    const Formula* add = plain_formula(node, 2);
+    if (add == nullptr || add->expression != Expression::call("add")) continue;
+    const View left = add->operands[0].view;
+    const View right = add->operands[1].view;
+    for (const auto& [product, addend] : {std::pair(right, left), std::pair(left, right)}) {
       const Op* op = rewriter.feeder<Op>(product);
-      if (op == nullptr || op->*epilogue || (!of_weights && !may_fuse(node, knobs))) continue;
+      if (op == nullptr || op->*epilogue || graph[addend].is_fixed() != of_weights) continue;
+      // In the wgmma family a Combine adds the residual. It takes no gate, and stores bfloat16.
+      if constexpr (requires { op->gated; }) {
+        if (op->gated) continue;
+      }
+      if (!of_weights && (graph[node.output()].type != DType::kBf16 || !may_fuse(node, knobs))) continue;
       Op fused = *op;
       fused.*epilogue = addend;
-      fused.output = add->output;
+      fused.output = node.output();
       rewriter.absorb(node, rewriter.writer(product), fused);
       break;
     }
   }
 }
 
-void fuse_gates(Graph& graph) {
+void fuse_activations(Graph& graph) {
   Rewriter rewriter(graph);
   for (Node& node : graph.nodes) {
-    const Elementwise* gating = elementwise(node, Elementwise::Function::kSiluGate);
-    if (gating == nullptr) continue;
-    const Linear* gate = rewriter.feeder<Linear>(gating->left);
-    const Linear* up = rewriter.feeder<Linear>(gating->right);
-    if (gate == nullptr || up == nullptr || gate->input != up->input || !gate->bias != !up->bias) continue;
-    if (!rewriter.can_stack(*gate) || !rewriter.can_stack(*up)) continue;
-    const std::vector<Node*> halves = {&rewriter.writer(gating->left), &rewriter.writer(gating->right)};
-    const Linear fused = {.output = gating->output,
+    const Formula* formula = plain_formula(node, 1);
+    const Linear* product = formula != nullptr ? rewriter.feeder<Linear>(formula->operands[0].view) : nullptr;
+    if (product == nullptr || !product->activation.is_identity()) continue;
+    Linear fused = *product;
+    fused.output = node.output();
+    fused.activation = formula->expression;
+    rewriter.absorb(node, rewriter.writer(product->output), fused);
+  }
+}
+
+/// Finds f(gate) * up, where operand `side` is the gate.
+void fuse_gates(Graph& graph, int side) {
+  Rewriter rewriter(graph);
+  for (Node& node : graph.nodes) {
+    const Formula* gating = plain_formula(node, 2);
+    if (gating == nullptr || graph[node.output()].type != DType::kBf16) continue;
+    const std::optional<Expression> activation = gating->expression.gate(side);
+    const Linear* gate = rewriter.feeder<Linear>(gating->operands[side].view);
+    const Linear* up = rewriter.feeder<Linear>(gating->operands[1 - side].view);
+    if (!activation || gate == nullptr || up == nullptr || gate->input != up->input || !gate->bias != !up->bias)
+      continue;
+    if (!rewriter.can_stack(*gate) || !rewriter.can_stack(*up) || !up->activation.is_identity()) continue;
+    const std::vector<Node*> halves = {&rewriter.writer(gate->output), &rewriter.writer(up->output)};
+    const Linear fused = {.output = node.output(),
                           .input = gate->input,
                           .weight = stack_weights(graph, halves, &Linear::weight, true),
                           .bias = stack_weights(graph, halves, &Linear::bias, true),
-                          .gated = true};
+                          .gated = true,
+                          .activation = activation->substitute({gate->activation})};
     halves[0]->role = joint_role(halves);
     rewriter.absorb(node, *halves[0], fused);
     rewriter.drop(*halves[1]);
@@ -150,11 +108,12 @@ void stack_siblings(Graph& graph) {
     for (Node* reader : rewriter.readers(first->input)) {
       const auto* linear = std::get_if<Linear>(&reader->op);
       if (linear != nullptr && linear->input == first->input && !linear->bias == !first->bias &&
-          rewriter.can_stack(*linear) && graph[linear->output].kind == TensorKind::kActivation &&
-          linear->output.width % kRowAlignment == 0) {
+          rewriter.can_stack(*linear) && linear->activation.is_identity() &&
+          graph[linear->output].kind == TensorKind::kActivation && linear->output.width % kRowAlignment == 0) {
         siblings.push_back(reader);
       }
     }
+    std::ranges::sort(siblings);
     if (siblings.size() < 2 || siblings[0] != &node) continue;
 
     const View weight = stack_weights(graph, siblings, &Linear::weight, false);
@@ -194,7 +153,8 @@ void fuse_row_norms(Graph& graph, KnobReader& knobs) {
     if (norm == nullptr || norm->norm.gain.width != norm->input.width) continue;
     const auto multiplies_it = [norm](Node* reader) {
       const View* input = prologue_of(*reader).input;
-      return input != nullptr && *input == norm->output && std::ranges::count(reader->inputs(), norm->output) == 1;
+      return input != nullptr && *input == norm->output &&
+             std::ranges::count(reader->inputs(), norm->output.tensor, &View::tensor) == 1;
     };
     const std::vector<Node*>& readers = rewriter.readers(norm->output);
     if (graph[norm->output].kind != TensorKind::kActivation || !std::ranges::all_of(readers, multiplies_it)) continue;
@@ -250,7 +210,7 @@ void fuse_norms_after_sums(Graph& graph, KnobReader& knobs) {
     if (graph[norm->input].kind != TensorKind::kActivation || graph[norm->output].kind != TensorKind::kActivation)
       continue;
     auto* sum = std::get_if<Combine>(&rewriter.writer(norm->input).op);
-    if (sum == nullptr || sum->output != norm->input || !may_fuse(node, knobs)) continue;
+    if (sum == nullptr || sum->norm || sum->output != norm->input || !may_fuse(node, knobs)) continue;
     const View normalized = {sum->output.tensor, round_up(sum->output.width, kRowAlignment), sum->output.width};
     rewriter.redirect(norm->output, normalized);
     rewriter.drop(node);
@@ -264,10 +224,13 @@ void fuse_norms_after_sums(Graph& graph, KnobReader& knobs) {
 
 Graph fuse(Graph graph, TileFamily family, KnobReader& knobs) {
   fuse_adds(graph, &Linear::bias, true, knobs);
-  fuse_gates(graph);
+  merge_activations(graph);
+  fuse_activations(graph);
+  for (const int side : {0, 1}) fuse_gates(graph, side);
   stack_siblings(graph);
   fuse_adds(graph, &Linear::residual, false, knobs);
   fuse_adds(graph, &Experts::residual, false, knobs);
+  merge_formulas(graph, knobs);
   if (family == TileFamily::kMma) fuse_row_norms(graph, knobs);  // wgmma's inputs never pass through registers
   fuse_into_attention<Rope>(graph, fold_rope, knobs);
   fuse_into_attention<RmsNorm>(graph, fold_head_norms, knobs);

@@ -38,9 +38,9 @@ class Splitter {
 
   void split(const Node& node, const Linear& linear) {
     if (!wide_) return emit(node, "", linear);
-    WideLinear wide = {linear.output, linear.input, linear.weight, linear.bias, linear.gated};
-    // A gate needs whole sums, and the final sum is bfloat16.
-    if (!linear.gated && graph_[linear.output].type == DType::kBf16)
+    WideLinear wide = {linear.output, linear.input, linear.weight, linear.bias, linear.gated, 1, {}, linear.activation};
+    // A gate or an activation needs whole sums, and the final sum is bfloat16.
+    if (!linear.gated && linear.activation.is_identity() && graph_[linear.output].type == DType::kBf16)
       wide.splits = choose_splits(node, linear.input.width, linear.output.width);
     if (wide.splits == 1 && !linear.residual) return emit(node, "", wide);
     wide.output = temporary(node, ".parts", DType::kF32, {wide.splits, linear.output.width});
@@ -66,11 +66,13 @@ class Splitter {
     const Grouping grouping = group(node, experts.routes, experts.count);
     const View hidden = temporary(node, ".hidden", DType::kBf16, {grouping.slots, experts.down.width});
     const View parts = temporary(node, ".parts", DType::kBf16, {grouping.slots, experts.output.width});
+    const Expression silu = Expression::call("silu");
     if (wide_) {
-      emit(node, "_gate_up", WideLinear{hidden, experts.input, experts.gate_up, {}, true, 1, grouping});
+      emit(node, "_gate_up", WideLinear{hidden, experts.input, experts.gate_up, {}, true, 1, grouping, silu});
       emit(node, "_down", WideLinear{.output = parts, .input = hidden, .weight = experts.down, .grouping = grouping});
     } else {
-      emit(node, "_gate_up", Linear{hidden, experts.input, experts.gate_up, experts.norm, {}, true, {}, grouping});
+      emit(node, "_gate_up",
+           Linear{hidden, experts.input, experts.gate_up, experts.norm, {}, true, {}, grouping, silu});
       emit(node, "_down", Linear{.output = parts, .input = hidden, .weight = experts.down, .grouping = grouping});
     }
     emit(node, "_merge", Combine{experts.output, parts, experts.residual, experts.routes});

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/reference/weight_source.h"
+#include "core/support/text.h"
 
 namespace megaloom {
 
@@ -14,8 +15,19 @@ std::vector<int> pins_of(std::span<const Row> rows, int64_t router, int64_t top_
   return pins;
 }
 
-void fill_input(const Row& row, std::span<float> values) {
-  WeightSource().read({.name = "input", .spread = 1.75F}, row.token * std::ssize(values), values);
+std::vector<float> input_of(const Row& row, std::span<const Port> inputs, std::size_t index) {
+  const Port& port = inputs[index];
+  std::vector<float> values(port.view.width);
+  if (!row.inputs.empty()) {
+    auto first = row.inputs.begin();
+    for (const Port& earlier : inputs.first(index)) first += earlier.view.width;
+    std::copy_n(first, values.size(), values.begin());
+  } else if (port.type == DType::kI32) {
+    values[0] = static_cast<float>(stable_hash(port.name + std::to_string(row.token)) % port.limit);
+  } else {
+    WeightSource().read({.name = port.name, .spread = 1.75F}, row.token * port.view.width, values);
+  }
+  return values;
 }
 
 }  // namespace megaloom

@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "core/ir/graph.h"
 #include "core/ir/sampling.h"
 
 namespace megaloom {
@@ -11,9 +12,10 @@ namespace megaloom {
 struct Row {
   int sequence = 0;
   int position = 0;
-  int token = 0;  ///< for a graph that is no decoder, the seed of its input
+  int token = 0;  ///< for a program, the seed of its inputs
   Sampling sampling;
-  std::vector<int> route;  ///< pins its experts, unless it is empty
+  std::vector<int> route;     ///< pins its experts, unless it is empty
+  std::vector<float> inputs;  ///< of a program, side by side, in the place of seeded ones
 };
 
 inline std::vector<int> column(std::span<const Row> rows, int Row::* field) {
@@ -26,8 +28,11 @@ inline std::vector<int> column(std::span<const Row> rows, int Row::* field) {
 /// One router's pins for a step, with each token's padded to `stride`.
 std::vector<int> pins_of(std::span<const Row> rows, int64_t router, int64_t top_k, int64_t stride);
 
-/// What a row stands for in a graph that is no decoder. Each value is exact in bfloat16.
-void fill_input(const Row& row, std::span<float> values);
+/// The sequences of a program's step are equally long.
+inline int sequence_length(std::span<const Row> rows) { return rows.back().position + 1; }
+
+/// A row's values of one of a program's inputs. Seeded ones are exact in bfloat16.
+std::vector<float> input_of(const Row& row, std::span<const Port> inputs, std::size_t index);
 
 /// Anything that can take a language model one step on: the reference, or a kernel on some device.
 class Decoder {
@@ -36,7 +41,7 @@ class Decoder {
 
   /// Returns each row's next token, or -1 where no logit is a number. Only a decoder has any.
   virtual std::vector<int> step(std::span<const Row> rows) = 0;
-  /// Of the last step; or the output of a graph that is no decoder.
+  /// Of the last step; or a program's outputs, side by side.
   virtual std::vector<float> logits(int row) = 0;
   /// The experts that each row of the last step went to.
   virtual std::vector<std::vector<int>> routes() = 0;

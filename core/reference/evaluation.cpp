@@ -1,5 +1,7 @@
 #include "core/reference/evaluation.h"
 
+#include "core/support/parallel.h"
+
 namespace megaloom {
 
 Matrix Evaluation::get(const View& view) const {
@@ -9,9 +11,27 @@ Matrix Evaluation::get(const View& view) const {
   return activations_.at(view.tensor).middleCols(view.offset, view.width);
 }
 
+Matrix Evaluation::row(const View& view, int token) const {
+  if (tensors_[view.tensor].is_fixed()) return get(view);
+  return activations_.at(view.tensor).block(token, view.offset, 1, view.width);
+}
+
+void Evaluation::set_rows(const View& view, const std::function<std::vector<float>(int token)>& row_of) {
+  Matrix result(tokens(), view.width);
+  parallel_for(tokens(), [&](int64_t token) { std::ranges::copy(row_of(static_cast<int>(token)), &result(token, 0)); });
+  set(view, std::move(result));
+}
+
 Matrix Evaluation::weight_rows(const View& matrix, int64_t first, int64_t count) const {
+  const WeightPart& part = tensors_[matrix.tensor].parts.front();
+  if (part.transposed) {
+    Matrix stored(matrix.width, count);
+    for (int64_t row = 0; row < matrix.width; ++row)
+      weights_.read(part, row * part.rows + first, {&stored(row, 0), &stored(row, 0) + count});
+    return stored.transpose();
+  }
   Matrix rows(count, matrix.width);
-  weights_.read(tensors_[matrix.tensor].parts.front(), first * matrix.width, {rows.data(), rows.data() + rows.size()});
+  weights_.read(part, first * matrix.width, {rows.data(), rows.data() + rows.size()});
   return rows;
 }
 

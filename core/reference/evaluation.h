@@ -1,6 +1,7 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <functional>
 #include <map>
 #include <vector>
 
@@ -25,8 +26,11 @@ class Evaluation {
 
   /// An activation, or a vector of weights or constants as one row.
   [[nodiscard]] Matrix get(const View& view) const;
+  /// The same, for one token.
+  [[nodiscard]] Matrix row(const View& view, int token) const;
   [[nodiscard]] const Matrix& whole(TensorId activation) const { return activations_.at(activation); }
   void set(const View& view, Matrix values) { activations_[view.tensor] = std::move(values); }
+  void set_rows(const View& view, const std::function<std::vector<float>(int token)>& row_of);
   [[nodiscard]] const std::vector<int>& integers(const View& view) const { return integers_.at(view.tensor); }
   void set_integers(const View& view, std::vector<int> values) { integers_[view.tensor] = std::move(values); }
   [[nodiscard]] Matrix weight_rows(const View& matrix, int64_t first, int64_t count) const;

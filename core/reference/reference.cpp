@@ -16,10 +16,12 @@ std::vector<int> Reference::step(std::span<const Row> rows) {
     values_->set_integers(graph_.find(kTokenIds), column(rows, &Row::token));
     values_->set_integers(graph_.find(kPositions), column(rows, &Row::position));
   } else {
-    Matrix inputs(std::ssize(rows), graph_.find(kInputs).width);
-    for (int row = 0; row < inputs.rows(); ++row)
-      fill_input(rows[row], {&inputs(row, 0), &inputs(row, 0) + inputs.cols()});
-    values_->set(graph_.find(kInputs), std::move(inputs));
+    for (std::size_t index = 0; index < graph_.inputs.size(); ++index) {
+      const Port& port = graph_.inputs[index];
+      values_->set_rows(port.view, [&](int row) { return input_of(rows[row], graph_.inputs, index); });
+      const Matrix& all = values_->whole(port.view.tensor);
+      if (port.type == DType::kI32) values_->set_integers(port.view, {all.data(), all.data() + all.size()});
+    }
   }
   for (int64_t index = 0; index < std::ssize(graph_.routers); ++index) {
     const Router& router = graph_.routers[index];
@@ -40,8 +42,13 @@ std::vector<int> Reference::step(std::span<const Row> rows) {
 }
 
 std::vector<float> Reference::logits(int row) {
-  const Matrix& all = values_->whole(graph_.find(graph_.is_decoder() ? kLogits : kOutputs).tensor);
-  return {all.row(row).begin(), all.row(row).end()};
+  std::vector<float> results;
+  for (const Port& port : graph_.outputs) {
+    if (port.type == DType::kI32) continue;
+    const auto own = values_->whole(port.view.tensor).row(row);
+    results.insert(results.end(), own.begin(), own.end());
+  }
+  return results;
 }
 
 std::vector<std::vector<int>> Reference::routes() {

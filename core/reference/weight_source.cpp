@@ -32,15 +32,16 @@ std::uint64_t random_seed(const WeightPart& part) { return stable_hash(part.name
 
 void WeightSource::read(const WeightPart& part, int64_t first, std::span<float> values) const {
   const std::optional<StoredTensor> stored = find(part.name);
-  if (!stored) {
-    const std::uint64_t seed = random_seed(part);
-    const float mean = part.mean;
-    const float spread = part.spread;
-    for (float& value : values) value = random_value(seed, first++, mean, spread);
-    return;
-  }
-  const std::byte* source = stored->bytes.data() + first * size_of(stored->type);
-  switch (stored->type) {
+  if (stored) return stored->read(first, values);
+  const std::uint64_t seed = random_seed(part);
+  const float mean = part.mean;
+  const float spread = part.spread;
+  for (float& value : values) value = random_value(seed, first++, mean, spread);
+}
+
+void StoredTensor::read(int64_t first, std::span<float> values) const {
+  const std::byte* source = bytes.data() + first * size_of(type);
+  switch (type) {
     case StoredType::kBf16: return widen<Eigen::bfloat16>(source, values);
     case StoredType::kF16: return widen<Eigen::half>(source, values);
     case StoredType::kF32: return widen<float>(source, values);

@@ -14,6 +14,8 @@ constexpr int64_t size_of(StoredType type) { return type == StoredType::kF32 ? 4
 struct StoredTensor {
   StoredType type = StoredType::kBf16;
   std::span<const std::byte> bytes;
+
+  void read(int64_t first, std::span<float> values) const;
 };
 
 /// Where weights come from. This base has none, so each gets seeded random values.

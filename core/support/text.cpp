@@ -4,8 +4,42 @@
 
 #include <algorithm>
 #include <cctype>
+#include <numeric>
+#include <span>
 
 namespace megaloom {
+namespace {
+
+std::size_t edit_distance(std::string_view first, std::string_view second) {
+  std::vector<std::size_t> row(second.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : first) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t at = 1; at < row.size(); ++at) {
+      const std::size_t best = std::min({row[at] + 1, row[at - 1] + 1, diagonal + (letter == second[at - 1] ? 0 : 1)});
+      diagonal = row[at];
+      row[at] = best;
+    }
+  }
+  return row.back();
+}
+
+}  // namespace
+
+std::string suggestion(std::string_view word, const std::vector<std::string>& known) {
+  constexpr std::size_t kLongest = 200;
+  constexpr std::size_t kMostListed = 60;
+  if (known.empty()) return "there are none";
+  const std::string sought = lower_case(word.substr(0, kLongest));
+  const auto distance = [&](const std::string& one) {
+    return edit_distance(sought, lower_case(one.substr(0, kLongest)));
+  };
+  if (const std::string nearest = std::ranges::min(known, {}, distance);
+      distance(nearest) <= std::min<std::size_t>(word.size() / 2, 2))
+    return fmt::format("did you mean '{}'?", nearest);
+  return "choose from: " + join(std::span(known).first(std::min(known.size(), kMostListed)), ", ") +
+         (known.size() > kMostListed ? "..." : "");
+}
 
 std::uint64_t stable_hash(std::string_view text) {
   std::uint64_t hash = 0xCBF29CE484222325;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace megaloom {
 
@@ -20,6 +21,9 @@ std::string markup_text(std::string_view text);
 std::string human_bytes(std::int64_t bytes);
 /// A float literal of C++ that reads back to the same bits.
 std::string float_literal(float value);
+
+/// "did you mean 'inputs'?" if one of the known words is near, and otherwise the first of them.
+std::string suggestion(std::string_view word, const std::vector<std::string>& known);
 
 template <class Range, class Format>
 std::string join(const Range& items, std::string_view separator, Format format) {

@@ -79,7 +79,7 @@ void add_device_tensor(const bundle_tensor& tensor, TensorSet& tensors) {
   require(tensor.name != nullptr, "a tensor's name is null");
   require(tensor.data != nullptr, tensor.name, " is null");
   require(tensor.dtype >= BUNDLE_BFLOAT16 && tensor.dtype <= BUNDLE_FLOAT32, tensor.name, " has no known dtype");
-  require(tensor.rank >= 0 && tensor.rank <= 3, tensor.name, " has rank ", tensor.rank, "; the most is 3");
+  require(tensor.rank >= 0 && tensor.rank <= 8, tensor.name, " has rank ", tensor.rank, "; the most is 8");
   require(reinterpret_cast<std::uintptr_t>(tensor.data) % (tensor.dtype == BUNDLE_FLOAT32 ? 4 : 2) == 0, tensor.name,
           " is not aligned to its dtype");
   constexpr std::array kTypes = {megaloom::abi::kSourceBf16, megaloom::abi::kSourceF16, megaloom::abi::kSourceF32};
@@ -106,11 +106,43 @@ bundle_status bundle_create(int32_t device, const bundle_buffers* buffers, bundl
     *model = nullptr;
     require(buffers != nullptr, "buffers is null");
     const bundle_info info = Model::info(describe());
-    Model::check(*buffers, info);
+    require(info.ports == 0, "a program is made with bundle_create_program");
+    Model::check(Model::rows_in(*buffers), *buffers, info);
     auto made = std::make_unique<bundle_model>(device);
     const launcher::CudaDevice::Visit visit(made->device, stream);
     require_on_device(*buffers, info);
-    made->model = std::make_unique<Model>(made->device, describe(), info, *buffers);
+    made->model = std::make_unique<Model>(made->device, describe(), info, Model::rows_in(*buffers), *buffers);
+    *model = made.release();
+  });
+}
+
+bundle_status bundle_get_port(int32_t index, bundle_port* port, bundle_error* error) {
+  return guarded(error, [&] {
+    const std::vector<bundle_port> ports = describe().ports;
+    require(port != nullptr, "port is null");
+    require(index >= 0 && index < std::ssize(ports), "there is no port ", index, " among ", ports.size());
+    *port = ports[index];
+  });
+}
+
+bundle_status bundle_create_program(int32_t device, void* const* ports, void* workspace, int64_t workspace_bytes,
+                                    bundle_stream stream, bundle_model** model, bundle_error* error) {
+  return guarded(error, [&] {
+    require(model != nullptr, "model is null");
+    *model = nullptr;
+    require(ports != nullptr, "ports is null");
+    const megaloom::bundle::Description description = describe();
+    const bundle_info info = Model::info(description);
+    require(info.ports > 0, "a language model is made with bundle_create");
+    const launcher::Bindings rows = Model::rows_in(description, ports);
+    const bundle_buffers buffers = {.workspace = workspace, .workspace_bytes = workspace_bytes};
+    Model::check(rows, buffers, info);
+    auto made = std::make_unique<bundle_model>(device);
+    const launcher::CudaDevice::Visit visit(made->device, stream);
+    require_on_device("workspace", workspace, info.workspace_bytes);
+    for (const bundle_port& port : description.ports)
+      require_on_device(port.name, *ports++, megaloom::bundle::row_bytes(port) * info.max_tokens);
+    made->model = std::make_unique<Model>(made->device, description, info, rows, buffers);
     *model = made.release();
   });
 }
@@ -145,6 +177,11 @@ bundle_status bundle_load_random(bundle_model* model, bundle_stream stream, bund
 bundle_status bundle_step(bundle_model* model, int32_t tokens, int32_t sequences, bundle_stream stream,
                           bundle_error* error) {
   return on_stream(model, stream, error, [&](Model& own) { own.step(tokens, sequences); });
+}
+
+bundle_status bundle_run(bundle_model* model, int32_t tokens, int32_t sequence_tokens, bundle_stream stream,
+                         bundle_error* error) {
+  return on_stream(model, stream, error, [&](Model& own) { own.run(tokens, sequence_tokens); });
 }
 
 bundle_status bundle_prefill(bundle_model* model, const int32_t* prompt, int32_t length, int32_t sequence,

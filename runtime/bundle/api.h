@@ -1,4 +1,5 @@
-// The C interface of one exported model.
+// The C interface of one exported model. A language model is made with bundle_create and takes steps. A program, which
+// maps inputs to outputs, is made with bundle_create_program and runs.
 //
 // Use a model from one thread at a time, and order its calls on their streams. Every function that can fail returns a
 // status and, if `error` is not null, leaves a message there. Zero a struct before filling it in.
@@ -42,6 +43,7 @@ typedef struct bundle_info {
   int32_t max_context;
   int64_t weight_bytes;  ///< which bundle_create allocates
   int64_t workspace_bytes;
+  int32_t ports;  ///< of a program. Of the counts above, it has only max_tokens
 } bundle_info;
 
 /// Needs no GPU.
@@ -88,7 +90,12 @@ bundle_status bundle_create(int32_t device, const bundle_buffers* buffers, bundl
 /// Its work must have finished. Takes null.
 void bundle_destroy(bundle_model* model);
 
-typedef enum bundle_dtype { BUNDLE_BFLOAT16 = 0, BUNDLE_FLOAT16 = 1, BUNDLE_FLOAT32 = 2 } bundle_dtype;
+typedef enum bundle_dtype {
+  BUNDLE_BFLOAT16 = 0,
+  BUNDLE_FLOAT16 = 1,
+  BUNDLE_FLOAT32 = 2,
+  BUNDLE_INT32 = 3
+} bundle_dtype;
 
 /// Contiguous, in device memory, and named as in a Hugging Face checkpoint or state_dict.
 typedef struct bundle_tensor {
@@ -96,7 +103,7 @@ typedef struct bundle_tensor {
   const void* data;
   int32_t dtype;
   int32_t rank;
-  int64_t shape[3];
+  int64_t shape[8];
 } bundle_tensor;
 
 // Each of these checks every name and shape, packs a copy of the weights, and waits for the stream. They may be called
@@ -143,6 +150,30 @@ typedef int (*bundle_on_token)(void* user, int32_t request, int32_t token);
 /// the page table held is lost. `on_token` may be null.
 bundle_status bundle_generate(bundle_model* model, bundle_request* requests, int32_t count, bundle_on_token on_token,
                               void* user, bundle_stream stream, bundle_error* error);
+
+/// An input or an output of a program: a row of `width` values for each token, `stride` values apart. In an input, the
+/// values between two rows must be zeros.
+typedef struct bundle_port {
+  const char* name;
+  int32_t is_output;
+  int32_t dtype;
+  int32_t width;
+  int32_t stride;
+  int32_t limit;  ///< int32 values must be from 0 to below this, and are not checked
+} bundle_port;
+
+/// Needs no GPU. Inputs come first, in the graph's order.
+bundle_status bundle_get_port(int32_t index, bundle_port* port, bundle_error* error);
+
+/// `ports` is a host array of a device pointer for each port, aligned to 32 bytes and with room for max_tokens rows.
+/// No two may overlap. They and the workspace stay valid until the model is destroyed. Waits for the stream.
+bundle_status bundle_create_program(int32_t device, void* const* ports, void* workspace, int64_t workspace_bytes,
+                                    bundle_stream stream, bundle_model** model, bundle_error* error);
+
+/// Queues the program over the first `tokens` rows, which are sequences of `sequence_tokens`; 0 makes them one.
+/// Allocates nothing, never waits, and can be captured in a CUDA graph.
+bundle_status bundle_run(bundle_model* model, int32_t tokens, int32_t sequence_tokens, bundle_stream stream,
+                         bundle_error* error);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

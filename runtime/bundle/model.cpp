@@ -24,12 +24,6 @@ static_assert(sizeof(bundle_sampling) == sizeof(abi::Sampling) &&
 
 Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
 
-launcher::Bindings rows_in(const bundle_buffers& buffers) {
-  return {{"token_ids", address_of(buffers.token_ids)},       {"positions", address_of(buffers.positions)},
-          {"sequence_ids", address_of(buffers.sequence_ids)}, {"sampling", address_of(buffers.sampling)},
-          {"next_tokens", address_of(buffers.next_tokens)},   {"logits", address_of(buffers.logits)}};
-}
-
 std::vector<launcher::Manifest> manifests_of(const Description& description) {
   std::vector<launcher::Manifest> manifests;
   manifests.reserve(description.buckets.size());
@@ -72,12 +66,31 @@ abi::Sampling to_abi(const bundle_sampling& sampling) {
           sampling.seed};
 }
 
+launcher::Bindings Model::rows_in(const bundle_buffers& buffers) {
+  return {{"token_ids", address_of(buffers.token_ids)},       {"positions", address_of(buffers.positions)},
+          {"sequence_ids", address_of(buffers.sequence_ids)}, {"sampling", address_of(buffers.sampling)},
+          {"next_tokens", address_of(buffers.next_tokens)},   {"logits", address_of(buffers.logits)}};
+}
+
+launcher::Bindings Model::rows_in(const Description& description, void* const* ports) {
+  launcher::Bindings rows;
+  for (const bundle_port& port : description.ports) rows[port.name] = ports == nullptr ? 0 : address_of(*ports++);
+  return rows;
+}
+
 bundle_info Model::info(const Description& description) {
   const std::vector<launcher::Manifest> manifests = manifests_of(description);
   const launcher::Manifest& largest = manifests.back();
+  const launcher::Bindings rows = description.ports.empty() ? rows_in({}) : rows_in(description, nullptr);
   std::int64_t workspace = 0;
   for (const launcher::Manifest& manifest : manifests)
-    workspace += launcher::Launcher::device_bytes(manifest, rows_in({}), GuestDevice::kAlignment);
+    workspace += launcher::Launcher::device_bytes(manifest, rows, GuestDevice::kAlignment);
+  if (!description.ports.empty()) {
+    return {.max_tokens = largest.batch,
+            .weight_bytes = largest.weight_bytes,
+            .workspace_bytes = workspace,
+            .ports = static_cast<int>(description.ports.size())};
+  }
   const auto logits = std::ranges::find(largest.tensors, "logits", &launcher::Manifest::Tensor::name);
   return {static_cast<int>(description.caches.size() / 2),
           description.kv_heads,
@@ -92,14 +105,17 @@ bundle_info Model::info(const Description& description) {
           workspace};
 }
 
-void Model::check(const bundle_buffers& buffers, const bundle_info& info) {
+void Model::check(const launcher::Bindings& rows, const bundle_buffers& buffers, const bundle_info& info) {
   const auto require_pointer = [](const std::string& name, Address address, std::int64_t alignment = 32) {
     require(address != 0, name, " is null");
     require(address % alignment == 0, name, " is not aligned to ", alignment, " bytes");
   };
-  for (const auto& [name, address] : rows_in(buffers)) require_pointer(name, address);
-  require_pointer("page_table", address_of(buffers.page_table));
+  for (const auto& [name, address] : rows) require_pointer(name, address);
   require_pointer("workspace", address_of(buffers.workspace), GuestDevice::kAlignment);
+  require(buffers.workspace_bytes >= info.workspace_bytes, "the workspace has ", buffers.workspace_bytes,
+          " bytes and needs ", info.workspace_bytes);
+  if (info.ports > 0) return;
+  require_pointer("page_table", address_of(buffers.page_table));
   require(buffers.keys != nullptr && buffers.values != nullptr, "keys or values is null");
   for (int layer = 0; layer < info.layers; ++layer) {
     require_pointer("keys[" + std::to_string(layer) + "]", address_of(buffers.keys[layer]));
@@ -107,11 +123,10 @@ void Model::check(const bundle_buffers& buffers, const bundle_info& info) {
   }
   require(buffers.pages > 0 && buffers.page_table_rows > 0 && buffers.page_table_stride > 0,
           "pages, page_table_rows and page_table_stride must be above 0");
-  require(buffers.workspace_bytes >= info.workspace_bytes, "the workspace has ", buffers.workspace_bytes,
-          " bytes and needs ", info.workspace_bytes);
 }
 
-Model::Model(GuestDevice& device, Description description, const bundle_info& info, const bundle_buffers& buffers)
+Model::Model(GuestDevice& device, Description description, const bundle_info& info, const launcher::Bindings& rows,
+             const bundle_buffers& buffers)
     : device_(device),
       description_(std::move(description)),
       buffers_(buffers),
@@ -130,15 +145,15 @@ Model::Model(GuestDevice& device, Description description, const bundle_info& in
   device.open_workspace(address_of(buffers.workspace), info.workspace_bytes);
   for (std::size_t index = 0; index < manifests_.size(); ++index) {
     modules_.push_back(device.load(description_.buckets[index].cubin));
-    launchers_.push_back(std::make_unique<launcher::Launcher>(device, *modules_.back(), manifests_[index], weights_,
-                                                              cache_, rows_in(buffers)));
+    launchers_.push_back(
+        std::make_unique<launcher::Launcher>(device, *modules_.back(), manifests_[index], weights_, cache_, rows));
   }
   device.close_workspace();
   device.synchronize();
 }
 
 void Model::load(TensorSet tensors) {
-  tensors.check(manifests_.front(), description_.is_cut);
+  tensors.check(manifests_.front(), description_.takes_part);
   load_from({[&tensors](const std::string& name) { return tensors.find(name); }, forget});
 }
 
@@ -152,10 +167,22 @@ void Model::load_from(const launcher::WeightProvider& provider) {
   has_weights_ = true;
 }
 
-void Model::require_weights() const { require(has_weights_, "load the weights first"); }
+void Model::require_ready(bool as_program) const {
+  require(as_program != description_.ports.empty(),
+          as_program ? "a language model takes bundle_step" : "a program takes bundle_run");
+  require(has_weights_ || (as_program && manifests_.front().weight_bytes == 0), "load the weights first");
+}
+
+void Model::run(int tokens, int sequence_tokens) {
+  require_ready(true);
+  const auto fits = std::ranges::lower_bound(manifests_, tokens, {}, &launcher::Manifest::batch);
+  require(fits != manifests_.end(), tokens, " tokens are too many: these kernels were exported for up to ",
+          manifests_.back().batch);
+  launchers_[fits - manifests_.begin()]->enqueue_directly(tokens, sequence_tokens);
+}
 
 launcher::Launcher& Model::bucket_for(int tokens, int sequences) {
-  require_weights();
+  require_ready(false);
   require(sequences >= 1 && sequences <= tokens, "a step needs a sequence, and a token for each; it has ", sequences,
           " and ", tokens);
   require(sequences <= description_.max_sequences, "a batch of ", sequences,
@@ -168,8 +195,8 @@ launcher::Launcher& Model::bucket_for(int tokens, int sequences) {
   return *launchers_[fits - manifests_.begin()];
 }
 
-int Model::prefill(std::span<const int> prompt, int sequence, int first_position, abi::Sampling sampling) {
-  require_weights();
+int Model::prefill(std::span<const int> prompt, int sequence, int first_position, const abi::Sampling& sampling) {
+  require_ready(false);
   require(sequence >= 0 && sequence < buffers_.page_table_rows, "sequence ", sequence,
           " is not a row of the page table");
   require(first_position >= 0 && first_position + std::ssize(prompt) <= cache_.context, "the prompt ends at position ",
@@ -185,18 +212,19 @@ int Model::prefill(std::span<const int> prompt, int sequence, int first_position
     tokens = std::min(chunk, static_cast<int>(prompt.size()));
     std::vector<int> positions(tokens);
     std::iota(positions.begin(), positions.end(), first_position);
-    sampling.position = positions.back();
+    std::vector settings(tokens, sampling);
+    settings.back().position = positions.back();
     write(buffers_.token_ids, prompt.first(tokens));
     write(buffers_.positions, positions);
     write(buffers_.sequence_ids, std::vector(tokens, sequence));
-    write(buffers_.sampling, std::vector(tokens, sampling));
+    write(buffers_.sampling, settings);
     step(tokens, 1);
   }
   return tokens - 1;
 }
 
 void Model::generate(std::span<bundle_request> requests, const std::function<bool(int request, int token)>& goes_on) {
-  require_weights();
+  require_ready(false);
   std::vector<launcher::Server::Request> submitted;
   std::int64_t longest = 1;
   for (bundle_request& request : requests) {

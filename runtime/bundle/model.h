@@ -30,16 +30,21 @@ class GuestDevice : public launcher::CudaDevice {
 class Model {
  public:
   static bundle_info info(const Description& description);
-  /// Refuses null, misaligned and too small buffers.
-  static void check(const bundle_buffers& buffers, const bundle_info& info);
+  /// Where the caller keeps a language model's rows, or a program's.
+  static launcher::Bindings rows_in(const bundle_buffers& buffers);
+  static launcher::Bindings rows_in(const Description& description, void* const* ports);
+  /// Refuses null, misaligned and too small buffers. A program has only the workspace among `buffers`.
+  static void check(const launcher::Bindings& rows, const bundle_buffers& buffers, const bundle_info& info);
 
-  Model(GuestDevice& device, Description description, const bundle_info& info, const bundle_buffers& buffers);
+  Model(GuestDevice& device, Description description, const bundle_info& info, const launcher::Bindings& rows,
+        const bundle_buffers& buffers);
 
   void load(TensorSet tensors);
   void load_random();
   void step(int tokens, int sequences) { bucket_for(tokens, sequences).enqueue_directly(tokens); }
+  void run(int tokens, int sequence_tokens);
   /// Returns the last token's row.
-  int prefill(std::span<const int> prompt, int sequence, int first_position, abi::Sampling sampling);
+  int prefill(std::span<const int> prompt, int sequence, int first_position, const abi::Sampling& sampling);
   void generate(std::span<bundle_request> requests, const std::function<bool(int request, int token)>& goes_on);
   void finish();
 
@@ -47,7 +52,7 @@ class Model {
 
  private:
   void load_from(const launcher::WeightProvider& provider);
-  void require_weights() const;
+  void require_ready(bool as_program) const;
   launcher::Launcher& bucket_for(int tokens, int sequences);
 
   GuestDevice& device_;

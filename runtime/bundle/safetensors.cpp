@@ -52,6 +52,7 @@ void add_file(const std::string& path, const std::set<std::string>* wanted, Tens
       type = header.text();
     });
     const std::vector<std::int64_t>& offsets = lists["data_offsets"];
+    if (type == "I64" || type == "BOOL") return;  // a module's buffer, never a weight
     require(types.contains(type), path, ": ", name, " has type ", type,
             "; use a bfloat16, float16 or float32 checkpoint");
     require(offsets.size() == 2 && offsets[0] <= offsets[1] && offsets[1] <= std::ssize(data), path, ": is cut off at ",

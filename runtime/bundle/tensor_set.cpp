@@ -41,6 +41,10 @@ void TensorSet::add(const std::string& name, const Shape& shape, const launcher:
   }
 }
 
+launcher::SourceTensor TensorSet::find(const std::string& name) const {
+  return tensors_.at(launcher::usual_name(name)).source;
+}
+
 /// A checkpoint of a tied model may hold the embedding, the head, or both.
 void TensorSet::tie_head() {
   const auto head = tensors_.extract(kHead);
@@ -54,15 +58,17 @@ void TensorSet::tie_head() {
 }
 
 void TensorSet::check(const launcher::Manifest& manifest, bool allows_extras) {
-  if (std::ranges::count(manifest.weights, kHead, &launcher::Manifest::Weight::name) == 0) tie_head();
+  const auto needs = [&](const char* name) {
+    return std::ranges::count(manifest.weights, name, &launcher::Manifest::Weight::name) > 0;
+  };
+  if (needs(kEmbedding) && !needs(kHead)) tie_head();
   std::set<std::string> used;
-  for (const auto& [name, offset, packing] : manifest.weights) {
-    const Shape shape = packing.is_matrix != 0 ? Shape{packing.rows, packing.columns} : Shape{packing.rows};
-    const auto found = tensors_.find(name);
+  for (const auto& [name, offset, packing, shape] : manifest.weights) {
+    const auto found = tensors_.find(launcher::usual_name(name));
     require(found != tensors_.end(), "the weights lack ", name);
     require(found->second.shape == shape, name, " has shape ", shape_text(found->second.shape),
             " and these kernels need ", shape_text(shape));
-    used.insert(name);
+    used.insert(found->first);
   }
   for (const auto& [name, entry] : tensors_) {
     require(allows_extras || used.contains(name) || name.ends_with("rotary_emb.inv_freq"),

@@ -18,7 +18,7 @@ class TensorSet {
 
   /// Refuses a weight that is missing or has another shape, and unless `allows_extras`, one that nothing uses.
   void check(const launcher::Manifest& manifest, bool allows_extras);
-  [[nodiscard]] launcher::SourceTensor find(const std::string& name) const { return tensors_.at(name).source; }
+  [[nodiscard]] launcher::SourceTensor find(const std::string& name) const;
 
   /// In bytes. Refuses an absurd shape.
   static std::size_t size_of(const std::string& name, const Shape& shape, abi::SourceType type);

@@ -148,6 +148,10 @@ inline u32 pair_halves(u32 first, u32 second, bool high) {
 inline float maximum(float a, float b) { return __builtin_fmaxf(a, b); }
 inline float power_of_two(float exponent) { return __builtin_exp2f(exponent); }
 inline float logarithm(float value) { return __builtin_logf(value); }
+inline float power(float base, float exponent) { return __builtin_powf(base, exponent); }
+inline float square_root(float value) { return __builtin_sqrtf(value); }
+inline float hyperbolic_tangent(float value) { return __builtin_tanhf(value); }
+inline float error_function(float value) { return __builtin_erff(value); }
 inline float reciprocal(float value) { return 1 / value; }
 inline float reciprocal_root(float value) { return 1 / __builtin_sqrtf(value); }
 inline void sine_cosine(float angle, float& sine, float& cosine) {

@@ -152,6 +152,7 @@ struct LaunchArgs {
   int queue_shards;
   int turns;
   int tokens;
+  int sequence_tokens;  ///< of each sequence of a program's step
   /// If set, the launch takes up to `most_steps` steps, each as the serving loop plans it.
   const Serving* serving;
   u32 most_steps;
@@ -189,6 +190,7 @@ struct PackArgs {
   u32 is_matrix;   ///< stored as fragments; else in order
   u32 row_offset;  ///< of the source tensor within the destination
   u32 interleaved;
+  u32 transposed;  ///< if not 0, the rows of the source become the destination's columns, of which it has so many
   float mean;
   float spread;
   u64 seed;

@@ -5,12 +5,17 @@
 
 namespace megaloom::launcher {
 
-std::vector<NamedPart> named_parts(std::string name, const std::vector<std::int64_t>& shape) {
+std::string usual_name(std::string name) {
   constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kOfMixtral = {
       {{".block_sparse_moe.", ".mlp."}, {".w1.", ".gate_proj."}, {".w2.", ".down_proj."}, {".w3.", ".up_proj."}}};
   for (const auto& [stored, usual] : kOfMixtral) {
     if (const std::size_t at = name.find(stored); at != std::string::npos) name.replace(at, stored.size(), usual);
   }
+  return name;
+}
+
+std::vector<NamedPart> named_parts(const std::string& stored, const std::vector<std::int64_t>& shape) {
+  const std::string name = usual_name(stored);
   const bool is_gated = name.ends_with("experts.gate_up_proj");
   if (!is_gated && !name.ends_with("experts.down_proj")) return {{name, shape}};
 

@@ -16,6 +16,9 @@ struct NamedPart {
 
 /// A checkpoint's tensor under the names that manifests use, as consecutive parts of equal size. Nothing for a tensor
 /// of all experts that is not [experts, rows, columns].
-std::vector<NamedPart> named_parts(std::string name, const std::vector<std::int64_t>& shape);
+std::vector<NamedPart> named_parts(const std::string& stored, const std::vector<std::int64_t>& shape);
+
+/// Mixtral names its experts in a way of its own.
+std::string usual_name(std::string name);
 
 }  // namespace megaloom::launcher

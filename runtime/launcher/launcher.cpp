@@ -93,8 +93,10 @@ Launcher::Launcher(Device& device, Module& module, const Manifest& manifest, con
 }
 
 Launcher::Rows Launcher::rows(const std::string& name) const {
-  const auto tensor = std::ranges::find(manifest_.tensors, name, &Manifest::Tensor::name);
-  if (tensor == manifest_.tensors.end() || tensor->space != Space::kExchange) {
+  const auto tensor = std::ranges::find_if(manifest_.tensors, [&](const Manifest::Tensor& one) {
+    return one.space == Space::kExchange && one.name == name;
+  });
+  if (tensor == manifest_.tensors.end()) {
     throw Error(Error::Kind::kArgument, "the kernel has no input or output named " + name);
   }
   return {address(*tensor), tensor->row_stride};
@@ -108,21 +110,26 @@ void Launcher::enqueue_serving(const abi::Serving* serving, unsigned most_steps)
   launch_all(args);
 }
 
-void Launcher::enqueue(int tokens) {
-  if (manifest_.persistent) return enqueue_directly(tokens);
-  std::function<void()>& graph = graphs_[tokens];
-  if (!graph) graph = device_.record([this, tokens] { enqueue_directly(tokens); });
+void Launcher::enqueue(int tokens, int sequence_tokens) {
+  if (manifest_.persistent) return enqueue_directly(tokens, sequence_tokens);
+  std::function<void()>& graph = graphs_[{tokens, sequence_tokens}];
+  if (!graph) graph = device_.record([=, this] { enqueue_directly(tokens, sequence_tokens); });
   graph();
 }
 
-void Launcher::enqueue_directly(int tokens) {
+void Launcher::enqueue_directly(int tokens, int sequence_tokens) {
   if (tokens < 1 || tokens > manifest_.batch) {
     throw Error(Error::Kind::kArgument, "a step of " + std::to_string(tokens) +
                                             " tokens does not fit a kernel for 1 to " +
                                             std::to_string(manifest_.batch));
   }
+  if (sequence_tokens < 0 || (sequence_tokens > 0 && tokens % sequence_tokens != 0)) {
+    throw Error(Error::Kind::kArgument,
+                std::to_string(tokens) + " tokens are not whole sequences of " + std::to_string(sequence_tokens));
+  }
   abi::LaunchArgs args = args_;
   args.tokens = tokens;
+  args.sequence_tokens = sequence_tokens > 0 ? sequence_tokens : tokens;
   launch_all(args);
 }
 

@@ -27,9 +27,10 @@ class Launcher {
   [[nodiscard]] const Manifest& manifest() const { return manifest_; }
 
   /// Queues one step. The persistent kernel's step is one launch: no allocation, copy or synchronization.
-  void enqueue(int tokens);
+  /// A program's tokens are sequences of `sequence_tokens`; 0 makes them one.
+  void enqueue(int tokens, int sequence_tokens = 0);
   /// The same without a CUDA graph of its own, for a caller who may be capturing one.
-  void enqueue_directly(int tokens);
+  void enqueue_directly(int tokens, int sequence_tokens = 0);
   /// Queues the serving loop, given its description in device memory.
   void enqueue_serving(const abi::Serving* serving, unsigned most_steps);
   /// Waits for the queued steps. If one hung, throws an error that names the SM, the task and the event; the launcher
@@ -67,7 +68,7 @@ class Launcher {
   Buffer links_;
   Buffer gates_;
   abi::LaunchArgs args_;
-  std::map<int, std::function<void()>> graphs_;  ///< of the kernel-per-operator baseline, by batch
+  std::map<std::pair<int, int>, std::function<void()>> graphs_;  ///< of the kernel-per-operator baseline, by shape
 };
 
 }  // namespace megaloom::launcher

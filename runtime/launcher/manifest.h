@@ -25,6 +25,7 @@ struct Manifest {
     std::string name;
     std::int64_t offset = 0;
     abi::PackArgs packing{};  ///< with the seed of its random stand-in, and no pointers
+    std::vector<std::int64_t> shape;
   };
 
   struct Constant {

@@ -49,10 +49,10 @@ class Walker {
     all(name, space, offset, row_stride);
   }
   void walk(Manifest::Weight& weight) {
-    auto& [name, offset, packing] = weight;
-    auto& [source, destination, type, first_row, rows, columns, is_matrix, row_offset, interleaved, mean, spread,
-           seed] = packing;
-    all(name, offset, rows, columns, is_matrix, row_offset, interleaved, mean, spread, seed);
+    auto& [name, offset, packing, shape] = weight;
+    auto& [source, destination, type, first_row, rows, columns, is_matrix, row_offset, interleaved, transposed, mean,
+           spread, seed] = packing;
+    all(name, offset, rows, columns, is_matrix, row_offset, interleaved, transposed, mean, spread, seed, shape);
   }
   void walk(Manifest::Constant& constant) {
     auto& [offset, values] = constant;

@@ -1,6 +1,7 @@
 
 #include "core/compile.h"
 #include "runtime/emulator/emulated_device.h"
+#include "tests/support/graphs.h"
 #include "tests/support/recordings.h"
 #include "tuner/calibration.h"
 #include "tuner/kernels.h"
@@ -16,7 +17,8 @@ struct Bundle : Replayed {
                                                              << finished.output << finished.errors;
   }
 
-  /// Exports a dense model and a mixture, and builds both into one C program, as a serving team would.
+  /// Exports a dense model, a mixture and a program, and builds the first two into one C program, as a serving team
+  /// would.
   void build(const Arguments& card) {
     write_file(folder / "mixture.json", tiny_config(with_experts()));
     for (Arguments command : {Arguments{"export", weights, "--batch", "2", "--prefix", "dense", "-o", folder / "dense"},
@@ -24,12 +26,15 @@ struct Bundle : Replayed {
       command.insert(command.end(), {"--chunk", "16", card[0], card[1]});
       json_of(command);
     }
+    json_of({"export", example_graph("short_conv/short_conv.json"), "--batch", "7", "--prefix", "conv", "-o",
+             folder / "conv", card[0], card[1]});
     std::filesystem::copy_file(fixture("../export/client.c"), folder / "client.c");
     write_file(folder / "CMakeLists.txt", R"(cmake_minimum_required(VERSION 3.21)
 project(client C CXX)
 set(CMAKE_C_FLAGS "-std=c11 -pedantic -Wall -Werror")
 add_subdirectory(dense)
 add_subdirectory(mixture)
+add_subdirectory(conv)
 add_executable(client client.c)
 target_link_libraries(client dense_static mixture_static)
 )");
@@ -40,7 +45,7 @@ target_link_libraries(client dense_static mixture_static)
 
   [[nodiscard]] Arguments on_driver(const char* driver, const Arguments& command, const char* sms = "4") const {
     Arguments all = {"env", "LD_LIBRARY_PATH=" + (binary_folder() / driver).string(), std::string("MOCK_SMS=") + sms,
-                     fmt::format("MOCK_BUNDLES={0}dense:{0}mixture", (folder / "").string())};
+                     fmt::format("MOCK_BUNDLES={0}dense:{0}mixture:{0}conv", (folder / "").string())};
     all.insert(all.end(), command.begin(), command.end());
     return all;
   }
@@ -103,7 +108,7 @@ TEST_F(Bundle, BuildsAloneAndRunsFromCAsTheWorkbenchDoes) {
   }
   EXPECT_TRUE(read_file(folder / "logits") == expected) << "the logits are not the workbench's, bit for bit";
 
-  for (const char* test : {"dense/dense_self_test", "mixture/mixture_self_test"})
+  for (const char* test : {"dense/dense_self_test", "mixture/mixture_self_test", "conv/conv_self_test"})
     EXPECT_TRUE(succeeds(on_driver("emulated", {folder / "build" / test})));
   const std::filesystem::path source = folder / "mixture/kernels/tokens_1.cu";
   std::string wrong = read_file(source).value_or("");
@@ -116,7 +121,7 @@ TEST_F(Bundle, PassesItsSelfTestOnTheGpu) {
   if (run_megaloom({"bench", model, "--device", "cuda"}).exit_code == static_cast<int>(Failure::kEnvironment))
     GTEST_SKIP() << "no Hopper GPU";
   ASSERT_NO_FATAL_FAILURE(build({"--device", "cuda"}));
-  for (const char* test : {"dense/dense_self_test", "mixture/mixture_self_test"})
+  for (const char* test : {"dense/dense_self_test", "mixture/mixture_self_test", "conv/conv_self_test"})
     EXPECT_TRUE(succeeds({folder / "build" / test}));
 }
 

@@ -109,7 +109,7 @@ TEST_F(Exporting, RefusesWhatItCannotDo) {
                                {"--set", "warps=5"}}) {
     EXPECT_EQ(run_megaloom(command("out", bad)).exit_code, 2) << bad[0];
   }
-  EXPECT_EQ(run_megaloom({"export", "moe-layer", "-o", folder / "out"}).exit_code, 2);
+
   EXPECT_FALSE(std::filesystem::exists(folder / "out"));
 }
 

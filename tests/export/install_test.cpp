@@ -1,3 +1,4 @@
+#include "core/ir/print.h"
 #include "tests/support/recordings.h"
 
 namespace megaloom::test {
@@ -22,19 +23,30 @@ TEST_F(Installed, TheProgramAndTheLibraryWorkAndNothingInternalComesAlong) {
       output_of({folder / "usr/bin/megaloom", "tune", model, "--trials", "1", "--target", "h100", "--db", database}),
       "1 new trials"));
 
-  write_file(folder / "user.cpp", R"(#include <megaloom/megaloom.h>
-int main(int, char** words) {
-  megaloom::api::Candidate candidate;
-  candidate.workload = words[1];
-  if (megaloom::api::predicted_us(candidate) <= 0) return 1;
-  candidate.knobs["warps"] = "5";
-  try {
-    megaloom::api::export_bundle(candidate, words[2]);
-  } catch (const megaloom::api::Error& error) {
-    return error.exit_code() - 2;
-  }
-  return 1;
-})");
+  write_file(
+      folder / "user.cpp",
+      R"cpp(#include <megaloom/megaloom.h>
+            int main(int, char** words) {
+              megaloom::api::Candidate candidate;
+              candidate.workload = words[1];
+              if (megaloom::api::predicted_us(candidate) <= 0) return 1;
+              megaloom::api::Graph graph;
+              const std::string x = graph.input("x", {graph.extent("rows", 16), 4, 8});
+              graph.output(graph.node("y", "softmax", {graph.node("product", "matmul", {x, graph.weight("w", {8, 8})})},
+                                      "{\"axis\": 1}"));
+              graph.save(std::string(words[2]) + "-built.json");
+              megaloom::api::Graph edited(words[1]);
+              edited.node("layers.0.gated", "elementwise", {"layers.0.gate", "layers.0.up"}, "{\"expression\": \"gelu(a) * b\"}");
+              edited.save(std::string(words[2]) + "-edited.json");
+              if (megaloom::api::predicted_us({std::string(words[2]) + "-built.json"}) <= 0) return 1;
+              candidate.knobs["warps"] = "5";
+              try {
+                megaloom::api::export_bundle(candidate, words[2]);
+              } catch (const megaloom::api::Error& error) {
+                return error.exit_code() - 2;
+              }
+              return 1;
+            })cpp");
   write_file(folder / "CMakeLists.txt", R"(cmake_minimum_required(VERSION 3.21)
 project(user CXX)
 find_package(Megaloom 0.1 REQUIRED)
@@ -45,6 +57,7 @@ target_link_libraries(user Megaloom::Megaloom)
              "-DCMAKE_PREFIX_PATH=" + (folder / "usr").string()});
   output_of({"cmake", "--build", folder / "build"});
   output_of({folder / "build/user", model, folder / "bundle"});
+  EXPECT_TRUE(contains(print_graph(open_workload(folder / "bundle-edited.json").graph), "gelu(a) * b"));
 }
 
 }  // namespace

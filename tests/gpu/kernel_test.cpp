@@ -3,6 +3,7 @@
 #include "core/compile.h"
 #include "tests/gpu/gpu.h"
 #include "tests/support/candidates.h"
+#include "tests/support/graphs.h"
 #include "tests/support/kernel_checks.h"
 #include "tests/support/serving_checks.h"
 #include "tuner/bench.h"
@@ -24,6 +25,10 @@ TEST_P(RandomKernelOnGpu, MatchesTheReference) {
   const Plan plan = random_plan(workload.graph, target, {}, random);
   EXPECT_LT(error_against_reference(*device, build_for_gpu, workload, plan, random), kRoundingError)
       << tiny_config(settings) << to_text(plan.chosen_knobs());
+}
+
+TEST_P(RandomKernelOnGpu, OfAGraphFileMatchesTheReference) {
+  expect_random_graph_is_right(*device, build_for_gpu, GetParam());
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomKernelOnGpu, testing::Range(0U, 10U));

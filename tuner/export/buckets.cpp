@@ -58,11 +58,11 @@ std::map<int, StoredStudy> winners_by_batch(const Workload& workload, Database& 
 
 Buckets default_buckets(const Workload& workload, const Knobs& pinned, const Target& target,
                         const BucketChoice& choice) {
-  if (!workload.graph.is_decoder())
-    throw InputError("export needs a whole language model, and {} is one layer of one", workload.name);
   compile(workload.graph, pinned, target);  // so that a refusal names what the user asked for
   Buckets buckets = {choice.card.name, target.batch};
-  const int chunk = static_cast<int>(std::min<int64_t>(choice.chunk, workload.config.rope.context));
+  const int chunk = !workload.graph.is_decoder()
+                        ? 1
+                        : static_cast<int>(std::min<int64_t>(choice.chunk, workload.config.rope.context));
   for (Plan& plan :
        plan_buckets(workload.graph, pinned, {{target.batch, std::max(target.context, chunk)}, chunk}, target.workers)) {
     // A prompt needs a context as long as itself, but decoding is planned for the one that was asked for.
@@ -110,7 +110,9 @@ Buckets winning_buckets(const Workload& workload, Database& database, const std:
         database.path());
   }
 
-  Buckets buckets = default_buckets(workload, shared, lead.target, {card, chunk});
+  Target whole = lead.target;
+  if (!workload.graph.is_decoder()) whole.batch = workload.graph.most_tokens();
+  Buckets buckets = default_buckets(workload, shared, whole, {card, chunk});
   // Largest first, so that prompts keep theirs. A tuned kernel also serves the batches just below it.
   for (auto usual = buckets.all.rbegin(); usual != buckets.all.rend(); ++usual) {
     const int tokens = usual->plan.target.batch;
@@ -119,7 +121,7 @@ Buckets winning_buckets(const Workload& workload, Database& database, const std:
                            above->second.plan.family == usual->plan.family && above->first < 2 * tokens;
     if (!is_served) by_batch.try_emplace(tokens, std::move(*usual));
   }
-  if (by_batch.size() > abi::kMaxBuckets) {
+  if (workload.graph.is_decoder() && by_batch.size() > abi::kMaxBuckets) {
     throw InputError("{}: its winners make {} kernels, and a bundle holds {}; tune fewer batches", database.path(),
                      by_batch.size(), abi::kMaxBuckets);
   }

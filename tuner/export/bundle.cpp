@@ -11,11 +11,13 @@
 #include "core/support/sha256.h"
 #include "core/support/text.h"
 #include "core/version.h"
+#include "runtime/emulator/emulated_device.h"
 #include "runtime/launcher/cuda_device.h"
 #include "runtime/launcher/manifest_bytes.h"
 #include "tuner/checker.h"
 #include "tuner/export/generated.h"
 #include "tuner/export/sources.h"
+#include "tuner/program_checks.h"
 
 namespace megaloom {
 namespace {
@@ -44,24 +46,37 @@ std::string bucket_table(const Buckets& buckets) {
   });
 }
 
-void add_sources(FileTree& files, const Buckets& buckets, const std::string& prefix) {
+void add_sources(FileTree& files, const Buckets& buckets, const std::string& prefix, bool is_decoder) {
   for (const EmbeddedFile& file : embedded_files()) {
     if (std::string_view(file.path).starts_with("codegen/")) files[std::string("src/") + file.path] = file.contents;
   }
   const std::map<std::string, std::string> places = {
       {"runtime/bundle/api.h", "include/" + prefix + "/api.h"},
-      {"runtime/bundle/self_test.cpp", "test/self_test.cpp"},
+      {"runtime/bundle/self_tests/decoder.cpp", is_decoder ? "test/self_test.cpp" : ""},
+      {"runtime/bundle/self_tests/program.cpp", is_decoder ? "" : "test/self_test.cpp"},
+      {"tuner/export/templates/decoder_use.md.in", is_decoder ? "use" : ""},
+      {"tuner/export/templates/program_use.md.in", is_decoder ? "" : "use"},
       {"tuner/export/templates/CMakeLists.txt.in", "CMakeLists.txt"},
       {"tuner/export/templates/README.md.in", "README.md"},
       {"tuner/export/templates/bundle_torch.py", "python/" + prefix + "_torch.py"},
-      {"tuner/export/templates/generate.py", "python/generate.py"}};
+      {"tuner/export/templates/generate.py", is_decoder ? "python/generate.py" : ""}};
   for (const auto& [path, contents] : bundle_sources()) {
     const auto place = places.find(path);
     const bool is_launcher = std::string_view(path).starts_with("runtime/launcher/");
     files[place != places.end() ? place->second : std::string("src/") + path] =
         is_launcher ? contents : with_prefix(contents, prefix);
   }
-  files["README.md"] = replaced(files["README.md"], "@BUCKETS@", bucket_table(buckets));
+  files["README.md"] =
+      replaced(replaced(files["README.md"], "@BUCKETS@", bucket_table(buckets)), "@USE@\n", files["use"]);
+  files.erase("use");
+  files.erase("");
+}
+
+/// No plan's proof covers a user's code, so each choice of knobs runs the example on the emulator.
+void prove_custom_tiles(const Workload& workload, const Buckets& buckets) {
+  std::set<Knobs> choices;
+  for (const Bucket& bucket : buckets.all) choices.insert(bucket.plan.changed_knobs());
+  for (const Knobs& knobs : choices) proven_kernel(*emulator::make_device(), build_for_emulator, workload, knobs, 1);
 }
 
 nlohmann::ordered_json describe_bucket(const Bucket& bucket) {
@@ -105,6 +120,12 @@ std::string manifest_text(const Workload& workload, const Buckets& buckets, cons
       {"toolchain", {{"megaloom", version()}, {"generator", generator_fingerprint()}, {"nvrtc", nvrtc_version()}}},
       {"max_sequences", buckets.max_sequences},
       {"page_tokens", first.kv_page_tokens}};
+  if (!workload.graph.is_decoder()) {
+    manifest["model"] = {{"name", public_name(workload)}, {"parameters", workload.graph.parameters()}};
+    for (const Port& port : workload.graph.inputs) manifest["model"]["inputs"][port.name] = port.shape;
+    for (const Port& port : workload.graph.outputs) manifest["model"]["outputs"][port.name] = port.shape;
+    for (const char* key : {"max_sequences", "page_tokens"}) manifest.erase(key);
+  }
   for (const Bucket& bucket : buckets.all) manifest["buckets"].push_back(describe_bucket(bucket));
   for (const auto& [path, contents] : files) manifest["sha256"][path] = sha256(contents);
   return manifest.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + "\n";
@@ -150,6 +171,7 @@ void check_on_gpu(const Workload& workload, Buckets& buckets) {
 FileTree bundle_files(const Workload& workload, const Buckets& buckets, const std::string& prefix) {
   std::vector<Kernel> kernels(buckets.all.size());
   parallel_for(std::ssize(kernels), [&](int64_t index) { kernels[index] = build_for_gpu(buckets.all[index].plan); });
+  if (workload.graph.holds<Custom>()) prove_custom_tiles(workload, buckets);
   FileTree files;
   for (std::size_t index = 0; index < kernels.size(); ++index) {
     const std::string stem = stem_of(buckets.all[index]);
@@ -161,9 +183,10 @@ FileTree bundle_files(const Workload& workload, const Buckets& buckets, const st
     files[stem + ".cubin"] = kernels[index].image;
     files[stem + ".tables"] = launcher::to_bytes(kernels[index].manifest);
   }
-  add_sources(files, buckets, prefix);
+  add_sources(files, buckets, prefix, workload.graph.is_decoder());
   files["kernels/description.cpp"] = description_source(workload, buckets, prefix);
-  files["test/expected.cpp"] = expectation_source(workload);
+  files.merge(workload.graph.is_decoder() ? FileTree{{"test/expected.cpp", expectation_source(workload)}}
+                                          : program_expectation(workload));
   files["manifest.json"] = manifest_text(workload, buckets, prefix, files);
   return files;
 }

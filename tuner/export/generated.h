@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/support/folder.h"
 #include "tuner/export/buckets.h"
 
 namespace megaloom {
@@ -11,5 +12,7 @@ std::string stem_of(const Bucket& bucket);
 std::string description_source(const Workload& workload, const Buckets& buckets, const std::string& prefix);
 /// Runs the reference over a few tokens, which reads every weight once.
 std::string expectation_source(const Workload& workload);
+/// The same for a program, with the file of numbers that it links in.
+FileTree program_expectation(const Workload& workload);
 
 }  // namespace megaloom

@@ -2,9 +2,13 @@
 
 #pragma once
 
+#include <cstdint>
 #include <map>
+#include <memory>
 #include <stdexcept>
 #include <string>
+#include <variant>
+#include <vector>
 
 #pragma GCC visibility push(default)
 namespace megaloom::api {
@@ -28,6 +32,39 @@ struct Candidate {
   int context = 128;
   std::map<std::string, std::string> knobs;
   std::string target = "h100";
+};
+
+/// Builds or edits a graph file. Everything means what it does there. Adding an item under a name that its list already
+/// has replaces that item. Nothing is checked until `save`.
+class Graph {
+ public:
+  using Shape = std::vector<std::variant<std::int64_t, std::string>>;
+
+  Graph();
+  /// A graph file, or any other workload as `megaloom graph` writes it.
+  explicit Graph(const std::string& workload);
+  Graph(Graph&& other) noexcept;
+  Graph& operator=(Graph&& other) noexcept;
+  ~Graph();
+
+  // Each returns `name`, so that calls nest.
+  std::string extent(const std::string& name, int max);
+  std::string input(const std::string& name, const Shape& shape, const std::string& type = "bfloat16");
+  std::string weight(const std::string& name, const Shape& shape);
+  /// `attributes` is a JSON object with the node's other keys.
+  std::string node(const std::string& name, const std::string& op, const std::vector<std::string>& inputs,
+                   const std::string& attributes = "{}");
+  std::string output(const std::string& name, const std::string& type = "bfloat16");
+
+  /// Any key of the file, such as "weights_from", to a JSON value.
+  void set(const std::string& key, const std::string& json);
+  [[nodiscard]] std::string json() const;
+  /// Writes nothing unless the file would be read. Relative paths in it start from its folder.
+  void save(const std::string& path) const;
+
+ private:
+  struct Contents;
+  std::unique_ptr<Contents> contents_;
 };
 
 std::string version();

@@ -226,8 +226,8 @@ class Linear {
       float pair[2];
       MEGALOOM_UNROLL
       for (int i = 0; i < 2; ++i) {
-        pair[i] = total(row_ + i) * scale + bf16_at(bias_[0], i);
-        if constexpr (Config::kGated) pair[i] = silu(pair[i]) * (total(row_ + 8 + i) * scale + bf16_at(bias_[1], i));
+        pair[i] = Weight::activate(total(row_ + i) * scale + bf16_at(bias_[0], i), column_ + i);
+        if constexpr (Config::kGated) pair[i] *= total(row_ + 8 + i) * scale + bf16_at(bias_[1], i);
       }
       if constexpr (Config::kResidual) {
         const Words<1> residual = consumer.settle(kResidual, consumer.row(kResidual, token_) + 2 * column_, residual_);

@@ -154,6 +154,7 @@ class WideLinear {
       for (int i = 0; i < kSums; ++i) sums[i] += biases[i % 4 / 2];
     }
     const int first_output = strip * Weight::kStripOutputs;
+    const auto active = [&](int i) { return Weight::activate(sums[i], first_output + lane / 4 + i % 4 / 2 * 8); };
     const u32 stride = consumer.stride(kOutput);
     const int split = Config::kGrouped ? 0 : consumer.at(1);
     char* const output = consumer.row(kOutput) + (split * Weight::kOutputs + first_output) * kOutputBytes;
@@ -168,9 +169,9 @@ class WideLinear {
     if constexpr (Config::kFloatOutput) {
       MEGALOOM_UNROLL
       for (int i = 0; i < kSums; ++i)
-        put(i / 4 * 8 + lane % 4 * 2 + i % 2, lane / 4 + i % 4 / 2 * 8, {as_bits(sums[i])});
+        put(i / 4 * 8 + lane % 4 * 2 + i % 2, lane / 4 + i % 4 / 2 * 8, {as_bits(active(i))});
     } else if constexpr (Config::kGated) {
-      const auto gated = [&](int i) { return pack_bf16(silu(sums[i]) * sums[i + 2], silu(sums[i + 1]) * sums[i + 3]); };
+      const auto gated = [&](int i) { return pack_bf16(active(i) * sums[i + 2], active(i + 1) * sums[i + 3]); };
       MEGALOOM_UNROLL
       for (int i = 0; i < kSums; i += 8) {
         put(2 * i + lane / 4 % 2 * 8 + lane % 4 * 2 + lane / 8 % 2, lane / 16 * 4,
@@ -180,7 +181,7 @@ class WideLinear {
       MEGALOOM_UNROLL
       for (int i = 0; i < kSums; i += 4) {
         put(2 * i + lane % 4 * 2 + lane / 8 % 2, lane / 4 % 2 * 8 + lane / 16 * 4,
-            transpose(pack_bf16(sums[i], sums[i + 1]), pack_bf16(sums[i + 2], sums[i + 3]), lane));
+            transpose(pack_bf16(active(i), active(i + 1)), pack_bf16(active(i + 2), active(i + 3)), lane));
       }
     }
   }

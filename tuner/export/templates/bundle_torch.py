@@ -30,6 +30,7 @@ class Info(ctypes.Structure):
         ("max_context", c_int32),
         ("weight_bytes", c_int64),
         ("workspace_bytes", c_int64),
+        ("ports", c_int32),
     ]
 
 
@@ -66,7 +67,11 @@ class _Buffers(ctypes.Structure):
 
 
 class _Tensor(ctypes.Structure):
-    _fields_ = [("name", c_char_p), ("data", c_void_p), ("dtype", c_int32), ("rank", c_int32), ("shape", c_int64 * 3)]
+    _fields_ = [("name", c_char_p), ("data", c_void_p), ("dtype", c_int32), ("rank", c_int32), ("shape", c_int64 * 8)]
+
+
+class _Port(ctypes.Structure):
+    _fields_ = [("name", c_char_p), *((name, c_int32) for name in ("is_output", "dtype", "width", "stride", "limit"))]
 
 
 class _Request(ctypes.Structure):
@@ -177,34 +182,26 @@ class Buffers:
 
 
 # An operator's arguments cannot be objects, so a model passes its key.
-_models: "weakref.WeakValueDictionary[int, Model]" = weakref.WeakValueDictionary()
+_models: "weakref.WeakValueDictionary[int, _Kernels]" = weakref.WeakValueDictionary()
 _keys = itertools.count()
 
 
-class Model:
+class _Kernels:
     """Works on PyTorch's current stream."""
 
-    def __init__(self, buffers: Buffers) -> None:
+    def __init__(self, device: torch.device) -> None:
         self.info = info()
-        buffers.check(self.info)
-        self.buffers = buffers
-        self._device = buffers.logits.device
-        self._workspace = torch.empty(self.info.workspace_bytes + 256, dtype=torch.uint8, device=self._device)
-        pools = c_void_p * self.info.layers
-        described = _Buffers(
-            *(getattr(buffers, name).data_ptr() for name in _ROWS),
-            pools(*(tensor.data_ptr() for tensor in buffers.keys)),
-            pools(*(tensor.data_ptr() for tensor in buffers.values)),
-            len(buffers.keys[0]),
-            buffers.page_table.data_ptr(),
-            *buffers.page_table.shape,
-            -(-self._workspace.data_ptr() // 256) * 256,
-            self.info.workspace_bytes,
-        )
+        self._device = device
+        self._workspace = torch.empty(self.info.workspace_bytes + 256, dtype=torch.uint8, device=device)
+        self._workspace_start = -(-self._workspace.data_ptr() // 256) * 256
         self._handle = c_void_p()
-        _call("create", self._device.index or 0, byref(described), _stream_of(self._device), byref(self._handle))
-        weakref.finalize(self, _library().bundle_destroy, self._handle)
         self._key = next(_keys)
+        self._read: list[torch.Tensor] = []
+        self._written: list[torch.Tensor] = []
+
+    def _create(self, function: str, *arguments: Any) -> None:
+        _call(function, self._device.index or 0, *arguments, _stream_of(self._device), byref(self._handle))
+        weakref.finalize(self, _library().bundle_destroy, self._handle)
         _models[self._key] = self
 
     def _run(self, function: str, *arguments: Any) -> None:
@@ -217,23 +214,71 @@ class Model:
         self._run("load_random")
 
     def load_state_dict(self, tensors: Mapping[str, torch.Tensor]) -> None:
-        """From a transformers model on the same GPU, which may be freed afterwards."""
+        """From a module on the same GPU, which may be freed afterwards."""
+        tensors = {name: tensor for name, tensor in tensors.items() if tensor.dtype not in (torch.int64, torch.bool)}
         for name, tensor in tensors.items():
             if tensor.dtype not in _DTYPES or tensor.device != self._device or not tensor.is_contiguous():
                 raise ValueError(f"{name} must be contiguous bfloat16, float16 or float32 on {self._device}")
         described = [
-            _Tensor(name.encode(), one.data_ptr(), _DTYPES[one.dtype], one.dim(), tuple(one.shape[:3]))
+            _Tensor(name.encode(), one.data_ptr(), _DTYPES[one.dtype], one.dim(), tuple(one.shape[:8]))
             for name, one in tensors.items()
         ]
         self._run("load_tensors", (_Tensor * len(described))(*described), len(described))
 
+    def check(self) -> None:
+        """Waits for the stream, and raises if a step hung or faulted."""
+        self._run("check")
+
+
+class Program(_Kernels):
+    """A graph file's kernels. `inputs` and `outputs` are their own rows: [max_tokens, values of a token]."""
+
+    def __init__(self, device: torch.device | str = "cuda") -> None:
+        super().__init__(torch.empty(0, device=device).device)
+        self.inputs: dict[str, torch.Tensor] = {}
+        self.outputs: dict[str, torch.Tensor] = {}
+        for index in range(self.info.ports):
+            port = _Port()
+            _call("get_port", index, byref(port))
+            dtype = (*_DTYPES, torch.int32)[port.dtype]
+            rows = torch.zeros(self.info.max_tokens, port.stride, dtype=dtype, device=self._device)
+            (self._written if port.is_output else self._read).append(rows)
+            (self.outputs if port.is_output else self.inputs)[port.name.decode()] = rows[:, : port.width]
+        pointers = (c_void_p * self.info.ports)(*(rows.data_ptr() for rows in self._read + self._written))
+        self._create("create_program", pointers, c_void_p(self._workspace_start), c_int64(self.info.workspace_bytes))
+
+    def run(self, tokens: int, sequence_tokens: int = 0) -> dict[str, torch.Tensor]:
+        """Runs the first rows of `inputs`, and returns views of `outputs`. Can be captured or compiled."""
+        _step(self._key, tokens, sequence_tokens, self._read, self._written)
+        return {name: rows[:tokens] for name, rows in self.outputs.items()}
+
+
+class Model(_Kernels):
+    """A language model's kernels."""
+
+    def __init__(self, buffers: Buffers) -> None:
+        super().__init__(buffers.logits.device)
+        buffers.check(self.info)
+        self.buffers = buffers
+        self._read = [buffers.token_ids, buffers.positions, buffers.sequence_ids, buffers.sampling, buffers.page_table]
+        self._written = [buffers.next_tokens, buffers.logits, *buffers.keys, *buffers.values]
+        pools = c_void_p * self.info.layers
+        described = _Buffers(
+            *(getattr(buffers, name).data_ptr() for name in _ROWS),
+            pools(*(tensor.data_ptr() for tensor in buffers.keys)),
+            pools(*(tensor.data_ptr() for tensor in buffers.values)),
+            len(buffers.keys[0]),
+            buffers.page_table.data_ptr(),
+            *buffers.page_table.shape,
+            self._workspace_start,
+            self.info.workspace_bytes,
+        )
+        self._create("create", byref(described))
+
     def step(self, tokens: int, sequences: int | None = None) -> torch.Tensor:
         """Runs the first rows of the buffers, and returns a view of their logits. Can be captured or compiled."""
-        own = self.buffers
-        read = [own.token_ids, own.positions, own.sequence_ids, own.sampling, own.page_table]
-        written = [own.next_tokens, own.logits, *own.keys, *own.values]
-        _step(self._key, tokens, tokens if sequences is None else sequences, read, written)
-        return own.logits[:tokens, : self.info.vocabulary]
+        _step(self._key, tokens, tokens if sequences is None else sequences, self._read, self._written)
+        return self.buffers.logits[:tokens, : self.info.vocabulary]
 
     def prefill(
         self, prompt: Sequence[int], sequence: int = 0, first_position: int = 0, sampling: Sampling | None = None
@@ -243,10 +288,6 @@ class Model:
         place = (_int32(sequence), _int32(first_position))
         self._run("prefill", _integers(prompt), len(prompt), *place, byref(sampling or Sampling()), byref(row))
         return row.value
-
-    def check(self) -> None:
-        """Waits for the stream, and raises if a step hung or faulted."""
-        self._run("check")
 
     def generate(
         self,
@@ -285,16 +326,12 @@ class Model:
 @torch.library.custom_op("@PREFIX@::step", mutates_args=("written",))
 def _step(model: int, tokens: int, sequences: int, read: list[torch.Tensor], written: list[torch.Tensor]) -> None:
     own = _models[model]
-    bound = own.buffers
-    pairs = [
-        *zip(read, (bound.token_ids, bound.positions, bound.sequence_ids, bound.sampling, bound.page_table), strict=True),
-        *zip(written, (bound.next_tokens, bound.logits, *bound.keys, *bound.values), strict=True),
-    ]
+    pairs = list(zip(read + written, own._read + own._written, strict=True))
     # The kernels know only the bound addresses, and torch.compile may hand an operator copies.
     moved = [(given, home) for given, home in pairs if given.data_ptr() != home.data_ptr()]
     for given, home in moved:
         home.copy_(given)
-    own._run("step", _int32(tokens), _int32(sequences))
+    own._run("run" if own.info.ports else "step", _int32(tokens), _int32(sequences))
     for given, home in pairs[len(read) :]:
         if given.data_ptr() != home.data_ptr():
             given.copy_(home)

@@ -1,0 +1,143 @@
+#pragma once
+
+// A task takes some runs of one token. First a few lanes, or the whole block, summarize each run. Then every thread
+// makes whole vectors of the result from those summaries, so runs may begin anywhere.
+
+#include "codegen/device/formula.cuh"
+
+namespace megaloom::device {
+
+template <class Config>
+class Reduce {
+ public:
+  static MEGALOOM_DEVICE void compute(Consumer& consumer) {
+    const int first_run = consumer.at(1) * Config::kRuns;
+    const int end_run = least(first_run + Config::kRuns, Prologue::kWidth / kLength);
+    const int end = end_run * kResults;
+    int column = first_run * kResults + 8 * thread_index();
+    // Requested now, so that the second stage need not wait.
+    Formula<Prologue> again(consumer, column, kNormalizes && column < end);
+    Formula<Epilogue> epilogue(consumer, column, column < end);
+
+    auto& memory = scratch<Scratch>();
+    MEGALOOM_NO_UNROLL
+    for (int round = first_run; round < end_run; round += kConsumers / kLanes) {
+      const int run = round + thread_index() / kLanes;
+      const Summary summary = join_lanes(run < end_run ? summarize(consumer, run, round > first_run) : Summary());
+      if (thread_index() % kLanes == 0 && run < end_run) memory.of_run[run - first_run] = summary;
+    }
+    sync_consumers();
+
+    MEGALOOM_NO_UNROLL
+    while (column < end) {
+      float values[8] = {};
+      if constexpr (kNormalizes) again.evaluate(consumer, values, true);
+      MEGALOOM_UNROLL
+      for (int i = 0; i < 8; ++i)
+        values[i] = memory.of_run[least(column + i, end - 1) / kResults - first_run].result(values[i]);
+      epilogue.evaluate(consumer, values, true);
+      store_vector<Config::kFloatOutput>(consumer.row(kOutput, consumer.token()), column, values);
+      column += 8 * kConsumers;
+      again = Formula<Prologue>(consumer, column, kNormalizes && column < end);
+      epilogue = Formula<Epilogue>(consumer, column, column < end);
+    }
+  }
+
+ private:
+  enum Operands : unsigned char { kOutput };
+  enum Kind : unsigned char { kSum, kMean, kMax, kMin, kSoftmax, kLogSoftmax, kLayerNorm };
+  using Prologue = typename Config::Prologue;
+  using Epilogue = typename Config::Epilogue;
+
+  static constexpr auto kKind = static_cast<Kind>(Config::kKind);
+  static constexpr bool kNormalizes = kKind >= kSoftmax;
+  static constexpr int kLength = Config::kLength;
+  static constexpr int kResults = kNormalizes ? kLength : 1;
+  static constexpr int kLanes = Config::kLanes;
+
+  /// What is known of some values.
+  struct Summary {
+    float count = 0;
+    float level = 0;   ///< their sum, their extreme, or for a layer norm their mean
+    float spread = 0;  ///< the sum of exp(value - level), or of the squared deviations
+
+    static MEGALOOM_DEVICE Summary of(float value) {
+      // A masked score is minus infinity, and two of those have no difference.
+      if constexpr (kKind == kSoftmax || kKind == kLogSoftmax)
+        return {1, maximum(value, -3e38F), value < -3e38F ? 0.0F : 1.0F};
+      return {1, value, 0};
+    }
+
+    MEGALOOM_DEVICE void add(const Summary& other) {
+      if (other.count == 0) return;
+      if (count == 0) {
+        *this = other;
+        return;
+      }
+      count += other.count;
+      if constexpr (kKind == kSum || kKind == kMean) {
+        level += other.level;
+      } else if constexpr (kKind == kMin) {
+        level = functions::minimum(level, other.level);
+      } else if constexpr (kKind == kLayerNorm) {
+        const float step = other.level - level;
+        const float share = other.count * reciprocal(count);
+        level += step * share;
+        spread += other.spread + step * step * share * (count - other.count);
+      } else {
+        const float largest = maximum(level, other.level);
+        spread = spread * functions::exp(level - largest) + other.spread * functions::exp(other.level - largest);
+        level = largest;
+      }
+    }
+
+    [[nodiscard]] MEGALOOM_DEVICE float result(float value) const {
+      if constexpr (kKind == kMean) return level * (1.0F / kLength);
+      if constexpr (kKind == kSoftmax) return functions::exp(value - level) * reciprocal(spread);
+      if constexpr (kKind == kLogSoftmax) return value - level - logarithm(spread);
+      if constexpr (kKind == kLayerNorm)
+        return (value - level) * reciprocal_root(spread * (1.0F / kLength) + Config::kEpsilon);
+      return level;
+    }
+  };
+
+  struct Scratch {
+    Summary of_warp[kConsumerWarps];
+    Summary of_run[Config::kRuns];
+  };
+
+  static MEGALOOM_DEVICE Summary summarize(Consumer& consumer, int run, bool under_way) {
+    const int begin = run * kLength;
+    Summary summary;
+    MEGALOOM_NO_UNROLL
+    for (int column = begin / 8 * 8 + 8 * (thread_index() % kLanes); column < begin + kLength; column += 8 * kLanes) {
+      float values[8] = {};
+      Formula<Prologue>(consumer, column).evaluate(consumer, values, under_way || summary.count > 0);
+      MEGALOOM_UNROLL
+      for (int i = 0; i < 8; ++i) {
+        if (kLength % 8 == 0 || (column + i >= begin && column + i < begin + kLength))
+          summary.add(Summary::of(values[i]));
+      }
+    }
+    return summary;
+  }
+
+  /// The first lane of each run gets its whole summary.
+  static MEGALOOM_DEVICE Summary join_lanes(Summary summary) {
+    MEGALOOM_UNROLL
+    for (int lanes = 1; lanes < least(kLanes, 32); lanes *= 2) {
+      const auto of_other = [=](float value) { return as_float(shuffle_xor(as_bits(value), lanes)); };
+      summary.add({of_other(summary.count), of_other(summary.level), of_other(summary.spread)});
+    }
+    if constexpr (kLanes > 32) {
+      auto& of_warp = scratch<Scratch>().of_warp;
+      if (thread_index() % 32 == 0) of_warp[thread_index() / 32] = summary;
+      sync_consumers();
+      for (int warp = 1; warp < kConsumerWarps && thread_index() == 0; ++warp) summary.add(of_warp[warp]);
+      if constexpr (Config::kRuns > 1) sync_consumers();
+    }
+    return summary;
+  }
+};
+
+}  // namespace megaloom::device

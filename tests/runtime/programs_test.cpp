@@ -1,0 +1,184 @@
+#include "core/compile.h"
+#include "core/ir/print.h"
+#include "core/reference/reference.h"
+#include "core/support/files.h"
+#include "core/support/text.h"
+#include "runtime/emulator/emulated_device.h"
+#include "tests/support/graphs.h"
+#include "tuner/checker.h"
+#include "tuner/program_checks.h"
+
+namespace megaloom::test {
+namespace {
+
+using nlohmann::json;
+
+json one_input(const json& shape, const char* nodes, const char* weights = "[]") {
+  return {{"megaloom_graph", 1},
+          {"extents", R"([{"name": "t", "max": 300}])"_json},
+          {"inputs", json::array({{{"name", "x"}, {"shape", shape}}})},
+          {"weights", json::parse(weights)},
+          {"nodes", json::parse(nodes)},
+          {"outputs", R"([{"name": "y"}])"_json}};
+}
+
+std::vector<float> reference_of(const json& shape, const char* nodes, const std::vector<float>& x) {
+  const Workload workload = open_graph(one_input(shape, nodes));
+  Reference reference(workload.graph, *workload.weights);
+  return outputs_of(reference, std::vector<Row>{{.inputs = x}}).front();
+}
+
+void check_on_emulator(const Workload& workload, int batch, const Knobs& knobs = {}) {
+  const auto device = emulator::make_device();
+  const Checker checker(*device, workload, {.workers = device->workers(), .batch = batch}, build_for_emulator, knobs);
+}
+
+TEST(Programs, MeanWhatNumPyMeans) {
+  using Values = std::vector<float>;
+  const json shape = {"t", 2, 3};
+  const Values x = {1, 2, 3, 4, 5, 6};
+  EXPECT_EQ(reference_of(shape, R"([{"name": "y", "op": "transpose", "inputs": ["x"]}])", x),
+            (Values{1, 4, 2, 5, 3, 6}));
+  EXPECT_EQ(reference_of(shape, R"([{"name": "y", "op": "sum", "inputs": ["x"], "axis": 1}])", x), (Values{5, 7, 9}));
+  EXPECT_EQ(reference_of(shape, R"([{"name": "y", "op": "slice", "inputs": ["x"], "step": 2}])", x),
+            (Values{1, 3, 4, 6}));
+  EXPECT_EQ(
+      reference_of(
+          shape,
+          R"([{"name": "y", "op": "matmul", "inputs": ["x", "u"]}, {"name": "u", "op": "transpose", "inputs": ["x"]}])",
+          x),
+      (Values{14, 32, 32, 77}));
+  EXPECT_EQ(reference_of(shape, R"([{"name": "m", "op": "max", "inputs": ["x"], "keep_axis": true},
+                                    {"name": "y", "op": "concatenate", "inputs": ["m", "x"]}])",
+                         x),
+            (Values{3, 1, 2, 3, 6, 4, 5, 6}));
+  EXPECT_EQ(
+      reference_of(
+          {"t", 2},
+          R"([{"name": "y", "op": "elementwise", "inputs": ["x"], "expression": "1 - a - 8 / 2 / 2 * -pow(a, 3) "}])",
+          {1, 2}),
+      (Values{2, 15}));
+}
+
+TEST(Programs, FuseElementwiseNodesIntoTheirNeighbours) {
+  const auto tiles = [](const Workload& workload) {
+    return join(compile(workload.graph, {}, {}).grids, " ", [](const TaskGrid& grid) { return grid.tile.name; });
+  };
+  EXPECT_EQ(tiles(open_workload(example_graph("gated_mlp.json"))), "linear linear");
+  EXPECT_EQ(tiles(open_workload(example_graph("parallel_block.json"))),
+            "reduce linear self_attention linear linear linear");
+  EXPECT_EQ(tiles(open_graph(one_input({"t", 8}, R"([
+      {"name": "h", "op": "linear", "inputs": ["x", "w"]}, {"name": "cube", "op": "elementwise", "inputs": ["h"], "expression": "a * a * a"},
+      {"name": "inner", "op": "add", "inputs": ["h", "cube"]}, {"name": "bent", "op": "tanh", "inputs": ["inner"]},
+      {"name": "active", "op": "mul", "inputs": ["h", "bent"]}, {"name": "shifted", "op": "sub", "inputs": ["active", "x"]},
+      {"name": "soft", "op": "softmax", "inputs": ["shifted"]}, {"name": "y", "op": "mul", "inputs": ["soft", "x"]}])",
+                                       R"([{"name": "w", "shape": [8, 8]}])"))),
+            "linear reduce");
+}
+
+TEST(Programs, EveryFunctionIsItsReference) {
+  json file = one_input({"t", 70},
+                        R"([{"name": "positive", "op": "elementwise", "inputs": ["x"], "expression": "abs(a) + 0.25"},
+      {"name": "masked", "op": "elementwise", "inputs": ["x"], "expression": "where(less(a, 0), log(0), a) "},
+      {"name": "y", "op": "softmax", "inputs": ["masked"]}])");
+  for (const Expression::Function& function : Expression::functions()) {
+    const bool needs_positive = std::set<std::string>{"log", "sqrt", "rsqrt", "pow"}.contains(function.name);
+    std::vector<std::string> inputs = {needs_positive ? "positive" : "x", "y", "x"};
+    if (function.arity > 1) inputs[1] = "positive";
+    inputs.resize(function.arity);
+    file["nodes"].push_back({{"name", function.name}, {"op", function.name}, {"inputs", inputs}});
+    file["outputs"].push_back({{"name", function.name}});
+  }
+  file["tolerance"] = 0.006;
+  EXPECT_NO_THROW(check_on_emulator(open_graph(file), 1));
+}
+
+TEST(Programs, TakeLongRunsAndWideRows) {
+  const json file = one_input({"t", 3, 2500}, R"([{"name": "normal", "op": "layer_norm", "inputs": ["x"]},
+      {"name": "all", "op": "reshape", "inputs": ["normal"], "shape": ["t", -1]}, {"name": "soft", "op": "log_softmax", "inputs": ["all"]},
+      {"name": "pairs", "op": "reshape", "inputs": ["soft"], "shape": ["t", -1, 2]}, {"name": "y", "op": "min", "inputs": ["pairs"]}])");
+  EXPECT_NO_THROW(check_on_emulator(open_graph(file), 2));
+}
+
+TEST(Programs, AttendOverSeveralBlocksOfKeys) {
+  const json file = one_input(
+      {"t", 2, 136}, R"([{"name": "u", "op": "attention", "inputs": ["x", "x", "x"], "causal": false, "scale": 0.02},
+      {"name": "y", "op": "attention", "inputs": ["u", "x", "x"]}])");
+  EXPECT_NO_THROW(check_on_emulator(open_graph(file), 150));
+}
+
+TEST(RandomGraphs, AllCompileToVerifiedPlans) {
+  for (unsigned seed = 0; seed < 150; ++seed) {
+    const Workload workload = open_graph(random_graph(seed));
+    const Knobs knobs = {{"scheduler", seed % 2 == 0 ? "static" : "dynamic"}};
+    EXPECT_NO_THROW(
+        compile(workload.graph, knobs,
+                {.workers = 3 + static_cast<int>(seed % 5) * 30, .batch = std::array{1, 7, 200}.at(seed % 3)}))
+        << seed;
+  }
+}
+
+TEST(RandomGraphs, MatchTheReferenceUnderEveryScheduler) {
+  const int first = std::stoi(environment("MEGALOOM_FIRST_SEED").value_or("0"));
+  for (int seed = first; seed < first + 4; ++seed)
+    expect_random_graph_is_right(*emulator::make_device(), build_for_emulator, seed);
+}
+
+struct CustomTiles : testing::Test {
+  CustomTiles() { std::filesystem::copy(example_graph("short_conv"), folder / ""); }
+
+  void change(const char* file, const std::string& from, const std::string& to) const {
+    std::string text = read_file(folder / file).value_or("");
+    write_file(folder / file, text.replace(text.find(from), from.size(), to));
+  }
+  [[nodiscard]] Workload workload() const { return open_workload(folder / "short_conv.json"); }
+
+  TemporaryFolder folder;
+};
+
+TEST_F(CustomTiles, GetEventsFromTheirRegionsAndAreHeldAgainstTheExample) {
+  const Plan plan = compile(workload().graph, {{"conv.channels", "32"}}, {.batch = 2});
+  EXPECT_TRUE(contains(print_event_tensors(plan), "in: [128/32] events, counter"));
+  EXPECT_NO_THROW(check_on_emulator(workload(), 2, {{"conv.channels", "32"}}));
+  change("short_conv.json", R"("tokens": "sequence", )", "");
+  EXPECT_TRUE(
+      fails(Failure::kWrongResult, "y differs from that of the example", [&] { check_on_emulator(workload(), 2); }));
+}
+
+TEST_F(CustomTiles, CanShareWorkAmongTheirThreads) {
+  write_file(folder / "short_conv.cuh",
+             "\xEF\xBB\xBF#pragma once\r\n"
+             R"(template <class Task>
+__device__ void short_conv(Task& task) {
+  for (int channel = task.begin(); channel < task.end(); ++channel) {
+    const int position = task.position() - 3 + task.thread();
+    const bool taps = task.thread() < 4 && position >= 0;
+    const float sum = task.sum(taps ? task.read(0, channel, position) * task.read(1, 4 * channel + task.thread()) : 0);
+    const float one = task.max(task.thread() == 77 ? Task::one : 0);
+    if (task.thread() == 0) task.scratch()[channel % Task::channels] = sum * one;
+  }
+  task.sync();
+  const float sum = task.scratch()[task.thread() % Task::channels];
+  task.write(task.begin() + task.thread(), sum / (1 + expf(-sum)));
+})");
+  change("short_conv.json", R"("grid")",
+         R"("scratch_floats": "channels", "constants": [{"name": "one", "value": 1}], "grid")");
+  EXPECT_NO_THROW(proven_kernel(*emulator::make_device(), build_for_emulator, workload(), {}, 1));
+}
+
+TEST_F(CustomTiles, AreToldWhereTheyFailToCompile) {
+  change("short_conv.cuh", "sum = 0", "sum = nought");
+  for (const std::vector<std::string>& command :
+       {std::vector<std::string>{"run", "--device", "emulator"}, {"profile", "--target", "h100"}}) {
+    const Finished finished = run_megaloom({command[0], folder / "short_conv.json", command[1], command[2]});
+    EXPECT_EQ(finished.exit_code, 2);
+    EXPECT_TRUE(contains(finished.errors, command[0] == "run" ? "short_conv.cuh:6:" : "short_conv.cuh(6)"));
+    EXPECT_TRUE(contains(finished.errors, "nought"));
+  }
+  change("short_conv.json", "128 / channels", "3");
+  EXPECT_TRUE(refuses("conv: writes takes 64 of 128 columns, which makes 2 tasks, but its grid has 3",
+                      [&] { compile(workload().graph, {}, {}); }));
+}
+
+}  // namespace
+}  // namespace megaloom::test

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include "tests/support/support.h"
+#include "tuner/kernels.h"
+
+namespace megaloom::test {
+
+std::filesystem::path example_graph(const std::string& name);
+Workload open_graph(const nlohmann::json& file);
+
+/// A graph file of about 20 operators of every general kind, with forks, joins and odd sizes.
+nlohmann::json random_graph(unsigned seed);
+/// Holds one against the reference under all three schedulers. The seed also picks the batch and some knobs.
+void expect_random_graph_is_right(launcher::Device& device, KernelBuilder build, unsigned seed);
+
+}  // namespace megaloom::test

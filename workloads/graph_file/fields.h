@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+
+#include "core/ir/expression.h"
+#include "core/ir/graph.h"
+#include "workloads/json_file.h"
+
+namespace megaloom::graph_file {
+
+using Shape = std::vector<int64_t>;
+
+/// None if the field is absent.
+std::vector<JsonField> list_of(const JsonField& field);
+/// Names become knobs and parts of messages, so they are plain.
+std::string name_of(const JsonField& field);
+/// Of C++.
+std::string identifier_of(const JsonField& field);
+/// Text such as "a * silu(b) + 0.5", or a number.
+Expression expression_of(const JsonField& field, const std::vector<std::string>& variables);
+/// The sizes that follow `token_axes`, with which the list must begin. One may be -1 if `total` is given.
+Shape shape_of(const JsonField& field, const std::vector<TokenAxis>& token_axes, int64_t total = 0);
+
+}  // namespace megaloom::graph_file

@@ -1,0 +1,201 @@
+#include "workloads/graph_file/nodes.h"
+
+#include <ranges>
+#include <set>
+
+#include "core/support/error.h"
+#include "core/support/text.h"
+#include "workloads/graph_file/limits.h"
+
+namespace megaloom::graph_file {
+namespace {
+
+template <class Mapped>
+std::vector<std::string> names_in(const std::map<std::string, Mapped>& map) {
+  const auto keys = std::views::keys(map);
+  return {keys.begin(), keys.end()};
+}
+
+/// The first input's axes, up to its last extent.
+std::vector<TokenAxis> token_axes_of(const JsonField& root) {
+  std::map<std::string, int64_t> extents;
+  for (const JsonField& extent : list_of(root["extents"])) {
+    extent.allow_only({"name", "max"});
+    if (!extents.emplace(name_of(extent["name"]), extent["max"].integer(1, kMaxTokensWithoutCache)).second)
+      extent["name"].refuse("is given twice");
+  }
+  const std::vector<JsonField> inputs = list_of(root["inputs"]);
+  if (inputs.empty()) root["inputs"].refuse("must list at least one");
+  inputs[0].allow_only({"name", "shape", "type"});
+  std::vector<TokenAxis> axes;
+  for (const JsonField& axis : list_of(inputs[0]["shape"])) {
+    if (axis.is_text() && !extents.contains(axis.text()))
+      axis.refuse(fmt::format("is {}, which \"extents\" does not list", axis.dump()));
+    if (axis.is_text() && std::ranges::count(axes, axis.text(), &TokenAxis::name) > 0) axis.refuse("repeats an extent");
+    axes.push_back(axis.is_text() ? TokenAxis{axis.text(), extents.at(axis.text())}
+                                  : TokenAxis{"", axis.integer(1, kWidestRow)});
+  }
+  while (!axes.empty() && axes.back().name.empty()) axes.pop_back();
+  if (axes.empty()) inputs[0]["shape"].refuse("must have an extent that counts tokens, as in [\"tokens\", 64]");
+  return axes;
+}
+
+class NodeReader {
+ public:
+  NodeReader(const JsonField& root, const Locate& locate)
+      : root_(root), locate_(locate), builder_(token_axes_of(root)) {}
+
+  Graph read() && {
+    for (const JsonField& input : list_of(root_["inputs"])) add_input(input);
+    for (const JsonField& weight : list_of(root_["weights"])) {
+      weight.allow_only({"name", "shape"});
+      define(weight, builder_.weight(name_of(weight["name"]), shape_of(weight["shape"], {})));
+    }
+    for (const JsonField& table : list_of(root_["frequencies"])) add_frequencies(table);
+    for (const JsonField& node : in_order(list_of(root_["nodes"]))) at(node, [&] { add_node(node); });
+    const std::vector<JsonField> outputs = list_of(root_["outputs"]);
+    if (builder_.rows().graph().is_decoder() != outputs.empty())
+      root_["outputs"].refuse(outputs.empty() ? "must list at least one" : "must be left out of a graph with a sample");
+    for (const JsonField& output : outputs) at(output, [&] { add_output(output); });
+    return std::move(builder_).finish();
+  }
+
+ private:
+  /// Adds the place to the errors that lack one.
+  static void at(const JsonField& item, const std::function<void()>& work) {
+    try {
+      work();
+    } catch (const InputError& error) {
+      if (std::string_view(error.what()).starts_with(item.file() + ": " + item.name())) throw;
+      item.refuse(fmt::format("({}): {}", name_of(item["name"]), error.what()));
+    }
+  }
+
+  void define(const JsonField& item, Value value) {
+    value.name = name_of(item["name"]);
+    if (!values_.emplace(value.name, value).second)
+      item["name"].refuse(fmt::format("is '{}', which is taken", value.name));
+  }
+
+  const Value& find(const JsonField& field, Value::Kind kind = Value::Kind::kNumbers) const {
+    const Value& value =
+        values_.at(field.one_of(values_.contains(field.text()) ? std::vector{field.text()} : names_in(values_)));
+    constexpr std::array kKinds = {"bfloat16 values", "an int32 input", "the result of a route",
+                                   "a list of \"frequencies\"", "drawn tokens"};
+    if (value.kind == kind) return value;
+    field.refuse(fmt::format("must be {}, and '{}' is {}", kKinds.at(static_cast<std::size_t>(kind)), value.name,
+                             kKinds.at(static_cast<std::size_t>(value.kind))));
+  }
+
+  void add_input(const JsonField& input) {
+    input.allow_only({"name", "shape", "type"});
+    const std::string name = name_of(input["name"]);
+    const Shape shape = shape_of(input["shape"], builder_.token_axes());
+    if (!input["type"] || input["type"].one_of({"bfloat16", "int32"}) == "bfloat16")
+      return define(input, {.view = builder_.rows().input(name, shape), .shape = shape});
+    if (!shape.empty()) input["shape"].refuse("must end with an extent: an int32 input has one value for each token");
+    define(input, {.view = builder_.rows().indices(name), .kind = Value::Kind::kIndices});
+  }
+
+  void add_frequencies(const JsonField& table) {
+    table.allow_only({"name", "values"});
+    std::vector<float> values;
+    for (const JsonField& value : list_of(table["values"])) values.push_back(static_cast<float>(value.number()));
+    if (values.empty() || std::ssize(values) > Attention::kMaxHeadDim / 2)
+      table["values"].refuse("must list 1 to 128 numbers");
+    define(table,
+           {.view = builder_.rows().constant(name_of(table["name"]), values), .kind = Value::Kind::kFrequencies});
+  }
+
+  /// The file's order, except that a node waits for its inputs.
+  static std::vector<JsonField> in_order(const std::vector<JsonField>& nodes) {
+    enum class State : std::uint8_t { kNew, kOpen, kDone };
+    std::vector<std::string> keys = keys_of({});
+    for (const auto& [op, operation] : operations())
+      keys.insert(keys.end(), operation.attributes.begin(), operation.attributes.end());
+    std::map<std::string, std::size_t> index_of;
+    for (std::size_t index = 0; index < nodes.size(); ++index) {
+      nodes[index].allow_only(keys);
+      index_of.emplace(name_of(nodes[index]["name"]), index);
+    }
+    std::vector<State> states(nodes.size());
+    std::vector<JsonField> ordered;
+    for (std::size_t first = 0; first < nodes.size(); ++first) {
+      for (std::vector<std::size_t> path = {first}; !path.empty() && states[first] != State::kDone;) {
+        states[path.back()] = State::kOpen;
+        const std::vector<JsonField> inputs = list_of(nodes[path.back()]["inputs"]);
+        const auto pending = std::ranges::find_if(inputs, [&](const JsonField& input) {
+          return index_of.contains(input.text()) && states[index_of.at(input.text())] != State::kDone;
+        });
+        if (pending == inputs.end()) {
+          states[path.back()] = State::kDone;
+          ordered.push_back(nodes[path.back()]);
+          path.pop_back();
+          continue;
+        }
+        path.push_back(index_of.at(pending->text()));
+        if (states[path.back()] != State::kOpen) continue;
+        path.erase(path.begin(), std::ranges::find(path, path.back()));
+        pending->refuse("closes a cycle: " +
+                        join(path, " needs ", [&](std::size_t one) { return nodes[one]["name"].text(); }));
+      }
+    }
+    return ordered;
+  }
+
+  static std::vector<std::string> keys_of(std::vector<std::string> attributes) {
+    attributes.insert(attributes.begin(), {"name", "op", "inputs"});
+    return attributes;
+  }
+
+  void add_node(const JsonField& node) {
+    const std::string op = node["op"].one_of(names_in(operations()));
+    const auto& [least, most, attributes, lower, kinds] = operations().at(op);
+    node.allow_only(keys_of(attributes));
+    const std::vector<JsonField> names = list_of(node["inputs"]);
+    if (names.size() < least || names.size() > most) {
+      node["inputs"].refuse(fmt::format("must list {} for {}, not {}",
+                                        least == most ? std::to_string(least) : fmt::format("{} to {}", least, most),
+                                        op, names.size()));
+    }
+    std::vector<Value> inputs;
+    std::string signature = op;
+    for (const JsonField& name : names) {
+      inputs.push_back(find(name, kinds.contains(inputs.size()) ? kinds.at(inputs.size()) : Value::Kind::kNumbers));
+      signature += ";" + join(inputs.back().shape, ",");
+    }
+    builder_.begin_node(name_of(node["name"]), signature);
+    define(node, lower({builder_, node, inputs, locate_}));
+  }
+
+  void add_output(const JsonField& output) {
+    output.allow_only({"name", "from", "type"});
+    const std::string name = name_of(output["name"]);
+    const Value& value = find(output[output["from"] ? "from" : "name"]);
+    if (!value.per_token) throw InputError("{} depends on no input", value.name);
+    const bool is_float = output["type"] && output["type"].one_of({"bfloat16", "float32"}) == "float32";
+    const Graph& graph = builder_.rows().graph();
+    const auto is_same_port = [&](const Tensor& tensor) {
+      return tensor.name == name && (tensor.kind == TensorKind::kInput || tensor.kind == TensorKind::kOutput);
+    };
+    if (std::ranges::any_of(graph.tensors, is_same_port))
+      throw InputError("an input or an output has this name; take another, with \"from\"");
+    builder_.begin_node(name, "output");
+    // Fusion takes a copy back into its source, if nothing else reads that.
+    const bool is_ready = !is_float && graph[value.view].kind == TensorKind::kActivation && value.is_contiguous() &&
+                          value.size() == graph[value.view].width();
+    builder_.rows().output(is_ready ? value.view : builder_.apply({}, {value}, "_out").view, name,
+                           is_float ? DType::kF32 : DType::kBf16, value.shape);
+  }
+
+  const JsonField& root_;
+  const Locate& locate_;
+  ShapedBuilder builder_;
+  std::map<std::string, Value> values_;
+};
+
+}  // namespace
+
+Graph build_graph(const JsonField& root, const Locate& locate) { return NodeReader(root, locate).read(); }
+
+}  // namespace megaloom::graph_file

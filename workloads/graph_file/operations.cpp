@@ -1,0 +1,251 @@
+#include "workloads/graph_file/operations.h"
+
+#include <cmath>
+
+#include "core/support/error.h"
+#include "workloads/graph_file/limits.h"
+
+namespace megaloom::graph_file {
+namespace {
+
+using Kind = Value::Kind;
+
+int axis_of(const Call& call, const JsonField& field) {
+  return call.builder.own_axis(call.in[0], field ? field.integer(-int64_t{kMostAxes}, kMostAxes) : -1);
+}
+
+float positive_or(const JsonField& field, float usual) { return field ? static_cast<float>(field.positive()) : usual; }
+
+View matrix_of(const Call& call, const Value& value) {
+  if (const std::optional<View> matrix = call.builder.matrix(value)) return *matrix;
+  throw InputError("{} must be a whole weight with two axes", call.builder.describe(value));
+}
+
+Value lower_elementwise(const Call& call) {
+  std::vector<std::string> letters;
+  while (letters.size() < call.in.size()) letters.emplace_back(1, static_cast<char>('a' + letters.size()));
+  return call.builder.apply(expression_of(call.node["expression"], letters), call.in);
+}
+
+Value with_bias(const Call& call, const Value& value) {
+  return call.in.size() < 3 ? value : call.builder.apply(Expression::call("add"), {value, call.in[2]}, "_bias");
+}
+
+Value lower_linear(const Call& call) {
+  const auto& [builder, node, in, locate] = call;
+  if (in[1].rank() != 2 || in[1].per_token || in[0].rank() < 1 || in[0].shape.back() != in[1].shape[1])
+    throw InputError("{} must be [outputs, inputs] for {}", builder.describe(in[1]), builder.describe(in[0]));
+  return with_bias(call, builder.matmul(in[0], in[1].transposed(0, 1)));
+}
+
+Value lower_layer_norm(const Call& call) {
+  const auto& [builder, node, in, locate] = call;
+  Value normal =
+      builder.reduce(in[0], builder.own_axis(in[0], -1), Reduce::Kind::kLayerNorm, positive_or(node["epsilon"], 1e-5F));
+  if (in.size() == 1) return normal;
+  builder.prefer_random(in[1], 1, 0.5);
+  return with_bias(call, builder.apply(Expression::call("mul"), {normal, in[1]}, "_gain"));
+}
+
+Value lower_rms_norm(const Call& call) {
+  const auto& [builder, node, in, locate] = call;
+  const float epsilon = positive_or(node["epsilon"], 1e-6F);
+  const int64_t last = in[0].shape[builder.own_axis(in[0], -1)];
+  const int64_t length = in.size() > 1 ? in[1].size() : last;
+  if (in.size() > 1 && (in[1].rank() != 1 || in[1].per_token || last % length != 0))
+    throw InputError("{} must be a vector that divides the last axis of {}", builder.describe(in[1]),
+                     builder.describe(in[0]));
+  if (in.size() > 1 && (length == in[0].size() || length % kRowAlignment == 0) && in[0].size() / length <= 256) {
+    if (const View gain = builder.dense_or_weight(in[1], 1, 0.5); builder.rows().graph()[gain].is_fixed())
+      return builder.result(builder.rows().rms_norm(builder.role(), builder.dense(in[0]), gain, epsilon), in[0].shape,
+                            in[0].per_token);
+  }
+  // What that operator cannot take is put together from others.
+  const Value runs = builder.reshape(in[0], {in[0].size() / length, length});
+  const Value squares = builder.apply(Expression::call("mul"), {runs, runs}, "_square");
+  const Value mean = builder.reduce(squares, 1, Reduce::Kind::kMean, 0, "_mean");
+  const Expression shifted = Expression::call("add", {Expression::variable(1), Expression::constant(epsilon)});
+  Value normal = builder.apply(Expression::call("mul", {{}, Expression::call("rsqrt", {shifted})}), {runs, mean});
+  if (in.size() > 1) normal = builder.apply(Expression::call("mul"), {normal, in[1]}, "_gain");
+  return builder.reshape(normal, in[0].shape);
+}
+
+Value lower_reduction(const Call& call, Reduce::Kind kind) {
+  const int axis = axis_of(call, call.node["axis"]);
+  Value value = call.builder.reduce(call.in[0], axis, kind);
+  if (Reduce::normalizes(kind) || (call.node["keep_axis"] && call.node["keep_axis"].boolean())) return value;
+  value.shape.erase(value.shape.begin() + axis);
+  value.strides.erase(value.strides.begin() + axis);
+  return value;
+}
+
+Value lower_attention(const Call& call) {
+  const auto& [builder, node, in, locate] = call;
+  for (const Value& one : in) {
+    if (one.rank() != 2 || !one.per_token || one.shape[1] != in[0].shape[1])
+      throw InputError("{} must be [tokens, heads, head size], with the same head size as the others",
+                       builder.describe(one));
+  }
+  const int64_t head_dim = in[0].shape[1];
+  const float factor = node["scale"] ? positive_or(node["scale"], 1) * std::sqrt(static_cast<float>(head_dim)) : 1;
+  if (!std::isfinite(factor)) node["scale"].refuse("is too large");
+  const View query =
+      std::abs(factor - 1) < 1e-5F
+          ? builder.dense(in[0])
+          : builder.apply(Expression::call("mul", {{}, Expression::constant(factor)}), {in[0]}, "_scale").view;
+  const View key = builder.dense(in[1]);
+  const bool causal = !node["causal"] || node["causal"].boolean();
+  return builder.result(
+      builder.rows().self_attention(builder.role(), query, key, builder.dense(in[2]), head_dim, causal), in[0].shape);
+}
+
+Value lower_slice(const Call& call) {
+  const int axis = axis_of(call, call.node["axis"]);
+  const int64_t size = call.in[0].shape[axis];
+  const auto place = [&](const char* key, int64_t usual) {
+    const int64_t given = call.node[key] ? call.node[key].integer(-size, size) : usual;
+    return given < 0 ? given + size : given;
+  };
+  const int64_t start = place("start", 0);
+  const int64_t end = place("end", size);
+  const int64_t step = call.node["step"] ? call.node["step"].integer(1, kWidestRow) : 1;
+  if (start >= end) throw InputError("{}:{} of {} is empty", start, end, call.builder.describe(call.in[0]));
+  return call.in[0].sliced(axis, start, ceil_div(end - start, step), step);
+}
+
+Value lower_transpose(const Call& call) {
+  if (!call.node["axes"]) return call.in[0].transposed(call.builder.own_axis(call.in[0], -2), call.in[0].rank() - 1);
+  const std::vector<JsonField> axes = call.node["axes"].items();
+  if (axes.size() != 2) call.node["axes"].refuse("must be the two axes to swap");
+  return call.in[0].transposed(axis_of(call, axes[0]), axis_of(call, axes[1]));
+}
+
+Shape wanted_shape(const Call& call, int64_t total) {
+  return shape_of(call.node["shape"], call.in[0].per_token ? call.builder.token_axes() : std::vector<TokenAxis>(),
+                  total);
+}
+
+Value lower_broadcast(const Call& call) {
+  const Value wanted = {.name = "the shape", .shape = wanted_shape(call, 0), .per_token = call.in[0].per_token};
+  if (call.builder.broadcast_shape({wanted, call.in[0]}) != wanted.shape)
+    throw InputError("{} is larger than {}", call.builder.describe(call.in[0]), call.builder.describe(wanted));
+  return call.in[0].broadcast(wanted.shape);
+}
+
+Value lower_gather(const Call& call) {
+  const View table = matrix_of(call, call.in[0]);
+  return call.builder.result(call.builder.rows().embedding(call.builder.role(), call.in[1].view, table), {table.width});
+}
+
+Value lower_rope(const Call& call) {
+  const auto& [builder, node, in, locate] = call;
+  const Rotation rotation = {in[2].view, positive_or(node["scale"], 1)};
+  if (in[0].size() > 1024 * rotation.frequencies.width)
+    throw InputError("{} has more than 512 heads", builder.describe(in[0]));
+  return builder.result(builder.rows().rope(builder.role(), builder.dense(in[0]), in[1].view, rotation), in[0].shape);
+}
+
+Value lower_cached_attention(const Call& call) {
+  const auto& [builder, node, in, locate] = call;
+  if (in[3].name != kPositions || in[4].name != kSequenceIds)
+    throw InputError("its last two inputs must be {} and {}", kPositions, kSequenceIds);
+  const std::array heads = {builder.dense(in[0]), builder.dense(in[1]), builder.dense(in[2])};
+  const int64_t head_dim = node["head_dim"].integer(8, Attention::kMaxHeadDim);
+  if (heads[1].width > 256 * head_dim) throw InputError("{} has more than 256 heads", builder.describe(in[1]));
+  return builder.result(builder.rows().attention(builder.role(), heads[0], heads[1], heads[2], in[3].view, in[4].view,
+                                                 head_dim, node["window"] ? node["window"].integer(0, INT32_MAX) : 0),
+                        in[0].shape);
+}
+
+Value lower_sample(const Call& call) {
+  const auto& [builder, node, in, locate] = call;
+  GraphBuilder& rows = builder.rows();
+  if (rows.graph().is_decoder()) throw InputError("a graph may have only one sample");
+  View logits = builder.dense(in[0]);
+  // They become float32, which nothing else can read.
+  if (!rows.can_widen(logits) || rows.graph().nodes.back().output() != logits)
+    logits = builder.apply({}, {in[0]}, "_logits").view;
+  rows.output(logits, kLogits, DType::kF32);
+  const View tokens = rows.sample(builder.role(), logits);
+  rows.output(tokens, kNextTokens, DType::kI32);
+  return {.view = tokens, .kind = Kind::kTokens};
+}
+
+Value lower_route(const Call& call) {
+  const auto& [builder, node, in, locate] = call;
+  const View input = builder.dense(in[0]);
+  const View routes =
+      builder.rows().route(builder.role(), input, matrix_of(call, in[1]), node["top_k"].integer(1, Route::kMaxTopK),
+                           node["normalize"] && node["normalize"].boolean());
+  // A token's experts are pinned, stored and read from files as one list.
+  const std::vector<Router>& routers = builder.rows().graph().routers;
+  if (routers.back().top_k != routers.front().top_k || routers.back().experts != routers.front().experts)
+    throw InputError("every route of a graph must have the same experts and top_k");
+  return {.view = routes, .kind = Kind::kRoutes};
+}
+
+Value lower_experts(const Call& call) {
+  const auto& [builder, node, in, locate] = call;
+  const View input = builder.dense(in[0]);
+  const int64_t width = node["width"].integer(1, 1 << 16);
+  builder.result({.width = in[1].view.width * (width + input.width)}, {input.width});  // counts each expert's rows
+  return builder.result(
+      builder.rows().experts(builder.role(), input, in[1].view, name_of(node["weights"]) + ".", width), in[0].shape);
+}
+
+std::map<std::string, Operation> list_operations() {
+  std::map<std::string, Operation> all = {
+      {"elementwise", {1, Formula::kMostOperands, {"expression"}, lower_elementwise}},
+      {"linear", {2, 3, {}, lower_linear}},
+      {"matmul", {2, 2, {}, [](const Call& call) { return call.builder.matmul(call.in[0], call.in[1]); }}},
+      {"layer_norm", {1, 3, {"epsilon"}, lower_layer_norm}},
+      {"rms_norm", {1, 2, {"epsilon"}, lower_rms_norm}},
+      {"attention", {3, 3, {"causal", "scale"}, lower_attention}},
+      {"gather", {2, 2, {}, lower_gather, {{1, Kind::kIndices}}}},
+      {"slice", {1, 1, {"axis", "start", "end", "step"}, lower_slice}},
+      {"transpose", {1, 1, {"axes"}, lower_transpose}},
+      {"broadcast", {1, 1, {"shape"}, lower_broadcast}},
+      {"reshape",
+       {1,
+        1,
+        {"shape"},
+        [](const Call& call) { return call.builder.reshape(call.in[0], wanted_shape(call, call.in[0].size())); }}},
+      {"concatenate",
+       {1,
+        64,
+        {"axis"},
+        [](const Call& call) { return call.builder.concatenate(call.in, axis_of(call, call.node["axis"])); }}},
+      {"rope", {3, 3, {"scale"}, lower_rope, {{1, Kind::kIndices}, {2, Kind::kFrequencies}}}},
+      {"cached_attention",
+       {5, 5, {"head_dim", "window"}, lower_cached_attention, {{3, Kind::kIndices}, {4, Kind::kIndices}}}},
+      {"sample", {1, 1, {}, lower_sample}},
+      {"route", {2, 2, {"top_k", "normalize"}, lower_route}},
+      {"experts", {2, 2, {"weights", "width"}, lower_experts, {{1, Kind::kRoutes}}}},
+      {"custom",
+       {1,
+        CustomTile::kMostInputs,
+        {"file", "function", "shape", "grid", "reads", "writes", "knobs", "constants", "scratch_floats"},
+        lower_custom}}};
+  for (const Expression::Function& function : Expression::functions()) {
+    const auto arity = static_cast<std::size_t>(function.arity);
+    all[function.name] = {arity, arity, {}, [&function](const Call& call) {
+                            return call.builder.apply(Expression::call(function.name), call.in);
+                          }};
+  }
+  for (std::size_t index = 0; index < Reduce::kKinds.size(); ++index) {
+    const auto kind = static_cast<Reduce::Kind>(index);
+    Operation operation = {1, 1, {"axis"}, [kind](const Call& call) { return lower_reduction(call, kind); }};
+    if (!Reduce::normalizes(kind)) operation.attributes.emplace_back("keep_axis");
+    all.try_emplace(Reduce::kKinds.at(index), operation);
+  }
+  return all;
+}
+
+}  // namespace
+
+const std::map<std::string, Operation>& operations() {
+  static const std::map<std::string, Operation> kAll = list_operations();
+  return kAll;
+}
+
+}  // namespace megaloom::graph_file

@@ -1,0 +1,127 @@
+#include <nlohmann/json.hpp>
+
+#include "core/support/error.h"
+#include "core/support/text.h"
+#include "workloads/graph_file/graph_file.h"
+#include "workloads/graph_file/limits.h"
+
+namespace megaloom {
+namespace {
+
+using OrderedJson = nlohmann::ordered_json;
+
+/// The shortest decimal that reads back as the same float32.
+double shortest(float value) { return std::stod(fmt::format("{}", value)); }
+
+class NodeWriter {
+ public:
+  explicit NodeWriter(const Graph& graph) : graph_(graph) {
+    for (const Tensor& tensor : graph.tensors) names_.push_back(tensor.name);
+    for (const Node& node : graph.nodes) names_[node.output().tensor] = node.name();
+  }
+
+  [[nodiscard]] const std::string& name(const View& view) const { return names_[view.tensor]; }
+
+  template <class Op>
+  OrderedJson operator()(const Op& /*op*/) const {
+    throw Bug("no built-in model holds a {}", Op::kName);
+  }
+  OrderedJson operator()(const Embedding& op) const { return node(op.output, "gather", {op.table, op.ids}); }
+  OrderedJson operator()(const Linear& op) const { return node(op.output, "linear", {op.input, op.weight}); }
+  OrderedJson operator()(const Sample& op) const { return node(op.output, "sample", {op.scores}); }
+  OrderedJson operator()(const RmsNorm& op) const {
+    return node(op.output, "rms_norm", {op.input, op.norm.gain}, {{"epsilon", shortest(op.norm.epsilon)}});
+  }
+  OrderedJson operator()(const Elementwise& op) const {
+    const std::vector<View> inputs = Node{.op = op}.inputs();
+    if (op.formula.expression == Expression::call("add")) return node(op.output, "add", inputs);
+    return node(op.output, "elementwise", inputs, {{"expression", op.formula.expression.text()}});
+  }
+  OrderedJson operator()(const Rope& op) const {
+    return node(op.output, "rope", {op.input, op.positions, op.rotation.frequencies},
+                {{"scale", shortest(op.rotation.scale)}});
+  }
+  OrderedJson operator()(const Attention& op) const {
+    return node(op.output, "cached_attention", {op.query, op.key, op.value, op.positions, op.sequences},
+                {{"head_dim", op.head_dim()}, {"window", op.window}});
+  }
+  OrderedJson operator()(const Route& op) const {
+    return node(op.output, "route", {op.input, op.weight}, {{"top_k", op.output.width}, {"normalize", op.normalizes}});
+  }
+  OrderedJson operator()(const Experts& op) const {
+    const std::string& down = graph_[op.down].name;
+    return node(op.output, "experts", {op.input, op.routes},
+                {{"weights", down.substr(0, down.rfind('.'))}, {"width", op.down.width}});
+  }
+
+ private:
+  OrderedJson node(const View& output, const char* op, const std::vector<View>& inputs,
+                   const OrderedJson& attributes = OrderedJson::object()) const {
+    OrderedJson result = {{"name", name(output)}, {"op", op}};
+    for (const View& input : inputs) result["inputs"].push_back(name(input));
+    result.update(attributes);
+    return result;
+  }
+
+  const Graph& graph_;
+  std::vector<std::string> names_;
+};
+
+std::string on_one_line(const OrderedJson& value) {
+  if (value.is_array()) return "[" + join(value, ", ", on_one_line) + "]";
+  if (!value.is_object()) return value.dump();
+  return "{" +
+         join(value.items(), ", ",
+              [](const auto& item) { return OrderedJson(item.key()).dump() + ": " + on_one_line(item.value()); }) +
+         "}";
+}
+
+}  // namespace
+
+std::string format_graph_file(const nlohmann::ordered_json& root) {
+  const auto member = [](const auto& item) {
+    const OrderedJson& value = item.value();
+    return fmt::format("  {}: {}", OrderedJson(item.key()).dump(),
+                       value.is_array() && value.size() > 1 ? "[\n    " + join(value, ",\n    ", on_one_line) + "\n  ]"
+                                                            : on_one_line(value));
+  };
+  try {
+    return "{\n" + join(root.items(), ",\n", member) + "\n}\n";
+  } catch (const OrderedJson::type_error&) {
+    throw InputError("a graph file can hold only names and paths that are UTF-8");
+  }
+}
+
+std::string graph_file_text(const Workload& workload) {
+  if (workload.is_graph_file) throw InputError("{} is a graph file already", workload.name);
+  const Graph& graph = workload.graph;
+  OrderedJson root = {{graph_file::kVersionKey, graph_file::kVersion}, {"description", workload.config.architecture}};
+  if (graph.is_decoder())
+    root["decoder"] = {{"max_context", workload.config.rope.context}, {"eos_token_ids", workload.config.stop_tokens}};
+  root["extents"].push_back({{"name", kTokens}, {"max", graph.is_decoder() ? kMaxStepTokens : graph.most_tokens()}});
+  for (const Port& port : graph.inputs) {
+    OrderedJson shape = port.shape;
+    shape.insert(shape.begin(), kTokens);
+    root["inputs"].push_back(
+        {{"name", port.name}, {"shape", shape}, {"type", port.type == DType::kI32 ? "int32" : "bfloat16"}});
+  }
+  if (!workload.has_random_weights)
+    root["weights_from"] = std::filesystem::absolute(workload.files.front()).parent_path().lexically_normal();
+  for (const Tensor& tensor : graph.tensors) {
+    // Experts name their own.
+    if (tensor.parts.size() == 1 && tensor.parts[0].name == tensor.name)
+      root["weights"].push_back({{"name", tensor.name}, {"shape", tensor.parts[0].shape}});
+  }
+  for (const Tensor& tensor : graph.tensors) {
+    std::vector<double> values(tensor.values.size());
+    std::ranges::transform(tensor.values, values.begin(), shortest);
+    if (!values.empty()) root["frequencies"].push_back({{"name", tensor.name}, {"values", values}});
+  }
+  const NodeWriter writer(graph);
+  for (const Node& node : graph.nodes) root["nodes"].push_back(std::visit(writer, node.op));
+  for (const Port& port : graph.is_decoder() ? std::vector<Port>() : graph.outputs)
+    root["outputs"].push_back({{"name", port.name}, {"from", writer.name(port.view)}});
+  return format_graph_file(root);
+}
+
+}  // namespace megaloom
