@@ -184,14 +184,14 @@ class Converter:
     def tokens(self) -> list[Token]:
         return [Token(axis) for axis, size in enumerate(self.token_sizes) if size != 1]
 
-    def fresh_name(self) -> str:
-        numbered = (f"{self.stem}-{number}" if number else self.stem for number in range(len(self.names) + 1))
+    def fresh_name(self, suffix: str = "") -> str:
+        numbered = (f"{self.stem}{suffix}-{number}".removesuffix("-0") for number in range(len(self.names) + 1))
         name = next(name for name in numbered if name not in self.names)
         self.names.add(name)
         return name
 
     def emit(self, op: str, inputs: Sequence[str], **attributes: Any) -> str:
-        name = self.fresh_name()
+        name = self.fresh_name("-" + op if op in ("reshape", "transpose") and not self.stem.startswith(op) else "")
         self.file["nodes"].append({"name": name, "op": op, "inputs": list(inputs), **attributes})
         return name
 

@@ -20,6 +20,7 @@ Tile make_tile(const WideLinear& linear, const TileContext& context, int64_t tok
            {"kInputs", linear.input.width},
            {"kOutputs", linear.output.width},
            {"kBias", static_cast<bool>(linear.bias)},
+           {"kActivates", !linear.activation.is_identity()},
            {"kGated", linear.gated},
            {"kGrouped", static_cast<bool>(linear.grouping)},
            {"kPerSlot", context.tensors[linear.input.tensor].shape.size() > 2},

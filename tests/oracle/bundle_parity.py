@@ -3,6 +3,7 @@
 
   bundle_parity.py build/bin/megaloom --case qwen3                 a tiny random checkpoint of hf_parity.py
   bundle_parity.py build/bin/megaloom --checkpoint DIR             real weights
+  bundle_parity.py build/bin/megaloom --graph FILE                 a graph file, against its example
   bundle_parity.py build/bin/megaloom --case mixtral --emulated    no GPU: on the tests' emulated driver
 """
 
@@ -18,6 +19,7 @@ from pathlib import Path
 
 import torch
 from hf_parity import CASES, TINY, write_random_checkpoint
+from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
 PROMPT, NEW = 70, 4  # the prompt crosses a page
@@ -110,6 +112,21 @@ def compare(wrapper, checkpoint, device):
     return max(errors.values()) <= allowed
 
 
+def compare_program(wrapper, graph, device):
+    file = json.loads(graph.read_text())
+    example = load_file(graph.parent / file["example"]["inputs"], device)
+    program = wrapper.Program(device)
+    program.load_state_dict(load_file(graph.parent / file["weights_from"], device))
+    for name, rows in program.inputs.items():
+        given = example[name].reshape(-1, rows.shape[1])
+        rows[: len(given)] = given
+    outputs = torch.compile(lambda: program.run(len(given)), fullgraph=True)()
+    program.check()
+    error = max(error_of(rows, example[name].reshape(rows.shape)) for name, rows in outputs.items())
+    print(f"{'ok' if error <= 0.03 else 'WRONG'}: the error is {error:.2g}")
+    return error <= 0.03
+
+
 @torch.no_grad()
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -117,10 +134,13 @@ def main():
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--case", choices=CASES)
     source.add_argument("--checkpoint", type=Path)
+    source.add_argument("--graph", type=Path)
     parser.add_argument("--emulated", action="store_true")
     arguments = parser.parse_args()
     device = "cpu" if arguments.emulated else "cuda"
     with tempfile.TemporaryDirectory() as name:
+        if arguments.graph:
+            return 0 if compare_program(build_wrapper(arguments, arguments.graph, Path(name)), arguments.graph, device) else 3
         checkpoint = arguments.checkpoint or Path(name) / "model"
         if arguments.case:
             case = CASES[arguments.case]

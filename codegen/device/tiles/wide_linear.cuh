@@ -154,7 +154,10 @@ class WideLinear {
       for (int i = 0; i < kSums; ++i) sums[i] += biases[i % 4 / 2];
     }
     const int first_output = strip * Weight::kStripOutputs;
-    const auto active = [&](int i) { return Weight::activate(sums[i], first_output + lane / 4 + i % 4 / 2 * 8); };
+    if constexpr (Config::kActivates && !Config::kGated) {
+      MEGALOOM_UNROLL
+      for (int i = 0; i < kSums; ++i) sums[i] = Weight::activate(sums[i], first_output + lane / 4 + i % 4 / 2 * 8);
+    }
     const u32 stride = consumer.stride(kOutput);
     const int split = Config::kGrouped ? 0 : consumer.at(1);
     char* const output = consumer.row(kOutput) + (split * Weight::kOutputs + first_output) * kOutputBytes;
@@ -169,9 +172,13 @@ class WideLinear {
     if constexpr (Config::kFloatOutput) {
       MEGALOOM_UNROLL
       for (int i = 0; i < kSums; ++i)
-        put(i / 4 * 8 + lane % 4 * 2 + i % 2, lane / 4 + i % 4 / 2 * 8, {as_bits(active(i))});
+        put(i / 4 * 8 + lane % 4 * 2 + i % 2, lane / 4 + i % 4 / 2 * 8, {as_bits(sums[i])});
     } else if constexpr (Config::kGated) {
-      const auto gated = [&](int i) { return pack_bf16(active(i) * sums[i + 2], active(i + 1) * sums[i + 3]); };
+      const int own = first_output + lane / 4;
+      const auto gated = [&](int i) {
+        return pack_bf16(Weight::activate(sums[i], own) * sums[i + 2],
+                         Weight::activate(sums[i + 1], own) * sums[i + 3]);
+      };
       MEGALOOM_UNROLL
       for (int i = 0; i < kSums; i += 8) {
         put(2 * i + lane / 4 % 2 * 8 + lane % 4 * 2 + lane / 8 % 2, lane / 16 * 4,
@@ -181,7 +188,7 @@ class WideLinear {
       MEGALOOM_UNROLL
       for (int i = 0; i < kSums; i += 4) {
         put(2 * i + lane % 4 * 2 + lane / 8 % 2, lane / 4 % 2 * 8 + lane / 16 * 4,
-            transpose(pack_bf16(active(i), active(i + 1)), pack_bf16(active(i + 2), active(i + 3)), lane));
+            transpose(pack_bf16(sums[i], sums[i + 1]), pack_bf16(sums[i + 2], sums[i + 3]), lane));
       }
     }
   }
