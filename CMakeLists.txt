@@ -25,7 +25,9 @@ megaloom_component(db FOLDER db USES core PRIVATE SQLite::SQLite3 nlohmann_json:
 megaloom_component(tuner FOLDER tuner USES workloads codegen capture db PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json)
 megaloom_component(cli FOLDER cli EXCEPT main.cpp USES tuner PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
-set_property(SOURCE runtime/bundle/self_tests/program.cpp PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)  # a second main
+# These need what an export generates, so nothing may link them by accident.
+set_property(SOURCE runtime/bundle/api.cpp runtime/bundle/self_tests/decoder.cpp runtime/bundle/self_tests/program.cpp
+             PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 set_property(SOURCE core/version.cpp PROPERTY COMPILE_DEFINITIONS MEGALOOM_VERSION="${PROJECT_VERSION}")
 # Their inner loops are most of the time of the reference and of the emulator.
 set_property(SOURCE core/reference/weight_source.cpp runtime/emulator/tensor_core.cpp PROPERTY COMPILE_OPTIONS -O3)
