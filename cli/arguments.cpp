@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "cli/commands.h"
+#include "cli/selection.h"
 #include "core/support/error.h"
 #include "core/support/text.h"
 #include "core/version.h"
@@ -127,6 +128,11 @@ class Command {
       pinned[text.substr(0, equals)] = text.substr(equals + 1);
     };
     each("--set", pin, "Pin a knob; inspect lists them")->type_name("KNOB=VALUE");
+    count("--tp", options_.ranks, "Shard the model over this many ranks");
+    each(
+        "--devices", [&all = options_.devices](const std::string& text) { all = parse_integers("--devices", text, 0); },
+        "The GPU of each rank: 0,1 or, to share one, 0,0")
+        ->type_name("N,...");
     return *this;
   }
 
@@ -137,6 +143,15 @@ class Command {
                     "Where tokens go among experts: uniform (default), skewed, or a file");
     app_.add_option("--target", options_.target,
                     "The card to plan and predict for: h100, h200, or a file from calibrate");
+    app_.add_option_function<std::vector<double>>(
+            "--link",
+            [&link = options_.link](const std::vector<double>& given) { link = Link{given[0], 1e3 * given[1]}; },
+            "What predictions assume between GPUs: GB/s out of each, and microseconds (default 450,2)")
+        ->delimiter(',')
+        ->expected(2)
+        ->allow_extra_args(false)
+        ->check(CLI::Range(1e-3, 1e6))
+        ->type_name("RATE,LATENCY");
     return *this;
   }
 
@@ -357,6 +372,7 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
         "name a command: doctor, inspect, compile, graph, run, bench, profile, tune, results, check, calibrate, export "
         "or "
         "gui");
+  place_ranks(options, app.get_subcommands().front()->get_name());
   const std::map<std::string, void (*)(const Options&)> commands = {{"doctor", doctor},
                                                                     {"inspect", inspect},
                                                                     {"compile", compile},

@@ -29,6 +29,7 @@ EngineShape shape_for(const std::vector<RecordedRequest>& requests, const Option
 }  // namespace
 
 void bench_requests(const Options& options) {
+  if (options.pinned.contains("devices")) throw InputError("--requests needs the serving loop, which ranks lack");
   const Workload workload = select_workload(options);
   require_decoder(workload, "--requests");
   const std::vector<RecordedRequest> requests = read_requests(options.requests);

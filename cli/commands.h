@@ -1,10 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/ir/knobs.h"
 #include "core/ir/sampling.h"
+#include "tuner/calibration.h"
 
 namespace megaloom {
 struct Workload;
@@ -20,6 +22,9 @@ struct Options {
   std::vector<int> batches;   ///< none for the default
   std::vector<int> contexts;  ///< none for the default
   int prompt = 0;             ///< tokens of one prompt, in place of a batch
+  int ranks = 0;              ///< 0 for as many as there are devices
+  std::vector<int> devices;
+  std::optional<Link> link;
   std::string routing;
   std::string device;
   std::string target;

@@ -25,10 +25,10 @@ std::vector<Generated> run_reference(const Workload& workload, const GenerationR
   return generate(reference, kMaxSequences, request);
 }
 
-/// The kernel-per-operator baseline has no serving loop, so the host drives it.
-std::vector<Generated> run_graph(launcher::Device& device, KernelBuilder build, const Workload& workload,
-                                 const Options& options, const GenerationRequest& request) {
-  if (options.kv_tokens != 0) throw InputError("--kv-tokens needs the serving loop, which launch=graph lacks");
+/// Ranks and the kernel-per-operator baseline have no serving loop, so the host drives them.
+std::vector<Generated> run_stepwise(launcher::Device& device, KernelBuilder build, const Workload& workload,
+                                    const Options& options, const GenerationRequest& request) {
+  if (options.kv_tokens != 0) throw InputError("--kv-tokens needs the serving loop, which ranks and launch=graph lack");
   const launcher::CacheSize size = {static_cast<int>(request.prompts.size()), static_cast<int>(request.context())};
   const Plan plan = megaloom::compile(
       workload.graph, options.pinned,
@@ -44,8 +44,9 @@ std::vector<Generated> run_graph(launcher::Device& device, KernelBuilder build, 
 
 std::vector<Generated> run_kernel(launcher::Device& device, KernelBuilder build, const Workload& workload,
                                   const Options& options, const GenerationRequest& request) {
-  if (const auto launch = options.pinned.find("launch"); launch != options.pinned.end() && launch->second == "graph") {
-    return run_graph(device, build, workload, options, request);
+  const Knobs& pinned = options.pinned;
+  if (pinned.contains("devices") || (pinned.contains("launch") && pinned.at("launch") == "graph")) {
+    return run_stepwise(device, build, workload, options, request);
   }
   EngineShape shape = shape_for(request, options.chunk);
   shape.cache.tokens = options.kv_tokens;

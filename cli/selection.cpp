@@ -5,12 +5,46 @@
 #include "core/compile.h"
 #include "core/support/error.h"
 #include "core/support/log.h"
+#include "core/support/text.h"
 #include "runtime/launcher/cuda_driver.h"
 #include "runtime/launcher/error.h"
 #include "runtime/session.h"
 #include "workloads/routing_file.h"
 
 namespace megaloom::cli {
+
+void place_ranks(Options& options, const std::string& command) {
+  const std::string preset = lower_case(options.workload);
+  const bool needs_ranks = preset.starts_with("gemm-reduce-scatter") || preset.starts_with("all-gather-gemm");
+  int ranks = options.devices.empty() ? options.ranks : static_cast<int>(options.devices.size());
+  if (options.ranks > 0 && options.ranks != ranks)
+    throw InputError("--tp {} needs as many --devices, not {}", options.ranks, ranks);
+  if (ranks > Ranks::kMost) throw InputError("there can be at most {} ranks, not {}", Ranks::kMost, ranks);
+  if (ranks > 0 && options.pinned.contains("devices"))
+    throw InputError("--tp and --devices set the knob devices; drop --set devices");
+  if (ranks == 0 && needs_ranks && !options.pinned.contains("devices") && command != "graph" && command != "check")
+    ranks = 2;
+  if (ranks == 1 && !options.devices.empty() && options.devices[0] != 0)
+    throw InputError("choose a single GPU with CUDA_VISIBLE_DEVICES, not --devices");
+  if (ranks < 2) return;
+  const bool uses_gpu = command == "run"
+                            ? options.device.empty() || options.device == "cuda"
+                            : command != "inspect" && command != "compile" && choose_backend(options).target.empty();
+  if (options.devices.empty()) {
+    int gpus = ranks;
+    if (uses_gpu && command == "run") launcher::check(launcher::driver().cuDeviceGetCount(&gpus), "count the GPUs");
+    const bool shares = uses_gpu && (gpus < ranks || command != "run");
+    if (shares) notice(fmt::format("the {} ranks share one GPU", ranks));
+    for (int rank = 0; rank < ranks; ++rank) options.devices.push_back(shares ? 0 : rank);
+  }
+  if (options.device != "reference") options.pinned["devices"] = join(options.devices, ",");
+  if (!uses_gpu && options.devices.front() != options.devices.back() && command != "run" && command != "inspect" &&
+      command != "compile") {
+    const Link link = options.link.value_or(Link());
+    notice(fmt::format("links are taken to carry {} GB/s out of each GPU, after {} us; --link changes that",
+                       link.bytes_per_ns, link.latency / 1e3));
+  }
+}
 
 Workload select_workload(const Options& options) {
   Workload workload = open_workload(options.workload);
@@ -38,15 +72,15 @@ BackendChoice choose_backend(const Options& options) {
     try {
       launcher::driver();
     } catch (const launcher::Error&) {
-      return {"h100"};
+      return {"h100", "", options.link.value_or(Link())};
     }
   }
-  return {options.target, options.recording};
+  return {options.target, options.recording, options.link.value_or(Link())};
 }
 
 std::unique_ptr<Backend> select_backend(const Options& options) {
-  const std::string target = choose_backend(options).target;
-  return target.empty() ? open_gpu() : open_simulator(target);
+  const BackendChoice choice = choose_backend(options);
+  return choice.target.empty() ? open_gpu() : open_simulator(choice.target, choice.link);
 }
 
 ExecutorSettings executor_settings(const Options& options) {
@@ -91,7 +125,8 @@ std::vector<Target> select_targets(const Options& options, const Workload& workl
 
 std::vector<Target> select_targets(const Options& options, const Workload& workload, const Machine& machine) {
   std::vector<Target> targets = select_targets(options, workload, machine.workers);
-  require_memory(2 * workload.graph.parameters(), machine.free_bytes, machine.device);
+  if (!options.pinned.contains("devices"))
+    require_memory(2 * workload.graph.parameters(), machine.free_bytes, machine.device);
   for (const Target& target : targets) {
     const Plan plan = megaloom::compile(workload.graph, options.pinned, target);
     require_memory(plan.device_bytes(), machine.free_bytes, machine.device);

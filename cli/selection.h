@@ -5,6 +5,9 @@
 
 namespace megaloom::cli {
 
+/// Turns --tp and --devices into the knob `devices`.
+void place_ranks(Options& options, const std::string& command);
+
 /// The workload, cut to --layers.
 Workload select_workload(const Options& options);
 void require_decoder(const Workload& workload, const char* asker);

@@ -15,6 +15,7 @@ using abi::u32;
 using launcher::Manifest;
 
 static_assert(static_cast<int>(Space::kMailbox) == static_cast<int>(Manifest::Space::kMailbox));
+static_assert(Ranks::kMost == abi::kMostRanks);
 static_assert(kConsumerWarps == abi::kMostConsumerWarps);
 
 void add_tensors(const Plan& plan, Manifest& manifest) {
@@ -27,19 +28,22 @@ void add_tensors(const Plan& plan, Manifest& manifest) {
     layout += fmt::format("{}@{}+{};", tensor.name, offset, tensor.packed_bytes());
     if (tensor.kind == TensorKind::kConstant) manifest.constants.push_back({offset, tensor.values});
     const bool is_matrix = tensor.shape.size() > 1;
+    const int64_t columns = is_matrix ? tensor.width() : 1;
     for (const WeightPart& part : tensor.parts) {
-      manifest.weights.push_back({part.name,
-                                  offset,
-                                  {.rows = static_cast<u32>(is_matrix ? part.shape[0] : part.rows),
-                                   .columns = static_cast<u32>(is_matrix ? part.shape[1] : 1),
-                                   .is_matrix = is_matrix ? 1U : 0U,
-                                   .row_offset = static_cast<u32>(part.first_row),
-                                   .interleaved = part.interleaved ? 1U : 0U,
-                                   .transposed = static_cast<u32>(part.transposed ? part.shape[0] : 0),
-                                   .mean = part.mean,
-                                   .spread = part.spread,
-                                   .seed = random_seed(part)},
-                                  part.shape});
+      manifest.weights.push_back(
+          {part.name,
+           offset,
+           {.rows = static_cast<u32>(part.transposed ? columns : part.rows),
+            .columns = static_cast<u32>(part.transposed ? part.rows : columns),
+            .is_matrix = is_matrix ? 1U : 0U,
+            .row_offset = static_cast<u32>(part.first_row),
+            .interleaved = part.interleaved ? 1U : 0U,
+            .transposed = static_cast<u32>(part.transposed ? part.shape[0] : 0),
+            .mean = part.mean,
+            .spread = part.spread,
+            .seed = random_seed(part)},
+           part.shape,
+           plan.ranks.count() > 1 && part.split != Split::kNone ? (part.split == Split::kColumns ? 1 : 0) : -1});
     }
   }
   manifest.weight_layout = fingerprint(layout);
@@ -67,7 +71,8 @@ void add_operators(const Plan& plan, const TileTable& tiles, Manifest& manifest)
                               .slots = static_cast<unsigned char>(grid.grouping.slots)},
                              static_cast<int>(grid.shape.size())};
     for (const View& view : operands_of(grid)) {
-      op.operands.push_back({view.tensor, view ? view.offset * size_of(plan.graph[view].type) : 0});
+      const int rank = grid.sent_bytes > 0 ? static_cast<int>(op.operands.size()) - 1 : -1;
+      op.operands.push_back({view.tensor, view ? view.offset * size_of(plan.graph[view].type) : 0, rank});
     }
     manifest.operators.push_back(std::move(op));
   }
@@ -78,6 +83,7 @@ void add_operators(const Plan& plan, const TileTable& tiles, Manifest& manifest)
 Manifest make_manifest(const Plan& plan) {
   Manifest manifest = {.batch = plan.target.batch,
                        .takes_chunks = plan.family == TileFamily::kWgmma,
+                       .devices = plan.ranks.devices,
                        .persistent = plan.mode != LaunchMode::kGraph,
                        .threads = plan.family == TileFamily::kWgmma ? abi::kWideBlockThreads : 32 * (plan.warps + 1),
                        .shared_bytes = static_cast<int>(plan.shared.bytes()),

@@ -120,6 +120,7 @@ class QueueWriter {
     record.notifies = add_links(task.notifies, false);
     record.gates = static_cast<unsigned short>(task.gates.size());
     record.pushes_early = plan_.dynamic.early_push;
+    record.sends = plan_.grids[task.grid].sent_bytes > 0;
     for (const GateId gate : task.gates) {
       manifest_.links.push_back(gate_links_[gate]);
       if (plan_.dynamic.gates[gate].needs_table()) record.pushes_early = false;

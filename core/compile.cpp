@@ -1,12 +1,14 @@
 #include "core/compile.h"
 
 #include "core/ir/print.h"
+
 #include "core/passes/derive_events.h"
 #include "core/passes/fuse.h"
 #include "core/passes/fuse_events.h"
 #include "core/passes/linearize.h"
 #include "core/passes/plan_memory.h"
 #include "core/passes/schedule.h"
+#include "core/passes/shard.h"
 #include "core/passes/split.h"
 #include "core/passes/tile.h"
 #include "core/support/error.h"
@@ -15,9 +17,10 @@
 namespace megaloom {
 namespace {
 
-LaunchMode choose_mode(KnobReader& knobs) {
-  const std::string mode =
-      knobs.choose("launch", {"megakernel", "barriers", "graph"}, "megakernel", "the megakernel, or a baseline");
+LaunchMode choose_mode(const Ranks& ranks, KnobReader& knobs) {
+  std::vector<std::string> choices = {"megakernel", "barriers", "graph"};
+  if (ranks.count() > 1) choices.pop_back();  // a kernel's end orders nothing on another rank
+  const std::string mode = knobs.choose("launch", choices, "megakernel", "the megakernel, or a baseline");
   if (mode == "megakernel") return LaunchMode::kMegakernel;
   return mode == "barriers" ? LaunchMode::kBarriers : LaunchMode::kGraph;
 }
@@ -27,6 +30,17 @@ TileFamily choose_family(const Target& target, KnobReader& knobs) {
   if (target.batch > kMaxNarrowBatch || target.sequence_count() < target.batch) choices = {"wgmma"};
   return knobs.choose("tiles", choices, choices.front(), "the family of matrix tiles") == "mma" ? TileFamily::kMma
                                                                                                 : TileFamily::kWgmma;
+}
+
+int choose_transfer_workers(const Plan& plan, KnobReader& knobs) {
+  const int workers = plan.target.workers;
+  if (plan.ranks.count() == 1 || plan.mode != LaunchMode::kMegakernel || plan.family == TileFamily::kMma) return 0;
+  // They pay only where there are links, and a product long enough to hide them behind. More ranks make it shorter,
+  // with as many bytes to send.
+  const int usual =
+      plan.target.batch > kMaxStepTokens && plan.ranks.gpus() > 1 ? std::max(workers * plan.ranks.count() / 88, 1) : 0;
+  return knobs.number("transfer_workers", {0, workers / 2, {0, workers / 32, workers / 16, workers / 8, workers / 4}},
+                      usual, "SMs of a rank that only send");
 }
 
 void check_limits(const Graph& graph, const Target& target) {
@@ -57,16 +71,22 @@ std::map<TensorId, std::vector<int>> keys_for(const Graph& graph, const Target& 
 Plan compile(const Graph& graph, const Knobs& pinned, const Target& target, const StageDump& dump) {
   check_limits(graph, target);
   KnobReader knobs(pinned);
+  const Ranks ranks = choose_ranks(target, knobs);
   Plan plan{.target = target,
-            .mode = choose_mode(knobs),
+            .mode = choose_mode(ranks, knobs),
             .family = choose_family(target, knobs),
+            .ranks = ranks,
             .keys = keys_for(graph, target)};
+  plan.target.workers /= ranks.per_device();  // the passes see one rank's SMs
+  plan.transfer_workers = choose_transfer_workers(plan, knobs);
+  plan.target.workers -= plan.transfer_workers;
   const auto show = [&dump](const char* stage, auto print, const auto& subject) {
     if (dump) dump(stage, print(subject));
   };
 
   show("graph", print_graph, graph);
-  plan.graph = fuse_merges(split_reductions(fuse(graph, plan.family, knobs), target, plan.family, knobs), knobs);
+  plan.graph = fuse(shard(graph, ranks.count()), plan.family, knobs);
+  plan.graph = fuse_merges(split_reductions(std::move(plan.graph), plan.target, plan.family, knobs), knobs);
   show("fused", print_graph, plan.graph);
   tile(plan, knobs);
   show("tiled", print_grids, plan);
@@ -81,6 +101,7 @@ Plan compile(const Graph& graph, const Knobs& pinned, const Target& target, cons
   plan.memory = plan_memory(plan);
   show("memory", print_memory, plan);
 
+  plan.target = target;
   plan.knobs = std::move(knobs).finish();
   if (const auto flaw = find_flaw(plan)) throw Bug("the verifier rejects this plan: {}", *flaw);
   return plan;

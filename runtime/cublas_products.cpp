@@ -84,6 +84,7 @@ std::function<void()> record_cublas_products(launcher::CudaDevice& device, const
     }
   }
 
+  if (plan.ranks.count() > 1) throw EnvironmentError("it does not run ranks");
   if (products.empty()) throw EnvironmentError("the graph has no product with a weight");
   const auto cublas = std::make_shared<Cublas>(device);
   const int64_t half = int64_t{2} * widest * plan.target.batch;

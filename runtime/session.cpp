@@ -29,37 +29,43 @@ std::vector<Value> download(launcher::Device& device, launcher::Address address,
 }  // namespace
 
 Residence::Residence(launcher::Device& device, const Kernel& kernel, const WeightSource& source,
-                     const launcher::CacheSize& size)
-    : device_(device),
-      module_(device.load(kernel.image)),
-      weights_(device, kernel.manifest),
-      cache_(device, kernel.manifest, size) {
-  weights_.load(*module_, kernel.manifest, provider_of(source));
+                     const launcher::CacheSize& size) {
+  // Every peer is found before any weight is loaded.
+  for (const int ordinal : kernel.manifest.devices) ranks_.emplace_back(device.peer(ordinal), kernel, size);
+  for (int rank = 0; rank < ranks(); ++rank)
+    ranks_[rank].weights.load(*ranks_[rank].module, kernel.manifest, provider_of(source), rank);
 }
 
 void Residence::seed_cache() {
   // Wide enough that a few keys stand out. A flat softmax would average a wrong attention away.
   constexpr float kSpread = 3;
-  const launcher::Buffer& pool = cache_.buffer();
-  launcher::fill_random(device_, *module_, pool.address(), static_cast<int64_t>(pool.bytes() / 2), kSpread, 1);
+  std::uint64_t seed = 1;
+  for (Rank& rank : ranks_) {
+    const launcher::Buffer& pool = rank.cache.buffer();
+    launcher::fill_random(rank.device, *rank.module, pool.address(), static_cast<int64_t>(pool.bytes() / 2), kSpread,
+                          seed);
+    seed += pool.bytes();
+  }
 }
 
 std::vector<float> Residence::read_cache(const Graph& graph, TensorId cache, int sequence, int length) {
-  const int64_t heads = graph.tensors[cache].shape[1].size;
+  const int64_t heads = graph.tensors[cache].shape[1].size / ranks();
   const int64_t dim = graph.tensors[cache].shape[3].size;
-  const int64_t page_tokens = cache_.view().page_tokens;
-  const int64_t page_values = heads * page_tokens * dim;
-  const std::vector<int>& pages = cache_.reserve(sequence, length);
-  std::vector<float> rows(length * heads * dim);
-  for (int64_t first = 0; first < length; first += page_tokens) {
-    const launcher::Address address =
-        cache_.view().pools.at(graph.tensors[cache].name) + 2 * page_values * pages[first / page_tokens];
-    const auto page = download<std::uint16_t>(device_, address, page_values);
-    for (int64_t token = 0; token < std::min(page_tokens, length - first); ++token) {
-      for (int64_t head = 0; head < heads; ++head) {
-        std::ranges::transform(std::span(page).subspan((head * page_tokens + token) * dim, dim),
-                               &rows[((first + token) * heads + head) * dim],
-                               [](auto bits) { return from_bf16(bits); });
+  std::vector<float> rows(length * ranks() * heads * dim);
+  for (int rank = 0; rank < ranks(); ++rank) {
+    launcher::KvCache& own = ranks_[rank].cache;
+    const int64_t page_tokens = own.view().page_tokens;
+    const int64_t page_values = heads * page_tokens * dim;
+    const std::vector<int>& pages = own.reserve(sequence, length);
+    for (int64_t first = 0; first < length; first += page_tokens) {
+      const launcher::Address address =
+          own.view().pools.at(graph.tensors[cache].name) + 2 * page_values * pages[first / page_tokens];
+      const auto page = download<std::uint16_t>(device(rank), address, page_values);
+      for (int64_t token = 0; token < std::min(page_tokens, length - first); ++token) {
+        for (int64_t head = 0; head < heads; ++head) {
+          std::ranges::transform(std::span(page).subspan((head * page_tokens + token) * dim, dim),
+                                 &rows[(((first + token) * ranks() + rank) * heads + head) * dim], from_bf16);
+        }
       }
     }
   }
@@ -73,8 +79,21 @@ Session::Session(Residence& residence, const Graph& graph, Kernel kernel)
       is_decoder_(graph.is_decoder()),
       inputs_(graph.inputs),
       outputs_(graph.outputs),
-      module_(residence.device().load(kernel.image)),
-      launcher_(residence.device(), *module_, manifest_, residence.weights(), residence.cache().view()) {}
+      team_(make_launchers(kernel.image)) {}
+
+std::vector<launcher::Launcher*> Session::make_launchers(const std::string& image) {
+  std::vector<launcher::Launcher*> all;
+  for (int rank = 0; rank < residence_.ranks(); ++rank) {
+    modules_.push_back(residence_.device(rank).load(image));
+    all.push_back(&launchers_.emplace_back(residence_.device(rank), *modules_.back(), manifest_,
+                                           residence_.weights(rank), residence_.cache(rank).view()));
+  }
+  return all;
+}
+
+void Session::retire(int sequence) {
+  for (int rank = 0; rank < residence_.ranks(); ++rank) residence_.cache(rank).release(sequence);
+}
 
 std::vector<int> Session::step(std::span<const Row> rows) {
   const NvtxRange range("step");
@@ -86,21 +105,31 @@ std::vector<int> Session::step(std::span<const Row> rows) {
   }
   write_pins(rows);
   repeat();
-  launcher_.finish();
-  return is_decoder_ ? download<int>(residence_.device(), launcher_.rows(kNextTokens).address, tokens_)
-                     : std::vector<int>();
+  team_.finish();
+  if (!is_decoder_) return {};
+  const auto tokens_of = [this](int rank) {
+    return download<int>(residence_.device(rank), launchers_[rank].rows(kNextTokens).address, tokens_);
+  };
+  std::vector<int> tokens = tokens_of(0);
+  for (int rank = 1; rank < residence_.ranks(); ++rank) {
+    if (tokens_of(rank) != tokens) throw WrongResult("rank {} drew other tokens than rank 0", rank);
+  }
+  return tokens;
 }
 
 std::vector<float> Session::logits(int row) {
   std::vector<float> values;
   for (const Port& port : outputs_) {
-    const auto [address, stride] = launcher_.rows(port.name);
-    if (port.type == DType::kF32) {
-      std::ranges::copy(download<float>(residence_.device(), address + row * stride, port.view.width),
-                        std::back_inserter(values));
-    } else if (port.type == DType::kBf16) {
-      std::ranges::transform(download<std::uint16_t>(residence_.device(), address + row * stride, port.view.width),
-                             std::back_inserter(values), from_bf16);
+    for (int rank = 0; rank < parts_of(port); ++rank) {
+      const auto [address, stride] = launchers_[rank].rows(port.name);
+      const int64_t width = port.view.width / parts_of(port);
+      if (port.type == DType::kF32) {
+        std::ranges::copy(download<float>(residence_.device(rank), address + row * stride, width),
+                          std::back_inserter(values));
+      } else if (port.type == DType::kBf16) {
+        std::ranges::transform(download<std::uint16_t>(residence_.device(rank), address + row * stride, width),
+                               std::back_inserter(values), from_bf16);
+      }
     }
   }
   return values;
@@ -108,13 +137,16 @@ std::vector<float> Session::logits(int row) {
 
 std::vector<std::vector<int>> Session::routes() {
   return read_routes(residence_.device(), routers_, tokens_, [this](const Router& router) {
-    return launcher_.rows(manifest_.tensors[router.chosen.tensor].name);
+    return launcher().rows(manifest_.tensors[router.chosen.tensor].name);
   });
 }
 
 template <class Value>
-void Session::write(const std::string& input, const std::vector<Value>& values) {
-  residence_.device().upload(launcher_.rows(input).address, std::as_bytes(std::span(values)));
+void Session::write(const std::string& input, const std::vector<Value>& values, int only_rank) {
+  for (int rank = 0; rank < residence_.ranks(); ++rank) {
+    if (only_rank < 0 || rank == only_rank)
+      residence_.device(rank).upload(launchers_[rank].rows(input).address, std::as_bytes(std::span(values)));
+  }
 }
 
 void Session::write_tokens(std::span<const Row> rows) {
@@ -124,7 +156,8 @@ void Session::write_tokens(std::span<const Row> rows) {
     if (row.token < 0 || row.token >= vocabulary || row.position < 0) {
       throw Bug("token {} at position {} would read outside the model", row.token, row.position);
     }
-    residence_.cache().reserve(row.sequence, row.position + 1);
+    for (int rank = 0; rank < residence_.ranks(); ++rank)
+      residence_.cache(rank).reserve(row.sequence, row.position + 1);
     sampling.push_back(to_abi(row.sampling, row.position));
   }
   write(kTokenIds, column(rows, &Row::token));
@@ -136,19 +169,22 @@ void Session::write_tokens(std::span<const Row> rows) {
 void Session::write_inputs(std::span<const Row> rows) {
   sequence_tokens_ = sequence_length(rows);
   for (std::size_t index = 0; index < inputs_.size(); ++index) {
+    const Port& port = inputs_[index];
+    const int64_t width = port.view.width / parts_of(port);
     std::vector<int> integers;
-    std::vector<std::uint16_t> bits;
+    std::vector<std::vector<std::uint16_t>> parts(parts_of(port));
     for (const Row& row : rows) {
       const std::vector<float> values = input_of(row, inputs_, index);
-      if (inputs_[index].type == DType::kI32) integers.push_back(static_cast<int>(values[0]));
-      std::ranges::transform(values, std::back_inserter(bits), to_bf16);
-      bits.resize(round_up(std::ssize(bits), kRowAlignment));
+      if (port.type == DType::kI32) integers.push_back(static_cast<int>(values[0]));
+      for (int part = 0; part < parts_of(port); ++part) {
+        std::ranges::transform(std::span(values).subspan(part * width, width), std::back_inserter(parts[part]),
+                               to_bf16);
+        parts[part].resize(round_up(std::ssize(parts[part]), kRowAlignment));
+      }
     }
-    if (integers.empty()) {
-      write(inputs_[index].name, bits);
-    } else {
-      write(inputs_[index].name, integers);
-    }
+    if (!integers.empty()) write(port.name, integers);
+    for (int part = 0; part < parts_of(port) && integers.empty(); ++part)
+      write(port.name, parts[part], port.is_split ? part : -1);
   }
 }
 

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <deque>
 #include <memory>
 
 #include "core/ir/graph.h"
 #include "core/reference/decoder.h"
 #include "core/reference/weight_source.h"
-#include "runtime/launcher/launcher.h"
+#include "runtime/launcher/team.h"
 
 namespace megaloom {
 
@@ -15,7 +16,7 @@ struct Kernel {
   std::string image;
 };
 
-/// A model on a device: its weights and its KV cache. Every kernel of that model can run over them.
+/// A model on a device and its peers: each rank's weights and KV cache. Every kernel of that model can run over them.
 class Residence {
  public:
   /// `kernel` is any of the model's.
@@ -27,15 +28,26 @@ class Residence {
   /// The first positions of a sequence in one cache tensor, as [position, heads x head size].
   std::vector<float> read_cache(const Graph& graph, TensorId cache, int sequence, int length);
 
-  [[nodiscard]] launcher::Device& device() const { return device_; }
-  [[nodiscard]] const launcher::Weights& weights() const { return weights_; }
-  launcher::KvCache& cache() { return cache_; }
+  [[nodiscard]] int ranks() const { return static_cast<int>(ranks_.size()); }
+  [[nodiscard]] launcher::Device& device(int rank = 0) const { return ranks_[rank].device; }
+  [[nodiscard]] const launcher::Weights& weights(int rank = 0) const { return ranks_[rank].weights; }
+  launcher::KvCache& cache(int rank = 0) { return ranks_[rank].cache; }
 
  private:
-  launcher::Device& device_;
-  std::unique_ptr<launcher::Module> module_;
-  launcher::Weights weights_;
-  launcher::KvCache cache_;
+  struct Rank {
+    Rank(launcher::Device& own, const Kernel& kernel, const launcher::CacheSize& size)
+        : device(own),
+          module(own.load(kernel.image)),
+          weights(own, kernel.manifest),
+          cache(own, kernel.manifest, size) {}
+
+    launcher::Device& device;
+    std::unique_ptr<launcher::Module> module;
+    launcher::Weights weights;
+    launcher::KvCache cache;
+  };
+
+  std::deque<Rank> ranks_;
 };
 
 /// One kernel of a model, ready to take steps. The residence must outlive it.
@@ -46,15 +58,20 @@ class Session : public Decoder {
   std::vector<int> step(std::span<const Row> rows) override;
   std::vector<float> logits(int row) override;
   std::vector<std::vector<int>> routes() override;
-  void retire(int sequence) override { residence_.cache().release(sequence); }
+  void retire(int sequence) override;
 
   /// Queues the last step again, without waiting for it: what a timer measures.
-  void repeat() { launcher_.enqueue(tokens_, sequence_tokens_); }
-  launcher::Launcher& launcher() { return launcher_; }
+  void repeat() { team_.enqueue(tokens_, sequence_tokens_); }
+  launcher::Team& team() { return team_; }
+  /// The first rank's.
+  launcher::Launcher& launcher() { return launchers_.front(); }
 
  private:
   template <class Value>
-  void write(const std::string& input, const std::vector<Value>& values);
+  void write(const std::string& input, const std::vector<Value>& values, int only_rank = -1);
+  std::vector<launcher::Launcher*> make_launchers(const std::string& image);
+  /// The ranks that each have a part of a port.
+  [[nodiscard]] int parts_of(const Port& port) const { return port.is_split ? residence_.ranks() : 1; }
   void write_tokens(std::span<const Row> rows);
   void write_inputs(std::span<const Row> rows);
   void write_pins(std::span<const Row> rows);
@@ -65,8 +82,9 @@ class Session : public Decoder {
   bool is_decoder_;
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
-  std::unique_ptr<launcher::Module> module_;
-  launcher::Launcher launcher_;
+  std::vector<std::unique_ptr<launcher::Module>> modules_;
+  std::deque<launcher::Launcher> launchers_;
+  launcher::Team team_;
   int tokens_ = 0;
   int sequence_tokens_ = 0;
   bool has_pins_ = false;

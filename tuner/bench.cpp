@@ -1,6 +1,5 @@
 #include "tuner/bench.h"
 
-#include <array>
 #include <set>
 
 #include "core/compile.h"
@@ -9,15 +8,19 @@
 namespace megaloom {
 namespace {
 
-constexpr std::array kBaselines = {"graph", "barriers"};
+std::vector<const char*> baseline_launches(const Plan& plan) {
+  if (plan.ranks.count() > 1) return {"barriers"};
+  return {"graph", "barriers"};
+}
 
 /// The same tiles, launched another way: so without the knobs of events, of scheduling and of the ring.
 Knobs baseline_knobs(const Plan& plan, const char* launch) {
   Knobs knobs = plan.chosen_knobs();
-  std::erase_if(knobs, [](const auto& knob) {
+  std::erase_if(knobs, [&](const auto& knob) {
     return knob.first.ends_with("signal") || knob.first.ends_with(".events") || knob.first.ends_with(".placement") ||
            knob.first.ends_with("scheduler") || knob.first == "queue_shards" || knob.first == "early_push" ||
-           knob.first == "ring_pages" || knob.first == "pages_in_flight";
+           knob.first == "ring_pages" || knob.first == "pages_in_flight" || knob.first == "transfer_workers" ||
+           (plan.transfer_workers > 0 && knob.first.ends_with(".waves"));
   });
   knobs["launch"] = launch;
   return knobs;
@@ -27,8 +30,8 @@ Knobs baseline_knobs(const Plan& plan, const char* launch) {
 
 std::vector<Plan> baselines_of(const Workload& workload, const Plan& plan) {
   std::vector<Plan> plans;
-  plans.reserve(kBaselines.size());
-  for (const char* launch : kBaselines)
+
+  for (const char* launch : baseline_launches(plan))
     plans.push_back(compile(workload.graph, baseline_knobs(plan, launch), plan.target));
   return plans;
 }
@@ -58,8 +61,8 @@ BenchResult bench(Backend& backend, const Workload& workload, const Plan& plan) 
   backend.measure_read_rate();
   BenchResult result = result_of(plan, comparison.samples[0], backend.machine().bytes_per_us);
   result.baselines = comparison.libraries;
-  for (std::size_t index = 0; index < kBaselines.size(); ++index)
-    result.baselines[kBaselines.at(index)] = median(comparison.samples[1 + index]);
+  for (std::size_t index = 1; index < plans.size(); ++index)
+    result.baselines[plans[index].chosen_knobs().at("launch")] = median(comparison.samples[index]);
   return result;
 }
 

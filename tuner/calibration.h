@@ -8,6 +8,14 @@
 
 namespace megaloom {
 
+/// Between two GPUs. These are assumed or given by the user, and never measured.
+struct Link {
+  double bytes_per_ns = 450;  ///< that one GPU sends to all others: NVLink 4's nominal rate
+  double latency = 2000;
+
+  bool operator==(const Link&) const = default;
+};
+
 /// What the simulator knows of a card. Times are nanoseconds.
 struct Calibration {
   std::string name;
@@ -29,6 +37,7 @@ struct Calibration {
   double weight_ns_per_kb = 0;
   double cache_ns_per_kb = 0;
   double token_ns_per_kb = 0;  ///< the tensor cores' time on a kilobyte of weights, for each token
+  Link link;
 };
 
 /// Those that `calibrate` fits, with their names in a file.

@@ -47,8 +47,8 @@ void replay_winner(Executor& executor, const Machine& machine, const Trial& winn
                    key.batch,
                    key.context,
                    key.routing,
-                   winner.knobs.contains("kv_page") ? winner.knobs.at("kv_page") : "64"};
-  if (study_of(job.open_workload(), {}, machine).graph == key.graph) {
+                   resident_knobs(winner.knobs)};
+  if (study_of(job.open_workload(), {}, machine, job.resident).graph == key.graph) {
     return judge(executor.call({Order::Kind::kCompare, settings.backend, job, {winner.changes}}), settings.tolerance,
                  result);
   }

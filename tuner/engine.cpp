@@ -9,7 +9,7 @@
 namespace megaloom {
 
 Plan compile_leniently(const Graph& graph, const Knobs& pinned, const Target& target) {
-  Knobs taken;
+  Knobs taken = resident_knobs(pinned);
   Plan plan = compile(graph, taken, target);
   // One pin may bring another's knob into being, so they go round until none is added.
   for (std::size_t before = ~std::size_t{0}; std::exchange(before, taken.size()) != taken.size();) {

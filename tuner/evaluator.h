@@ -6,6 +6,7 @@
 #include "core/ir/plan.h"
 #include "db/trial.h"
 #include "profiler/trace/trace.h"
+#include "tuner/calibration.h"
 #include "workloads/workload.h"
 
 namespace megaloom {
@@ -53,12 +54,13 @@ class Backend {
   /// Its first use also shows which timer works.
   virtual void measure_read_rate() {}
 
-  /// For plans with the target and the KV page size of this one. The workload and the backend must outlive the result.
+  /// For plans with the target and the resident knobs of this one. The workload and the backend must outlive the
+  /// result.
   virtual std::unique_ptr<Evaluator> evaluator(const Workload& workload, const Plan& plan) = 0;
 };
 
 std::unique_ptr<Backend> open_gpu();
-std::unique_ptr<Backend> open_simulator(const std::string& target);
+std::unique_ptr<Backend> open_simulator(const std::string& target, const Link& link = {});
 /// Plays back the trials in a database, failures included, as fast as they ran. Its times count as predicted.
 std::unique_ptr<Backend> open_recording(const std::string& database);
 

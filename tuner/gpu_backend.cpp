@@ -17,14 +17,14 @@ class GpuEvaluator : public Evaluator {
   GpuEvaluator(launcher::CudaDevice& device, Timer& timer, const Workload& workload, const Plan& plan)
       : device_(device),
         timer_(timer),
-        checker_(device, workload, plan.target, build_for_gpu, {{"kv_page", std::to_string(plan.kv_page_tokens)}}) {}
+        checker_(device, workload, plan.target, build_for_gpu, resident_knobs(plan.chosen_knobs())) {}
 
   std::vector<double> time(const Plan& plan, double hopeless_us) override {
     const std::unique_ptr<Session> session = checker_.admit(build_for_gpu(plan));
     const Step step = [&] { session->repeat(); };
     std::vector<double> samples = timer_.time(step, 3);
     if (std::ranges::min(samples) < hopeless_us) samples = timer_.time(step, 2 * kBurst);
-    session->launcher().finish();
+    session->team().finish();
     return samples;
   }
 
@@ -41,7 +41,7 @@ class GpuEvaluator : public Evaluator {
       notice(fmt::format("no cuBLAS baseline: {}", error.what()));
     }
     Comparison comparison = {timer_.interleave(steps, kRounds, kBurst)};
-    for (const auto& session : sessions) session->launcher().finish();
+    for (const auto& session : sessions) session->team().finish();
     if (steps.size() > plans.size()) comparison.libraries["cublas"] = median(comparison.samples.back());
     comparison.samples.resize(plans.size());
     return comparison;
@@ -83,6 +83,9 @@ class GpuBackend : public Backend {
   }
 
   std::unique_ptr<Evaluator> evaluator(const Workload& workload, const Plan& plan) override {
+    if (plan.ranks.count() > 1 && plan.ranks.devices != std::vector(plan.ranks.count(), 0))
+      throw InputError(
+          "ranks can be timed only on the first GPU, as with --devices 0,0; --target predicts several GPUs");
     return std::make_unique<GpuEvaluator>(device_, timer_, workload, plan);
   }
 

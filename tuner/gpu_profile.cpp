@@ -25,8 +25,8 @@ class GpuProfile {
         trace_(trace::outline(plan)),
         plain_(checker.admit(build_for_gpu(plan))),
         traced_(checker.open({make_manifest(plan), compile_cubin(emit_source(plan, true)).image})),
-        recorder_(device, traced_->launcher(), plan.target.workers,
-                  std::min(static_cast<int>(plan.tasks.size()), TaskRecorder::kMaxTasks)) {
+        recorder_(device, traced_->team(), trace_.workers,
+                  std::min(static_cast<int>(trace_.tasks.size()), TaskRecorder::kMaxTasks)) {
     if (checker.logits_of(*traced_) != checker.logits_of(*plain_)) throw WrongResult("tracing changed the logits");
   }
 
@@ -50,7 +50,7 @@ class GpuProfile {
     };
     attempt("DRAM samples", [&] { trace_.dram = sample_dram(replay, trace_.provenance.untraced_us); });
     attempt("hardware counters", [&] { trace_.counters = read_counters(replay); });
-    plain_->launcher().finish();
+    plain_->team().finish();
     return std::move(trace_);
   }
 

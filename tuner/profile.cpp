@@ -24,7 +24,7 @@ trace::Trace with_provenance(trace::Trace trace, const Machine& machine, const W
   origin.toolchain = machine.toolchain;
   origin.version = version();
   origin.method = machine.method;
-  origin.bytes_per_us = machine.bytes_per_us;
+  origin.bytes_per_us = machine.bytes_per_us * origin.gpus;
   if (const auto contradiction = trace::find_contradiction(trace))
     throw Bug("the trace is unsound: {}", *contradiction);
   return trace;

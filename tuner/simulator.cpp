@@ -1,5 +1,6 @@
 #include "tuner/simulator.h"
 
+#include <cmath>
 #include <queue>
 #include <utility>
 
@@ -16,8 +17,11 @@ class Simulation {
         card_(card),
         extra_ns_(extra_ns),
         queues_(plan_),
-        workers_(plan.queues.size()),
-        arrivals_(plan_.events.size()) {
+        workers_(plan_.queues.size()),
+        arrivals_(plan_.events.size()),
+        ranks_(plan.ranks),
+        memory_free_(ranks_.gpus()),
+        link_free_(ranks_.gpus()) {
     for (const int64_t bytes : plan_.streamed_bytes()) {
       const Task& task = plan_.tasks[runs_.size()];
       const auto is_plain = [this](EventId event) { return !plan_.is_grouped(event); };
@@ -175,8 +179,9 @@ class Simulation {
       run.requested += bytes;
       ++worker.in_flight;
       ++worker.occupied;
-      memory_free_ = std::max(memory_free_, now_) + static_cast<double>(bytes) / card_.bytes_per_ns;
-      agenda_.push({memory_free_ + card_.copy_latency, &Simulation::page_landed, index});
+      double& memory_free = memory_free_[gpu_of(index)];
+      memory_free = std::max(memory_free, now_) + static_cast<double>(bytes) / card_.bytes_per_ns;
+      agenda_.push({memory_free + card_.copy_latency, &Simulation::page_landed, index});
     }
   }
 
@@ -197,6 +202,8 @@ class Simulation {
     if (bytes == 0) {
       const double extra = extra_ns_.contains(task) ? extra_ns_.at(task) : 0;
       worker.busy = true;
+      if (plan_.grids[plan_.tasks[task].grid].sent_bytes > 0)
+        return agenda_.push({send(task, index) + extra, &Simulation::task_done, index});
       return agenda_.push(
           {now_ + extra + card_.task_token * further_tokens(task) + (attends ? card_.attention_task : card_.task),
            &Simulation::task_done, index});
@@ -213,6 +220,22 @@ class Simulation {
         attends ? card_.cache_ns_per_kb : std::max(card_.weight_ns_per_kb, card_.token_ns_per_kb * columns_of(task));
     agenda_.push(
         {now_ + card_.page + static_cast<double>(bytes) / 1024 * ns_per_kb, &Simulation::page_consumed, index});
+  }
+
+  [[nodiscard]] int gpu_of(int worker) const { return worker * ranks_.gpus() / static_cast<int>(workers_.size()); }
+
+  /// Returns when the last byte has landed, which a counter's release waits for.
+  double send(TaskId id, int worker) {
+    constexpr double kBytesInFlight = 32 * 1024;  // of one SM, for each trip to memory
+    const Task& task = plan_.tasks[id];
+    const TaskGrid& grid = plan_.grids[task.grid];
+    const auto bytes =
+        static_cast<double>(grid.sent_bytes * grid.accesses[0].region[0].at(task.at, plan_.target.batch).size());
+    const double copied = now_ + card_.task + (std::ceil(bytes / kBytesInFlight) - 1) * card_.copy_latency;
+    if (ranks_.gpus() == 1 || task.at[0] == gpu_of(worker)) return copied;
+    double& link_free = link_free_[gpu_of(worker)];
+    link_free = std::max(link_free, now_) + bytes / card_.link.bytes_per_ns;
+    return std::max(copied, link_free) + card_.link.latency;
   }
 
   void page_landed(int index) {
@@ -269,8 +292,10 @@ class Simulation {
   std::vector<Worker> workers_;
   std::vector<int> arrivals_;
   std::priority_queue<Happening> agenda_;
+  Ranks ranks_;
+  std::vector<double> memory_free_;  ///< by GPU
+  std::vector<double> link_free_;
   double now_ = 0;
-  double memory_free_ = 0;
 };
 
 }  // namespace

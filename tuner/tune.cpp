@@ -27,7 +27,10 @@ std::map<std::string, double> stalls_by_knob(const std::string& trace_bytes) {
 }
 
 Calibration card_of(const TuneSettings& settings, const Machine& machine) {
-  return settings.backend.target.empty() ? calibration_for(machine.device) : open_calibration(settings.backend.target);
+  Calibration card =
+      settings.backend.target.empty() ? calibration_for(machine.device) : open_calibration(settings.backend.target);
+  card.link = settings.backend.link;
+  return card;
 }
 
 class Tuner {
@@ -41,7 +44,7 @@ class Tuner {
         settings_(settings),
         observe_(observe),
         space_(workload.graph, target, settings.pinned, settings.varied, card_of(settings, machine)),
-        study_(database.open_study(study_of(workload, target, machine), settings.origin)),
+        study_(database.open_study(study_of(workload, target, machine, settings.pinned), settings.origin)),
         search_(open_search()),
         job_{settings.origin.argument,
              settings.origin.layers,
@@ -49,7 +52,7 @@ class Tuner {
              target.batch,
              target.context,
              study_.key.routing,
-             space_.start().knobs.at("kv_page"),
+             resident_knobs(space_.start().knobs),
              space_.start().changes} {
     resume();
     report();
@@ -75,7 +78,7 @@ class Tuner {
     };
     std::optional<Trial> anchor;
     for (Trial& trial : database_.trials(study_.id)) {
-      if (trial.is_ok() && trial.knobs.at("kv_page") == job_.kv_page && (!anchor || rank(trial) < rank(*anchor)))
+      if (trial.is_ok() && resident_knobs(trial.knobs) == job_.resident && (!anchor || rank(trial) < rank(*anchor)))
         anchor = trial;
       // A start that failed gets another chance, since every winner is held against it.
       if (!space_.holds(trial.knobs, trial.changes) || (!trial.is_ok() && trial.changes == space_.start().changes))
@@ -155,7 +158,8 @@ class Tuner {
     if (incumbent != job_.incumbent) return;
     if (const auto found = trials_.find(incumbent); found != trials_.end() && found->second.is_ok())
       overturn(found->second, failure);
-    job_.incumbent = best_ != nullptr ? best_->changes : Knobs{{"launch", "barriers"}, {"kv_page", job_.kv_page}};
+    job_.incumbent = best_ != nullptr ? best_->changes : job_.resident;
+    if (best_ == nullptr) job_.incumbent["launch"] = "barriers";
     if (best_ != nullptr) scales_[best_->changes] = best_->scaled_us;
   }
 
@@ -332,8 +336,9 @@ class Tuner {
 
 std::string current_generator() { return fmt::format("{} {}", version(), generator_fingerprint()); }
 
-Study study_of(const Workload& workload, const Target& target, const Machine& machine) {
-  return {fingerprint(print_graph(workload.graph)),
+Study study_of(const Workload& workload, const Target& target, const Machine& machine, const Knobs& pinned) {
+  // Ranks make it another problem, with a winner of its own.
+  return {fingerprint(print_graph(workload.graph) + (pinned.contains("devices") ? pinned.at("devices") : "")),
           target.batch,
           target.context,
           fmt::format("{}, {} SMs", machine.device, machine.workers),

@@ -32,7 +32,7 @@ using TuneObserver = std::function<void(const TrialCounts&, const std::optional<
 
 /// This Megaloom, as a study names it.
 std::string current_generator();
-Study study_of(const Workload& workload, const Target& target, const Machine& machine);
+Study study_of(const Workload& workload, const Target& target, const Machine& machine, const Knobs& pinned = {});
 
 /// Searches at one shape, storing each trial as it ends and repeating none that is stored. The finalists are then
 /// timed again beside the default and the incumbent, which stays unless one of them is clearly faster.

@@ -8,7 +8,7 @@ namespace {
 View mix(GraphBuilder& graph, const std::string& module, View input, const MixtureConfig& mixture) {
   const View weight = graph.matrix(module + "gate.weight", mixture.experts, input.width);
   const View routes = graph.route("router", input, weight, mixture.top_k, mixture.normalizes);
-  return graph.experts("experts", input, routes, module + "experts.", mixture.width);
+  return graph.split(graph.experts("experts", input, routes, module + "experts.", mixture.width));
 }
 
 class DecoderBuilder {
@@ -20,7 +20,7 @@ class DecoderBuilder {
         rotation_{graph_.constant("rope_frequencies", config.rope.frequencies), config.rope.scale} {}
 
   Graph build(int layers) && {
-    const View table = graph_.matrix(kEmbeddingWeight, config_.vocabulary, config_.hidden);
+    const View table = vocabulary(kEmbeddingWeight);
     View hidden = graph_.embedding("embed", graph_.indices(kTokenIds), table);
     for (int layer = 0; layer < layers; ++layer) {
       graph_.enter("layers." + std::to_string(layer) + ".");
@@ -34,7 +34,7 @@ class DecoderBuilder {
     graph_.enter("");
     module_ = "model.";
     hidden = normalize("final_norm", "norm", hidden, config_.hidden);
-    const View head = config_.tied ? table : graph_.matrix(kHeadWeight, config_.vocabulary, config_.hidden);
+    const View head = config_.tied ? table : vocabulary(kHeadWeight);
     const View logits = graph_.linear("head", hidden, head);
     graph_.output(logits, kLogits, DType::kF32);
     graph_.output(graph_.sample("sample", logits), kNextTokens, DType::kI32);
@@ -42,6 +42,10 @@ class DecoderBuilder {
   }
 
  private:
+  View vocabulary(const char* name) {
+    return graph_.split(graph_.matrix(name, config_.vocabulary, config_.hidden), Split::kVocabulary);
+  }
+
   View attend(View hidden, int64_t window) {
     const int64_t dim = config_.head_dim;
     const View input = normalize("attention_norm", "input_layernorm", hidden, config_.hidden);
@@ -70,7 +74,10 @@ class DecoderBuilder {
 
   View project(const std::string& role, const std::string& block, View input, int64_t outputs, bool biased) {
     const std::string module = module_ + block + "." + role + "_proj";
-    const View product = graph_.linear(role, input, graph_.matrix(module + ".weight", outputs, input.width));
+    // A block's last product takes the shares that its first ones make, so it needs only one sum over the ranks.
+    const Split split = role == "o" || role == "down" ? Split::kColumns : Split::kRows;
+    const View product =
+        graph_.linear(role, input, graph_.split(graph_.matrix(module + ".weight", outputs, input.width), split));
     return biased ? graph_.add(role + "_bias", product, graph_.bias(module + ".bias", outputs)) : product;
   }
 
@@ -85,6 +92,16 @@ class DecoderBuilder {
 }  // namespace
 
 Graph build_decoder(const ModelConfig& config, int layers) { return DecoderBuilder(config).build(layers); }
+
+Graph build_mlp_product(const ModelConfig& config, bool is_down) {
+  GraphBuilder graph;
+  const View input = graph.split(graph.input("input", {is_down ? config.intermediate : config.hidden}));
+  const View weight = graph.matrix("weight", is_down ? config.hidden : config.intermediate, input.width);
+  const View product = graph.linear("product", input, graph.split(weight, is_down ? Split::kColumns : Split::kRows));
+  graph.output(product, "output", DType::kBf16);
+  graph.split(product);
+  return std::move(graph).finish();
+}
 
 Graph build_moe_layer(const ModelConfig& config) {
   GraphBuilder graph;

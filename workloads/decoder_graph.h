@@ -13,5 +13,8 @@ Graph build_decoder(const ModelConfig& config, int layers);
 
 /// The router and the experts of one of its layers, alone.
 Graph build_moe_layer(const ModelConfig& config);
+/// An MLP's up or down projection, with both ends split: over ranks, it follows an all-gather or precedes a
+/// reduce-scatter.
+Graph build_mlp_product(const ModelConfig& config, bool is_down);
 
 }  // namespace megaloom

@@ -12,6 +12,16 @@ constexpr const char* kQwen3Moe = R"({
         "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": false, "eos_token_id": 151645,
         "rope_theta": 1e6})";
 
+constexpr const char* kQwen8B = R"({
+        "model_type": "qwen3", "num_hidden_layers": 36, "hidden_size": 4096, "intermediate_size": 12288,
+        "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936,
+        "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": false, "eos_token_id": 151645,
+        "rope_theta": 1e6})";
+
+constexpr const char* kLlama70B = R"({
+        "model_type": "llama", "num_hidden_layers": 1, "hidden_size": 8192, "intermediate_size": 28672,
+        "num_attention_heads": 64, "num_key_value_heads": 8, "vocab_size": 128256})";
+
 constexpr std::array kPresets = {
     Preset{"smollm2-135m", R"({
         "model_type": "llama", "num_hidden_layers": 30, "hidden_size": 576, "intermediate_size": 1536,
@@ -34,11 +44,7 @@ constexpr std::array kPresets = {
         "num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936,
         "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": true, "eos_token_id": 151645,
         "rope_theta": 1e6})"},
-    Preset{"qwen3-8b", R"({
-        "model_type": "qwen3", "num_hidden_layers": 36, "hidden_size": 4096, "intermediate_size": 12288,
-        "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936,
-        "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": false, "eos_token_id": 151645,
-        "rope_theta": 1e6})"},
+    Preset{"qwen3-8b", kQwen8B},
     Preset{"llama-3.1-8b", R"({
         "model_type": "llama", "num_hidden_layers": 32, "hidden_size": 4096, "intermediate_size": 14336,
         "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 128256,
@@ -51,7 +57,11 @@ constexpr std::array kPresets = {
         "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": false, "eos_token_id": 151645,
         "rope_theta": 1e6})"},
     Preset{"qwen3-30b-a3b", kQwen3Moe},
-    Preset{"moe-layer", kQwen3Moe, true},
+    Preset{"moe-layer", kQwen3Moe, Preset::Part::kExperts},
+    Preset{"gemm-reduce-scatter", kQwen8B, Preset::Part::kDown},
+    Preset{"all-gather-gemm", kQwen8B, Preset::Part::kUp},
+    Preset{"gemm-reduce-scatter-70b", kLlama70B, Preset::Part::kDown},
+    Preset{"all-gather-gemm-70b", kLlama70B, Preset::Part::kUp},
 };
 
 }  // namespace

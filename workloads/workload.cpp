@@ -102,6 +102,13 @@ Workload Workload::only_experts() const {
   return layer;
 }
 
+Workload Workload::only_product(bool is_down) const {
+  Workload product = *this;
+  product.config.windows.resize(1);
+  product.graph = build_mlp_product(config, is_down);
+  return product;
+}
+
 void Workload::check_context(int64_t context) const {
   if (context <= config.rope.context) return;
   throw InputError("{}: a context of {} is past the model's limit of {} (max_position_embeddings); ask for less", name,
@@ -114,7 +121,9 @@ Workload open_workload(const std::string& name) {
   if (is_present(preset == presets().end() ? fs::path(name) : fs::path(name) / "config.json")) return open_path(name);
   if (preset != presets().end()) {
     const Workload whole = workload_from_config(preset->name, preset->config);
-    return preset->only_experts ? whole.only_experts() : whole;
+    if (preset->part == Preset::Part::kWhole) return whole;
+    return preset->part == Preset::Part::kExperts ? whole.only_experts()
+                                                  : whole.only_product(preset->part == Preset::Part::kDown);
   }
   if (const auto snapshot = find_in_hub_cache(name)) return open_folder(name, *snapshot);
   throw InputError("{}: no such file, folder or model in the Hugging Face cache; the presets are {}", name,

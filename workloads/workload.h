@@ -31,6 +31,8 @@ struct Workload {
   [[nodiscard]] Workload cut(int layers) const;
   /// The router and the experts of one layer, with random weights.
   [[nodiscard]] Workload only_experts() const;
+  /// The same for one product of its MLP.
+  [[nodiscard]] Workload only_product(bool is_down) const;
   /// Refuses a context past the model's limit.
   void check_context(int64_t context) const;
 };

@@ -34,6 +34,7 @@ class Consumer : public TaskView {
       if (kGroups && !is_void) await_groups(task, end);
       // The slot is about to go back to the loader, so what comes after the tile is read now.
       const Gates gates = kDynamic && !task.pushes_early ? gates_of(task) : Gates{};
+      const int destination = kRanks > 1 && task.sends ? task.at[0] : -1;
       u32* const group_counter = has_blocks && !is_void ? own_group_counter(task) : nullptr;
       do {
         if (token_ < tokens_ && !is_void) Tiles::dispatch(slot().op.tile, *this);
@@ -42,7 +43,12 @@ class Consumer : public TaskView {
       } while (++token_ < end);
 
       for (int i = thread_index(); i < notify_count; i += kConsumers) {
-        increment_release(counter(i < kConsumers ? first_notify : counter_of(notifies[i])));
+        u32* const own = counter(i < kConsumers ? first_notify : counter_of(notifies[i]));
+        if (kRanks > 1 && destination >= 0) {
+          increment_on_peer(args_.peers[destination].counters + (own - args_.counters));
+        } else {
+          increment_release(own);
+        }
       }
       if (group_counter != nullptr) increment_release(group_counter);
       if (thread_index() == kConsumers - 1) barrier_arrive(control().slot_empty[slot_.index]);

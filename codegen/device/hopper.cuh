@@ -8,6 +8,10 @@
 #define MEGALOOM_KERNEL(name, Args)                                         \
   extern "C" __global__ __launch_bounds__(megaloom::abi::kWideBlockThreads, \
                                           1) void name(const __grid_constant__ Args args)
+// A kernel with ranks polls what other GPUs write, so it defines this as "sys".
+#ifndef MEGALOOM_SCOPE
+#define MEGALOOM_SCOPE "gpu"
+#endif
 #define MEGALOOM_UNROLL _Pragma("unroll")
 #define MEGALOOM_NO_UNROLL _Pragma("unroll 1")
 
@@ -148,14 +152,14 @@ MEGALOOM_DEVICE Words<kCount> load_relaxed(const void* source) {
   Words<kCount> value;
   u32* word = value.word;
   if constexpr (kCount == 1) {
-    asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word[0]) : "l"(source) : "memory");
+    asm volatile("ld.relaxed." MEGALOOM_SCOPE ".global.u32 %0, [%1];" : "=r"(word[0]) : "l"(source) : "memory");
   } else if constexpr (kCount == 2) {
-    asm volatile("ld.relaxed.gpu.global.v2.u32 {%0, %1}, [%2];"
+    asm volatile("ld.relaxed." MEGALOOM_SCOPE ".global.v2.u32 {%0, %1}, [%2];"
                  : "=r"(word[0]), "=r"(word[1])
                  : "l"(source)
                  : "memory");
   } else {
-    asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+    asm volatile("ld.relaxed." MEGALOOM_SCOPE ".global.v4.u32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3])
                  : "l"(source)
                  : "memory");
@@ -167,24 +171,28 @@ template <int kCount>
 MEGALOOM_DEVICE void store_relaxed(void* destination, Words<kCount> value) {
   const u32* word = value.word;
   if constexpr (kCount == 1) {
-    asm volatile("st.relaxed.gpu.global.u32 [%0], %1;" ::"l"(destination), "r"(word[0]) : "memory");
+    asm volatile("st.relaxed." MEGALOOM_SCOPE ".global.u32 [%0], %1;" ::"l"(destination), "r"(word[0]) : "memory");
   } else if constexpr (kCount == 2) {
-    asm volatile("st.relaxed.gpu.global.v2.u32 [%0], {%1, %2};" ::"l"(destination), "r"(word[0]), "r"(word[1])
+    asm volatile("st.relaxed." MEGALOOM_SCOPE ".global.v2.u32 [%0], {%1, %2};" ::"l"(destination), "r"(word[0]),
+                 "r"(word[1])
                  : "memory");
   } else {
-    asm volatile("st.relaxed.gpu.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(destination), "r"(word[0]), "r"(word[1]),
-                 "r"(word[2]), "r"(word[3])
+    asm volatile("st.relaxed." MEGALOOM_SCOPE ".global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(destination), "r"(word[0]),
+                 "r"(word[1]), "r"(word[2]), "r"(word[3])
                  : "memory");
   }
 }
 
 MEGALOOM_DEVICE u32 load_acquire(const u32* source) {
   u32 value;
-  asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(source) : "memory");
+  asm volatile("ld.acquire." MEGALOOM_SCOPE ".global.u32 %0, [%1];" : "=r"(value) : "l"(source) : "memory");
   return value;
 }
 MEGALOOM_DEVICE void increment_release(u32* counter) {
   asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+}
+MEGALOOM_DEVICE void increment_on_peer(u32* counter) {
+  asm volatile("red.release.sys.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
 }
 MEGALOOM_DEVICE void store_release(u32* destination, u32 value) {
   asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(destination), "r"(value) : "memory");

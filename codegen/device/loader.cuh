@@ -91,7 +91,7 @@ class Loader : public TaskView {
 
  private:
   [[nodiscard]] MEGALOOM_DEVICE Task fetch_task(int turn) const {
-    return turn < args_.turns ? args_.tasks[turn * block_count() + block_index()] : Task{Task::kEnd};
+    return turn < args_.turns ? args_.tasks[turn * worker_count(args_) + worker_index(args_)] : Task{Task::kEnd};
   }
 
   [[nodiscard]] MEGALOOM_DEVICE const Operator& operator_of(const Task& task) const {

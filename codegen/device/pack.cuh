@@ -12,13 +12,14 @@ MEGALOOM_DEVICE float random_value(u64 seed, u64 index, float mean, float spread
   return mean + steps * low_bf16(pack_bf16(spread / 256, 0));
 }
 
-MEGALOOM_DEVICE float source_value(const PackArgs& args, u64 index) {
+MEGALOOM_DEVICE float source_value(const PackArgs& args, u32 row, u32 column) {
+  const u64 stride = args.columns + args.skipped_columns;
+  const u64 index = row * stride + column;
   switch (args.source_type) {
     case kSourceBf16: return low_bf16(static_cast<const unsigned short*>(args.source)[index]);
     case kSourceF16: return from_f16(static_cast<const unsigned short*>(args.source)[index]);
     case kSourceF32: return static_cast<const float*>(args.source)[index];
-    default:
-      return random_value(args.seed, static_cast<u64>(args.first_row) * args.columns + index, args.mean, args.spread);
+    default: return random_value(args.seed, args.first_row * stride + index, args.mean, args.spread);
   }
 }
 
@@ -32,7 +33,8 @@ MEGALOOM_DEVICE void pack(const PackArgs& args) {
     const u64 offset = args.is_matrix != 0 ? fragment_offset(row, turns ? stored[0] : stored[1],
                                                              static_cast<int>(turns ? args.transposed : args.columns))
                                            : row;
-    args.destination[offset] = static_cast<unsigned short>(pack_bf16(source_value(args, index), 0));
+    args.destination[offset] =
+        static_cast<unsigned short>(pack_bf16(source_value(args, index / args.columns, stored[1]), 0));
   }
 }
 

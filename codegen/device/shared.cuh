@@ -14,6 +14,12 @@ constexpr int kTaskSlots = 6;
 
 MEGALOOM_DEVICE void sync_consumers() { sync_first_threads<kConsumers>(); }
 
+// Within a rank.
+MEGALOOM_DEVICE int worker_count(const LaunchArgs& args) { return kRanks > 1 ? args.workers : block_count(); }
+MEGALOOM_DEVICE int worker_index(const LaunchArgs& args) {
+  return kRanks > 1 ? block_index() % args.workers : block_index();
+}
+
 /// A task as the loader hands it to the consumers, with its operands resolved for this step.
 struct Assignment {
   Task task;
@@ -80,6 +86,8 @@ class TaskView {
   [[nodiscard]] MEGALOOM_DEVICE int argument(int which = 0) const { return slot().op.arguments[which]; }
   [[nodiscard]] MEGALOOM_DEVICE int tokens() const { return tokens_; }
   [[nodiscard]] MEGALOOM_DEVICE int sequence_tokens() const { return args_.sequence_tokens; }
+
+  [[nodiscard]] MEGALOOM_DEVICE int rank() const { return kRanks > 1 ? args_.rank : 0; }
 
   /// One token's row of an operand, or the start of a weight.
   [[nodiscard]] MEGALOOM_DEVICE char* row(int operand, int token = 0) const {

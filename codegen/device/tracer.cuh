@@ -6,6 +6,9 @@
 
 namespace megaloom::device {
 
+/// Ranks that share a GPU share one trace.
+MEGALOOM_DEVICE int in_trace(const LaunchArgs& args, int task) { return kRanks > 1 ? task * kRanks + args.rank : task; }
+
 /// Each warp notes its own times in shared memory, and writes them out once its task has signalled.
 class ConsumerTracer {
  public:
@@ -17,6 +20,7 @@ class ConsumerTracer {
     if constexpr (!kTrace) return;
     const u64 now = now_ns();
     if (thread_index() % 32 == 0) own() = {static_cast<u32>(now), static_cast<u32>(now)};
+    task = in_trace(args, task);
     if (thread_index() == 0 && task < args.trace.capacity) args.trace.tasks[task].picked_up = now;
     sync_warp();
   }
@@ -44,6 +48,7 @@ class ConsumerTracer {
   static MEGALOOM_DEVICE void signalled(const LaunchArgs& args, int task) {
     if constexpr (!kTrace) return;
     const int thread = thread_index();
+    task = in_trace(args, task);
     if (task >= args.trace.capacity) {
       if (thread == 0) increment_release(args.trace.dropped);
     } else if (thread % 32 == 0) {
@@ -78,6 +83,7 @@ class LoaderTracer {
   }
 
   MEGALOOM_DEVICE void end(const LaunchArgs& args, int task) {
+    task = in_trace(args, task);
     if (!kTrace || task >= args.trace.capacity) return;
     times_.end = short_now_ns();
     args.trace.tasks[task].load = times_;

@@ -33,7 +33,7 @@ class Patience {
 
 MEGALOOM_DEVICE void record_stall(const LaunchArgs& args, const Task& task, StallKind kind, u32 subject, u32 expected,
                                   u32 actual) {
-  Stall& stall = args.stalls[block_index()];
+  Stall& stall = args.stalls[worker_index(args)];
   if (compare_and_swap(&stall.kind, kNoStall, kind) != kNoStall) return;
   stall.sm = sm_index();
   stall.task = task;

@@ -32,8 +32,8 @@ MEGALOOM_DEVICE void init_barriers() {
 /// weights are on their way, so no step needs a memset.
 MEGALOOM_DEVICE void prepare_next_step(const LaunchArgs& args, WorkerState state, int tokens) {
   const u32 next = state.set ^ 1;
-  const u32 first = block_index() * kConsumers + thread_index();
-  const u32 stride = block_count() * kConsumers;
+  const u32 first = worker_index(args) * kConsumers + thread_index();
+  const u32 stride = worker_count(args) * kConsumers;
   for (u32 counter = first; counter < args.counter_count; counter += stride) {
     u32* words = args.counters + static_cast<u64>(next * args.counter_count + counter) * kCounterWords;
     if constexpr (kDynamic) {
@@ -47,7 +47,24 @@ MEGALOOM_DEVICE void prepare_next_step(const LaunchArgs& args, WorkerState state
   for (u32 vector = first; vector < state.last_tokens * (args.mailbox_row_bytes / 16); vector += stride) {
     vectors[vector] = {kPoison, kPoison, kPoison, kPoison};
   }
-  if (thread_index() == 0) args.states[block_index()] = {next, static_cast<u32>(tokens)};
+  if (thread_index() == 0) args.states[worker_index(args)] = {next, static_cast<u32>(tokens)};
+}
+
+/// A rank that has begun this step has ended the last: it reads nothing that we may send, and its events are clear.
+MEGALOOM_DEVICE void await_ranks(const LaunchArgs& args) {
+  u32* const steps = args.peers[args.rank].steps;
+  u32& own = steps[kMostRanks * kCounterWords + worker_index(args)];
+  const u32 step = own + 1;
+  if (const int other = thread_index(); other < kRanks) {
+    if (worker_index(args) == 0) increment_on_peer(args.peers[other].steps + args.rank * kCounterWords);
+    for (Patience patience; static_cast<int>(load_acquire(steps + other * kCounterWords) - step) < 0;) {
+      if (!patience.exhausted(args)) continue;
+      record_stall(args, {}, kRankStall, other, step, 0);
+      break;
+    }
+  }
+  sync_consumers();
+  if (thread_index() == 0) own = step;
 }
 
 /// The serving loop's barrier between steps. Every worker reports to the first, which plans the step and answers with
@@ -85,7 +102,7 @@ MEGALOOM_DEVICE int begin_step(const LaunchArgs& args, u32 step) {
 template <class Tiles>
 MEGALOOM_DEVICE void run_megakernel(const LaunchArgs& args) {
   ConsumerTracer::start_worker(args);
-  WorkerState state = args.states[block_index()];
+  WorkerState state = args.states[worker_index(args)];
   init_barriers();
   if (thread_index() < kConsumers) {
     if constexpr (kWide) take_registers();
@@ -95,6 +112,7 @@ MEGALOOM_DEVICE void run_megakernel(const LaunchArgs& args) {
       const int tokens = begin_step(args, step);
       if (tokens == 0) return dismiss_feeders();
       prepare_next_step(args, state, tokens);
+      if constexpr (kRanks > 1) await_ranks(args);
       consumer.run_queue<Tiles>(state.set, tokens);
       state = {state.set ^ 1, static_cast<u32>(tokens)};
     }

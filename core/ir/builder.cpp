@@ -153,6 +153,19 @@ View GraphBuilder::experts(const std::string& role, View input, View routes, con
                               graph_.add(std::move(down)), router->experts});
 }
 
+View GraphBuilder::split(View view, Split how) {
+  for (WeightPart& part : graph_.tensors[view.tensor].parts) part.split = how;
+  for (std::vector<Port>* ports : {&graph_.inputs, &graph_.outputs}) {
+    for (Port& port : *ports) port.is_split |= port.view == view;
+  }
+  if (const auto* experts = graph_.nodes.empty() ? nullptr : std::get_if<Experts>(&graph_.nodes.back().op);
+      experts != nullptr && experts->output == view) {
+    split(experts->gate_up, Split::kRows);
+    split(experts->down, Split::kColumns);
+  }
+  return view;
+}
+
 void GraphBuilder::output(View view, const std::string& name, DType type, std::optional<std::vector<int64_t>> shape) {
   Tensor& tensor = graph_.tensors[view.tensor];
   const auto producer = std::ranges::find(graph_.nodes, view, &Node::output);

@@ -41,6 +41,9 @@ class GraphBuilder {
   /// Declares the weights too: `module`N.gate_proj.weight, up_proj and down_proj for each expert N.
   View experts(const std::string& role, View input, View routes, const std::string& module, int64_t width);
 
+  /// Says how ranks divide a weight, a port's columns, or the weights of some experts. Returns the view.
+  View split(View view, Split how = Split::kColumns);
+
   /// Hands a tensor to the caller. Its shape is its width, unless one is given.
   void output(View view, const std::string& name, DType type, std::optional<std::vector<int64_t>> shape = {});
   /// Whether the operator that makes a tensor could store it as float32.

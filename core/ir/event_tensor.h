@@ -40,6 +40,9 @@ struct EventTensor {
   /// group's event; any other, those that the keys of its region's tokens list. In a Plan one Event stands for them
   /// all.
   Grouping grouping;
+  /// Above 1, it has a rank axis before its others. A notifier reaches the rank that it sends to, and a waiter its own.
+  /// Every rank sends alike, so a Plan holds one rank's events, with the counts of all.
+  int ranks = 1;
 
   [[nodiscard]] int64_t size(const Bounds& bounds) const {
     int64_t count = 1;

@@ -26,6 +26,7 @@ struct Port {
   DType type = DType::kBf16;
   std::vector<int64_t> shape;  ///< of one token
   int64_t limit = 0;           ///< integers must be below it
+  bool is_split = false;       ///< each rank has its share of the columns
 };
 
 /// One of the axes that come before every port's own. Together they count the tokens, and the last runs along a

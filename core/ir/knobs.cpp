@@ -21,6 +21,17 @@ std::map<std::string, std::pair<std::string, std::string>> differing_knobs(const
   return both;
 }
 
+Knobs resident_knobs(Knobs knobs) {
+  std::erase_if(knobs, [](const auto& knob) { return knob.first != "kv_page" && knob.first != "devices"; });
+  return knobs;
+}
+
+std::string KnobReader::text(const std::string& name, const char* meaning) {
+  std::string value = value_of(name, "");
+  if (pinned_.contains(name)) record({name, value, "", {value}, meaning});
+  return value;
+}
+
 std::string KnobReader::choose(const std::string& name, const std::vector<std::string>& choices,
                                const std::string& fallback, const char* meaning) {
   std::string value = value_of(name, fallback);

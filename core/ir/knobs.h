@@ -15,6 +15,9 @@ std::string to_text(const Knobs& knobs);
 /// Both values of each knob on which two candidates differ; "-" where one lacks it.
 std::map<std::string, std::pair<std::string, std::string>> differing_knobs(const Knobs& first, const Knobs& second);
 
+/// Those that decide what lies on the device. Candidates share that, so these are never searched.
+Knobs resident_knobs(Knobs knobs);
+
 /// A decision that the compiler met, and how it went.
 struct Knob {
   std::string name;
@@ -32,6 +35,9 @@ class KnobReader {
   std::string choose(const std::string& name, const std::vector<std::string>& choices, const std::string& fallback,
                      const char* meaning);
   bool flag(const std::string& name, bool fallback, const char* meaning);
+
+  /// Of a knob that is never searched and is there only if it is pinned.
+  std::string text(const std::string& name, const char* meaning);
 
   struct Range {
     int least;

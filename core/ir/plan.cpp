@@ -66,15 +66,16 @@ std::vector<int64_t> Plan::streamed_bytes() const {
 
 int64_t Plan::floor_bytes() const {
   const std::vector<int64_t> streamed = streamed_bytes();
-  return std::reduce(streamed.begin(), streamed.end());
+  return ranks.per_device() * std::reduce(streamed.begin(), streamed.end());
 }
 
 int64_t Plan::activation_bytes() const {
-  return memory.exchange_bytes + memory.workspace_bytes + 2 * memory.mailbox_row_bytes * target.batch;
+  return ranks.per_device() *
+         (memory.exchange_bytes + memory.workspace_bytes + 2 * memory.mailbox_row_bytes * target.batch);
 }
 
 int64_t Plan::resident_bytes(int64_t kv_pages) const {
-  return memory.weight_bytes + kv_pages * kv_page_tokens * memory.cache_bytes_per_token;
+  return ranks.per_device() * (memory.weight_bytes + kv_pages * kv_page_tokens * memory.cache_bytes_per_token);
 }
 
 int64_t Plan::device_bytes() const {

@@ -115,6 +115,8 @@ struct Plan {
   std::vector<Knob> knobs;
   LaunchMode mode = LaunchMode::kMegakernel;
   TileFamily family = TileFamily::kMma;
+  Ranks ranks;
+  int transfer_workers = 0;  ///< of each rank, which only send
   int warps = kConsumerWarps;
   int l2_prefetch_bytes = 0;
   int kv_page_tokens = 0;
@@ -124,7 +126,7 @@ struct Plan {
 
   std::vector<Task> tasks;  ///< in dependency order
   std::vector<Event> events;
-  std::vector<std::vector<TaskId>> queues;  ///< one per worker
+  std::vector<std::vector<TaskId>> queues;  ///< one per worker of a rank
   DynamicSchedule dynamic;
   MemoryLayout memory;
   SharedLayout shared;
@@ -146,6 +148,8 @@ struct Plan {
   [[nodiscard]] Knobs changed_knobs() const;
   /// Bytes that each task's loader streams.
   [[nodiscard]] std::vector<int64_t> streamed_bytes() const;
+  // These count all the ranks of one GPU.
+
   /// Bytes that a step cannot avoid reading: every weight that its routing touches and the live KV cache, once.
   [[nodiscard]] int64_t floor_bytes() const;
   [[nodiscard]] int64_t activation_bytes() const;

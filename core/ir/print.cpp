@@ -61,10 +61,17 @@ std::string print_shape(const std::vector<Extent>& shape) {
 
 std::string print_shape(const EventTensor& events) {
   if (events.grouping) return fmt::format("[{}]", events.grouping.groups);
+  if (events.ranks > 1)
+    return fmt::format("[{} ranks{}]", events.ranks,
+                       join(events.axes, "", [](const auto& axis) { return ", " + print(axis); }));
   return "[" + join(events.axes, ", ", [](const auto& axis) { return print(axis); }) + "]";
 }
 
 std::string print_edge_map(const Plan& plan, const EventTensor& events, const Edge& edge) {
+  if (events.ranks > 1) {
+    return fmt::format("[{}{}]", std::ranges::count(events.notifiers, edge) > 0 ? "rank i" : "its rank",
+                       join(edge.region, "", [](const Span& span) { return ", " + print(span); }));
+  }
   if (!events.grouping) return print(edge.region);
   if (plan.grids[edge.grid].has_blocks()) return "[group of block i]";
   return fmt::format("[{}[{}, :]]", plan.graph[events.grouping.keys].name, print(edge.region[0]));

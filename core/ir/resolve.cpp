@@ -3,6 +3,8 @@
 #include <set>
 #include <utility>
 
+#include "core/ir/unroll.h"
+
 namespace megaloom {
 namespace {
 
@@ -84,6 +86,7 @@ class Resolver {
 }  // namespace
 
 Plan resolve(Plan plan) {
+  plan = unroll_ranks(std::move(plan));
   Resolver resolver(plan);
   resolver.resolve_events();
   resolver.resolve_gates();

@@ -18,6 +18,17 @@ struct Target {
   [[nodiscard]] Bounds bounds() const { return {{kTokens, batch}, {kSequences, batch}, {kContext, context}}; }
 };
 
+/// Every rank runs the same plan on its own shard of the weights.
+struct Ranks {
+  static constexpr int kMost = 8;
+
+  std::vector<int> devices = {0};  ///< all the same, or all different
+
+  [[nodiscard]] int count() const { return static_cast<int>(devices.size()); }
+  [[nodiscard]] int per_device() const { return devices.front() == devices.back() ? count() : 1; }
+  [[nodiscard]] int gpus() const { return count() / per_device(); }
+};
+
 enum class TileFamily : std::uint8_t {
   kMma,    ///< tokens on the tensor core's 8 columns, each of its own sequence; built for latency
   kWgmma,  ///< large batches, and chunks of prompts

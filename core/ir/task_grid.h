@@ -48,6 +48,9 @@ struct TaskGrid {
   int64_t stream_sharers = 1;     ///< tasks that stream the same bytes, which memory delivers once
   int64_t late_stream_bytes = 0;  ///< a typical task's share of what the loader streams after the events
   bool varies = false;            ///< how long its tasks take depends on the data
+  /// If not 0, task (p, ...) writes and notifies on rank p, and this is the bytes of a token. Its written region counts
+  /// where that lands, along the axis of the senders.
+  int64_t sent_bytes = 0;
   Grouping grouping;
   GroupUse group_use = GroupUse::kNone;
 
@@ -67,6 +70,7 @@ struct TileContext {
   int64_t page_bytes;
   int64_t kv_page_tokens;
   int64_t warps;
+  int transfer_workers;
 
   [[nodiscard]] int64_t workers_per_token() const { return std::max(target.workers / target.batch, 1); }
   [[nodiscard]] bool is_float(const View& view) const { return tensors[view.tensor].type == DType::kF32; }

@@ -46,6 +46,14 @@ enum class TensorKind : std::uint8_t {
   kCache,     ///< [sequences, heads, context, head size]; outlives the step
 };
 
+/// How ranks divide a weight among them.
+enum class Split : std::uint8_t {
+  kNone,
+  kRows,
+  kColumns,
+  kVocabulary,  ///< rows, in shares of whole vectors, of which the last may be short
+};
+
 /// One checkpoint tensor inside a weight. Fusion stacks several in one weight.
 struct WeightPart {
   std::string name;
@@ -57,6 +65,7 @@ struct WeightPart {
   float spread = 0;
   std::vector<int64_t> shape;  ///< as it is stored
   bool transposed = false;     ///< a matrix that is stored as [columns, rows]
+  Split split = Split::kNone;  ///< once a graph is sharded, `rows` and the tensor's width are one rank's
 };
 
 /// Rows of activations are padded with zeros to whole 16-byte vectors of bfloat16.

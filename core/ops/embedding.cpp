@@ -17,7 +17,10 @@ TaskGrid Embedding::tile(const TileContext& context) const {
           .accesses = {{AccessMode::kRead, ids.tensor, {Span::along(0)}},
                        {AccessMode::kRead, table.tensor, {Span::all(), Span::along(1, block)}},
                        block_access(AccessMode::kWrite, output, block)},
-          .tile = {kName, {{"kWidth", output.width}, {"kBlock", block}}},
+          .tile = {kName,
+                   {{"kWidth", output.width},
+                    {"kBlock", block},
+                    {"kShardRows", is_sharded ? context.tensors[table.tensor].shape[0].size : 0}}},
           .operands = {output, ids, table}};
 }
 

@@ -11,6 +11,7 @@ struct Embedding {
   View output;
   View ids;
   View table;
+  bool is_sharded = false;  ///< a rank gives zeros for the rows of the others
 
   std::vector<View*> inputs() { return {&ids, &table}; }
   static std::string attributes() { return {}; }

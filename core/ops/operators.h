@@ -5,6 +5,7 @@
 #include "core/ops/attention.h"
 #include "core/ops/attention_merge.h"
 #include "core/ops/chunk_attention.h"
+#include "core/ops/collective.h"
 #include "core/ops/combine.h"
 #include "core/ops/custom.h"
 #include "core/ops/elementwise.h"
@@ -22,8 +23,8 @@
 
 namespace megaloom {
 
-using Operator =
-    std::variant<Attention, AttentionMerge, ChunkAttention, Combine, Custom, Elementwise, Embedding, Experts, Group,
-                 KvAppend, Linear, Reduce, RmsNorm, Rope, Route, Sample, SelfAttention, TokenRuns, TopK, WideLinear>;
+using Operator = std::variant<Attention, AttentionMerge, ChunkAttention, Collective, Combine, Custom, Elementwise,
+                              Embedding, Experts, Group, KvAppend, Linear, RankSum, Reduce, RmsNorm, Rope, Route,
+                              Sample, SelfAttention, Send, TokenRuns, TopK, WideLinear>;
 
 }  // namespace megaloom

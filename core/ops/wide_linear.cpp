@@ -63,7 +63,10 @@ TaskGrid WideLinear::dense_grid(const TileContext& context) const {
       std::stoll(context.knobs.choose(context.role + ".tokens", choices, choices.front(), "tokens of a task"));
   const int64_t blocks = ceil_div(context.target.batch, tokens);
   const int64_t strips = ceil_div(context.tensors[weight.tensor].shape[0].size, kFragment);
-  const int waves = context.knobs.number(context.role + ".waves", {1, 16, {1, 2}}, 1, "tasks per worker, at most");
+  // In one wave all tiles would end together, with no product left for their transfers to overlap.
+  const int usual_waves = context.transfer_workers > 0 ? static_cast<int>(blocks) : 1;
+  const int waves =
+      context.knobs.number(context.role + ".waves", {1, 16, {1, 2}}, usual_waves, "tasks per worker, at most");
   int64_t task_strips = ceil_div(strips, std::max<int64_t>(context.target.workers * waves / (splits * blocks), 1));
   // A pass with fewer than 8 strips takes the tensor cores as long. It pays only while the weights are the limit.
   if (tokens > 128) task_strips = round_up(task_strips, kConsumerWarps);

@@ -21,6 +21,16 @@ EventTensor::Axis finest_axis(const Extent& extent, std::size_t dim, const Event
   return {extent, block == 0 ? Span::kUnbounded : block};
 }
 
+/// What is sent is awaited by token, from all senders at once. Then every rank's counts are the same.
+void add_rank_axis(EventTensor& events, const TaskGrid& sender) {
+  events.ranks = static_cast<int>(sender.shape.front().size);
+  for (auto* edges : {&events.notifiers, &events.waiters}) {
+    for (Edge& edge : *edges) {
+      if (!edge.region.empty()) std::fill(edge.region.begin() + 1, edge.region.end(), Span::all());
+    }
+  }
+}
+
 /// Whether each tensor could be the payload of in-data events.
 std::vector<bool> pollable_tensors(const Plan& plan) {
   std::vector<bool> pollable;
@@ -72,6 +82,8 @@ std::vector<EventTensor> derive_events(const Plan& plan, KnobReader& knobs) {
     }
   }
   for (EventTensor& events : derived) {
+    if (const TaskGrid& writer = plan.grids[events.notifiers.front().grid]; writer.sent_bytes > 0)
+      add_rank_axis(events, writer);
     if (events.grouping) continue;
     const std::vector<Extent>& shape = plan.graph.tensors[events.payload].shape;
     for (std::size_t dim = 0; dim < shape.size(); ++dim) events.axes.push_back(finest_axis(shape[dim], dim, events));
@@ -83,6 +95,7 @@ std::vector<EventTensor> barriers_between(const std::vector<TaskGrid>& grids) {
   std::vector<EventTensor> barriers;
   for (int grid = 1; grid < std::ssize(grids); ++grid) {
     barriers.push_back({.name = grids[grid - 1].name, .notifiers = {{grid - 1}}, .waiters = {{grid}}});
+    if (grids[grid - 1].sent_bytes > 0) add_rank_axis(barriers.back(), grids[grid - 1]);
   }
   return barriers;
 }

@@ -51,6 +51,9 @@ void fuse_adds(Graph& graph, View Op::* epilogue, bool of_weights, KnobReader& k
       if constexpr (requires { op->gated; }) {
         if (op->gated) continue;
       }
+      if constexpr (requires { op->ranks; }) {
+        if (op->kind != Collective::Kind::kAllReduce) continue;
+      }
       if (!of_weights && (graph[node.output()].type != DType::kBf16 || !may_fuse(node, knobs))) continue;
       Op fused = *op;
       fused.*epilogue = addend;
@@ -230,6 +233,7 @@ Graph fuse(Graph graph, TileFamily family, KnobReader& knobs) {
   stack_siblings(graph);
   fuse_adds(graph, &Linear::residual, false, knobs);
   fuse_adds(graph, &Experts::residual, false, knobs);
+  fuse_adds(graph, &Collective::residual, false, knobs);
   merge_formulas(graph, knobs);
   if (family == TileFamily::kMma) fuse_row_norms(graph, knobs);  // wgmma's inputs never pass through registers
   fuse_into_attention<Rope>(graph, fold_rope, knobs);

@@ -72,7 +72,7 @@ void merge(std::vector<EventTensor>& all, std::vector<Edge> EventTensor::* share
       const bool publishes_all = events.lowering == Lowering::kCounter && !events.grouping && !other.grouping;
       const bool compatible = publishes_all || events.payload == other.payload;
       return other.lowering == events.lowering && compatible && other.*shared == events.*shared &&
-             other.axes == events.axes;
+             other.axes == events.axes && other.ranks == events.ranks;
     });
     if (twin == merged.end()) {
       merged.push_back(std::move(events));

@@ -52,6 +52,8 @@ void linearize(Plan& plan) {
       sort_unique(task.waits);
       sort_unique(task.notifies);
     }
+    // Then the first tokens' tiles end first, and can be sent while the others run.
+    if (plan.transfer_workers > 0) std::ranges::stable_sort(tasks, {}, &Task::notifies);
     std::ranges::stable_sort(tasks, {}, &Task::waits);
     for (Task& task : tasks) {
       const auto id = static_cast<TaskId>(plan.tasks.size());

@@ -25,10 +25,12 @@ class Workspace {
     for (const Task& task : plan.tasks) witnesses_[task.grid].insert(witness_of(plan, task));
   }
 
-  Interval place(TensorId tensor, int writer, int64_t bytes) {
+  /// Another rank may write at any time, so what `is_sent` shares with nothing.
+  Interval place(TensorId tensor, int writer, int64_t bytes, bool is_sent) {
     Interval gap = {0, round_up(bytes, kCacheLine)};
     for (const auto& [taken, tenant] : tenants_) {
-      const bool gone = std::ranges::all_of(users_[tenant], [&](int user) { return ends_before(user, writer); });
+      const bool gone =
+          !is_sent && std::ranges::all_of(users_[tenant], [&](int user) { return ends_before(user, writer); });
       if (!gone && (gap & taken).size() > 0) gap = {taken.end, taken.end + gap.size()};
     }
     const auto next = std::ranges::upper_bound(tenants_, gap.begin, {}, [](const Tenant& t) { return t.bytes.begin; });
@@ -44,6 +46,7 @@ class Workspace {
 
   /// A grid that cannot finish before this task does.
   static int witness_of(const Plan& plan, const Task& task) {
+    if (plan.grids[task.grid].sent_bytes > 0) return task.grid;
     for (const EventId event : task.notifies) {
       const std::vector<Interval>& consumers = plan.events[event].consumers;
       if (plan.lowering(event) == Lowering::kCounter && !consumers.empty()) return plan.tasks[consumers[0].begin].grid;
@@ -97,7 +100,8 @@ MemoryLayout plan_memory(const Plan& plan) {
     if (placement.space == Space::kMailbox) placement.row_stride = layout.mailbox_row_bytes;
     if (placement.space != Space::kNone) continue;
     const int64_t row_bytes = graph.tensors[id].row_bytes();
-    const Interval bytes = workspace.place(id, writer, row_bytes * plan.target.batch);
+    const Interval bytes =
+        workspace.place(id, writer, row_bytes * plan.target.batch, plan.grids[writer].sent_bytes > 0);
     placement = {Space::kWorkspace, bytes.begin, row_bytes};
     layout.workspace_bytes = std::max(layout.workspace_bytes, bytes.end);
   }

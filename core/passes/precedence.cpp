@@ -10,7 +10,8 @@ Precedence::Precedence(int grids, const std::vector<EventTensor>& event_tensors)
   };
   std::vector<std::vector<Wait>> waits(grids);
   for (const EventTensor& events : event_tensors) {
-    if (events.lowering != Lowering::kCounter || events.grouping) continue;
+    // What a rank has received says nothing of what it has sent.
+    if (events.lowering != Lowering::kCounter || events.grouping || events.ranks > 1) continue;
     for (const Edge& waiter : events.waiters) {
       for (const Edge& notifier : events.notifiers) waits[waiter.grid].push_back({notifier.grid, events.axes.empty()});
     }

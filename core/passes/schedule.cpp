@@ -9,7 +9,8 @@ namespace {
 
 std::vector<bool> choose_dynamic_grids(const Plan& plan, KnobReader& knobs) {
   std::vector<std::string> choices = {"static", "dynamic", "hybrid"};
-  if (plan.mode != LaunchMode::kMegakernel) choices.resize(1);
+  // Ranks that claimed in different orders could fill their SMs with tasks that wait for each other.
+  if (plan.mode != LaunchMode::kMegakernel || plan.ranks.count() > 1) choices.resize(1);
   // Claiming costs microseconds, which only the long and uneven tasks of many tokens' experts earn back.
   const bool is_uneven = plan.family == TileFamily::kWgmma && std::ranges::any_of(plan.grids, &TaskGrid::has_blocks);
   const std::string scheduler =
@@ -37,7 +38,7 @@ bool is_spread(const Plan& plan, int grid, KnobReader& knobs) {
 void fill_worker_queues(Plan& plan, KnobReader& knobs) {
   const std::vector<int64_t> streamed = plan.streamed_bytes();
   const int64_t ring_bytes = plan.shared.page_bytes * plan.shared.ring_pages;
-  plan.queues.assign(plan.target.workers, {});
+  plan.queues.assign(plan.target.workers + plan.transfer_workers, {});
 
   // Time is counted in bytes streamed by one worker.
   std::vector<int64_t> loader_free(plan.target.workers);
@@ -47,6 +48,11 @@ void fill_worker_queues(Plan& plan, KnobReader& knobs) {
     if (const int ready = plan.ready_queue_of(task); ready >= 0) {
       for (std::vector<TaskId>& queue : plan.queues) queue.push_back(drain_entry(ready));
       task = static_cast<TaskId>(plan.dynamic.queues[ready].end);
+      continue;
+    }
+    if (plan.transfer_workers > 0 && plan.grids[plan.tasks[task].grid].sent_bytes > 0) {
+      plan.queues[plan.target.workers + task % plan.transfer_workers].push_back(task);
+      ++task;
       continue;
     }
     // A loader runs at most a ring ahead of the operators before this one.

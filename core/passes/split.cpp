@@ -78,6 +78,32 @@ class Splitter {
     emit(node, "_merge", Combine{experts.output, parts, experts.residual, experts.routes});
   }
 
+  void split(const Node& node, const Collective& whole) {
+    const auto& [output, input, kind, ranks, residual] = whole;
+    if (kind == Collective::Kind::kAllGather) return emit(node, "", Send{output, input, ranks});
+    // In two steps, each rank sends about 2 rows' worth for a token, not one to every rank. That costs a hop.
+    const bool in_two_steps =
+        kind == Collective::Kind::kAllReduce && input.width % (ranks * kRowAlignment) == 0 &&
+        knobs_.choose(node.role + ".steps", {"1", "2"}, ranks > 2 && target_.batch > 64 ? "2" : "1",
+                      "2 makes an all-reduce a reduce-scatter and an all-gather") == "2";
+    const bool scatters = in_two_steps || kind == Collective::Kind::kReduceScatter;
+    const int64_t width = scatters ? input.width / ranks : input.width;
+    const View parts = temporary(node, ".parts", DType::kBf16, {ranks, width});
+    emit(node, "_send", Send{parts, input, ranks, scatters});
+    if (!scatters) return emit(node, "", Combine{output, parts, residual});
+    if (!in_two_steps) return emit(node, "", RankSum{output, parts});
+    const View share = temporary(node, ".share", DType::kBf16, {width});
+    const View gathered = residual || graph_[output].kind == TensorKind::kOutput
+                              ? temporary(node, ".gathered", DType::kBf16, {output.width})
+                              : output;
+    emit(node, "", RankSum{share, parts});
+    emit(node, "_gather", Send{gathered, share, ranks});
+    if (gathered == output) return;
+    emit(node, "_add",
+         Elementwise{output, Formula::of(residual ? Expression::call("add") : Expression(), {{gathered}, {residual}},
+                                         output.width)});
+  }
+
   void split(const Node& node, const Sample& whole) {
     const int64_t blocks = std::max(target_.workers / target_.batch, 1);
     const int64_t block = round_up(ceil_div(whole.scores.width, blocks), kFragment);

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "core/ir/print.h"
+#include "core/ir/unroll.h"
 #include "core/verify/claims.h"
 #include "core/verify/happens_before.h"
 
@@ -237,6 +238,7 @@ class RaceChecker {
 }  // namespace
 
 std::optional<std::string> find_flaw(const Plan& plan) {
+  if (plan.ranks.count() > 1) return find_flaw(unroll_ranks(plan));
   if (plan.shared.bytes() > plan.target.shared_bytes) return "the ring and the tiles exceed shared memory";
   try {
     RaceChecker(plan).check();

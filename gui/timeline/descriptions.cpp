@@ -46,7 +46,7 @@ class Sheet {
     return fmt::format("<a href='{}'>{}</a>", &span - trace_.spans.data(), escaped(trace_.task_name(span.task)));
   }
   [[nodiscard]] std::string link_with_sm(const Span& span) const {
-    return fmt::format("{} on SM&nbsp;{}", link(span), span.worker);
+    return fmt::format("{} on {}", link(span), unbroken(trace_.worker_name(static_cast<int>(span.worker))));
   }
 
   template <class Item, class Format>
@@ -77,17 +77,18 @@ class Sheet {
 std::string title_of(const trace::Trace& trace, const Pick& pick) {
   const std::string length = lasting(pick.phase.end - pick.phase.start);
   const std::string task = escaped(trace.task_name(pick.span->task));
+  const std::string sm = trace.worker_name(pick.worker);
   if (pick.track == trace::Track::kLoader) {
-    return pick.phase.state == trace::kRingFull ? fmt::format("The ring of SM {} was full for {}", pick.worker, length)
-                                                : fmt::format("SM {} streamed for {}, {}", pick.worker, task, length);
+    return pick.phase.state == trace::kRingFull ? fmt::format("The ring of {} was full for {}", sm, length)
+                                                : fmt::format("{} streamed for {}, {}", sm, task, length);
   }
   switch (pick.phase.state) {
-    case State::kCompute: return fmt::format("{} on SM {}", task, pick.worker);
-    case State::kEvents: return fmt::format("SM {} waited {} for an event", pick.worker, length);
-    case State::kWeights: return fmt::format("SM {} waited {} for weights", pick.worker, length);
-    case State::kQueue: return fmt::format("SM {} waited {} on a ready queue", pick.worker, length);
-    case State::kIdle: return fmt::format("SM {} had nothing left for {}", pick.worker, length);
-    default: return fmt::format("SM {} took {} between tasks", pick.worker, length);
+    case State::kCompute: return fmt::format("{} on {}", task, sm);
+    case State::kEvents: return fmt::format("{} waited {} for an event", sm, length);
+    case State::kWeights: return fmt::format("{} waited {} for weights", sm, length);
+    case State::kQueue: return fmt::format("{} waited {} on a ready queue", sm, length);
+    case State::kIdle: return fmt::format("{} had nothing left for {}", sm, length);
+    default: return fmt::format("{} took {} between tasks", sm, length);
   }
 }
 

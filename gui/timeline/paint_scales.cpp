@@ -67,7 +67,7 @@ void paint_strips(QPainter& painter, const Frame& frame) {
   paint_in_gutter(painter, memory, formatted("{:.1f} TB/s", read_rate / 1e6));
 }
 
-void paint_lane_names(QPainter& painter, const Geometry& geometry) {
+void paint_lane_names(QPainter& painter, const Geometry& geometry, const trace::Trace& trace) {
   const double height = painter.fontMetrics().height();
   const auto every =
       static_cast<int>(tick_step(std::max(height * (geometry.pitch >= height ? 1 : 1.8) / geometry.pitch, 1.0)));
@@ -79,7 +79,7 @@ void paint_lane_names(QPainter& painter, const Geometry& geometry) {
   };
   painter.setPen(theme().faint_text);
   for (int worker = geometry.first_worker(); worker < geometry.end_worker(); ++worker) {
-    if (worker % every == 0) name(geometry.lane(worker), formatted("SM {}", worker));
+    if (worker % every == 0) name(geometry.lane(worker), formatted("{}", trace.worker_name(worker, true)));
     if (geometry.loaders && geometry.pitch >= 2 * height) name(geometry.lane(worker, trace::Track::kLoader), "loader");
   }
 }
@@ -103,7 +103,7 @@ void paint_curve(QPainter& painter, const QRectF& area, const trace::Curve& curv
 void paint_scales(QPainter& painter, const Frame& frame) {
   paint_ruler(painter, frame);
   if (!frame.geometry.strips[0].isEmpty()) paint_strips(painter, frame);
-  paint_lane_names(painter, frame.geometry);
+  paint_lane_names(painter, frame.geometry, frame.timeline().trace);
 }
 
 }  // namespace megaloom::gui

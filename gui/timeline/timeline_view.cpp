@@ -73,7 +73,9 @@ void TimelineView::apply_filter() {
 void TimelineView::lay_out_lanes() {
   Geometry& geometry = frame_.geometry;
   const QFontMetrics metrics(small_font(font()));
-  const double left = metrics.horizontalAdvance("busy SMs") + 12;
+  const double left = metrics.horizontalAdvance(
+                          !is_empty() && frame_.timeline().trace.provenance.ranks > 1 ? "R0 SM 000" : "busy SMs") +
+                      12;
   const double width = std::max(viewport()->width() - left - 4, 1.0);
   const double strip = viewport()->height() < 300 ? 0 : std::clamp(viewport()->height() / 20, metrics.height() + 4, 36);
   geometry.ruler = {left, 0, width, metrics.height() + 6.0};

@@ -42,13 +42,14 @@ trace::Span to_span(const abi::TaskTimes& times, std::uint32_t task, abi::u64 or
 
 }  // namespace
 
-TaskRecorder::TaskRecorder(launcher::Device& device, launcher::Launcher& launcher, int workers, int capacity)
+TaskRecorder::TaskRecorder(launcher::Device& device, launcher::Team& team, int workers, int capacity)
     : device_(device),
       tasks_(device, capacity * sizeof(abi::TaskTimes)),
       worker_starts_(device, workers * sizeof(abi::u64)),
       dropped_(device, sizeof(abi::u32)) {
   reset();
-  launcher.set_trace({tasks_.as<abi::TaskTimes>(), worker_starts_.as<abi::u64>(), dropped_.as<abi::u32>(), capacity});
+  for (launcher::Launcher* rank : team.ranks())
+    rank->set_trace({tasks_.as<abi::TaskTimes>(), worker_starts_.as<abi::u64>(), dropped_.as<abi::u32>(), capacity});
 }
 
 TaskRecorder::Recording TaskRecorder::collect() const {

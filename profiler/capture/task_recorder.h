@@ -1,7 +1,7 @@
 #pragma once
 
 #include "profiler/trace/trace.h"
-#include "runtime/launcher/launcher.h"
+#include "runtime/launcher/team.h"
 
 namespace megaloom {
 
@@ -11,7 +11,7 @@ class TaskRecorder {
   /// 176 MB of records. Tasks past the capacity are dropped, and counted.
   static constexpr int kMaxTasks = 1'000'000;
 
-  TaskRecorder(launcher::Device& device, launcher::Launcher& launcher, int workers, int capacity);
+  TaskRecorder(launcher::Device& device, launcher::Team& team, int workers, int capacity);
 
   /// Queues the forgetting of earlier steps.
   void reset() const {

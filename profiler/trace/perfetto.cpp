@@ -24,8 +24,9 @@ class Writer {
     name("process_name", 0, fmt::format("{} on {} ({})", origin.workload, origin.device, to_text(origin.source)));
     name("thread_name", kPathTrack, "critical path");
     for (int worker = 0; worker < trace_.workers; ++worker) {
-      name("thread_name", consumer_track(worker), fmt::format("SM {:03}", worker));
-      name("thread_name", consumer_track(worker) + 1, fmt::format("SM {:03} loader", worker));
+      const std::string sm = origin.ranks > 1 ? trace_.worker_name(worker) : fmt::format("SM {:03}", worker);
+      name("thread_name", consumer_track(worker), sm);
+      name("thread_name", consumer_track(worker) + 1, sm + " loader");
     }
     for_each_step(trace_, [this](const StepView& view) { add_step(view); });
     add_activities();

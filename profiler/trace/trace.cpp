@@ -8,6 +8,12 @@
 
 namespace megaloom::trace {
 
+std::string Trace::worker_name(int worker, bool brief) const {
+  if (provenance.ranks < 2 || workers % provenance.ranks != 0) return fmt::format("SM {}", worker);
+  const int each = workers / provenance.ranks;
+  return fmt::format(fmt::runtime(brief ? "R{} SM {}" : "rank {} SM {}"), worker / each, worker % each);
+}
+
 std::string Trace::task_name(std::uint32_t task) const {
   const Operator& op = operators[tasks[task].op];
   return fmt::format("{}({})", op.name, join(std::span(tasks[task].at).first(op.rank), ","));
@@ -28,10 +34,13 @@ void Trace::add_step(std::vector<Span> step_spans, Time start, Time kernel) {
 
 Trace outline(const Plan& symbolic) {
   const Plan plan = resolve(symbolic);
-  Trace trace = {
-      .provenance = {.batch = plan.target.batch, .context = plan.target.context, .sequences = plan.target.sequences},
-      .knobs = plan.chosen_knobs(),
-      .workers = plan.target.workers};
+  Trace trace = {.provenance = {.batch = plan.target.batch,
+                                .context = plan.target.context,
+                                .sequences = plan.target.sequences,
+                                .ranks = symbolic.ranks.count(),
+                                .gpus = symbolic.ranks.gpus()},
+                 .knobs = plan.chosen_knobs(),
+                 .workers = static_cast<int>(plan.queues.size())};
   for (const TaskGrid& grid : plan.grids) {
     trace.operators.push_back({grid.name, grid.role, grid.tile.name, static_cast<int>(grid.shape.size())});
     trace.operators.back().has_blocks = grid.has_blocks();

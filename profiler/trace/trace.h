@@ -28,7 +28,7 @@ struct Provenance {
   std::string method;
   int batch = 0;
   int context = 0;
-  double bytes_per_us = 0;  ///< the card's streaming read rate
+  double bytes_per_us = 0;  ///< the streaming read rate of all its GPUs
   Time timer_step = 0;
   /// Medians of the same plan with and without tracing, interleaved. 0 in a prediction.
   double traced_us = 0;
@@ -38,6 +38,9 @@ struct Provenance {
   std::string argument;  ///< that named the workload
   int layers = 0;        ///< 0 for all
   int sequences = 0;     ///< if a prompt makes them fewer than the batch
+
+  int ranks = 1;  ///< each has the next run of workers
+  int gpus = 1;
 
   [[nodiscard]] bool is_prompt() const { return sequences > 0 && sequences < batch; }
 };
@@ -161,6 +164,8 @@ struct Trace {
   [[nodiscard]] Time signal_time(const Span& producer, std::uint32_t event) const {
     return producer.picked_up + (event_tensors[events[event].tensor].in_data ? producer.finished : producer.signalled);
   }
+  /// "SM 5", or "rank 1 SM 5"; `brief` makes that "R1 SM 5".
+  [[nodiscard]] std::string worker_name(int worker, bool brief = false) const;
   [[nodiscard]] std::string task_name(std::uint32_t task) const;
   [[nodiscard]] std::string event_name(std::uint32_t event) const;
 

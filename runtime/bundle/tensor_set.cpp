@@ -63,7 +63,7 @@ void TensorSet::check(const launcher::Manifest& manifest, bool allows_extras) {
   };
   if (needs(kEmbedding) && !needs(kHead)) tie_head();
   std::set<std::string> used;
-  for (const auto& [name, offset, packing, shape] : manifest.weights) {
+  for (const auto& [name, offset, packing, shape, split_axis] : manifest.weights) {
     const auto found = tensors_.find(launcher::usual_name(name));
     require(found != tensors_.end(), "the weights lack ", name);
     require(found->second.shape == shape, name, " has shape ", shape_text(found->second.shape),

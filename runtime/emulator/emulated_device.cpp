@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cstring>
+#include <utility>
 
 #include "core/support/error.h"
 #include "runtime/emulator/grid.h"
@@ -19,6 +20,7 @@ struct Processor {
   int workers;
   std::mt19937 random;
   Stacks stacks;
+  std::vector<std::function<void(Machine&)>> waiting;  ///< launches whose peers are still to come
 };
 
 class Library : public launcher::Module {
@@ -45,12 +47,20 @@ class Library : public launcher::Module {
     const auto attach = reinterpret_cast<void (*)(Machine*)>(dlsym(handle_, "megaloom_attach"));
     const auto entry = reinterpret_cast<void (*)(const void*)>(dlsym(handle_, call.entry));
     if (attach == nullptr || entry == nullptr) throw Bug("the emulated kernel has no entry {}", call.entry);
-    const int resident = call.order == KernelCall::Order::kCooperative ? call.blocks : processor_.workers;
-    const auto kernel = [&](Machine& machine) {
+    // Only ranks wait for peers, and their call's arguments will be gone by then.
+    const auto kept =
+        call.peers > 1 ? std::make_shared<abi::RankArgs>(*static_cast<const abi::RankArgs*>(call.args)) : nullptr;
+    processor_.waiting.emplace_back([=](Machine& machine) {
       attach(&machine);
-      entry(call.args);
-    };
-    run_grid({call.blocks, resident, call.threads, call.shared_bytes}, kernel, processor_.random, processor_.stacks);
+      entry(kept ? kept.get() : call.args);
+    });
+    if (std::ssize(processor_.waiting) < call.peers) return;
+    const auto launches = std::exchange(processor_.waiting, {});
+    const int blocks = call.blocks * call.peers;
+    const int resident = call.order == KernelCall::Order::kCooperative ? blocks : processor_.workers;
+    run_grid(
+        {blocks, resident, call.threads, call.shared_bytes, call.peers},
+        [&](Machine& machine, int launch) { launches[launch](machine); }, processor_.random, processor_.stacks);
   }
 
  private:
@@ -66,6 +76,9 @@ class EmulatedDevice : public launcher::Device {
   [[nodiscard]] std::string name() const override { return "the emulator"; }
   [[nodiscard]] int workers() const override { return processor_.workers; }
   [[nodiscard]] std::int64_t free_bytes() const override { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
+
+  /// All its GPUs have one memory.
+  Device& peer(int /*ordinal*/) override { return *this; }
 
   Address allocate(std::size_t bytes) override {
     auto* memory = static_cast<std::uint16_t*>(::operator new(bytes, kAlignment));

@@ -20,6 +20,7 @@ constexpr abi::u64 kIdleTickNs = 2'000'000;
 constexpr abi::u64 kLongestLaunchNs = 60'000'000'000;
 
 struct Warp;
+struct Block;
 struct Barrier;
 
 struct Copy {
@@ -38,6 +39,7 @@ struct Delivery {
 struct Thread {
   ThreadState state;
   Warp* warp;
+  Block* block;
   std::vector<Copy> copies;
   std::vector<WgmmaLane> products;
   std::vector<std::vector<WgmmaLane>> committed_products;
@@ -84,10 +86,9 @@ struct Block {
 /// The blocks that are resident together.
 class Wave final : public Machine {
  public:
-  Wave(const GridShape& shape, int first_block, const std::function<void(Machine&)>& kernel, std::mt19937& random,
-       Stacks& stacks)
+  Wave(const GridShape& shape, int first_block, const Kernel& kernel, std::mt19937& random, Stacks& stacks)
       : random_(random),
-        first_block_(first_block),
+
         block_threads_(shape.threads),
         blocks_(std::min(shape.resident_blocks, shape.blocks - first_block)) {
     for (int index = 0; index < std::ssize(blocks_); ++index) {
@@ -99,9 +100,13 @@ class Wave final : public Machine {
         // Stacks that all end on a page boundary would fight over a few cache sets.
         const std::span stack(stacks[threads_.size()].get(), kStackBytes - threads_.size() % 61 * 64);
         Thread& created = threads_.emplace_back();
-        created.state = {lane, first_block + index, shape.blocks, reinterpret_cast<char*>(block.shared.data())};
+        const int own_blocks = shape.blocks / shape.launches;
+        created.block = &block;
+        created.state = {lane, (first_block + index) % own_blocks, own_blocks,
+                         reinterpret_cast<char*>(block.shared.data())};
         created.warp = &block.warps[lane / 32];
-        created.fiber = std::make_unique<Fiber>(stack, [this, &kernel] { kernel(*this); });
+        created.fiber = std::make_unique<Fiber>(
+            stack, [this, &kernel, launch = (first_block + index) / own_blocks] { kernel(*this, launch); });
         created.warp->ready.push_back(&created);
       }
     }
@@ -209,7 +214,7 @@ class Wave final : public Machine {
 
  private:
   int draw(std::size_t bound) { return static_cast<int>(random_() % bound); }
-  Block& own_block() { return blocks_[thread->block - first_block_]; }
+  Block& own_block() { return *running_->block; }
   [[nodiscard]] int own_lane() const { return thread->index % 32; }
 
   void run_warp(Warp& warp, int switches) {
@@ -281,7 +286,7 @@ class Wave final : public Machine {
   }
 
   std::mt19937& random_;
-  int first_block_;
+
   int block_threads_;
   std::vector<Block> blocks_;
   std::deque<Barrier> barriers_;
@@ -297,8 +302,7 @@ class Wave final : public Machine {
 
 }  // namespace
 
-void run_grid(const GridShape& shape, const std::function<void(Machine&)>& kernel, std::mt19937& random,
-              Stacks& stacks) {
+void run_grid(const GridShape& shape, const Kernel& kernel, std::mt19937& random, Stacks& stacks) {
   for (int first = 0; first < shape.blocks; first += shape.resident_blocks) {
     Wave(shape, first, kernel, random, stacks).run();
   }

@@ -81,6 +81,7 @@ inline void store_relaxed(void* destination, Words<kCount> value) {
 }
 inline u32 load_acquire(const u32* source) { return *source; }
 inline void increment_release(u32* counter) { store_relaxed<1>(counter, {*counter + 1}); }
+inline void increment_on_peer(u32* counter) { increment_release(counter); }
 inline void store_release(u32* destination, u32 value) { store_relaxed<1>(destination, {value}); }
 inline u32 load_from_host(const u32* source) { return __atomic_load_n(source, __ATOMIC_ACQUIRE); }
 inline void publish_to_host(u32* destination, u32 value) { __atomic_store_n(destination, value, __ATOMIC_RELEASE); }

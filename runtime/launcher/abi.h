@@ -54,6 +54,7 @@ struct alignas(16) Task {
   unsigned short notifies;
   unsigned short gates;
   bool pushes_early;
+  bool sends;  ///< so it notifies on rank at[0]
 };
 
 /// For an event per group, `counter` is the first group's, and `count` that of one block. For a gate, `count` is its
@@ -84,7 +85,13 @@ struct alignas(8) WorkerState {
   u32 last_tokens;  ///< rows of the other half that must be poisoned again
 };
 
-enum StallKind : u32 { kNoStall, kCounterStall, kPayloadStall, kQueueStall };  // NOLINT(performance-enum-size)
+enum StallKind : u32 {
+  kNoStall,
+  kCounterStall,
+  kPayloadStall,
+  kQueueStall,
+  kRankStall
+};  // NOLINT(performance-enum-size)
 
 /// The first wait that a worker gave up.
 struct Stall {
@@ -144,6 +151,14 @@ struct alignas(32) Sampling {
 
 struct Serving;
 
+constexpr int kMostRanks = 8;
+
+/// A rank's memory, as the others reach it.
+struct Peer {
+  u32* counters;
+  u32* steps;  ///< [rank][kCounterWords]: the last step that each has begun. Then, for each worker, its own last
+};
+
 struct LaunchArgs {
   const Operator* operators;  ///< [operator][set]
   const Task* tasks;          ///< [turn][worker], then those of the ready queues
@@ -175,6 +190,15 @@ struct LaunchArgs {
   Stall* stalls;  ///< one per worker
 
   TraceBuffers trace;  ///< only for a kernel compiled with tracing
+
+  const Peer* peers;
+  int rank;
+  int workers;  ///< of this rank
+};
+
+/// The ranks of one GPU, each on the next run of blocks.
+struct RankArgs {
+  LaunchArgs of_rank[kMostRanks];  // NOLINT(modernize-avoid-c-arrays)
 };
 
 enum SourceType : u32 { kSourceBf16, kSourceF16, kSourceF32, kSourceRandom };  // NOLINT(performance-enum-size)
@@ -194,6 +218,7 @@ struct PackArgs {
   float mean;
   float spread;
   u64 seed;
+  u32 skipped_columns;  ///< in the source, from one row's end to the next one's start
 };
 
 constexpr int kProbePages = 4;

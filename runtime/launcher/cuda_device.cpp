@@ -15,13 +15,20 @@ class CudaModule : public Module {
     check(driver().cuModuleLoadData(&module_, cubin.data()),  // NOLINT(bugprone-suspicious-stringview-data-usage)
           "load the kernel (is the driver older than the CUDA toolkit?)");
   }
-  ~CudaModule() override { driver().cuModuleUnload(module_); }
+  ~CudaModule() override {
+    const CudaDevice::Entered entered(device_);
+    driver().cuModuleUnload(module_);
+  }
   CudaModule(const CudaModule&) = delete;
   CudaModule& operator=(const CudaModule&) = delete;
 
-  void prepare(const KernelCall& call) override { function_for(call); }
+  void prepare(const KernelCall& call) override {
+    const CudaDevice::Entered entered(device_);
+    function_for(call);
+  }
 
   void launch(const KernelCall& call) override {
+    const CudaDevice::Entered entered(device_);
     CUlaunchAttribute order{};
     if (call.order == KernelCall::Order::kCooperative) {
       order.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
@@ -80,8 +87,8 @@ class CudaModule : public Module {
 
 }  // namespace
 
-CudaDevice::CudaDevice(int ordinal) {
-  check(driver().cuDeviceGet(&device_, ordinal), "open the GPU");
+CudaDevice::CudaDevice(int ordinal) : ordinal_(ordinal) {
+  check(driver().cuDeviceGet(&device_, ordinal), ("open GPU " + std::to_string(ordinal)).c_str());
   std::array<char, 256> text{};
   check(driver().cuDeviceGetName(text.data(), text.size(), device_), "name the GPU");
   name_ = text.data();
@@ -111,6 +118,51 @@ CudaDevice::~CudaDevice() {
   driver().cuDevicePrimaryCtxRelease(device_);
 }
 
+CudaDevice::Entered::Entered(const CudaDevice& device) noexcept : switches_(device.is_peer_) {
+  if (!switches_) return;
+  driver().cuCtxGetCurrent(&before_);
+  driver().cuCtxSetCurrent(device.context_);
+}
+
+CudaDevice::Entered::~Entered() {
+  if (switches_) driver().cuCtxSetCurrent(before_);
+}
+
+Device& CudaDevice::peer(int ordinal) {
+  if (ordinal == ordinal_) return *this;
+  if (peers_.contains(ordinal)) return *peers_.at(ordinal);
+  auto made = std::make_unique<CudaDevice>(ordinal);
+  made->is_peer_ = true;
+  connect(*made);
+  for (const auto& [number, other] : peers_) other->connect(*made);
+  const Entered entered(*made);
+  check(driver().cuStreamCreate(&made->stream_, CU_STREAM_NON_BLOCKING), "create a stream");
+  return *(peers_[ordinal] = std::move(made));
+}
+
+void CudaDevice::connect(const CudaDevice& other) const {
+  for (const auto& [from, to] : {std::pair(this, &other), std::pair(&other, this)}) {
+    int can_access = 0;
+    int has_atomics = 0;
+    check(driver().cuDeviceCanAccessPeer(&can_access, from->device_, to->device_), "query peer access");
+    if (can_access != 0)
+      check(driver().cuDeviceGetP2PAttribute(&has_atomics, CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED,
+                                             from->device_, to->device_),
+            "query peer access");
+    if (has_atomics == 0) {
+      throw Error(Error::Kind::kEnvironment,
+                  "GPU " + std::to_string(from->ordinal_) + " has no peer access with atomics to GPU " +
+                      std::to_string(to->ordinal_) + "; choose GPUs that NVLink joins, or let the ranks share one");
+    }
+    CUcontext before = nullptr;
+    check(driver().cuCtxGetCurrent(&before), "find the context");
+    check(driver().cuCtxSetCurrent(from->context_), "enter the context");
+    const CUresult result = driver().cuCtxEnablePeerAccess(to->context_, 0);
+    check(driver().cuCtxSetCurrent(before), "enter the context");
+    if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) check(result, "enable peer access");
+  }
+}
+
 CudaDevice::Visit::Visit(CudaDevice& device, CUstream_st* stream) : device_(device) {
   check(driver().cuCtxGetCurrent(&before_), "find the context");
   if (before_ != device.context_) check(driver().cuCtxSetCurrent(device.context_), "enter the context");
@@ -123,6 +175,7 @@ CudaDevice::Visit::~Visit() {
 }
 
 std::int64_t CudaDevice::free_bytes() const {
+  const Entered entered(*this);
   std::size_t available = 0;
   std::size_t total = 0;
   check(driver().cuMemGetInfo(&available, &total), "query free memory");
@@ -136,12 +189,16 @@ std::string CudaDevice::driver_version() {
 }
 
 Address CudaDevice::allocate(std::size_t bytes) {
+  const Entered entered(*this);
   CUdeviceptr address = 0;
   check(driver().cuMemAlloc(&address, bytes), ("allocate " + std::to_string(bytes) + " bytes on the GPU").c_str());
   return address;
 }
 
-void CudaDevice::release(Address address) noexcept { driver().cuMemFree(address); }
+void CudaDevice::release(Address address) noexcept {
+  const Entered entered(*this);
+  driver().cuMemFree(address);
+}
 
 std::shared_ptr<void> CudaDevice::allocate_mapped(std::size_t bytes) {
   void* memory = nullptr;
@@ -150,25 +207,32 @@ std::shared_ptr<void> CudaDevice::allocate_mapped(std::size_t bytes) {
 }
 
 bool CudaDevice::is_idle() const {
+  const Entered entered(*this);
   const CUresult result = driver().cuStreamQuery(stream_);
   if (result != CUDA_ERROR_NOT_READY) check(result, "finish the GPU's work");
   return result == CUDA_SUCCESS;
 }
 
 void CudaDevice::fill(Address address, std::uint8_t value, std::size_t bytes) {
+  const Entered entered(*this);
   check(driver().cuMemsetD8Async(address, value, bytes, stream_), "fill GPU memory");
 }
 
 void CudaDevice::upload(Address address, std::span<const std::byte> source) {
+  const Entered entered(*this);
   check(driver().cuMemcpyHtoDAsync(address, source.data(), source.size(), stream_), "copy to the GPU");
 }
 
 void CudaDevice::download(Address address, std::span<std::byte> destination) {
+  const Entered entered(*this);
   check(driver().cuMemcpyDtoHAsync(destination.data(), address, destination.size(), stream_), "copy from the GPU");
   synchronize();
 }
 
-std::unique_ptr<Module> CudaDevice::load(std::string_view image) { return std::make_unique<CudaModule>(*this, image); }
+std::unique_ptr<Module> CudaDevice::load(std::string_view image) {
+  const Entered entered(*this);
+  return std::make_unique<CudaModule>(*this, image);
+}
 
 std::function<void()> CudaDevice::record(const std::function<void()>& work) {
   CUgraph graph = nullptr;
@@ -188,6 +252,9 @@ std::function<void()> CudaDevice::record(const std::function<void()>& work) {
   return [owner, this] { check(driver().cuGraphLaunch(owner.get(), stream_), "launch a graph"); };
 }
 
-void CudaDevice::synchronize() { check(driver().cuStreamSynchronize(stream_), "finish the GPU's work"); }
+void CudaDevice::synchronize() {
+  const Entered entered(*this);
+  check(driver().cuStreamSynchronize(stream_), "finish the GPU's work");
+}
 
 }  // namespace megaloom::launcher

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "runtime/launcher/device.h"
 
 struct CUctx_st;
@@ -31,6 +33,23 @@ class CudaDevice : public Device {
     CUctx_st* before_ = nullptr;
   };
 
+  /// Makes a peer's context the thread's for a while. Any other device's is that already.
+  class Entered {
+   public:
+    explicit Entered(const CudaDevice& device) noexcept;
+    ~Entered();
+    Entered(const Entered&) = delete;
+    Entered& operator=(const Entered&) = delete;
+
+   private:
+    bool switches_;
+    CUctx_st* before_ = nullptr;
+  };
+
+  Device& peer(int ordinal) override;
+  /// Lets each reach the other's memory, or says why they cannot.
+  void connect(const CudaDevice& other) const;
+
   [[nodiscard]] std::string name() const override { return name_; }
   [[nodiscard]] int workers() const override { return workers_; }
   [[nodiscard]] std::int64_t free_bytes() const override;
@@ -51,6 +70,9 @@ class CudaDevice : public Device {
   [[nodiscard]] bool is_idle() const override;
 
  private:
+  int ordinal_;
+  bool is_peer_ = false;
+  std::map<int, std::unique_ptr<CudaDevice>> peers_;
   int device_ = 0;
   std::string name_;
   int workers_ = 0;

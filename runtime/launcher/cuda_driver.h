@@ -5,12 +5,15 @@
 namespace megaloom::launcher {
 
 #define MEGALOOM_DRIVER_FUNCTIONS(X)             \
+  X(cuCtxEnablePeerAccess)                       \
   X(cuCtxGetCurrent)                             \
   X(cuCtxSetCurrent)                             \
+  X(cuDeviceCanAccessPeer)                       \
   X(cuDeviceGet)                                 \
   X(cuDeviceGetAttribute)                        \
   X(cuDeviceGetCount)                            \
   X(cuDeviceGetName)                             \
+  X(cuDeviceGetP2PAttribute)                     \
   X(cuDevicePrimaryCtxRelease)                   \
   X(cuDevicePrimaryCtxRetain)                    \
   X(cuDriverGetVersion)                          \

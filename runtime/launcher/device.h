@@ -27,6 +27,7 @@ struct KernelCall {
   Order order = Order::kPlain;
   const void* args = nullptr;  ///< the kernel's one argument; copied by the call
   int threads = abi::kBlockThreads;
+  int peers = 1;  ///< launches, each on a device of its own, that wait for each other
 };
 
 class Module {
@@ -45,6 +46,10 @@ class Device {
   [[nodiscard]] virtual std::string name() const = 0;
   [[nodiscard]] virtual int workers() const = 0;
   [[nodiscard]] virtual std::int64_t free_bytes() const = 0;
+
+  /// The device of this number, which lives as long as this one and can reach the memory of every other that was asked
+  /// for.
+  virtual Device& peer(int ordinal) = 0;
 
   virtual Address allocate(std::size_t bytes) = 0;
   virtual void release(Address address) noexcept = 0;

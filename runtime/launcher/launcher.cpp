@@ -29,6 +29,14 @@ std::size_t counter_bytes(const Manifest& manifest) {
   return 2 * manifest.counters.size() * abi::kCounterWords * sizeof(abi::u32);
 }
 
+std::size_t step_bytes(const Manifest& manifest) {
+  return manifest.devices.size() > 1 ? (abi::kMostRanks * abi::kCounterWords + workers_of(manifest)) * sizeof(abi::u32)
+                                     : 0;
+}
+std::size_t peer_bytes(const Manifest& manifest) {
+  return manifest.devices.size() > 1 ? manifest.devices.size() * sizeof(abi::Peer) : 0;
+}
+
 }  // namespace
 
 std::int64_t Launcher::device_bytes(const Manifest& manifest, const Bindings& bound, std::int64_t alignment) {
@@ -39,7 +47,8 @@ std::int64_t Launcher::device_bytes(const Manifest& manifest, const Bindings& bo
            static_cast<std::size_t>(manifest.workspace_bytes), mailbox_bytes(manifest), counter_bytes(manifest),
            workers * sizeof(abi::WorkerState), sizeof(abi::u32), workers * sizeof(abi::Stall),
            2 * manifest.operators.size() * sizeof(abi::Operator), std::span(manifest.tasks).size_bytes(),
-           std::span(manifest.links).size_bytes(), std::span(manifest.gates).size_bytes()}) {
+           std::span(manifest.links).size_bytes(), std::span(manifest.gates).size_bytes(), step_bytes(manifest),
+           peer_bytes(manifest)}) {
     sum += (static_cast<std::int64_t>(bytes) + alignment - 1) / alignment * alignment;
   }
   return sum;
@@ -65,6 +74,8 @@ Launcher::Launcher(Device& device, Module& module, const Manifest& manifest, con
       tasks_(device, manifest.tasks),
       links_(device, manifest.links),
       gates_(device, manifest.gates),
+      steps_(device, step_bytes(manifest)),
+      peers_(device, peer_bytes(manifest)),
       args_{.operators = operators_.as<abi::Operator>(),
             .links = links_.as<abi::Link>(),
             .gates = gates_.as<abi::Gate>(),
@@ -81,7 +92,9 @@ Launcher::Launcher(Device& device, Module& module, const Manifest& manifest, con
             .mailbox_set_bytes = mailbox_.bytes() / 2,
             .timeout_ns = 2'000'000'000,
             .aborted = aborted_.as<abi::u32>(),
-            .stalls = stalls_.as<abi::Stall>()} {
+            .stalls = stalls_.as<abi::Stall>(),
+            .peers = peers_.as<abi::Peer>(),
+            .workers = workers_} {
   if (weights.layout() != manifest.weight_layout) {
     throw Error(Error::Kind::kArgument, "these weights were packed for another model");
   }
@@ -117,7 +130,9 @@ void Launcher::enqueue(int tokens, int sequence_tokens) {
   graph();
 }
 
-void Launcher::enqueue_directly(int tokens, int sequence_tokens) {
+void Launcher::enqueue_directly(int tokens, int sequence_tokens) { launch_all(step_args(tokens, sequence_tokens)); }
+
+abi::LaunchArgs Launcher::step_args(int tokens, int sequence_tokens) const {
   if (tokens < 1 || tokens > manifest_.batch) {
     throw Error(Error::Kind::kArgument, "a step of " + std::to_string(tokens) +
                                             " tokens does not fit a kernel for 1 to " +
@@ -130,21 +145,23 @@ void Launcher::enqueue_directly(int tokens, int sequence_tokens) {
   abi::LaunchArgs args = args_;
   args.tokens = tokens;
   args.sequence_tokens = sequence_tokens > 0 ? sequence_tokens : tokens;
-  launch_all(args);
+  return args;
 }
 
 void Launcher::finish() {
+  const std::optional<abi::Stall> stall = first_stall();
+  if (!stall) return;
+  reset_events();
+  throw Error(Error::Kind::kHang, describe(*stall));
+}
+
+std::optional<abi::Stall> Launcher::first_stall() const {
   abi::u32 aborted = 0;
   device_.download(aborted_.address(), std::as_writable_bytes(std::span(&aborted, 1)));
-  if (aborted == 0) return;
+  if (aborted == 0) return std::nullopt;
   std::vector<abi::Stall> stalls(workers_);
   device_.download(stalls_.address(), std::as_writable_bytes(std::span(stalls)));
-  reset_events();
-  // Tasks are numbered in dependency order, so the first that stalled held up the others.
-  const auto rank = [](const abi::Stall& stall) {
-    return std::tuple(stall.kind == abi::kNoStall, stall.kind == abi::kQueueStall, stall.task.id);
-  };
-  throw Error(Error::Kind::kHang, describe(std::ranges::min(stalls, {}, rank)));
+  return std::ranges::min(stalls, {}, order_of);
 }
 
 Address Launcher::address(const Manifest::Tensor& tensor) const {
@@ -160,14 +177,15 @@ Address Launcher::address(const Manifest::Tensor& tensor) const {
   return 0;
 }
 
-std::vector<abi::Operator> Launcher::bind_operators() const {
+std::vector<abi::Operator> Launcher::bind_operators(std::span<Launcher* const> ranks) const {
   std::vector<abi::Operator> records;
   for (const Manifest::Operator& op : manifest_.operators) {
     abi::Operator& record = records.emplace_back(op.record);
     for (std::size_t i = 0; i < op.operands.size(); ++i) {
       if (op.operands[i].tensor < 0) continue;
       const Manifest::Tensor& tensor = manifest_.tensors[op.operands[i].tensor];
-      record.operands[i] = {address(tensor) + op.operands[i].offset, static_cast<abi::u32>(tensor.row_stride),
+      const Launcher& owner = op.operands[i].rank < 0 || ranks.empty() ? *this : *ranks[op.operands[i].rank];
+      record.operands[i] = {owner.address(tensor) + op.operands[i].offset, static_cast<abi::u32>(tensor.row_stride),
                             tensor.space == Space::kMailbox ? 1U : 0U};
     }
     abi::Operator second_set = record;
@@ -179,6 +197,8 @@ std::vector<abi::Operator> Launcher::bind_operators() const {
 
 std::string Launcher::describe(const abi::Stall& stall) const {
   if (stall.kind == abi::kNoStall) return "the kernel hung between two steps of the serving loop";
+  if (stall.kind == abi::kRankStall)
+    return "the kernel hung: rank " + std::to_string(stall.subject) + " never began the step";
   if (stall.kind == abi::kQueueStall) {
     return "the kernel hung: SM " + std::to_string(stall.sm) + " waited for task " + std::to_string(stall.expected) +
            " of " + manifest_.counters.at(stall.subject) + ", which was never pushed";
@@ -196,10 +216,10 @@ std::string Launcher::describe(const abi::Stall& stall) const {
 
 void Launcher::reset_events() {
   mailbox_.fill(0xFF);
-  for (const Buffer* buffer : {&counters_, &states_, &aborted_, &stalls_}) buffer->fill(0);
+  for (const Buffer* buffer : {&counters_, &states_, &aborted_, &stalls_, &steps_}) buffer->fill(0);
 }
 
-KernelCall Launcher::call_of(const Manifest::Launch& launch, const abi::LaunchArgs* args) const {
+KernelCall Launcher::call_of(const Manifest::Launch& launch, const void* args) const {
   const auto first = manifest_.persistent ? KernelCall::Order::kCooperative : KernelCall::Order::kPlain;
   return {launch.entry.c_str(),
           launch.blocks,
@@ -210,6 +230,8 @@ KernelCall Launcher::call_of(const Manifest::Launch& launch, const abi::LaunchAr
 }
 
 void Launcher::launch_all(abi::LaunchArgs args) {
+  if (manifest_.devices.size() > 1)
+    throw Error(Error::Kind::kArgument, "a kernel with ranks takes single steps, all ranks together");
   for (const Manifest::Launch& launch : manifest_.launches) {
     args.tasks = tasks_.as<abi::Task>() + launch.first_task;
     args.turns = launch.turns;

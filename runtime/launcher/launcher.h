@@ -1,11 +1,19 @@
 #pragma once
 
 #include <map>
+#include <optional>
+#include <tuple>
 
 #include "runtime/launcher/kv_cache.h"
 #include "runtime/launcher/weights.h"
 
 namespace megaloom::launcher {
+
+/// Tasks are numbered in dependency order, so the first that stalled held up the others.
+inline auto order_of(const abi::Stall& stall) {
+  return std::tuple(stall.kind == abi::kNoStall, stall.kind == abi::kQueueStall, stall.kind != abi::kRankStall,
+                    stall.task.id);
+}
 
 /// Runs one compiled kernel over given weights and a given cache. All of its arguments must outlive it.
 class Launcher {
@@ -41,11 +49,16 @@ class Launcher {
   void set_trace(const abi::TraceBuffers& buffers) { args_.trace = buffers; }
 
  private:
+  friend class Team;
+
+  [[nodiscard]] abi::LaunchArgs step_args(int tokens, int sequence_tokens) const;
+  /// The first wait that gave up, if any did. Waits for the queued steps.
+  [[nodiscard]] std::optional<abi::Stall> first_stall() const;
   [[nodiscard]] Address address(const Manifest::Tensor& tensor) const;
-  [[nodiscard]] std::vector<abi::Operator> bind_operators() const;
+  [[nodiscard]] std::vector<abi::Operator> bind_operators(std::span<Launcher* const> ranks = {}) const;
   [[nodiscard]] std::string describe(const abi::Stall& stall) const;
   void reset_events();
-  [[nodiscard]] KernelCall call_of(const Manifest::Launch& launch, const abi::LaunchArgs* args) const;
+  [[nodiscard]] KernelCall call_of(const Manifest::Launch& launch, const void* args) const;
   void launch_all(abi::LaunchArgs args);
 
   Device& device_;
@@ -67,6 +80,8 @@ class Launcher {
   Buffer tasks_;
   Buffer links_;
   Buffer gates_;
+  Buffer steps_;
+  Buffer peers_;
   abi::LaunchArgs args_;
   std::map<std::pair<int, int>, std::function<void()>> graphs_;  ///< of the kernel-per-operator baseline, by shape
 };

@@ -26,6 +26,7 @@ struct Manifest {
     std::int64_t offset = 0;
     abi::PackArgs packing{};  ///< with the seed of its random stand-in, and no pointers
     std::vector<std::int64_t> shape;
+    int split_axis = -1;  ///< along which rank r takes the r-th piece of the size in `packing`
   };
 
   struct Constant {
@@ -36,6 +37,7 @@ struct Manifest {
   struct Operand {
     int tensor = -1;
     std::int64_t offset = 0;
+    int rank = -1;  ///< whose tensor it is, if not one's own
   };
 
   struct Operator {
@@ -53,8 +55,9 @@ struct Manifest {
   };
 
   int batch = 0;
-  bool takes_chunks = false;  ///< several tokens of a step may belong to one sequence
-  bool persistent = true;     ///< one cooperative launch; else a chain of dependent ones
+  bool takes_chunks = false;       ///< several tokens of a step may belong to one sequence
+  std::vector<int> devices = {0};  ///< of each rank: all the same, or all different
+  bool persistent = true;          ///< one cooperative launch; else a chain of dependent ones
   int threads = 0;
   int shared_bytes = 0;
   int ring_pages = 0;

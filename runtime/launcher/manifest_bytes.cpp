@@ -15,10 +15,10 @@ class Walker {
   explicit Walker(Move move) : move_(std::move(move)) {}
 
   void walk(Manifest& manifest) {
-    auto& [batch, takes_chunks, persistent, threads, shared_bytes, ring_pages, pages_in_flight, weight_layout,
+    auto& [batch, takes_chunks, devices, persistent, threads, shared_bytes, ring_pages, pages_in_flight, weight_layout,
            weight_bytes, weights, constants, kv_page_tokens, cache_bytes, exchange_bytes, workspace_bytes,
            mailbox_row_bytes, tensors, operators, tasks, links, gates, queue_shards, counters, launches] = manifest;
-    all(batch, takes_chunks, persistent, threads, shared_bytes, ring_pages, pages_in_flight, weight_layout,
+    all(batch, takes_chunks, devices, persistent, threads, shared_bytes, ring_pages, pages_in_flight, weight_layout,
         weight_bytes, weights, constants, kv_page_tokens, cache_bytes, exchange_bytes, workspace_bytes,
         mailbox_row_bytes, tensors, operators, tasks, links, gates, queue_shards, counters, launches);
   }
@@ -49,18 +49,19 @@ class Walker {
     all(name, space, offset, row_stride);
   }
   void walk(Manifest::Weight& weight) {
-    auto& [name, offset, packing, shape] = weight;
+    auto& [name, offset, packing, shape, split_axis] = weight;
     auto& [source, destination, type, first_row, rows, columns, is_matrix, row_offset, interleaved, transposed, mean,
-           spread, seed] = packing;
-    all(name, offset, rows, columns, is_matrix, row_offset, interleaved, transposed, mean, spread, seed, shape);
+           spread, seed, skipped_columns] = packing;
+    all(name, offset, rows, columns, is_matrix, row_offset, interleaved, transposed, mean, spread, seed, shape,
+        split_axis);
   }
   void walk(Manifest::Constant& constant) {
     auto& [offset, values] = constant;
     all(offset, values);
   }
   void walk(Manifest::Operand& operand) {
-    auto& [tensor, offset] = operand;
-    all(tensor, offset);
+    auto& [tensor, offset, rank] = operand;
+    all(tensor, offset, rank);
   }
   void walk(Manifest::Operator& op) {
     auto& [name, record, rank, operands] = op;
@@ -72,8 +73,8 @@ class Walker {
     all(entry, blocks, first_task, turns);
   }
   void walk(abi::Task& task) {
-    auto& [op, at, id, first_link, waits, notifies, gates, pushes_early] = task;
-    all(op, at, id, first_link, waits, notifies, gates, pushes_early);
+    auto& [op, at, id, first_link, waits, notifies, gates, pushes_early, sends] = task;
+    all(op, at, id, first_link, waits, notifies, gates, pushes_early, sends);
   }
   void walk(abi::Gate& gate) {
     auto& [kind, count, queue, first_task, tasks, most_tasks] = gate;

@@ -25,8 +25,8 @@ class Weights {
       : device_(device), buffer_(device, manifest.weight_bytes), layout_(manifest.weight_layout) {}
 
   /// They pass through a small buffer, so neither side ever holds a second copy. `module` and `manifest` are those of
-  /// any kernel with this weight layout.
-  void load(Module& module, const Manifest& manifest, const WeightProvider& provider);
+  /// any kernel with this weight layout. Only the rank's shard is read.
+  void load(Module& module, const Manifest& manifest, const WeightProvider& provider, int rank = 0);
 
   [[nodiscard]] const Buffer& buffer() const { return buffer_; }
   [[nodiscard]] const std::string& layout() const { return layout_; }

@@ -10,6 +10,7 @@ constexpr int kConsumerWarps = 8;
 constexpr int kL2PrefetchBytes = 65536;
 constexpr int kPageBytes = 16384;
 constexpr int kScratchBytes = 65536;
+constexpr int kRanks = 2;
 constexpr bool kWide = true;
 constexpr bool kGroups = true;
 constexpr bool kDynamic = true;
@@ -28,11 +29,13 @@ constexpr bool kTrace = true;
 #include "codegen/device/tiles/group.cuh"
 #include "codegen/device/tiles/kv_append.cuh"
 #include "codegen/device/tiles/linear.cuh"
+#include "codegen/device/tiles/rank_sum.cuh"
 #include "codegen/device/tiles/reduce.cuh"
 #include "codegen/device/tiles/rms_norm.cuh"
 #include "codegen/device/tiles/rope.cuh"
 #include "codegen/device/tiles/sample.cuh"
 #include "codegen/device/tiles/self_attention.cuh"
+#include "codegen/device/tiles/send.cuh"
 #include "codegen/device/tiles/top_k.cuh"
 #include "codegen/device/tiles/wide_linear.cuh"
 #include "codegen/device/worker.cuh"

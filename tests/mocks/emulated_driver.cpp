@@ -26,6 +26,7 @@ struct Function {
 
 struct Gpu {
   int sms = std::stoi(environment("MOCK_SMS").value_or("4"));
+  int count = std::stoi(environment("MOCK_GPUS").value_or("1"));  ///< none can reach another
   std::unique_ptr<launcher::Device> device = emulator::make_device(sms, 0);
   std::map<CUdeviceptr, std::size_t> allocations;
   std::vector<std::unique_ptr<Function>> functions;
@@ -94,8 +95,9 @@ void* pointer_to(Call call) {
 const std::map<std::string_view, void*>& functions() {
   static const std::map<std::string_view, void*> kFunctions = {
       {"cuDeviceGet", pointer_to([](CUdevice* device, int ordinal) {
-         return ordinal == 0 ? give(device, 0) : CUDA_ERROR_INVALID_DEVICE;
+         return ordinal >= 0 && ordinal < gpu().count ? give(device, ordinal) : CUDA_ERROR_INVALID_DEVICE;
        })},
+      {"cuMemGetInfo", pointer_to([](std::size_t* free) { return give(free, std::size_t{1} << 32); })},
       {"cuDeviceGetName",
        pointer_to([](char* name, int size, CUdevice) { return copy(name, "H100", std::min(size, 5), nullptr); })},
       {"cuDeviceGetAttribute", pointer_to([](int* value, CUdevice_attribute attribute, CUdevice) {

@@ -17,7 +17,8 @@ TracedRun run_traced(launcher::Device& device, const Workload& workload, const P
   const Kernel kernel = {make_manifest(plan), std::move(image)};
   Residence residence(device, kernel, *workload.weights, {1, 2});
   Session session(residence, workload.graph, kernel);
-  const TaskRecorder recorder(device, session.launcher(), plan.target.workers, capacity);
+  const TaskRecorder recorder(device, session.team(), static_cast<int>(plan.queues.size()) * plan.ranks.count(),
+                              capacity);
   for (const int position : {0, 1}) {
     recorder.reset();
     session.step(std::vector<Row>{{0, position, 5 + position}});

@@ -58,6 +58,7 @@ std::map<int, StoredStudy> winners_by_batch(const Workload& workload, Database& 
 
 Buckets default_buckets(const Workload& workload, const Knobs& pinned, const Target& target,
                         const BucketChoice& choice) {
+  if (pinned.contains("devices")) throw InputError("a kernel with ranks cannot be exported; give --tp 1");
   compile(workload.graph, pinned, target);  // so that a refusal names what the user asked for
   Buckets buckets = {choice.card.name, target.batch};
   const int chunk = !workload.graph.is_decoder()

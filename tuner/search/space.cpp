@@ -9,8 +9,8 @@
 namespace megaloom {
 namespace {
 
-/// The other ways to launch are the baselines, and candidates share one resident cache.
-bool is_searched(const std::string& knob) { return knob != "launch" && knob != "kv_page"; }
+/// The other ways to launch are the baselines, and candidates share what lies on the device.
+bool is_searched(const std::string& knob) { return knob != "launch" && resident_knobs({{knob, ""}}).empty(); }
 
 }  // namespace
 

@@ -11,6 +11,7 @@ namespace megaloom {
 struct BackendChoice {
   std::string target;
   std::string recording;
+  Link link;
 
   bool operator==(const BackendChoice&) const = default;
 };
@@ -23,7 +24,7 @@ struct Job {
   int batch = 0;
   int context = 0;
   std::string routing;
-  std::string kv_page;
+  Knobs resident;
   /// Timed by every worker, now and then: GPUs differ, and drift.
   Knobs incumbent;
 

@@ -60,7 +60,7 @@ class Worker {
     if (!choice.recording.empty()) {
       backend_ = open_recording(choice.recording);
     } else {
-      backend_ = choice.target.empty() ? open_gpu() : open_simulator(choice.target);
+      backend_ = choice.target.empty() ? open_gpu() : open_simulator(choice.target, choice.link);
     }
     backend_->measure_read_rate();
   }
@@ -69,7 +69,7 @@ class Worker {
     evaluator_.reset();
     workload_ = job.open_workload();
     target_ = job.target_in(workload_);
-    evaluator_ = backend_->evaluator(workload_, plan_of({{"kv_page", job.kv_page}}));
+    evaluator_ = backend_->evaluator(workload_, plan_of(job.resident));
     incumbent_timed_ = {};
   }
 

@@ -15,9 +15,11 @@ struct Embedding {
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
     const int column = consumer.at(1) * Config::kBlock + 2 * thread_index();
     if (column >= round_up(Config::kWidth, 8)) return;
-    const u64 offset = fragment_offset(consumer.index(kIds, consumer.token()), column, Config::kWidth);
+    const u32 row = consumer.index(kIds, consumer.token()) - consumer.rank() * Config::kShardRows;
+    const bool is_own = Config::kShardRows == 0 || row < u32{Config::kShardRows};
+    const u64 offset = fragment_offset(row, column, Config::kWidth);
     store_relaxed(consumer.row(kOutput, consumer.token()) + 2 * column,
-                  load_constant<1>(consumer.row(kTable) + 2 * offset));
+                  is_own ? load_constant<1>(consumer.row(kTable) + 2 * offset) : Words<1>{});
   }
 };
 

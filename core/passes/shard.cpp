@@ -1,0 +1,226 @@
+#include "core/passes/shard.h"
+
+#include <charconv>
+#include <set>
+#include <sstream>
+#include <utility>
+
+#include "core/support/error.h"
+
+namespace megaloom {
+namespace {
+
+enum class Layout : std::uint8_t {
+  kWhole,    ///< the same on every rank
+  kShare,    ///< each has a run of the columns
+  kPartial,  ///< the ranks' rows add up to it
+};
+
+class Sharder {
+ public:
+  Sharder(Graph& graph, int ranks) : graph_(graph), ranks_(ranks) {
+    for (const Port& port : graph.inputs) {
+      if (port.is_split) divide(port.view, port.name + "'s columns", kRowAlignment);
+    }
+  }
+
+  void add(Node node) {
+    const View output = node.output();
+    node_ = &node;
+    const Layout layout = std::visit([this](auto& op) { return place(op); }, node.op);
+    const auto port = std::ranges::find(graph_.outputs, output, &Port::view);
+    const Layout wanted = port == graph_.outputs.end() ? layout : (port->is_split ? Layout::kShare : Layout::kWhole);
+    View own = output;
+    if (wanted != layout) own = temporary(output, node.name());
+    if (layout == Layout::kShare) {
+      const auto* linear = std::get_if<Linear>(&node.op);
+      own = resize(own, linear != nullptr ? graph_[linear->weight].shape[0].size : output.width / ranks_);
+    }
+    layouts_[own.tensor] = layout;
+    std::visit([&](auto& op) { op.output = own; }, node.op);
+    writers_.emplace(own.tensor, graph_.nodes.emplace_back(node));
+    if (wanted != layout)
+      convert(own, wanted == Layout::kShare ? divide(output, port->name + "'s columns", kRowAlignment) : output,
+              wanted);
+  }
+
+ private:
+  template <class Op>
+  Layout place(Op& op) {
+    for (View* input : op.inputs()) *input = as(*input, Layout::kWhole);
+    return Layout::kWhole;
+  }
+
+  Layout place(Embedding& op) {
+    op.is_sharded = split_of(op.table) != Split::kNone;
+    op.table = divide_weight(op.table);
+    return op.is_sharded ? Layout::kPartial : Layout::kWhole;
+  }
+
+  Layout place(Linear& op) {
+    const Split split = split_of(op.weight);
+    op.weight = divide_weight(op.weight);
+    op.input = as(op.input, split == Split::kColumns ? Layout::kShare : Layout::kWhole);
+    if (split == Split::kNone) return Layout::kWhole;
+    return split == Split::kColumns ? Layout::kPartial : Layout::kShare;
+  }
+
+  Layout place(Elementwise& op) {
+    const auto is_share = [this](const Formula::Operand& operand) {
+      return layouts_[operand.view.tensor] == Layout::kShare;
+    };
+    const Layout layout =
+        std::ranges::all_of(op.formula.operands,
+                            [&](const auto& one) { return is_share(one) || graph_[one.view].is_fixed(); })
+            ? Layout::kShare
+            : Layout::kWhole;
+    for (Formula::Operand& operand : op.formula.operands) {
+      if (layout == Layout::kShare && !is_share(operand))
+        graph_.tensors[operand.view.tensor].parts.front().split = Split::kRows;
+      operand.view = graph_[operand.view].is_fixed() ? divide_weight(operand.view) : as(operand.view, layout);
+    }
+    op.formula.width = op.formula.operands.front().view.width;
+    return layout;
+  }
+
+  // These work head by head.
+  Layout place(RmsNorm& op) { return keep_heads(op.input); }
+  Layout place(Rope& op) { return keep_heads(op.input); }
+  Layout keep_heads(View& input) {
+    const Layout layout = layouts_[input.tensor] == Layout::kShare ? Layout::kShare : Layout::kWhole;
+    input = as(input, layout);
+    return layout;
+  }
+
+  Layout place(Attention& op) {
+    for (View* heads : {&op.query, &op.key, &op.value}) *heads = as(*heads, Layout::kShare);
+    for (const View& cache : {op.key_cache, op.value_cache}) graph_.tensors[cache.tensor].shape[1].size /= ranks_;
+    return Layout::kShare;
+  }
+
+  /// Every rank has a share of each expert's width, so all get the same load whatever the routing.
+  Layout place(Experts& op) {
+    op.input = as(op.input, Layout::kWhole);
+    const int64_t width = share_of(op.down.width, "the experts' width");
+    Tensor& gate_up = graph_.tensors[op.gate_up.tensor];
+    const int64_t rows = 2 * round_up(width, kRowAlignment);
+    gate_up.shape[0] = op.count * rows;
+    for (int64_t index = 0; index < std::ssize(gate_up.parts); ++index) {
+      WeightPart& part = gate_up.parts[index];
+      part.rows = width;
+      part.first_row = index / 2 * rows + index % 2 * kFragment / 2;
+    }
+    op.down = resize(op.down, width);
+    return Layout::kPartial;
+  }
+
+  [[nodiscard]] Split split_of(const View& weight) const { return graph_[weight].parts.front().split; }
+
+  [[nodiscard]] int64_t share_of(int64_t size, const std::string& what, int64_t unit = 1) const {
+    if (size % (ranks_ * unit) == 0) return size / ranks_;
+    throw InputError("{} ranks cannot share {} of {}{}; choose another --tp", ranks_, what, size,
+                     unit > 1 ? fmt::format(" in multiples of {}", unit) : "");
+  }
+
+  View resize(const View& view, int64_t width) {
+    graph_.tensors[view.tensor].shape.back() = width;
+    return graph_.whole(view.tensor);
+  }
+
+  View divide(const View& view, const std::string& what, int64_t unit) {
+    layouts_[view.tensor] = Layout::kShare;
+    return resize(view, share_of(view.width, what, unit));
+  }
+
+  View divide_weight(const View& view) {
+    Tensor& tensor = graph_.tensors[view.tensor];
+    WeightPart& part = tensor.parts.front();
+    if (part.split == Split::kNone || !divided_.insert(view.tensor).second) return graph_.whole(view.tensor);
+    if (part.split == Split::kColumns) return resize(view, share_of(view.width, part.name + "'s columns"));
+    const int64_t rows = part.split == Split::kRows ? share_of(part.rows, part.name + "'s rows")
+                                                    : round_up(ceil_div(part.rows, ranks_), kRowAlignment);
+    if (rows * (ranks_ - 1) >= part.rows)
+      throw InputError("a vocabulary of {} is too small for {} ranks", part.rows, ranks_);
+    tensor.shape[0] = part.rows = rows;
+    return graph_.whole(view.tensor);
+  }
+
+  View temporary(const View& like, std::string name) {
+    return graph_.add({std::move(name), TensorKind::kActivation, graph_[like].type, {Extent(kTokens), like.width}});
+  }
+
+  /// `view` still has the width of the graph before sharding.
+  View as(const View& view, Layout wanted) {
+    if (!view || graph_[view].is_fixed()) return view;
+    const View own = graph_.whole(view.tensor);
+    if (layouts_[view.tensor] == wanted) return own;
+    if (wanted != Layout::kWhole)
+      throw Bug("{} needs a share of {}, which is not split", node_->name(), graph_[view].name);
+    View& whole = wholes_[view.tensor];
+    if (!whole) {
+      whole = temporary(view, graph_[view].name + ".whole");
+      convert(own, whole, wanted);
+    }
+    return whole;
+  }
+
+  void convert(const View& from, const View& to, Layout wanted) {
+    using Kind = Collective::Kind;
+    const Kind kind = layouts_[from.tensor] == Layout::kShare
+                          ? Kind::kAllGather
+                          : (wanted == Layout::kShare ? Kind::kReduceScatter : Kind::kAllReduce);
+    const Node origin = writers_.contains(from.tensor) ? writers_.at(from.tensor) : Node{"", graph_[from].name};
+    graph_.nodes.push_back({origin.scope, origin.role + (kind == Kind::kAllGather ? "_gather" : "_sum"),
+                            Collective{to, from, kind, ranks_}});
+    layouts_[to.tensor] = wanted;
+  }
+
+  Graph& graph_;
+  int ranks_;
+  const Node* node_ = nullptr;
+  std::map<TensorId, Layout> layouts_;
+  std::map<TensorId, Node> writers_;
+  std::map<TensorId, View> wholes_;
+  std::set<TensorId> divided_;
+};
+
+}  // namespace
+
+Ranks choose_ranks(const Target& target, KnobReader& knobs) {
+  const std::string text = knobs.text("devices", "the GPU of each rank");
+  if (text.empty()) return {};
+  Ranks ranks = {{}};
+  std::istringstream words(text + ",");
+  bool is_list = true;
+  for (std::string word; std::getline(words, word, ',');) {
+    int& device = ranks.devices.emplace_back(-1);
+    is_list &=
+        std::from_chars(word.data(), word.data() + word.size(), device).ptr == word.data() + word.size() && device >= 0;
+  }
+  const int different = static_cast<int>(std::set(ranks.devices.begin(), ranks.devices.end()).size());
+  if (!is_list || ranks.count() < 2 || ranks.count() > Ranks::kMost || (different != 1 && different != ranks.count()))
+    throw InputError("devices cannot be '{}'; name 2 to {} GPUs that all differ, as in 0,1, or one for all, as in 0,0",
+                     text, Ranks::kMost);
+  if (ranks.per_device() > target.workers)
+    throw InputError("{} ranks cannot share {} SMs", ranks.count(), target.workers);
+  return ranks;
+}
+
+Graph shard(Graph graph, int ranks) {
+  if (ranks == 1) return graph;
+  const auto is_split = [](const Tensor& tensor) {
+    return !tensor.parts.empty() && tensor.parts.front().split != Split::kNone;
+  };
+  if (std::ranges::none_of(graph.tensors, is_split))
+    throw InputError("only built-in models can be sharded, and graph files cannot");
+  for (const Node& node : graph.nodes) {
+    const auto* attention = std::get_if<Attention>(&node.op);
+    if (attention != nullptr && attention->kv_heads() % ranks != 0)
+      throw InputError("{} ranks cannot share {} KV heads; choose another --tp", ranks, attention->kv_heads());
+  }
+  Sharder sharder(graph, ranks);
+  for (const Node& node : std::exchange(graph.nodes, {})) sharder.add(node);
+  return graph;
+}
+
+}  // namespace megaloom

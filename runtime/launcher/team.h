@@ -1,0 +1,29 @@
+#pragma once
+
+#include "runtime/launcher/launcher.h"
+
+namespace megaloom::launcher {
+
+/// The launchers of all ranks of one kernel, which may be just one. They must outlive it.
+class Team {
+ public:
+  /// Tells each where the others' memory is.
+  explicit Team(std::vector<Launcher*> ranks);
+
+  // As a Launcher's. A step is one launch on each GPU.
+  void enqueue(int tokens, int sequence_tokens = 0);
+  void enqueue_directly(int tokens, int sequence_tokens = 0) {
+    launch(tokens, sequence_tokens, static_cast<int>(ranks_.size()));
+  }
+  void finish();
+
+  /// A step of only the first ranks, which can but time out.
+  void launch(int tokens, int sequence_tokens, int ranks);
+
+  [[nodiscard]] const std::vector<Launcher*>& ranks() const { return ranks_; }
+
+ private:
+  std::vector<Launcher*> ranks_;
+};
+
+}  // namespace megaloom::launcher
