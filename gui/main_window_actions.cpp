@@ -188,7 +188,7 @@ void MainWindow::export_image(const QString& path) {
 }
 
 void MainWindow::save_trace() {
-  const QString path = ask_where_to_save(this, "Save trace", {"Traces (*.trace)"});
+  QString path = ask_where_to_save(this, "Save trace", {"Traces (*.trace)"});
   if (path.isEmpty()) return;
   saver_.run(
       [timeline = shown_.timeline, path]() -> QString {

@@ -92,7 +92,9 @@ class Value:
 
 
 def shape_of(node: Node) -> list[Any]:
-    return [size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size) for size in node.meta["val"].shape]
+    return [
+        size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size) for size in node.meta["val"].shape
+    ]
 
 
 def is_data(node: Node) -> bool:
@@ -299,7 +301,11 @@ class Converter:
             self.values[node] = self.values[given[0]]
         elif op in EXPRESSIONS and not (op == "div" and len(given) > 2 and given[2]):
             limits = [-math.inf, math.inf] if op == "clamp" else [0, 0]
-            self.expression(node, EXPRESSIONS[op], [limits[index - 1] if one is None and index < 3 else one for index, one in enumerate(given)])
+            self.expression(
+                node,
+                EXPRESSIONS[op],
+                [limits[index - 1] if one is None and index < 3 else one for index, one in enumerate(given)],
+            )
         elif op in REDUCTIONS:
             self.reduction(node, REDUCTIONS[op], *given[:3])
         elif hasattr(self, "op_" + op.lstrip("_")):
@@ -427,7 +433,9 @@ class Converter:
         if beta != 1 or alpha != 1 or len(shape_of(bias)) > 1:
             raise UnsupportedError("must add a vector, with no scales")
         self.along_last(node, "matmul", source, [weight])
-        self.values[node] = Value(self.emit("add", [self.values[node].name, self.weight(bias)]), self.values[node].factors)
+        self.values[node] = Value(
+            self.emit("add", [self.values[node].name, self.weight(bias)]), self.values[node].factors
+        )
 
     def op_matmul(self, node: Node, left: Node, right: Node) -> None:
         if right in self.fixed and self.fixed[right].dim() == 2:

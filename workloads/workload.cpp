@@ -120,7 +120,7 @@ Workload open_workload(const std::string& name) {
   // A folder that merely shares a preset's name, such as a place for results, does not hide the preset.
   if (is_present(preset == presets().end() ? fs::path(name) : fs::path(name) / "config.json")) return open_path(name);
   if (preset != presets().end()) {
-    const Workload whole = workload_from_config(preset->name, preset->config);
+    Workload whole = workload_from_config(preset->name, preset->config);
     if (preset->part == Preset::Part::kWhole) return whole;
     return preset->part == Preset::Part::kExperts ? whole.only_experts()
                                                   : whole.only_product(preset->part == Preset::Part::kDown);

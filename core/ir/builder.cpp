@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numeric>
+#include <ranges>
 
 #include "core/support/error.h"
 
@@ -192,9 +193,9 @@ Graph GraphBuilder::finish() && {
   const auto is_dead = [&](const Node& node) {
     return !needed[node.output().tensor] && graph_[node.output()].kind != TensorKind::kOutput;
   };
-  for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) {
-    for (const View& input : node->inputs()) {
-      if (!is_dead(*node)) {
+  for (const Node& node : std::views::reverse(graph_.nodes)) {
+    for (const View& input : node.inputs()) {
+      if (!is_dead(node)) {
         needed[input.tensor] = true;
       } else if (graph_[input].kind == TensorKind::kCache) {
         graph_.tensors[input.tensor].kind = TensorKind::kActivation;  // which gets no memory unless it is used

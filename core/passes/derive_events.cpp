@@ -34,6 +34,7 @@ void add_rank_axis(EventTensor& events, const TaskGrid& sender) {
 /// Whether each tensor could be the payload of in-data events.
 std::vector<bool> pollable_tensors(const Plan& plan) {
   std::vector<bool> pollable;
+  pollable.reserve(plan.graph.tensors.size());
   // An output is the caller's memory, which we may not poison.
   for (const Tensor& tensor : plan.graph.tensors) pollable.push_back(tensor.kind == TensorKind::kActivation);
   for (const TaskGrid& grid : plan.grids) {

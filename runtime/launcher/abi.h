@@ -85,13 +85,8 @@ struct alignas(8) WorkerState {
   u32 last_tokens;  ///< rows of the other half that must be poisoned again
 };
 
-enum StallKind : u32 {
-  kNoStall,
-  kCounterStall,
-  kPayloadStall,
-  kQueueStall,
-  kRankStall
-};  // NOLINT(performance-enum-size)
+// NOLINTNEXTLINE(performance-enum-size)
+enum StallKind : u32 { kNoStall, kCounterStall, kPayloadStall, kQueueStall, kRankStall };
 
 /// The first wait that a worker gave up.
 struct Stall {

@@ -91,7 +91,8 @@ Server::RequestId Server::submit(Request request) {
   const abi::Sampling& sampling = request.sampling;
   require(sampling.temperature >= 0 && std::isfinite(sampling.temperature) && sampling.top_k >= 0 && sampling.top_p > 0,
           "needs a temperature and a top-k of 0 or more, and a top-p above 0");
-  require(request.prompt.size() == 1 || buckets_.back()->manifest().takes_chunks, "needs a bucket that takes chunks");
+  require(request.prompt.size() == 1 || buckets_.back()->manifest().takes_chunks,
+          "has a prompt, and no kernel takes one; use a --chunk above 1");
   waiting_.push_back({next_id_, std::move(request)});
   ++unfinished_;
   hand_over();

@@ -39,7 +39,7 @@ add_executable(client client.c)
 target_link_libraries(client dense_static mixture_static)
 )");
     ASSERT_TRUE(succeeds({"cmake", "-S", folder / "", "-B", folder / "build", "-G", "Ninja", "-DCMAKE_UNITY_BUILD=ON",
-                          "-DCUDA_DRIVER_INCLUDE_DIR=" MEGALOOM_CUDA_HEADERS}));
+                          std::string("-DCUDA_DRIVER_INCLUDE_DIR=") + MEGALOOM_CUDA_HEADERS}));
     ASSERT_TRUE(succeeds({"cmake", "--build", folder / "build"}));
   }
 

@@ -1,10 +1,10 @@
 #!/usr/bin/env python3
 """Exports a model, builds the bundle, and holds its Python wrapper against transformers.
 
-  bundle_parity.py build/bin/megaloom --case qwen3                 a tiny random checkpoint of hf_parity.py
-  bundle_parity.py build/bin/megaloom --checkpoint DIR             real weights
-  bundle_parity.py build/bin/megaloom --graph FILE                 a graph file, against its example
-  bundle_parity.py build/bin/megaloom --case mixtral --emulated    no GPU: on the tests' emulated driver
+bundle_parity.py build/bin/megaloom --case qwen3                 a tiny random checkpoint of hf_parity.py
+bundle_parity.py build/bin/megaloom --checkpoint DIR             real weights
+bundle_parity.py build/bin/megaloom --graph FILE                 a graph file, against its example
+bundle_parity.py build/bin/megaloom --case mixtral --emulated    no GPU: on the tests' emulated driver
 """
 
 import argparse
@@ -106,7 +106,10 @@ def compare(wrapper, checkpoint, device):
     [generated] = model.generate([tokens[0, :PROMPT].tolist()], 3, None, True, lambda _, token: streamed.append(token))
     assert generated == streamed and len(generated) == 3 and generated[0] == prefilled.argmax()
 
-    errors = {"after transformers' prefill": error_of(continued, expected[1:]), "after its own": error_of(own, expected)}
+    errors = {
+        "after transformers' prefill": error_of(continued, expected[1:]),
+        "after its own": error_of(own, expected),
+    }
     for name, error in errors.items():
         print(f"{'ok' if error <= allowed else 'WRONG'}: {name}, the error is {error:.2g} and {allowed:.2g} is allowed")
     return max(errors.values()) <= allowed
@@ -140,7 +143,11 @@ def main():
     device = "cpu" if arguments.emulated else "cuda"
     with tempfile.TemporaryDirectory() as name:
         if arguments.graph:
-            return 0 if compare_program(build_wrapper(arguments, arguments.graph, Path(name)), arguments.graph, device) else 3
+            return (
+                0
+                if compare_program(build_wrapper(arguments, arguments.graph, Path(name)), arguments.graph, device)
+                else 3
+            )
         checkpoint = arguments.checkpoint or Path(name) / "model"
         if arguments.case:
             case = CASES[arguments.case]

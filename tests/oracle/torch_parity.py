@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Converts PyTorch modules to graph files, and holds each against PyTorch at several token counts from one compile.
 
-  torch_parity.py build/bin/megaloom                        on the emulator, with random weights
-  torch_parity.py build/bin/megaloom --gpt2 FOLDER          with the first block of openai-community/gpt2 as well
-  torch_parity.py build/bin/megaloom --device cuda --time   and timed beside torch.compile in a CUDA graph
+torch_parity.py build/bin/megaloom                        on the emulator, with random weights
+torch_parity.py build/bin/megaloom --gpt2 FOLDER          with the first block of openai-community/gpt2 as well
+torch_parity.py build/bin/megaloom --device cuda --time   and timed beside torch.compile in a CUDA graph
 """
 
 import argparse
@@ -132,7 +132,9 @@ def compare(arguments, module, graph, counts):
             error = relative_error(actual[f"output{index or ''}"], expected)
             own = relative_error(rounded[index], expected)
             passes &= (ok := error <= max(3 * own, 0.01))
-            print(f"{'ok' if ok else 'WRONG'}: {graph.stem}, {count} tokens: {error:.4f}; PyTorch in bfloat16 {own:.4f}")
+            print(
+                f"{'ok' if ok else 'WRONG'}: {graph.stem}, {count} tokens: {error:.4f}; PyTorch in bfloat16 {own:.4f}"
+            )
     return passes
 
 
@@ -199,7 +201,8 @@ def main():
                 report = megaloom(arguments, "bench", graph, "--batch", "1,8", "--device", "cuda")
                 for result in report["results"]:
                     theirs = torch_microseconds(module, module.inputs(result["batch"]))
-                    print(f"{name}, {result['batch']} tokens on {report['device']}: {result['median_us']:.1f} us, torch.compile {theirs:.1f}")
+                    where = f"{name}, {result['batch']} tokens on {report['device']}"
+                    print(f"{where}: {result['median_us']:.1f} us, and torch.compile {theirs:.1f}")
     return 0 if passes else 3
 
 

@@ -139,7 +139,7 @@ struct Examples : Replayed, testing::WithParamInterface<const char*> {};
 TEST_P(Examples, GoThroughRunProfileTuneAndExport) {
   const std::string graph = example_graph(GetParam());
   const json ran = json_of({"run", graph, "--device", "emulator", "--outputs", folder / "out"});
-  EXPECT_EQ(SafetensorsFile(folder / "out").tensors().begin()->second.shape, ran["steps"][0]["outputs"].front());
+  EXPECT_EQ(json(SafetensorsFile(folder / "out").tensors().begin()->second.shape), ran["steps"][0]["outputs"].front());
   EXPECT_GT(json_of({"profile", graph, "--target", "h100"})["span_us"], 0);
   EXPECT_EQ(json_of({"tune", graph, "--target", "h100", "--trials", "2", "--db", database})["trials"]["failed"], 0);
   EXPECT_EQ(json_of({"export", graph, "--batch", "1", "--target", "h100", "-o", folder / "bundle"})["model"]["outputs"]

@@ -1,5 +1,7 @@
 #include "tuner/export/buckets.h"
 
+#include <ranges>
+
 #include "core/compile.h"
 #include "core/support/error.h"
 #include "tuner/engine.h"
@@ -115,12 +117,12 @@ Buckets winning_buckets(const Workload& workload, Database& database, const std:
   if (!workload.graph.is_decoder()) whole.batch = workload.graph.most_tokens();
   Buckets buckets = default_buckets(workload, shared, whole, {card, chunk});
   // Largest first, so that prompts keep theirs. A tuned kernel also serves the batches just below it.
-  for (auto usual = buckets.all.rbegin(); usual != buckets.all.rend(); ++usual) {
-    const int tokens = usual->plan.target.batch;
+  for (Bucket& usual : std::views::reverse(buckets.all)) {
+    const int tokens = usual.plan.target.batch;
     const auto above = by_batch.lower_bound(tokens);
     const bool is_served = above != by_batch.end() && above->second.is_tuned &&
-                           above->second.plan.family == usual->plan.family && above->first < 2 * tokens;
-    if (!is_served) by_batch.try_emplace(tokens, std::move(*usual));
+                           above->second.plan.family == usual.plan.family && above->first < 2 * tokens;
+    if (!is_served) by_batch.try_emplace(tokens, std::move(usual));
   }
   if (workload.graph.is_decoder() && by_batch.size() > abi::kMaxBuckets) {
     throw InputError("{}: its winners make {} kernels, and a bundle holds {}; tune fewer batches", database.path(),

@@ -60,7 +60,7 @@ void describe_program(const JsonField& root, const graph_file::Locate& locate, W
   workload.tolerance = 0.02 * std::sqrt(2 + static_cast<double>(graph.nodes.size()) / 16);
   const JsonField example = root["example"];
   if (graph.holds<Custom>() && !example)
-    example.refuse("is missing; a custom tile is checked against its \"inputs\" and \"outputs\"");
+    example.refuse("is missing; a custom tile is checked against its inputs and outputs");
   if (!example) return;
   example.allow_only({"inputs", "outputs"});
   auto read = std::make_shared<Example>(Example{read_inputs(locate(example["inputs"]), graph)});

@@ -177,7 +177,11 @@ class Buffers:
         ]
         device = self.logits.device
         for name, tensor, dtype, size in wanted:
-            if (tensor.dtype, tuple(tensor.shape), tensor.device) != (dtype, size, device) or not tensor.is_contiguous():
+            if (tensor.dtype, tuple(tensor.shape), tensor.device) != (
+                dtype,
+                size,
+                device,
+            ) or not tensor.is_contiguous():
                 raise ValueError(f"{name} must be a contiguous {dtype} tensor of shape {list(size)} on {device}")
 
 
@@ -244,13 +248,15 @@ class Program(_Kernels):
             rows = torch.zeros(self.info.max_tokens, port.stride, dtype=dtype, device=self._device)
             (self._written if port.is_output else self._read).append(rows)
             (self.outputs if port.is_output else self.inputs)[port.name.decode()] = rows[:, : port.width]
+        self._widths = [(name, rows.shape[1]) for name, rows in self.outputs.items()]
         pointers = (c_void_p * self.info.ports)(*(rows.data_ptr() for rows in self._read + self._written))
         self._create("create_program", pointers, c_void_p(self._workspace_start), c_int64(self.info.workspace_bytes))
 
     def run(self, tokens: int, sequence_tokens: int = 0) -> dict[str, torch.Tensor]:
         """Runs the first rows of `inputs`, and returns views of `outputs`. Can be captured or compiled."""
         _step(self._key, tokens, sequence_tokens, self._read, self._written)
-        return {name: rows[:tokens] for name, rows in self.outputs.items()}
+        # Cut anew: torch.compile cannot follow a tensor that is written together with a stored view of it.
+        return {name: rows[:tokens, :width] for (name, width), rows in zip(self._widths, self._written, strict=True)}
 
 
 class Model(_Kernels):
