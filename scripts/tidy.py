@@ -1,7 +1,7 @@
-"""Runs clang-tidy on every source file of a finished build.
+"""Runs clang-tidy on every source file of a finished build, which holds the plugin of tidy_scope.cpp.
 
-Most of its time goes to library headers, so files that share flags and settings are read as one unit: their private
-names must differ. A unit that passed with the same inputs is skipped.
+Most of its time goes to parsing library headers, so files that share flags and settings are read as one unit: their
+private names must differ. A unit that passed with the same inputs is skipped.
 
 Usage: tidy.py BUILD_FOLDER CACHE_FOLDER
 """
@@ -71,7 +71,7 @@ def main(build: Path, cache: Path) -> int:
             return True
         unit = build / f"tidy-{stamp.name[:8]}.cpp"
         unit.write_text("".join(f'#include "{source}"  // NOLINT\n' for source in sources))
-        command = [TIDY, "--quiet", f"--config-file={config}", str(unit), "--", *flags]
+        command = [TIDY, "--quiet", "--load=./tidy_scope.so", f"--config-file={config}", str(unit), "--", *flags]
         done = subprocess.run(command, capture_output=True, text=True, cwd=build)
         unit.unlink()
         if done.returncode == 0:

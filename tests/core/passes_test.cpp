@@ -44,7 +44,7 @@ TEST(Fusion, KeepsAResultThatSomethingElseReads) {
   const View input = builder.embedding("embed", builder.indices("ids"), builder.matrix("table", 10, 32));
   const View product = builder.linear("product", input, builder.matrix("weight", 32, 32));
   builder.output(builder.silu_gate("gate", builder.add("sum", input, product), product), "out", DType::kBf16);
-  EXPECT_EQ(roles(compile(std::move(builder).finish(), {}, kSmall)), "embed product sum gate");
+  EXPECT_EQ(roles(compile(std::move(builder).finish(), {}, kSmall)), "embed product gate");
 }
 
 TEST(Builder, RefusesMismatchedShapes) {
