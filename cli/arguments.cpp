@@ -369,9 +369,8 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
   }
   if (app.get_subcommands().empty())
     throw InputError(
-        "name a command: doctor, inspect, compile, graph, run, bench, profile, tune, results, check, calibrate, export "
-        "or "
-        "gui");
+        "name a command: doctor, inspect, compile, graph, run, bench, profile, tune, results, check, calibrate, "
+        "export or gui");
   place_ranks(options, app.get_subcommands().front()->get_name());
   const std::map<std::string, void (*)(const Options&)> commands = {{"doctor", doctor},
                                                                     {"inspect", inspect},

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -24,7 +23,7 @@ struct Options {
   int prompt = 0;             ///< tokens of one prompt, in place of a batch
   int ranks = 0;              ///< 0 for as many as there are devices
   std::vector<int> devices;
-  std::optional<Link> link;
+  Link link;
   std::string routing;
   std::string device;
   std::string target;

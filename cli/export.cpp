@@ -46,7 +46,6 @@ void print_buckets(const Options& options, const Buckets& buckets, const std::st
 
 void export_bundle(const Options& options) {
   const Workload workload = select_workload(options);
-
   if (options.pinned.contains("devices")) throw InputError("a kernel with ranks cannot be exported; give --tp 1");
   const std::string prefix = choose_prefix(workload, options.prefix);
   check_bundle_folder(options.output, workload, {options.winners, options.target}, options.force);

@@ -9,13 +9,15 @@
 #include "runtime/launcher/cuda_driver.h"
 #include "runtime/launcher/error.h"
 #include "runtime/session.h"
+#include "workloads/presets.h"
 #include "workloads/routing_file.h"
 
 namespace megaloom::cli {
 
 void place_ranks(Options& options, const std::string& command) {
-  const std::string preset = lower_case(options.workload);
-  const bool needs_ranks = preset.starts_with("gemm-reduce-scatter") || preset.starts_with("all-gather-gemm");
+  const auto preset = std::ranges::find(presets(), lower_case(options.workload), &Preset::name);
+  const bool needs_ranks =
+      preset != presets().end() && (preset->part == Preset::Part::kUp || preset->part == Preset::Part::kDown);
   int ranks = options.devices.empty() ? options.ranks : static_cast<int>(options.devices.size());
   if (options.ranks > 0 && options.ranks != ranks)
     throw InputError("--tp {} needs as many --devices, not {}", options.ranks, ranks);
@@ -40,9 +42,8 @@ void place_ranks(Options& options, const std::string& command) {
   if (options.device != "reference") options.pinned["devices"] = join(options.devices, ",");
   if (!uses_gpu && options.devices.front() != options.devices.back() && command != "run" && command != "inspect" &&
       command != "compile") {
-    const Link link = options.link.value_or(Link());
     notice(fmt::format("links are taken to carry {} GB/s out of each GPU, after {} us; --link changes that",
-                       link.bytes_per_ns, link.latency / 1e3));
+                       options.link.bytes_per_ns, options.link.latency / 1e3));
   }
 }
 
@@ -72,10 +73,10 @@ BackendChoice choose_backend(const Options& options) {
     try {
       launcher::driver();
     } catch (const launcher::Error&) {
-      return {"h100", "", options.link.value_or(Link())};
+      return {"h100", "", options.link};
     }
   }
-  return {options.target, options.recording, options.link.value_or(Link())};
+  return {options.target, options.recording, options.link};
 }
 
 std::unique_ptr<Backend> select_backend(const Options& options) {

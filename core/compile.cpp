@@ -1,7 +1,6 @@
 #include "core/compile.h"
 
 #include "core/ir/print.h"
-
 #include "core/passes/derive_events.h"
 #include "core/passes/fuse.h"
 #include "core/passes/fuse_events.h"

@@ -30,7 +30,6 @@ Knobs baseline_knobs(const Plan& plan, const char* launch) {
 
 std::vector<Plan> baselines_of(const Workload& workload, const Plan& plan) {
   std::vector<Plan> plans;
-
   for (const char* launch : baseline_launches(plan))
     plans.push_back(compile(workload.graph, baseline_knobs(plan, launch), plan.target));
   return plans;

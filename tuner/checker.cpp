@@ -21,8 +21,7 @@ using Steps = std::vector<std::vector<Row>>;
 /// Enough steps for a narrow output to have some dozens of values.
 Steps make_program_steps(const Workload& workload, const Target& target) {
   const Graph& graph = workload.graph;
-  const int64_t narrowest =
-      std::ranges::min(graph.outputs, {}, [](const Port& port) { return port.view.width; }).view.width;
+  const int64_t narrowest = narrowest_output(graph);
   Steps steps;
   for (int later = std::max<int>(kSteps, 64 / (narrowest * target.batch)) - 1; later >= 0; --later) {
     // An odd distance, so that an example's tokens change places.

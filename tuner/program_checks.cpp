@@ -24,6 +24,10 @@ int sequence_length_for(const Graph& graph, int tokens) {
   return length;
 }
 
+int64_t narrowest_output(const Graph& graph) {
+  return std::ranges::min(graph.outputs, {}, [](const Port& port) { return port.view.width; }).view.width;
+}
+
 Outputs outputs_of(Decoder& program, std::span<const Row> rows) {
   program.step(rows);
   Outputs outputs(rows.size());

@@ -21,6 +21,9 @@ std::vector<Row> program_rows(const Workload& workload, int tokens, int length, 
 /// The longest sequences that the graph allows and that make up a step of this size.
 int sequence_length_for(const Graph& graph, int tokens);
 
+/// Values for each token.
+int64_t narrowest_output(const Graph& graph);
+
 Outputs outputs_of(Decoder& program, std::span<const Row> rows);
 
 /// The largest relative error of any output, over a few tokens at a time. Throws WrongResult if it is too large.

@@ -20,13 +20,12 @@ class Sharder {
  public:
   Sharder(Graph& graph, int ranks) : graph_(graph), ranks_(ranks) {
     for (const Port& port : graph.inputs) {
-      if (port.is_split) divide(port.view, port.name + "'s columns", kRowAlignment);
+      if (port.is_split) divide(port);
     }
   }
 
   void add(Node node) {
     const View output = node.output();
-    node_ = &node;
     const Layout layout = std::visit([this](auto& op) { return place(op); }, node.op);
     const auto port = std::ranges::find(graph_.outputs, output, &Port::view);
     const Layout wanted = port == graph_.outputs.end() ? layout : (port->is_split ? Layout::kShare : Layout::kWhole);
@@ -39,9 +38,7 @@ class Sharder {
     layouts_[own.tensor] = layout;
     std::visit([&](auto& op) { op.output = own; }, node.op);
     writers_.emplace(own.tensor, graph_.nodes.emplace_back(node));
-    if (wanted != layout)
-      convert(own, wanted == Layout::kShare ? divide(output, port->name + "'s columns", kRowAlignment) : output,
-              wanted);
+    if (wanted != layout) convert(own, wanted == Layout::kShare ? divide(*port) : output, wanted);
   }
 
  private:
@@ -127,9 +124,9 @@ class Sharder {
     return graph_.whole(view.tensor);
   }
 
-  View divide(const View& view, const std::string& what, int64_t unit) {
-    layouts_[view.tensor] = Layout::kShare;
-    return resize(view, share_of(view.width, what, unit));
+  View divide(const Port& port) {
+    layouts_[port.view.tensor] = Layout::kShare;
+    return resize(port.view, share_of(port.view.width, port.name + "'s columns", kRowAlignment));
   }
 
   View divide_weight(const View& view) {
@@ -154,8 +151,7 @@ class Sharder {
     if (!view || graph_[view].is_fixed()) return view;
     const View own = graph_.whole(view.tensor);
     if (layouts_[view.tensor] == wanted) return own;
-    if (wanted != Layout::kWhole)
-      throw Bug("{} needs a share of {}, which is not split", node_->name(), graph_[view].name);
+    if (wanted != Layout::kWhole) throw Bug("a share of {} is needed, and it is not split", graph_[view].name);
     View& whole = wholes_[view.tensor];
     if (!whole) {
       whole = temporary(view, graph_[view].name + ".whole");
@@ -177,7 +173,6 @@ class Sharder {
 
   Graph& graph_;
   int ranks_;
-  const Node* node_ = nullptr;
   std::map<TensorId, Layout> layouts_;
   std::map<TensorId, Node> writers_;
   std::map<TensorId, View> wholes_;

@@ -23,11 +23,10 @@ Team::Team(std::vector<Launcher*> ranks) : ranks_(std::move(ranks)) {
 
 void Team::enqueue(int tokens, int sequence_tokens) {
   if (ranks_.size() == 1) return ranks_.front()->enqueue(tokens, sequence_tokens);
-  enqueue_directly(tokens, sequence_tokens);
+  launch(tokens, sequence_tokens, static_cast<int>(ranks_.size()));
 }
 
 void Team::launch(int tokens, int sequence_tokens, int ranks) {
-  if (ranks_.size() == 1) return ranks_.front()->enqueue_directly(tokens, sequence_tokens);
   // Two launches on one GPU need not run together, so its ranks are one.
   const Manifest& manifest = ranks_.front()->manifest();
   const int together = manifest.devices.front() == manifest.devices.back() ? ranks : 1;

@@ -12,12 +12,9 @@ class Team {
 
   // As a Launcher's. A step is one launch on each GPU.
   void enqueue(int tokens, int sequence_tokens = 0);
-  void enqueue_directly(int tokens, int sequence_tokens = 0) {
-    launch(tokens, sequence_tokens, static_cast<int>(ranks_.size()));
-  }
   void finish();
 
-  /// A step of only the first ranks, which can but time out.
+  /// A step of the first `ranks` of several. With any left out, it can but time out.
   void launch(int tokens, int sequence_tokens, int ranks);
 
   [[nodiscard]] const std::vector<Launcher*>& ranks() const { return ranks_; }

@@ -70,8 +70,7 @@ void with_oracle(const Workload& workload, int batch, const std::function<void(D
 FileTree program_expectation(const Workload& workload) {
   const Graph& graph = workload.graph;
   const int length = graph.mixes_tokens() ? std::min(3, graph.most_tokens()) : 1;
-  const int64_t narrowest =
-      std::ranges::min(graph.outputs, {}, [](const Port& port) { return port.view.width; }).view.width;
+  const int64_t narrowest = narrowest_output(graph);
   const auto tokens = static_cast<int>(round_up(std::max<int64_t>(64 / narrowest, 2), length));
   std::vector<float> values;
   std::vector<std::vector<int>> routes;
