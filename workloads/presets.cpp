@@ -28,6 +28,11 @@ constexpr std::array kPresets = {
         "num_attention_heads": 9, "num_key_value_heads": 3, "head_dim": 64, "vocab_size": 49152,
         "max_position_embeddings": 8192, "rms_norm_eps": 1e-5, "tie_word_embeddings": true, "eos_token_id": 0,
         "rope_theta": 1e5})"},
+    Preset{"qwen2.5-0.5b", R"({
+        "model_type": "qwen2", "num_hidden_layers": 24, "hidden_size": 896, "intermediate_size": 4864,
+        "num_attention_heads": 14, "num_key_value_heads": 2, "head_dim": 64, "vocab_size": 151936,
+        "max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "tie_word_embeddings": true, "eos_token_id": 151643,
+        "rope_theta": 1e6})"},
     Preset{"qwen3-0.6b", R"({
         "model_type": "qwen3", "num_hidden_layers": 28, "hidden_size": 1024, "intermediate_size": 3072,
         "num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936,
@@ -44,6 +49,11 @@ constexpr std::array kPresets = {
         "num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936,
         "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": true, "eos_token_id": 151645,
         "rope_theta": 1e6})"},
+    Preset{"mistral-7b", R"({
+        "model_type": "mistral", "num_hidden_layers": 32, "hidden_size": 4096, "intermediate_size": 14336,
+        "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 32000,
+        "max_position_embeddings": 32768, "rms_norm_eps": 1e-5, "tie_word_embeddings": false, "eos_token_id": 2,
+        "rope_theta": 1e4, "sliding_window": 4096})"},
     Preset{"qwen3-8b", kQwen8B},
     Preset{"llama-3.1-8b", R"({
         "model_type": "llama", "num_hidden_layers": 32, "hidden_size": 4096, "intermediate_size": 14336,

@@ -22,7 +22,8 @@ TEST(Presets, HaveTheirModelsParameterCountsInAnyLetterCase) {
   const std::map<std::string, int64_t> published = {{"SmolLM2-135M", 134515008},  {"qwen3-0.6b", 596049920},
                                                     {"LLAMA-3.2-1B", 1235814400}, {"qwen3-1.7b", 1720574976},
                                                     {"Qwen3-8B", 8190735360},     {"llama-3.1-8b", 8030261248},
-                                                    {"qwen3-32b", 32762123264},   {"qwen3-30b-a3b", 30532122624}};
+                                                    {"qwen3-32b", 32762123264},   {"qwen3-30b-a3b", 30532122624},
+                                                    {"Qwen2.5-0.5B", 494032768},  {"Mistral-7B", 7241732096}};
   for (const auto& [name, count] : published) EXPECT_EQ(open_workload(name).graph.parameters(), count) << name;
 }
 
