@@ -30,6 +30,12 @@ gtest_discover_tests(megaloom-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TES
 add_test(NAME Slurm COMMAND ${PROJECT_SOURCE_DIR}/scripts/with-slurm $<TARGET_FILE:megaloom-tests> --gtest_filter=Slurm.*)
 set_tests_properties(Slurm PROPERTIES SKIP_RETURN_CODE 77)
 
+find_package(Python3 3.10 COMPONENTS Interpreter)
+if(Python3_FOUND)
+  add_test(NAME BenchmarkTable COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/scripts/benchmark_table_test.py
+                                       $<TARGET_FILE:megaloom>)
+endif()
+
 # scripts/fuzz links this with libFuzzer. Every build compiles it, to keep it working.
 add_library(fuzz_readers OBJECT fuzz/readers.cpp)
 target_compile_definitions(fuzz_readers PRIVATE MEGALOOM_SOURCE="${PROJECT_SOURCE_DIR}")

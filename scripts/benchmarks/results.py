@@ -1,0 +1,56 @@
+"""What a run has measured so far, and its JSON."""
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+# A row's times. Baselines have the keys that `megaloom bench` gives them, and an ablation's key is its knob.
+TITLES = {
+    "megakernel": "megakernel",
+    "barriers": "grid barriers",
+    "graph": "graph with PDL",
+    "cublas": "cuBLAS alone",
+    "pytorch": "PyTorch",
+    "signal=counter": "counters",
+    "ring_pages=3": "ring of 3 pages",
+    "ring_pages=1": "ring of 1 page",
+}
+
+
+class Failure(Exception):
+    """One time could not be had. The others still can."""
+
+
+@dataclass
+class Row:
+    model: str
+    batch: int  # 0 for one prompt, as long as the context
+    context: int
+    floor_us: float | None = None
+    read_tb_per_s: float | None = None
+    times_us: dict[str, float] = field(default_factory=dict)
+    errors: dict[str, str] = field(default_factory=dict)
+    noisy: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}:{self.batch or 'prompt'}:{self.context}"
+
+
+@dataclass
+class Results:
+    rows: list[Row]
+    source: str = ""
+    device: str = ""
+    toolchain: str = ""
+    pytorch: str = ""
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), indent=1) + "\n"
+
+    @staticmethod
+    def read(path: Path) -> "Results":
+        try:
+            fields = json.loads(path.read_text(encoding="utf-8"))
+            return Results(**fields | {"rows": [Row(**row) for row in fields["rows"]]})
+        except (ValueError, KeyError, TypeError) as error:
+            raise Failure(f"{path} does not hold a run's results: {error!r}") from None

@@ -1,0 +1,50 @@
+"""What the PyTorch baselines share: random weights, a layer of experts and a timer."""
+import statistics
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+
+def unit_gain(*shape: int) -> Tensor:
+    return torch.empty(shape, device="cuda", dtype=torch.bfloat16).normal_(std=shape[-1] ** -0.5)
+
+
+def expert_weights(experts: int, hidden: int, width: int) -> dict[str, Tensor]:
+    return {
+        "router": unit_gain(experts, hidden),
+        "gate_up": unit_gain(experts, 2 * width, hidden),
+        "down": unit_gain(experts, hidden, width),
+    }
+
+
+def moe_layer(inputs: Tensor, weights: dict[str, Tensor], top_k: int) -> Tensor:
+    scores, experts = (inputs @ weights["router"].T).float().topk(top_k)
+    sorted_experts, order = experts.flatten().sort()
+    all_experts = torch.arange(len(weights["router"]), device=inputs.device)
+    ends = torch.searchsorted(sorted_experts, all_experts, right=True, out_int32=True)
+    gate, up = torch._grouped_mm(inputs[order // top_k], weights["gate_up"].mT, ends).chunk(2, dim=-1)
+    results = torch._grouped_mm(torch.nn.functional.silu(gate) * up, weights["down"].mT, ends)
+    places = torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=inputs.device))
+    shares = scores.softmax(dim=-1).to(inputs.dtype)
+    return (results[places].view(len(inputs), top_k, -1) * shares[..., None]).sum(dim=1)
+
+
+def median_us(step: Callable[[], Tensor], bursts: int = 10, burst: int = 10) -> float:
+    """Of `step` replayed as a CUDA graph."""
+    for _ in range(3):
+        step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    samples = []
+    for _ in range(bursts):
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        graph.replay()  # keeps the GPU busy, so that the host's cost of launching stays out of the burst
+        start.record()
+        for _ in range(burst):
+            graph.replay()
+        end.record()
+        end.synchronize()
+        samples.append(float(start.elapsed_time(end)) * 1e3 / burst)
+    return statistics.median(samples)
