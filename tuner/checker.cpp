@@ -101,9 +101,8 @@ void hold_against_reference(launcher::Device& device, const Workload& workload, 
   residence.seed_cache();
   Session session(residence, workload.graph, kernel);
   if (workload.graph.holds<Custom>()) {
-    LoadedProgram proven(device, proven_kernel(device, build, workload, base, target.batch), workload.graph,
-                         *workload.weights);
-    return compare(workload, run_steps(session, steps), run_steps(proven.session, steps),
+    const auto proven = proven_program(device, build, workload, base, target.batch);
+    return compare(workload, run_steps(session, steps), run_steps(proven->session, steps),
                    "the kernel that ran the example");
   }
   Reference reference(workload.graph, *workload.weights);
