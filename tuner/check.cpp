@@ -4,7 +4,7 @@
 #include <set>
 
 #include "core/support/statistics.h"
-#include "tuner/tune.h"
+#include "tuner/study.h"
 
 namespace megaloom {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "db/database.h"
 #include "tuner/bench.h"
 #include "tuner/search/space.h"
+#include "tuner/study.h"
 #include "tuner/trials/executor.h"
 
 namespace megaloom {
@@ -29,10 +29,6 @@ struct TrialCounts {
 
 /// Told of the fastest trial so far, whenever that or the counts change.
 using TuneObserver = std::function<void(const TrialCounts&, const std::optional<BenchResult>&)>;
-
-/// This Megaloom, as a study names it.
-std::string current_generator();
-Study study_of(const Workload& workload, const Target& target, const Machine& machine, const Knobs& pinned = {});
 
 /// Searches at one shape, storing each trial as it ends and repeating none that is stored. The finalists are then
 /// timed again beside the default and the incumbent, which stays unless one of them is clearly faster.
