@@ -4,6 +4,7 @@
 #include "core/passes/derive_events.h"
 #include "core/passes/fuse.h"
 #include "core/passes/fuse_events.h"
+#include "core/passes/fuse_merges.h"
 #include "core/passes/linearize.h"
 #include "core/passes/plan_memory.h"
 #include "core/passes/schedule.h"
@@ -85,7 +86,7 @@ Plan compile(const Graph& graph, const Knobs& pinned, const Target& target, cons
 
   show("graph", print_graph, graph);
   plan.graph = fuse(shard(graph, ranks.count()), plan.family, knobs);
-  plan.graph = fuse_merges(split_reductions(std::move(plan.graph), plan.target, plan.family, knobs), knobs);
+  plan.graph = fuse_merges(split_reductions(std::move(plan.graph), plan.target, plan.family, knobs), plan.family, knobs);
   show("fused", print_graph, plan.graph);
   tile(plan, knobs);
   show("tiled", print_grids, plan);

@@ -27,7 +27,7 @@ class Simulation {
       const auto is_plain = [this](EventId event) { return !plan_.is_grouped(event); };
       runs_.push_back({.bytes = bytes,
                        .unfired = static_cast<int>(task.waits.size()),
-                       .unfired_for_loader = plan_.grids[task.grid].loader_waits()
+                       .unfired_for_loader = plan_.grids[task.grid].has_blocks()
                                                  ? static_cast<int>(std::ranges::count_if(task.waits, is_plain))
                                                  : 0});
     }

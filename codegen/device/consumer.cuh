@@ -42,6 +42,7 @@ class Consumer : public TaskView {
         sync_consumers();
       } while (++token_ < end);
 
+      MEGALOOM_NO_UNROLL
       for (int i = thread_index(); i < notify_count; i += kConsumers) {
         u32* const own = counter(i < kConsumers ? first_notify : counter_of(notifies[i]));
         if (kRanks > 1 && destination >= 0) {
@@ -156,8 +157,9 @@ class Consumer : public TaskView {
       bool pending = false;
       MEGALOOM_UNROLL
       for (const Words<kWords>& piece : pieces) pending |= is_poisoned(piece);
-      if (!pending) return waited;
-      if (patience.exhausted(args_)) {
+      // Lanes that left at different times would stay apart, and run all that follows once each.
+      if (!any_active_lane(pending)) return waited;
+      if (patience.exhausted(args_)) [[unlikely]] {
         record_stall(args_, slot().task, kPayloadStall, operand, 1, 0);
         return true;
       }
@@ -170,6 +172,7 @@ class Consumer : public TaskView {
 
   MEGALOOM_DEVICE void await_counters(const Task& task) {
     if (task.waits == 0) return;
+    MEGALOOM_NO_UNROLL
     for (int i = thread_index(); i < task.waits; i += kConsumers) {
       const Link link = args_.links[task.first_link + i];
       await_counter(args_, task, link, counter(link.counter));

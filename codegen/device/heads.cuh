@@ -81,6 +81,21 @@ class Heads {
                      [=](int half) { return first >= 0 ? first + half * kDim : -1; });
   }
 
+  /// The same where heads may still be the splits of a product, which cannot be polled.
+  static MEGALOOM_DEVICE void add_up(const Consumer& consumer, Job job, Words<2> (&halves)[2]) {
+    const char* head = consumer.row(least(job.operand, kValue), consumer.token()) + job.head * 2 * kDim;
+    const int first = job.is_active() ? offset() : -1;
+    Words<2> pieces[2 * Config::kParts];
+    Consumer::request(head, pieces, [=](int piece) {
+      return first >= 0 ? first + piece % 2 * kDim + piece / 2 * Config::kPartBytes : -1;
+    });
+    float sums[8] = {};
+    MEGALOOM_UNROLL
+    for (int i = 0; i < 8 * Config::kParts; ++i) sums[i % 8] += bf16_at(pieces[i / 4], i % 4);
+    MEGALOOM_UNROLL
+    for (int i = 0; i < 4; ++i) halves[i / 2].word[i % 2] = pack_bf16(sums[2 * i], sums[2 * i + 1]);
+  }
+
   /// Whole warps call this. `keep(offset, piece)` receives each 8 bytes of the result.
   template <class Keep>
   MEGALOOM_DEVICE void finish(const Angles& angles, const Words<2> (&halves)[2], Keep keep) const {

@@ -220,6 +220,8 @@ MEGALOOM_DEVICE u32 compare_and_swap(u32* address, u32 expected, u32 desired) {
 
 MEGALOOM_DEVICE u32 shuffle_xor(u32 value, int lanes) { return __shfl_xor_sync(0xFFFFFFFF, value, lanes); }
 MEGALOOM_DEVICE u32 from_first_lane(u32 value) { return __shfl_sync(0xFFFFFFFF, value, 0); }
+/// Among the lanes that happen to be together, which may be this one alone.
+MEGALOOM_DEVICE bool any_active_lane(bool value) { return __any_sync(__activemask(), value); }
 MEGALOOM_DEVICE u32 warp_max(u32 value) { return __reduce_max_sync(0xFFFFFFFF, value); }
 
 /// sums (16 x 8) += a (16 x 16) x b (16 x 8), in the fragment layouts of mma.m16n8k16.
@@ -238,6 +240,11 @@ MEGALOOM_DEVICE u32 as_bits(float value) { return __float_as_uint(value); }
 MEGALOOM_DEVICE u32 pack_bf16(float low, float high) {
   u32 pair;
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+MEGALOOM_DEVICE u32 multiply_pairs(u32 first, u32 second) {
+  u32 pair;
+  asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(pair) : "r"(first), "r"(second));
   return pair;
 }
 MEGALOOM_DEVICE float from_f16(unsigned short bits) {

@@ -36,12 +36,16 @@ struct CacheHead {
     return ((page * Config::kKvHeads + head) * Config::kKvPageTokens + position % Config::kKvPageTokens) * kRowBytes;
   }
 
-  /// Opens a page for every kPageKeys of the range, and fills it with those before `stored`.
-  MEGALOOM_DEVICE void stream(Loader& loader, const char* keys, const char* values, KeyRange range, int stored) const {
+  /// Opens a page for every kPageKeys of the range, and fills it with those before `stored`. `before_reading(end)`
+  /// comes first, with the end of the page's keys.
+  template <class Hook>
+  MEGALOOM_DEVICE void stream(Loader& loader, const char* keys, const char* values, KeyRange range, int stored,
+                              Hook before_reading) const {
     MEGALOOM_NO_UNROLL
     for (int first = range.begin; first < range.end; first += kPageKeys) {
       const int end = least(least(first + kPageKeys, range.end), stored);
       u64 source = offset(loader, first);
+      before_reading(end);
       loader.open_page(2 * (end - first) * kRowBytes);
       MEGALOOM_NO_UNROLL
       for (int key = first; key < end;) {

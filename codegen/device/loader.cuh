@@ -15,6 +15,7 @@ class Loader : public TaskView {
   MEGALOOM_DEVICE void run_queue(u32 set, int tokens) {
     set_ = set;
     tokens_ = tokens;
+    last_fired_ = recalled_ = ~0U;
     // Records are requested a task before they are needed, so the stream never waits for one. A wide kernel's
     // loader has no registers for an operator's, and its tasks are long.
     Task task = fetch_task(0);
@@ -51,16 +52,24 @@ class Loader : public TaskView {
     if constexpr (requires { Tile::load(*this); }) Tile::load(*this);
   }
 
-  /// For a tile that streams what this step wrote. Returns false if a wait gave up.
+  /// For a tile that streams, or steers by, what this step wrote. Returns false if a wait gave up.
   MEGALOOM_DEVICE bool await_inputs() {
     await_previous_kernel();
-    bool fired = true;
     for (int i = 0; i < slot().task.waits; ++i) {
       const Link link = args_.links[slot().task.first_link + i];
-      fired &= await_counter(args_, slot().task, link, counter(link.counter));
+      if (kGroups && link.counter == last_fired_) continue;
+      if (!await_counter(args_, slot().task, link, counter(link.counter))) return false;
+      last_fired_ = link.counter;
     }
-    fence_copy_engine();
-    return fired;
+    return true;
+  }
+
+  /// Whether the last call in this step named the same tensor, whose memory must be its own.
+  MEGALOOM_DEVICE bool recall(int operand) {
+    const auto address = static_cast<u32>(slot().op.operands[operand].address);
+    const bool is_same = address == recalled_;
+    recalled_ = address;
+    return is_same;
   }
 
   /// While the ring is full, memory would stand idle. So this asks L2 for the bytes from `next` on, once.
@@ -118,6 +127,8 @@ class Loader : public TaskView {
     barrier_arrive(control().slot_full[slot_.index]);
   }
 
+  u32 last_fired_ = 0;
+  u32 recalled_ = 0;
   Cursor oldest_;
   int in_flight_ = 0;
   LoaderTracer tracer_;

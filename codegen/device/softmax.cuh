@@ -13,7 +13,7 @@ template <int kDim, int kRows>
 class Softmax {
  public:
   /// A query's result: weighted values, then the largest score and the sum of the weights.
-  using Sums = float[kRows][kDim + 4];
+  using Sums = float[kRows][kDim + 2];
 
   /// `query_of(row)` is that query's address, or null for a row that is not in use.
   template <class QueryOf>
@@ -51,12 +51,10 @@ class Softmax {
       if (row(half) >= rows) continue;
       float* out = sums[row(half)];
       MEGALOOM_UNROLL
-      for (int i = 0; i < 4 * kValueChunks; ++i) {
-        const int dim = i / 4 * 64 + lane_ % 4 * 16 + i % 4 * 4;
-        Words<4> piece;
-        MEGALOOM_UNROLL
-        for (int j = 0; j < 4; ++j) piece.word[j] = as_bits(sums_[i / 4][i % 2 * 4 + j][2 * half + i % 4 / 2]);
-        if (dim < kDim) *reinterpret_cast<Words<4>*>(out + dim) = piece;
+      for (int i = 0; i < 16 * kValueChunks; i += 2) {
+        const int dim = i / 16 * 64 + lane_ % 4 * 16 + i % 16;
+        const auto value = [&](int j) { return as_bits(sums_[j / 16][j % 8][2 * half + j % 16 / 8]); };
+        if (dim < kDim) *reinterpret_cast<Words<2>*>(out + dim) = {value(i), value(i + 1)};
       }
       if (lane_ % 4 == 0) *reinterpret_cast<Words<2>*>(out + kDim) = {as_bits(largest_[half]), as_bits(total)};
     }

@@ -9,19 +9,15 @@ namespace megaloom::device {
 
 class Patience {
  public:
-  /// Counts one failed poll. Reading the clock is slow, so most calls return at once.
-  MEGALOOM_DEVICE bool timed_out(u64 timeout_ns) {
-    if (++polls_ % kPollsPerCheck != 0) return false;
-    const auto now = static_cast<u32>(now_ns() >> 10);
-    if (polls_ == kPollsPerCheck) start_ = now;
-    return now - start_ > timeout_ns >> 10;
-  }
-
-  /// The same for a wait on another worker.
+  /// Counts one failed poll of another worker. Reading the clock is slow, so most calls return at once.
   MEGALOOM_DEVICE bool exhausted(const LaunchArgs& args) {
     relax();
-    if (timed_out(args.timeout_ns)) store_relaxed<1>(args.aborted, {1});
-    return polls_ % kPollsPerCheck == 0 && load_relaxed<1>(args.aborted).word[0] != 0;
+    if (++polls_ % kPollsPerCheck != 0) [[likely]]
+      return false;
+    const auto now = static_cast<u32>(now_ns() >> 10);
+    if (polls_ == kPollsPerCheck) start_ = now;
+    if (now - start_ > args.timeout_ns >> 10) store_relaxed<1>(args.aborted, {1});
+    return load_relaxed<1>(args.aborted).word[0] != 0;
   }
 
  private:
@@ -53,10 +49,11 @@ MEGALOOM_DEVICE bool await_counter(const LaunchArgs& args, const Task& task, Lin
 }
 
 MEGALOOM_DEVICE void await_barrier(const LaunchArgs& args, Barrier& barrier, u32 parity) {
-  Patience patience;
-  while (!barrier_try_wait(barrier, parity)) {
-    // The other side may itself be sitting out a timeout.
-    if (patience.timed_out(4 * args.timeout_ns)) trap();
+  if (barrier_try_wait(barrier, parity)) [[likely]]
+    return;
+  // The other side may itself be sitting out a timeout.
+  for (const u64 deadline = now_ns() + 4 * args.timeout_ns; !barrier_try_wait(barrier, parity);) {
+    if (now_ns() > deadline) trap();
   }
 }
 

@@ -46,7 +46,7 @@ struct TaskGrid {
   bool writes_words = true;       ///< each at once, so that its result can be polled
   int64_t turns = 1;              ///< for the simulator: trips to memory, one after the other, for each token
   int64_t stream_sharers = 1;     ///< tasks that stream the same bytes, which memory delivers once
-  int64_t late_stream_bytes = 0;  ///< a typical task's share of what the loader streams after the events
+  int64_t late_stream_bytes = 0;  ///< a typical task's share of a stream that may hold rows of this step
   bool varies = false;            ///< how long its tasks take depends on the data
   /// If not 0, task (p, ...) writes and notifies on rank p, and this is the bytes of a token. Its written region counts
   /// where that lands, along the axis of the senders.

@@ -16,16 +16,24 @@ TaskGrid TokenRuns::tile(const TileContext& /*context*/) const {
 TaskGrid KvAppend::tile(const TileContext& context) const {
   const Region new_row = {Span::along(0), Span::all(), Span::all(), Span::all()};
   std::vector<Access> accesses = attention.prologue_accesses();
+  const Tensor& source = context.tensors[attention.query.tensor];
+  const bool has_parts = source.shape.size() > 2;
   for (const View& heads : {attention.query, attention.key, attention.value}) {
-    accesses.push_back({AccessMode::kRead, heads.tensor, {Span::along(0), Span::of(heads)}});
+    accesses.push_back({AccessMode::kRead, heads.tensor,
+                        has_parts ? Region{Span::along(0), Span::all(), Span::of(heads)}
+                                  : Region{Span::along(0), Span::of(heads)}});
   }
+  std::vector<Tile::Constant> constants = attention.constants(context);
+  constants.insert(constants.end(), {{"kParts", has_parts ? source.shape[1].size : 1},
+                                     {"kPartBytes", has_parts ? source.row_bytes() / source.shape[1].size : 0}});
   accesses.push_back({AccessMode::kAppend, attention.key_cache.tensor, new_row});
   accesses.push_back({AccessMode::kAppend, attention.value_cache.tensor, new_row});
   accesses.push_back({AccessMode::kWrite, output.tensor, {Span::along(0), Span::all()}});
   return {.shape = {Extent(kTokens)},
           .accesses = accesses,
-          .tile = {kName, attention.constants(context)},
-          .operands = attention.operands(output)};
+          .tile = {kName, constants},
+          .operands = attention.operands(output),
+          .polls = false};
 }
 
 // Which task gets which tokens depends on the sequences' lengths, so as far as regions can say, each reads everything.
@@ -41,7 +49,7 @@ TaskGrid ChunkAttention::tile(const TileContext& context) const {
   }
   return {.shape = {tasks},
           .accesses = accesses,
-          .tile = {kName, attention.constants(context), kConsumerWarps * rows * (attention.head_dim() + 4) * 4},
+          .tile = {kName, attention.constants(context), kConsumerWarps * rows * (attention.head_dim() + 2) * 4},
           .operands = {output, query, runs, attention.key_cache, attention.value_cache},
           .arguments = {attention.splits, tasks},
           .polls = false,

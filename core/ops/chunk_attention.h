@@ -11,7 +11,7 @@ namespace megaloom {
 struct TokenRuns {
   static constexpr const char* kName = "token_runs";
 
-  View output;  ///< [tokens, (first token, tokens, sequence, first position)]
+  View output;  ///< [tokens, 16 bytes]
   View sequences;
   View positions;
   int64_t run_tokens = 0;
@@ -24,6 +24,7 @@ struct TokenRuns {
 /// An attention's prologues and its appending. The output is the finished queries.
 struct KvAppend {
   static constexpr const char* kName = "kv_append";
+  static constexpr int64_t kMostParts = 4;  ///< fusion may leave it the heads as so many splits, to add up
 
   View output;
   Attention attention;

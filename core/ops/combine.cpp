@@ -8,9 +8,8 @@ std::string Combine::attributes() const { return norm ? fmt::format("norm(epsilo
 
 TaskGrid Combine::tile(const TileContext& context) const {
   const int64_t run = 256 * context.warps;  // 8 values a thread
-  const Tensor& summed = context.tensors[parts.tensor];
-  const int64_t count = summed.shape[1].size;
-  const int64_t runs_in_flight = std::max<int64_t>(32 / (count * size_of(summed.type)), 1);
+  const int64_t count = context.tensors[parts.tensor].shape[1].size;
+  const int64_t runs_in_flight = std::max<int64_t>(16 / count, 1);
   const int64_t block =
       std::min(round_up(parts.width, run), norm ? kWidestNorm : run * std::min<int64_t>(runs_in_flight, 4));
   std::vector<Access> accesses = {
@@ -25,7 +24,6 @@ TaskGrid Combine::tile(const TileContext& context) const {
                    {{"kWidth", parts.width},
                     {"kBlock", block},
                     {"kParts", count},
-                    {"kFloatParts", summed.type == DType::kF32},
                     {"kWeighted", static_cast<bool>(routes)},
                     {"kResidual", static_cast<bool>(residual)},
                     {"kNorm", static_cast<bool>(norm)},

@@ -20,7 +20,7 @@ TaskGrid Group::tile(const TileContext& context) const {
                        {AccessMode::kScatter, output.tensor, Region(2)}},
           .tile = {kName,
                    {{"kGroups", grouping.groups}, {"kSlots", grouping.slots}, {"kBlockRows", grouping.block_rows}},
-                   12 * round_up(grouping.groups, 32)},
+                   scratch_bytes(grouping)},
           .arguments = {tasks, grouping.most_blocks},
           .polls = false,
           .grouping = grouping,

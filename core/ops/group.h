@@ -11,6 +11,8 @@ struct Group {
   View output;
   Grouping grouping;
 
+  static int64_t scratch_bytes(const Grouping& grouping) { return 12 * round_up(grouping.groups, 32); }
+
   std::vector<View*> inputs() { return {&grouping.keys}; }
   [[nodiscard]] std::string attributes() const;
   [[nodiscard]] TaskGrid tile(const TileContext& context) const;

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "core/ops/group.h"
 #include "core/reference/evaluation.h"
 #include "core/support/error.h"
 
@@ -36,6 +37,10 @@ void Route::evaluate(Evaluation& values) const {
   values.set(output, std::move(weights));
 }
 
+std::string TopK::attributes() const {
+  return fmt::format("{}{}", normalizes ? "normalized" : "plain", grouping ? " grouping" : "");
+}
+
 TaskGrid TopK::tile(const TileContext& context) const {
   const std::vector<Extent>& shape = context.tensors[scores.tensor].shape;
   const int64_t tokens = round_up(ceil_div(context.target.batch, context.target.workers), kConsumerWarps);
@@ -44,17 +49,24 @@ TaskGrid TopK::tile(const TileContext& context) const {
     region[0] = Span::along(1, tokens);
     return region;
   };
+  std::vector<Access> accesses = {{AccessMode::kRead, scores.tensor, rows_of(scores)},
+                                  {AccessMode::kRead, pinned.tensor, rows_of(pinned)},
+                                  {AccessMode::kWrite, output.tensor, rows_of(output)}};
+  if (grouping) accesses.push_back({AccessMode::kScatter, grouping.table.tensor, Region(2)});
   return {.shape = {1, Extent(kTokens, tokens)},
-          .accesses = {{AccessMode::kRead, scores.tensor, rows_of(scores)},
-                       {AccessMode::kRead, pinned.tensor, rows_of(pinned)},
-                       {AccessMode::kWrite, output.tensor, rows_of(output)}},
+          .accesses = accesses,
           .tile = {kName,
                    {{"kExperts", scores.width},
                     {"kSplits", shape.size() > 2 ? shape[1].size : 1},
                     {"kTopK", output.width},
-                    {"kNormalizes", normalizes}}},
+                    {"kNormalizes", normalizes},
+                    {"kGroups", grouping.groups},
+                    {"kBlockRows", grouping.block_rows}},
+                   Group::scratch_bytes(grouping)},
           .operands = {output, scores, pinned},
-          .arguments = {tokens}};
+          .arguments = {tokens, grouping.most_blocks},
+          .grouping = grouping,
+          .group_use = grouping ? GroupUse::kMakes : GroupUse::kNone};
 }
 
 }  // namespace megaloom

@@ -31,9 +31,10 @@ struct TopK {
   View scores;  ///< [tokens, experts], or the splits of that: [tokens, splits, experts]
   View pinned;
   bool normalizes = false;
+  Grouping grouping;  ///< set by fusion: it writes this one's table as well
 
   std::vector<View*> inputs() { return {&scores, &pinned}; }
-  [[nodiscard]] std::string attributes() const { return normalizes ? "normalized" : ""; }
+  [[nodiscard]] std::string attributes() const;
   [[nodiscard]] TaskGrid tile(const TileContext& context) const;
 };
 

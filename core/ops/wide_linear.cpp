@@ -9,8 +9,8 @@ namespace megaloom {
 namespace {
 
 Tile make_tile(const WideLinear& linear, const TileContext& context, int64_t tokens, int64_t task_strips) {
-  // Two strips halve the inputs read from L2. They need twice the sums, and a page that holds a chunk of 16 strips.
-  const bool doubles = task_strips > kConsumerWarps && tokens <= 128 && context.page_bytes >= int64_t{32} * 1024;
+  // Two strips halve the inputs read from L2. They need twice the sums.
+  const bool doubles = task_strips > kConsumerWarps && tokens <= 128;
   const int64_t stages = context.knobs.number("stages_" + std::to_string(tokens), {2, 8, {3, 4, 6}},
                                               tokens == 64 ? 8 : 4, "chunks of a product's inputs in shared memory");
   return {WideLinear::kName,

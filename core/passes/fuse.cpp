@@ -203,26 +203,6 @@ bool fold_head_norms(Attention& attention, const RmsNorm& query, const RmsNorm& 
   return true;
 }
 
-/// The normalized row goes beside the sum, in one wider tensor.
-void fuse_norms_after_sums(Graph& graph, KnobReader& knobs) {
-  Rewriter rewriter(graph);
-  for (const Node& node : graph.nodes) {
-    const auto* norm = std::get_if<RmsNorm>(&node.op);
-    if (norm == nullptr || norm->norm.gain.width != norm->input.width || norm->input.width > Combine::kWidestNorm)
-      continue;
-    if (graph[norm->input].kind != TensorKind::kActivation || graph[norm->output].kind != TensorKind::kActivation)
-      continue;
-    auto* sum = std::get_if<Combine>(&rewriter.writer(norm->input).op);
-    if (sum == nullptr || sum->norm || sum->output != norm->input || !may_fuse(node, knobs)) continue;
-    const View normalized = {sum->output.tensor, round_up(sum->output.width, kRowAlignment), sum->output.width};
-    rewriter.redirect(norm->output, normalized);
-    rewriter.drop(node);
-    sum->norm = norm->norm;
-    sum->output.width = normalized.offset + normalized.width;
-    graph.tensors[sum->output.tensor].shape.back() = sum->output.width;
-  }
-}
-
 }  // namespace
 
 Graph fuse(Graph graph, TileFamily family, KnobReader& knobs) {
@@ -238,11 +218,6 @@ Graph fuse(Graph graph, TileFamily family, KnobReader& knobs) {
   if (family == TileFamily::kMma) fuse_row_norms(graph, knobs);  // wgmma's inputs never pass through registers
   fuse_into_attention<Rope>(graph, fold_rope, knobs);
   fuse_into_attention<RmsNorm>(graph, fold_head_norms, knobs);
-  return graph;
-}
-
-Graph fuse_merges(Graph graph, KnobReader& knobs) {
-  fuse_norms_after_sums(graph, knobs);
   return graph;
 }
 

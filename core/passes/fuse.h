@@ -8,7 +8,4 @@ namespace megaloom {
 /// and epilogues. No knob changes the weights' layout, so weights can stay resident across candidates.
 Graph fuse(Graph graph, TileFamily family, KnobReader& knobs);
 
-/// Folds norms into the merges that splitting made.
-Graph fuse_merges(Graph graph, KnobReader& knobs);
-
 }  // namespace megaloom

@@ -43,7 +43,8 @@ class Splitter {
     if (!linear.gated && linear.activation.is_identity() && graph_[linear.output].type == DType::kBf16)
       wide.splits = choose_splits(node, linear.input.width, linear.output.width);
     if (wide.splits == 1 && !linear.residual) return emit(node, "", wide);
-    wide.output = temporary(node, ".parts", DType::kF32, {wide.splits, linear.output.width});
+    // Rounding the parts adds as much error as rounding their sum would, and halves what crosses L2.
+    wide.output = temporary(node, ".parts", DType::kBf16, {wide.splits, linear.output.width});
     emit(node, "", wide);
     emit(node, "_merge", Combine{linear.output, wide.output, linear.residual});
   }
@@ -145,7 +146,8 @@ class Splitter {
     View& runs = runs_[{attention.sequences.tensor, attention.positions.tensor, run_tokens}];
     if (runs) return runs;
     const Node node = {"", "token_runs"};
-    runs = temporary(node, "", DType::kI32, {4});
+    // Loaders remember that they have waited for it. So it is an output: then its memory is never reused.
+    runs = graph_.add({node.name(), TensorKind::kOutput, DType::kI32, {Extent(kTokens), 4}});
     emit(node, "", TokenRuns{runs, attention.sequences, attention.positions, run_tokens});
     return runs;
   }
@@ -156,7 +158,7 @@ class Splitter {
     const int64_t keys = attention.visible(target_.context);
     if (keys * attention.head_dim() * 4 <= kUnsplitBytes) return 1;
     const int64_t idle_workers = target_.workers / (target_.batch * attention.kv_heads());
-    return static_cast<int>(std::min(idle_workers, ceil_div(keys, 64)));
+    return static_cast<int>(std::min(idle_workers, ceil_div(keys, 128)));
   }
 
   int64_t choose_splits(const Node& node, int64_t inputs, int64_t outputs) {

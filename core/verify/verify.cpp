@@ -119,11 +119,11 @@ class RaceChecker {
     if (written != whole.overlap(whole)) throw Flaw("a part of " + tensor.name + " is never written");
   }
 
-  /// Edges and tiles steer by a grouping's table and keys, so its grids must read them, and after a counter.
+  /// Edges and tiles steer by a grouping's table and keys, so its grids must write them, or read them after a counter.
   void check_grouping(const TaskGrid& grid) const {
     const auto steers_by = [&](const View& view) {
-      const auto reads_it = [&](const Access& access) { return access.reads() && access.tensor == view.tensor; };
-      return !is_polled(view.tensor) && std::ranges::any_of(grid.accesses, reads_it);
+      const auto touches_it = [&](const Access& access) { return access.tensor == view.tensor; };
+      return !is_polled(view.tensor) && std::ranges::any_of(grid.accesses, touches_it);
     };
     const bool needs_table = grid.has_blocks() || grid.group_use == GroupUse::kLists;
     const bool needs_keys = grid.grouping && !grid.has_blocks();

@@ -98,6 +98,7 @@ inline u32 compare_and_swap(u32* address, u32 expected, u32 desired) {
 
 inline u32 shuffle_xor(u32 value, int lanes) { return machine->shuffle_xor(value, lanes); }
 inline u32 from_first_lane(u32 value) { return shuffle_xor(value, thread_index() % 32); }
+inline bool any_active_lane(bool value) { return value; }
 inline u32 warp_max(u32 value) {
   for (int lanes = 1; lanes < 32; lanes *= 2) {
     if (const u32 other = shuffle_xor(value, lanes); other > value) value = other;
@@ -137,6 +138,10 @@ inline u32 pack_bf16(float low, float high) {
     return __builtin_isnan(value) ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
   };
   return round(low) | round(high) << 16;
+}
+inline u32 multiply_pairs(u32 first, u32 second) {
+  return pack_bf16(as_float(first << 16) * as_float(second << 16),
+                   as_float(first & 0xFFFF0000) * as_float(second & 0xFFFF0000));
 }
 inline float from_f16(unsigned short bits) {
   const u32 shifted = (bits & 0x7FFFU) << 13;

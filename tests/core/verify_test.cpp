@@ -67,8 +67,8 @@ class BruteForce {
   [[nodiscard]] bool conflict(TaskId earlier, TaskId later) const {
     for (const Access& first : plan_.grids[plan_.tasks[earlier].grid].accesses) {
       for (const Access& second : plan_.grids[plan_.tasks[later].grid].accesses) {
-        if (second.mode == AccessMode::kWrite && share_memory(first.tensor, second.tensor)) return true;
-        if (first.mode != AccessMode::kWrite || first.tensor != second.tensor) continue;
+        if (second.writes() && share_memory(first.tensor, second.tensor)) return true;
+        if (!first.writes() || !second.reads() || first.tensor != second.tensor) continue;
         bool meet = true;
         for (std::size_t dim = 0; dim < first.region.size(); ++dim) {
           const int64_t extent = plan_.graph.tensors[first.tensor].shape[dim].at(plan_.target.bounds());

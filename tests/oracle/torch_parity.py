@@ -173,6 +173,7 @@ def main():
     parser.add_argument("megaloom", type=Path)
     parser.add_argument("--device", default="emulator", choices=["emulator", "reference", "cuda"])
     parser.add_argument("--gpt2", help="a Hugging Face folder or model id")
+    parser.add_argument("--case", nargs="+", choices=["gpt2_block", "swiglu", "encoder", "medley"])
     parser.add_argument("--time", action="store_true")
     parser.add_argument("--keep", type=Path, help="a folder for the graph files")
     arguments = parser.parse_args()
@@ -191,7 +192,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = arguments.keep or Path(scratch)
         passes = expect_refusal(folder)
-        for name, (module, dynamic) in cases.items():
+        for name in arguments.case or cases:
+            module, dynamic = cases[name]
             graph = folder / f"{name}.json"
             megaloom_torch.convert(torch.export.export(module.eval(), module.inputs(6), dynamic_shapes=dynamic), graph)
             jsonschema.validate(json.loads(graph.read_text()), SCHEMA)

@@ -17,7 +17,7 @@ class Attention {
     const Cache cache = {loader.index(Prepare::kSequences, loader.at(0)), loader.at(1)};
     const int position = loader.index(Prepare::kPositions, loader.at(0));
     cache.stream(loader, loader.row(Prepare::kKeyCache), loader.row(Prepare::kValueCache), keys_of(loader, position),
-                 position);
+                 position, [](int /*end*/) {});
   }
 
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {

@@ -1,6 +1,6 @@
 #pragma once
 
-// A task joins the splits of one head. Sixteen lanes take a split each, so the warps never meet.
+// A task joins the splits of some heads. Neighbouring lanes take a split each, so the warps never meet.
 
 #include "codegen/device/consumer.cuh"
 
@@ -12,8 +12,9 @@ class AttentionMerge {
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
     const int splits = consumer.argument();
     const int lane = thread_index() % 32;
-    const int first_dim = (thread_index() / 32 * 2 + lane / kSplitLanes) * 4;
-    const char* parts = consumer.row(kParts, consumer.token()) + consumer.at(1) * splits * kPartBytes;
+    const int head = consumer.at(1) * Config::kHeads + thread_index() / kHeadThreads;
+    const int first_dim = thread_index() % kHeadThreads / kSplitLanes * 4;
+    const char* parts = consumer.row(kParts, consumer.token()) + head * splits * kPartBytes;
 
     float largest = -1e30F;
     float total = 0;
@@ -39,7 +40,7 @@ class AttentionMerge {
     }
 
     const float scale = reciprocal(lane_sum<kSplitLanes>(total));
-    char* output = consumer.row(kOutput, consumer.token()) + 2 * consumer.at(1) * kDim;
+    char* output = consumer.row(kOutput, consumer.token()) + 2 * head * kDim;
     MEGALOOM_UNROLL
     for (int run = 0; run < kRuns; ++run) {
       MEGALOOM_UNROLL
@@ -56,8 +57,9 @@ class AttentionMerge {
 
   static constexpr int kDim = Config::kHeadDim;
   static constexpr int kPartBytes = (kDim + 8) * 4;
-  static constexpr int kSplitLanes = 16;
-  static constexpr int kRunStride = kConsumers / kSplitLanes * 4;
+  static constexpr int kSplitLanes = Config::kSplitLanes;
+  static constexpr int kHeadThreads = kConsumers / Config::kHeads;
+  static constexpr int kRunStride = kHeadThreads / kSplitLanes * 4;
   static constexpr int kRuns = ceil_div(kDim, kRunStride);
 };
 

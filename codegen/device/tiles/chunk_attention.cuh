@@ -14,12 +14,22 @@ template <class Config>
 class ChunkAttention {
  public:
   static MEGALOOM_DEVICE void load(Loader& loader) {
-    loader.await_inputs();
+    // All layers share the runs. Once they are known, only this step's keys have to be waited for.
+    int waits = 0;
+    const auto wait = [&] {
+      if (waits != 0) return;
+      loader.await_inputs();
+      fence_copy_engine();
+      waits = 1;
+    };
+    if (!loader.recall(kRuns)) wait();
     for (int round = 0;; ++round) {
       const Item item(loader, round);
       if (item.run.tokens <= 0) return;
       const Cache cache = {item.run.sequence, item.head};
-      cache.stream(loader, loader.row(kKeyCache), loader.row(kValueCache), item.keys, item.keys.end);
+      cache.stream(loader, loader.row(kKeyCache), loader.row(kValueCache), item.keys, item.keys.end, [&](int end) {
+        if (end > item.run.old_keys) wait();
+      });
     }
   }
 

@@ -59,8 +59,7 @@ class Combine {
   static constexpr int kWidth = round_up(Config::kWidth, 8);
   static constexpr int kRun = 8 * kConsumers;
   static constexpr int kRuns = Config::kBlock / kRun;
-  static constexpr int kVectors = Config::kFloatParts ? 2 : 1;  // that hold 8 values
-  static constexpr int kPartsAtOnce = least(Config::kParts, 16 / (kRuns * kVectors));
+  static constexpr int kPartsAtOnce = least(Config::kParts, 16 / kRuns);
 
   template <class Offset>
   static MEGALOOM_DEVICE void add_parts(Consumer& consumer, int first, Offset offset_of, float (&sums)[kRuns][8]) {
@@ -71,19 +70,14 @@ class Combine {
       weights[part] =
           Config::kWeighted ? routes[round_up(Config::kParts, 8) + least(first + part, Config::kParts - 1)] : 1;
     }
-    Words<4> pieces[kPartsAtOnce * kRuns * kVectors];
+    Words<4> pieces[kPartsAtOnce * kRuns];
     consumer.receive(kParts, consumer.row(kParts, consumer.token()), pieces, [=](int piece) {
-      const int part = first + piece / (kRuns * kVectors);
-      const int offset = offset_of(piece / kVectors % kRuns);
-      return part < Config::kParts && offset >= 0 ? (2 * part * kWidth + offset) * kVectors + 16 * (piece % kVectors)
-                                                  : -1;
+      const int part = first + piece / kRuns;
+      return part < Config::kParts && offset_of(piece % kRuns) >= 0 ? 2 * part * kWidth + offset_of(piece % kRuns) : -1;
     });
     MEGALOOM_UNROLL
-    for (int i = 0; i < kPartsAtOnce * kRuns * 8; ++i) {
-      const float value = Config::kFloatParts ? as_float(pieces[i / 8 * kVectors + i % 8 / 4 % kVectors].word[i % 4])
-                                              : bf16_at(pieces[i / 8], i % 8);
-      sums[i / 8 % kRuns][i % 8] += weights[i / 8 / kRuns] * value;
-    }
+    for (int i = 0; i < kPartsAtOnce * kRuns * 8; ++i)
+      sums[i / 8 % kRuns][i % 8] += weights[i / 8 / kRuns] * bf16_at(pieces[i / 8], i % 8);
   }
 };
 

@@ -12,14 +12,14 @@ class KvAppend {
   static MEGALOOM_DEVICE void load(Loader& loader) { Prepare::prefetch(loader); }
 
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
+    const int position = consumer.index(Prepare::kPositions, consumer.token());
     MEGALOOM_NO_UNROLL
     for (int first = thread_index() / Prepare::kLanes, left = kHeads; left > 0;
          first += kRounds * kRoundHeads, left -= kRounds * kRoundHeads) {
       Words<2> halves[kRounds][2];
       MEGALOOM_UNROLL
       for (int round = 0; round < kRounds; ++round)
-        Prepare::receive(consumer, job(first + round * kRoundHeads), halves[round]);
-      const int position = consumer.index(Prepare::kPositions, consumer.token());
+        Prepare::add_up(consumer, job(first + round * kRoundHeads), halves[round]);
       const typename Prepare::Angles angles(consumer, position);
       MEGALOOM_UNROLL
       for (int round = 0; round < kRounds; ++round) {

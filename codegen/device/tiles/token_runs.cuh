@@ -8,10 +8,11 @@
 namespace megaloom::device {
 
 struct alignas(16) TokenRun {
-  int first_token;
-  int tokens;  ///< 0 after the last run
+  short first_token;
+  short tokens;  ///< 0 after the last run
   int sequence;
   int first_position;
+  int old_keys;  ///< of the sequence, from earlier steps
 };
 
 template <class Config>
@@ -21,7 +22,8 @@ struct TokenRuns {
   struct Scratch {
     int sequences[Config::kMostTokens];
     int contexts[Config::kMostTokens];  ///< of the run that starts at each token, or 0
-    int lengths[Config::kMostTokens];
+    short lengths[Config::kMostTokens];
+    short earlier[Config::kMostTokens];  ///< tokens of the same sequence
   };
 
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
@@ -38,7 +40,8 @@ struct TokenRuns {
         if (memory.sequences[other] == memory.sequences[token]) ++(other < token ? before : after);
       }
       const int length = before % Config::kRunTokens == 0 ? least(after, Config::kRunTokens) : 0;
-      memory.lengths[token] = length;
+      memory.lengths[token] = static_cast<short>(length);
+      memory.earlier[token] = static_cast<short>(before);
       memory.contexts[token] = length == 0 ? 0 : consumer.index(kPositions, token) + length;
     }
     sync_consumers();
@@ -48,9 +51,9 @@ struct TokenRuns {
       for (int other = 0; other < tokens; ++other) {
         if (memory.contexts[other] > context || (memory.contexts[other] == context && other < token)) ++rank;
       }
-      const int length = memory.lengths[token];
-      *reinterpret_cast<TokenRun*>(consumer.row(kOutput, rank)) = {token, length, memory.sequences[token],
-                                                                   context - length};
+      const short length = memory.lengths[token];
+      *reinterpret_cast<TokenRun*>(consumer.row(kOutput, rank)) = {static_cast<short>(token), length, memory.sequences[token],
+                                                                   context - length, context - length - memory.earlier[token]};
     }
   }
 };

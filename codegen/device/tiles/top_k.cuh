@@ -1,8 +1,8 @@
 #pragma once
 
-// A warp picks one token's experts, by a maximum over the warp for each. Lane i ends with the i-th best.
+// A warp picks one token's experts, by a maximum over the warp for each. Lane i ends with the i-th best. If one task has all tokens, it can go on to group them.
 
-#include "codegen/device/consumer.cuh"
+#include "codegen/device/group_table.cuh"
 
 namespace megaloom::device {
 
@@ -10,10 +10,14 @@ template <class Config>
 class TopK {
  public:
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
-    const int first = consumer.at(1) * consumer.argument();
-    const int end = least(first + consumer.argument(), consumer.tokens());
-    MEGALOOM_NO_UNROLL
-    for (int token = first + thread_index() / 32; token < end; token += kConsumerWarps) route(consumer, token);
+    if constexpr (Config::kGroups > 0) {
+      route_and_group(consumer);
+    } else {
+      const int first = consumer.at(1) * consumer.argument();
+      const int end = least(first + consumer.argument(), consumer.tokens());
+      MEGALOOM_NO_UNROLL
+      for (int token = first + thread_index() / 32; token < end; token += kConsumerWarps) route(consumer, token);
+    }
   }
 
  private:
@@ -29,7 +33,28 @@ class TopK {
     return bits >> 31 == 0 ? bits | 0x80000000 : ~bits + (bits == ~0U ? 1 : 0);
   }
 
-  static MEGALOOM_DEVICE void route(Consumer& consumer, int token) {
+  static MEGALOOM_DEVICE void route_and_group(Consumer& consumer) {
+    using Table = GroupTable<Config>;
+    constexpr int kTurns = ceil_div(Config::kBlockRows, kConsumerWarps);  // a block can hold all tokens
+    const int slot = thread_index() % 32;
+    int experts[kTurns];
+    Table::clear();
+    MEGALOOM_UNROLL
+    for (int turn = 0; turn < kTurns; ++turn) {
+      const int token = turn * kConsumerWarps + thread_index() / 32;
+      experts[turn] = token < consumer.tokens() ? route(consumer, token) : -1;
+      if (experts[turn] >= 0) Table::count(experts[turn], false);
+    }
+    Table::add_up(consumer, true);
+    MEGALOOM_UNROLL
+    for (int turn = 0; turn < kTurns; ++turn) {
+      if (experts[turn] >= 0)
+        Table::place(consumer, experts[turn], Member::of(turn * kConsumerWarps + thread_index() / 32, slot));
+    }
+  }
+
+  /// Returns this lane's expert, or -1.
+  static MEGALOOM_DEVICE int route(Consumer& consumer, int token) {
     const int lane = thread_index() % 32;
     const int pin = lane < kTopK ? reinterpret_cast<const int*>(consumer.row(kPinned, token))[lane] : -1;
     Words<1> parts[kOwn * Config::kSplits];
@@ -65,10 +90,11 @@ class TopK {
       all_shares += own;
     }
     share *= reciprocal(lane_sum(Config::kNormalizes ? share : all_shares));
-    if (lane >= kTopK) return;
+    if (lane >= kTopK) return -1;
     auto* output = reinterpret_cast<u32*>(consumer.row(kOutput, token));
     output[lane] = expert;
     output[round_up(kTopK, 8) + lane] = as_bits(share);
+    return expert < Config::kExperts ? expert : -1;
   }
 
   /// Takes the best expert that is left, and the lowest of equals.

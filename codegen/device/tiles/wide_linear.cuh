@@ -22,16 +22,14 @@ class WideLinear {
       const char* weight = loader.row(kWeight) + static_cast<u64>(group * Weight::kCount + first) * Weight::kBytes;
       const int strips = least(share.pass_strips, share.end_strip - first);
       MEGALOOM_NO_UNROLL
-      for (int column = share.begin; column < share.end; column += kPageColumns) {
-        const int bytes = least(kPartBytes, Weight::kBytes - column / kFragment * kFragmentBytes);
-        loader.open_page(bytes * strips);
-        MEGALOOM_UNROLL
-        for (int strip = 0; strip < kPassStrips; ++strip) {
-          if (strip == strips) break;
-          loader.copy(strip * kPartBytes, weight + (strip * Weight::kBytes + column / kFragment * kFragmentBytes),
-                      bytes);
+      for (int block = share.begin; block < share.end; block += kBlock) {
+        MEGALOOM_NO_UNROLL
+        for (int page = 0; page < kWarpStrips * kBlockPages; ++page) {
+          const int strip = page / kBlockPages * kConsumerWarps;
+          const int column = block + page % kBlockPages * kPageColumns;
+          if (kBlockPages == 1 || column < share.end)
+            load_page(loader, weight + strip * Weight::kBytes, least(strips - strip, kConsumerWarps), column);
         }
-        loader.close_page();
       }
     }
   }
@@ -70,10 +68,13 @@ class WideLinear {
   static constexpr int kChunk = FeedRows::kChunkBytes / 2;
   static constexpr int kWarpStrips = Config::kWarpStrips;
   static constexpr int kPassStrips = kWarpStrips * kConsumerWarps;
-  static constexpr int kPartBytes = kPageBytes / kPassStrips;  // of one strip, in a page
+  /// A page has a part of 8 strips, even if a pass has 16: memory is slower on shorter pieces.
+  static constexpr int kPartBytes = kPageBytes / kConsumerWarps;
   static constexpr int kPageColumns = kPartBytes / kFragmentBytes * kFragment;
+  static constexpr int kBlock = 2 * kChunk;  // columns that a warp multiplies before it turns to its other strip
+  static constexpr int kBlockPages = kBlock / kPageColumns;
 
-  static_assert(kPageColumns % kChunk == 0 && kStages <= kMaxStages);
+  static_assert(kPageColumns % kChunk == 0 && kBlock % kPageColumns == 0 && kStages <= kMaxStages);
   static_assert(sizeof(FeedRows) + kStages * kStageBytes <= kScratchBytes);
 
   /// The grid is (strips, splits, blocks of tokens), or (blocks of members, strips).
@@ -96,12 +97,30 @@ class WideLinear {
     int tokens;
   };
 
+  static MEGALOOM_DEVICE void load_page(Loader& loader, const char* weight, int strips, int column) {
+    const int offset = column / kFragment * kFragmentBytes;
+    const int bytes = least(kPartBytes, Weight::kBytes - offset);
+    loader.open_page(bytes * greatest(strips, 0));
+    MEGALOOM_UNROLL
+    for (int strip = 0; strip < kConsumerWarps; ++strip) {
+      if (strip >= strips) break;
+      loader.copy(strip * kPartBytes, weight + (strip * Weight::kBytes + offset), bytes);
+    }
+    loader.close_page();
+  }
+
   template <int kColumns>
   static MEGALOOM_DEVICE void run_passes(Consumer& consumer, const Share& share) {
+    // The second warpgroup has one strip for each warp, unless a pass has more than 12.
+    const bool has_all = kWarpStrips == 1 || kConsumerWarps + from_first_lane(thread_index()) / 128 * 4 < static_cast<u32>(share.pass_strips);
     MEGALOOM_NO_UNROLL
     for (int first = share.first_strip; first < share.end_strip; first += share.pass_strips) {
       float sums[kWarpStrips][kColumns / 2] = {};
-      multiply(consumer, share, sums);
+      if (has_all) {
+        multiply<kWarpStrips>(consumer, share, sums);
+      } else {
+        multiply<1>(consumer, share, sums);
+      }
       // A warp with no strip multiplied whatever its part of the pages held.
       MEGALOOM_UNROLL
       for (int own = 0; own < kWarpStrips; ++own) {
@@ -111,36 +130,64 @@ class WideLinear {
     }
   }
 
-  /// A warpgroup waits for each chunk's products, while the other's keep the tensor cores busy.
-  template <int kSums>
+  /// One strip's weights for one chunk of the inputs.
+  using Fragments = Words<4>[kChunk / kFragment];
+
+  /// Each chunk is fetched while the tensor cores work on the one before. No product is in flight from one turn to the
+  /// next, or ptxas would keep its registers through the whole kernel.
+  template <int kOwn, int kSums>
   static MEGALOOM_DEVICE void multiply(Consumer& consumer, const Share& share, float (&sums)[kWarpStrips][kSums]) {
-    constexpr int kSteps = kChunk / kFragment;
     const int lane = thread_index() % 32;
     const int own_offset = thread_index() / 32 * kPartBytes + 16 * lane;
     const char* weights = nullptr;
+    int stages[2] = {};
+    Fragments fragments[2];
+    // A block's second chunk may lie past the end. It then adds zeros times the first.
+    const auto is_present = [&](int column) { return Weight::kInputs % kBlock == 0 || column < share.end; };
+    const auto fetch = [&](int block, int own, int half) {
+      const int column = block + half * kChunk;
+      const bool exists = half == 0 || is_present(column);
+      if (own == 0) stages[half] = exists ? consumer.take_stage(kStages) : stages[0];
+      if (exists && half * kChunk % kPageColumns == 0) weights = consumer.take_page() + own_offset;
+      MEGALOOM_UNROLL
+      for (int i = 0; i < kChunk / kFragment; ++i) {
+        const char* fragment = weights + (half * kChunk % kPageColumns / kFragment + i) * kFragmentBytes;
+        fragments[half][i] = is_present(column + i * kFragment) ? *reinterpret_cast<const Words<4>*>(fragment) : Words<4>{};
+      }
+      if (kBlockPages == 1 ? half == 1 : exists) consumer.release_page(lane);
+    };
+
+    fetch(share.begin, 0, 0);
     MEGALOOM_NO_UNROLL
-    for (int column = share.begin; column < share.end; column += kChunk, weights += kSteps * kFragmentBytes) {
-      if (column % kPageColumns == 0) weights = consumer.take_page() + own_offset;
-      Words<4> fragments[kWarpStrips * kSteps];
+    for (int block = share.begin; block < share.end; block += kBlock) {
       MEGALOOM_UNROLL
-      for (int i = 0; i < kWarpStrips * kSteps; ++i) {
-        const bool present = Weight::kInputs % kChunk == 0 || column + i % kSteps * kFragment < share.end;
-        const char* fragment = weights + i / kSteps * kConsumerWarps * kPartBytes + i % kSteps * kFragmentBytes;
-        fragments[i] = present ? *reinterpret_cast<const Words<4>*>(fragment) : Words<4>{};
+      for (int own = 0; own < kOwn; ++own) {
+        const bool is_last = own == kOwn - 1;
+        start(sums[own], fragments[0], stages[0]);
+        fetch(block, own, 1);
+        start(sums[own], fragments[1], stages[1]);
+        wgmma_await<1>();
+        if (is_last && is_present(block + kChunk)) Consumer::release_stage(stages[0], lane);
+        for (int page = 0; kOwn < kWarpStrips && page < kBlockPages && is_present(block + page * kChunk); ++page) {
+          consumer.take_page();
+          consumer.release_page(lane);
+        }
+        if (!is_last) fetch(block, own + 1, 0);
+        if (is_last && block + kBlock < share.end) fetch(block + kBlock, 0, 0);
+        wgmma_await<0>();
+        if (is_last) Consumer::release_stage(stages[1], lane);
       }
-      const int stage = consumer.take_stage(kStages);
-      wgmma_begin();
-      MEGALOOM_UNROLL
-      for (int i = 0; i < kWarpStrips * kSteps; ++i) {
-        wgmma(sums[i / kSteps], fragments[i], FeedRows::stages() + stage * kStageBytes, i % kSteps);
-      }
-      wgmma_commit();
-      if ((column + kChunk) % kPageColumns == 0 || column + kChunk >= share.end) consumer.release_page(lane);
-      wgmma_await<0>();
-      Consumer::release_stage(stage, lane);
     }
     MEGALOOM_UNROLL
     for (auto& of_strip : sums) wgmma_settle(of_strip);
+  }
+
+  template <int kSums>
+  static MEGALOOM_DEVICE void start(float (&sums)[kSums], const Fragments& fragments, int stage) {
+    wgmma_begin();
+    MEGALOOM_UNROLL
+    for (int i = 0; i < kChunk / kFragment; ++i) wgmma(sums, fragments[i], FeedRows::stages() + stage * kStageBytes, i);
+    wgmma_commit();
   }
 
   /// A thread holds outputs lane / 4 and 8 more, for two of every 8 tokens. Each split has its own row of partial sums.

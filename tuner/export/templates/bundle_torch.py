@@ -266,6 +266,7 @@ class Model(_Kernels):
         super().__init__(buffers.logits.device)
         buffers.check(self.info)
         self.buffers = buffers
+        self._vocabulary = int(self.info.vocabulary)  # torch.compile cannot read a C struct
         self._read = [buffers.token_ids, buffers.positions, buffers.sequence_ids, buffers.sampling, buffers.page_table]
         self._written = [buffers.next_tokens, buffers.logits, *buffers.keys, *buffers.values]
         pools = c_void_p * self.info.layers
@@ -284,7 +285,7 @@ class Model(_Kernels):
     def step(self, tokens: int, sequences: int | None = None) -> torch.Tensor:
         """Runs the first rows of the buffers, and returns a view of their logits. Can be captured or compiled."""
         _step(self._key, tokens, tokens if sequences is None else sequences, self._read, self._written)
-        return self.buffers.logits[:tokens, : self.info.vocabulary]
+        return self.buffers.logits[:tokens, : self._vocabulary]
 
     def prefill(
         self, prompt: Sequence[int], sequence: int = 0, first_position: int = 0, sampling: Sampling | None = None

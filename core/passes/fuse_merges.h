@@ -1,0 +1,10 @@
+#pragma once
+
+#include "core/ir/graph.h"
+
+namespace megaloom {
+
+/// Joins the small operators that splitting made with their neighbours, which saves a hop each.
+Graph fuse_merges(Graph graph, TileFamily family, KnobReader& knobs);
+
+}  // namespace megaloom
