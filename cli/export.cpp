@@ -18,6 +18,7 @@ Buckets select_buckets(const Options& options, const Workload& workload, const s
   } else {
     card = open_calibration(target);
   }
+  card.link = options.link;
   if (options.winners.empty()) {
     Target largest = only_one(select_targets(options, workload, card.workers));
     if (options.batches.empty() && !workload.graph.is_decoder()) largest.batch = workload.graph.most_tokens();
@@ -25,7 +26,15 @@ Buckets select_buckets(const Options& options, const Workload& workload, const s
   }
   Database database(options.winners, Database::Mode::kRead);
   const bool is_any_card = !target.empty() && options.target.empty();
-  return winning_buckets(workload, database, is_any_card ? "" : card.name, options.chunk);
+  return winning_buckets(workload, database, is_any_card ? "" : card.name, options.chunk, options.pinned, options.link);
+}
+
+/// A bundle for several GPUs may be written where there are fewer, unless --device insists on a check.
+bool has_gpus_for(const Options& options, const Ranks& ranks) {
+  const int gpus = launcher::CudaDevice::count();
+  if (std::ranges::max(ranks.devices) < gpus || !options.device.empty()) return true;
+  notice(fmt::format("the ranks are on GPUs {}, and this machine shows {}", join(ranks.devices, ","), gpus));
+  return false;
 }
 
 void print_buckets(const Options& options, const Buckets& buckets, const std::string& prefix) {
@@ -46,13 +55,12 @@ void print_buckets(const Options& options, const Buckets& buckets, const std::st
 
 void export_bundle(const Options& options) {
   const Workload workload = select_workload(options);
-  if (options.pinned.contains("devices")) throw InputError("a kernel with ranks cannot be exported; give --tp 1");
   const std::string prefix = choose_prefix(workload, options.prefix);
   check_bundle_folder(options.output, workload, {options.winners, options.target}, options.force);
   const std::string target = choose_backend(options).target;
   Buckets buckets = select_buckets(options, workload, target);
   for (const std::string& text : buckets.notices) notice(text);
-  if (target.empty()) check_on_gpu(workload, buckets);
+  if (target.empty() && has_gpus_for(options, buckets.ranks())) check_on_gpu(workload, buckets);
   const FileTree files = bundle_files(workload, buckets, prefix);
   write_bundle(options.output, files, options.force);
 

@@ -10,6 +10,8 @@ foreach(kind ampere emulated)
   set_target_properties(${kind}_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                                                   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/${kind})
 endforeach()
+target_sources(emulated_driver PRIVATE mocks/emulated_libraries.cpp)
+target_include_directories(emulated_driver PRIVATE ${PROJECT_SOURCE_DIR})
 
 file(GLOB sources CONFIGURE_DEPENDS support/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/main.cpp$")

@@ -35,7 +35,7 @@ EngineShape shape_for(const GenerationRequest& request, int chunk) {
           has_chunks ? static_cast<int>(std::clamp<int64_t>(chunk, 2, tokens)) : 1};
 }
 
-std::vector<Plan> plan_buckets(const Graph& graph, const Knobs& pinned, const EngineShape& shape, int workers) {
+std::vector<Target> bucket_targets(const EngineShape& shape, int workers) {
   const int sequences = shape.cache.sequences;
   const auto target_of = [&](int tokens) {
     return Target{
@@ -47,12 +47,18 @@ std::vector<Plan> plan_buckets(const Graph& graph, const Knobs& pinned, const En
   sizes.insert(sizes.end(), {sequences, largest});
   std::ranges::sort(sizes);
   sizes.erase(std::ranges::unique(sizes).begin(), sizes.end());
+  std::vector<Target> targets(sizes.size());
+  std::ranges::transform(sizes, targets.begin(), target_of);
+  return targets;
+}
 
-  std::vector<Plan> plans(sizes.size());
-  parallel_for(std::ssize(sizes), [&](int64_t index) {
-    const Target target = target_of(sizes[index]);
-    plans[index] =
-        sizes[index] == sequences ? compile(graph, pinned, target) : compile_leniently(graph, pinned, target);
+std::vector<Plan> plan_buckets(const Graph& graph, const Knobs& pinned, const EngineShape& shape, int workers) {
+  const std::vector<Target> targets = bucket_targets(shape, workers);
+  std::vector<Plan> plans(targets.size());
+  parallel_for(std::ssize(targets), [&](int64_t index) {
+    const Target& target = targets[index];
+    plans[index] = target.batch == shape.cache.sequences ? compile(graph, pinned, target)
+                                                         : compile_leniently(graph, pinned, target);
   });
   return plans;
 }

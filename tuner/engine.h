@@ -18,8 +18,9 @@ EngineShape shape_for(const GenerationRequest& request, int chunk);
 /// With as many of the pins as suit this target.
 Plan compile_leniently(const Graph& graph, const Knobs& pinned, const Target& target);
 
-/// The plans that together serve every step of a shape, smallest first. A step runs on the first that fits it. The pins
-/// must suit the plan for a full batch; each other plan takes those that it can.
+/// What plans must be made for, to serve every step of a shape. Smallest first: a step runs on the first that fits it.
+std::vector<Target> bucket_targets(const EngineShape& shape, int workers);
+/// Those plans. The pins must suit the one for a full batch; each other takes those that it can.
 std::vector<Plan> plan_buckets(const Graph& graph, const Knobs& pinned, const EngineShape& shape, int workers);
 
 /// A model that serves requests. Everything is compiled and loaded here, and nothing later. The workload must outlive

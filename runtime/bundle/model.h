@@ -1,69 +1,70 @@
 #pragma once
 
-#include "runtime/bundle/api.h"
-#include "runtime/bundle/description.h"
+#include "runtime/bundle/buffers.h"
 #include "runtime/bundle/tensor_set.h"
-#include "runtime/launcher/cuda_device.h"
-#include "runtime/launcher/launcher.h"
+#include "runtime/launcher/team.h"
 
 namespace megaloom::bundle {
 
-/// Hands out the caller's workspace until that is closed, and device memory of its own after.
-class GuestDevice : public launcher::CudaDevice {
- public:
-  static constexpr std::int64_t kAlignment = 256;
-  using CudaDevice::CudaDevice;
-
-  void open_workspace(launcher::Address start, std::int64_t bytes);
-  void close_workspace() { is_open_ = false; }
-  launcher::Address allocate(std::size_t bytes) override;
-  void release(launcher::Address address) noexcept override;
-
- private:
-  launcher::Address start_ = 0;
-  launcher::Address next_ = 0;
-  launcher::Address end_ = 0;
-  bool is_open_ = false;
-};
-
-/// The buckets' kernels over the caller's buffers. It lives and works only during a visit to its device.
+/// The buckets' kernels over the caller's buffers, on every rank. The devices must outlive it.
 class Model {
  public:
-  static bundle_info info(const Description& description);
-  /// Where the caller keeps a language model's rows, or a program's.
-  static launcher::Bindings rows_in(const bundle_buffers& buffers);
-  static launcher::Bindings rows_in(const Description& description, void* const* ports);
-  /// Refuses null, misaligned and too small buffers. A program has only the workspace among `buffers`.
-  static void check(const launcher::Bindings& rows, const bundle_buffers& buffers, const bundle_info& info);
+  /// One token of a step.
+  struct Row {
+    int token;
+    int position;
+    int sequence;
+    abi::Sampling sampling;
+  };
 
-  Model(GuestDevice& device, Description description, const bundle_info& info, const launcher::Bindings& rows,
-        const bundle_buffers& buffers);
+  static bundle_info info(const Description& description);
+
+  /// The buffers have been checked.
+  Model(GuestDevices& devices, Description description, const bundle_info& info,
+        std::span<const bundle_buffers> buffers);
 
   void load(TensorSet tensors);
   void load_random();
   void step(int tokens, int sequences) { bucket_for(tokens, sequences).enqueue_directly(tokens); }
+  /// Writes the rows first.
+  void step(std::span<const Row> rows, int sequences);
   void run(int tokens, int sequence_tokens);
   /// Returns the last token's row.
   int prefill(std::span<const int> prompt, int sequence, int first_position, const abi::Sampling& sampling);
-  void generate(std::span<bundle_request> requests, const std::function<bool(int request, int token)>& goes_on);
   void finish();
 
-  [[nodiscard]] const std::vector<std::unique_ptr<launcher::Launcher>>& buckets() const { return launchers_; }
+  void require_ready(bool as_program) const;
+  void set_pages(int sequence, const std::vector<int>& pages);
+  /// Of the first rows. Waits for the queued steps.
+  std::vector<int> next_tokens(int rows);
+
+  [[nodiscard]] const Description& description() const { return description_; }
+  [[nodiscard]] const std::vector<launcher::Team>& buckets() const { return buckets_; }
+  // These two are the first rank's.
+  [[nodiscard]] launcher::Device& device() const { return ranks_.front().device; }
+  [[nodiscard]] const launcher::CacheView& cache() const { return ranks_.front().cache; }
 
  private:
-  void load_from(const launcher::WeightProvider& provider);
-  void require_ready(bool as_program) const;
-  launcher::Launcher& bucket_for(int tokens, int sequences);
+  struct Rank {
+    Rank(GuestDevice& own, const bundle_buffers& given, launcher::CacheView view, const launcher::Manifest& manifest)
+        : device(own), buffers(given), cache(std::move(view)), weights(own, manifest) {}
 
-  GuestDevice& device_;
+    GuestDevice& device;
+    bundle_buffers buffers;
+    launcher::CacheView cache;
+    launcher::Weights weights;
+    std::vector<std::unique_ptr<launcher::Module>> modules;
+    std::deque<launcher::Launcher> launchers;
+  };
+
+  void load_from(const launcher::WeightProvider& provider);
+  launcher::Team& bucket_for(int tokens, int sequences);
+
   Description description_;
-  bundle_buffers buffers_;
   std::vector<launcher::Manifest> manifests_;
-  launcher::CacheView cache_;
-  std::vector<std::unique_ptr<launcher::Module>> modules_;
-  launcher::Weights weights_;
+  std::deque<Rank> ranks_;
+  std::vector<launcher::Team> buckets_;
   bool has_weights_ = false;
-  std::vector<std::unique_ptr<launcher::Launcher>> launchers_;
 };
 
 /// Takes a top_p of 0 for 1, and refuses nonsense.
@@ -72,8 +73,8 @@ abi::Sampling to_abi(const bundle_sampling& sampling);
 }  // namespace megaloom::bundle
 
 struct bundle_model {
-  explicit bundle_model(int ordinal) : device(ordinal) {}
+  explicit bundle_model(std::span<const bundle_buffers> ranks) : devices(ranks) {}
 
-  megaloom::bundle::GuestDevice device;
+  megaloom::bundle::GuestDevices devices;
   std::unique_ptr<megaloom::bundle::Model> model;
 };

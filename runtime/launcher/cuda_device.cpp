@@ -110,33 +110,37 @@ CudaDevice::CudaDevice(int ordinal) : ordinal_(ordinal) {
 
 CudaDevice::CudaDevice() : CudaDevice(0) {
   check(driver().cuCtxSetCurrent(context_), "enter the context");
-  check(driver().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING), "create a stream");
+  create_stream();
 }
 
 CudaDevice::~CudaDevice() {
-  if (stream_ != nullptr) driver().cuStreamDestroy(stream_);
+  if (owns_stream_) driver().cuStreamDestroy(stream_);
   driver().cuDevicePrimaryCtxRelease(device_);
 }
 
-CudaDevice::Entered::Entered(const CudaDevice& device) noexcept : switches_(device.is_peer_) {
-  if (!switches_) return;
+void CudaDevice::create_stream() {
+  const Entered entered(*this);
+  check(driver().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING), "create a stream");
+  owns_stream_ = true;
+}
+
+CudaDevice::Entered::Entered(const CudaDevice& device) noexcept {
   driver().cuCtxGetCurrent(&before_);
-  driver().cuCtxSetCurrent(device.context_);
+  switches_ = before_ != device.context_;
+  if (switches_) driver().cuCtxSetCurrent(device.context_);
 }
 
 CudaDevice::Entered::~Entered() {
   if (switches_) driver().cuCtxSetCurrent(before_);
 }
 
-Device& CudaDevice::peer(int ordinal) {
+CudaDevice& CudaDevice::peer(int ordinal) {
   if (ordinal == ordinal_) return *this;
   if (peers_.contains(ordinal)) return *peers_.at(ordinal);
   auto made = std::make_unique<CudaDevice>(ordinal);
-  made->is_peer_ = true;
   connect(*made);
   for (const auto& [number, other] : peers_) other->connect(*made);
-  const Entered entered(*made);
-  check(driver().cuStreamCreate(&made->stream_, CU_STREAM_NON_BLOCKING), "create a stream");
+  made->create_stream();
   return *(peers_[ordinal] = std::move(made));
 }
 
@@ -154,24 +158,16 @@ void CudaDevice::connect(const CudaDevice& other) const {
                   "GPU " + std::to_string(from->ordinal_) + " has no peer access with atomics to GPU " +
                       std::to_string(to->ordinal_) + "; choose GPUs that NVLink joins, or let the ranks share one");
     }
-    CUcontext before = nullptr;
-    check(driver().cuCtxGetCurrent(&before), "find the context");
-    check(driver().cuCtxSetCurrent(from->context_), "enter the context");
+    const Entered entered(*from);
     const CUresult result = driver().cuCtxEnablePeerAccess(to->context_, 0);
-    check(driver().cuCtxSetCurrent(before), "enter the context");
     if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) check(result, "enable peer access");
   }
 }
 
-CudaDevice::Visit::Visit(CudaDevice& device, CUstream_st* stream) : device_(device) {
-  check(driver().cuCtxGetCurrent(&before_), "find the context");
-  if (before_ != device.context_) check(driver().cuCtxSetCurrent(device.context_), "enter the context");
-  device.stream_ = stream;
-}
-
-CudaDevice::Visit::~Visit() {
-  device_.stream_ = nullptr;
-  if (before_ != device_.context_) driver().cuCtxSetCurrent(before_);
+int CudaDevice::count() {
+  int gpus = 0;
+  check(driver().cuDeviceGetCount(&gpus), "count the GPUs");
+  return gpus;
 }
 
 std::int64_t CudaDevice::free_bytes() const {
@@ -201,9 +197,14 @@ void CudaDevice::release(Address address) noexcept {
 }
 
 std::shared_ptr<void> CudaDevice::allocate_mapped(std::size_t bytes) {
+  const Entered entered(*this);
   void* memory = nullptr;
   check(driver().cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP), "allocate mapped host memory");
-  return {memory, driver().cuMemFreeHost};
+  const auto release_mapped = [this](void* own) {
+    const Entered again(*this);
+    driver().cuMemFreeHost(own);
+  };
+  return {memory, release_mapped};
 }
 
 bool CudaDevice::is_idle() const {
@@ -235,6 +236,7 @@ std::unique_ptr<Module> CudaDevice::load(std::string_view image) {
 }
 
 std::function<void()> CudaDevice::record(const std::function<void()>& work) {
+  const Entered entered(*this);
   CUgraph graph = nullptr;
   check(driver().cuStreamBeginCapture(stream_, CU_STREAM_CAPTURE_MODE_RELAXED), "begin a graph");
   try {
@@ -249,7 +251,10 @@ std::function<void()> CudaDevice::record(const std::function<void()>& work) {
   driver().cuGraphDestroy(graph);
   check(result, "instantiate a graph");
   const std::shared_ptr<CUgraphExec_st> owner(instance, driver().cuGraphExecDestroy);
-  return [owner, this] { check(driver().cuGraphLaunch(owner.get(), stream_), "launch a graph"); };
+  return [owner, this] {
+    const Entered again(*this);
+    check(driver().cuGraphLaunch(owner.get(), stream_), "launch a graph");
+  };
 }
 
 void CudaDevice::synchronize() {

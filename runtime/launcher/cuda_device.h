@@ -14,26 +14,13 @@ class CudaDevice : public Device {
  public:
   /// The first visible one, on a stream of its own.
   CudaDevice();
-  /// For a guest in someone else's program. It may be used only during a Visit.
+  /// For a guest in someone else's program. It has no stream until it is lent one.
   explicit CudaDevice(int ordinal);
   ~CudaDevice() override;
   CudaDevice(const CudaDevice&) = delete;
   CudaDevice& operator=(const CudaDevice&) = delete;
 
-  /// Works on the host program's stream, and then gives the thread its context back.
-  class Visit {
-   public:
-    Visit(CudaDevice& device, CUstream_st* stream);
-    ~Visit();
-    Visit(const Visit&) = delete;
-    Visit& operator=(const Visit&) = delete;
-
-   private:
-    CudaDevice& device_;
-    CUctx_st* before_ = nullptr;
-  };
-
-  /// Makes a peer's context the thread's for a while. Any other device's is that already.
+  /// Makes its context the thread's for a while, as each of its own calls does.
   class Entered {
    public:
     explicit Entered(const CudaDevice& device) noexcept;
@@ -42,11 +29,14 @@ class CudaDevice : public Device {
     Entered& operator=(const Entered&) = delete;
 
    private:
-    bool switches_;
+    bool switches_ = false;
     CUctx_st* before_ = nullptr;
   };
 
-  Device& peer(int ordinal) override;
+  /// A guest's work goes to this stream from now on.
+  void borrow_stream(CUstream_st* stream) { stream_ = stream; }
+
+  CudaDevice& peer(int ordinal) override;
   /// Lets each reach the other's memory, or says why they cannot.
   void connect(const CudaDevice& other) const;
 
@@ -55,6 +45,9 @@ class CudaDevice : public Device {
   [[nodiscard]] std::int64_t free_bytes() const override;
   /// The newest CUDA that the driver runs, as "13.0".
   [[nodiscard]] static std::string driver_version();
+  /// Of the GPUs that this process sees.
+  [[nodiscard]] static int count();
+  [[nodiscard]] int ordinal() const { return ordinal_; }
   [[nodiscard]] CUstream_st* stream() const { return stream_; }
 
   Address allocate(std::size_t bytes) override;
@@ -70,14 +63,16 @@ class CudaDevice : public Device {
   [[nodiscard]] bool is_idle() const override;
 
  private:
+  void create_stream();
+
   int ordinal_;
-  bool is_peer_ = false;
   std::map<int, std::unique_ptr<CudaDevice>> peers_;
   int device_ = 0;
   std::string name_;
   int workers_ = 0;
   CUctx_st* context_ = nullptr;
   CUstream_st* stream_ = nullptr;
+  bool owns_stream_ = false;
 };
 
 }  // namespace megaloom::launcher

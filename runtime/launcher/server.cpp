@@ -77,22 +77,25 @@ std::vector<abi::Serving> Server::describe_buckets(int stop_count) const {
   return views;
 }
 
-Server::RequestId Server::submit(Request request) {
-  const auto require = [&request](bool holds, const std::string& complaint) {
-    if (!holds) throw Error(Error::Kind::kArgument, request.name + ": " + complaint);
+void Server::Request::check(const CacheView& cache, int vocabulary) const {
+  const auto require = [this](bool holds, const std::string& complaint) {
+    if (!holds) throw Error(Error::Kind::kArgument, name + ": " + complaint);
   };
-  const std::int64_t positions = std::ssize(request.prompt) + request.new_tokens - 1;
-  const std::int64_t room = std::min<std::int64_t>(cache_.context, std::int64_t{cache_.pages} * cache_.page_tokens);
-  require(!request.prompt.empty() && request.new_tokens > 0, "needs a prompt, and at least one new token");
-  require(positions <= room, "can never fit: it needs " + std::to_string(positions) +
-                                 " positions and the KV cache holds " + std::to_string(room));
-  require(std::ranges::all_of(request.prompt, [this](int token) { return token >= 0 && token < vocabulary_; }),
+  const std::int64_t room = std::min<std::int64_t>(cache.context, std::int64_t{cache.pages} * cache.page_tokens);
+  require(!prompt.empty() && new_tokens > 0, "needs a prompt, and at least one new token");
+  require(positions() <= room, "can never fit: it needs " + std::to_string(positions()) +
+                                   " positions and the KV cache holds " + std::to_string(room));
+  require(std::ranges::all_of(prompt, [vocabulary](int token) { return token >= 0 && token < vocabulary; }),
           "has a token id outside the vocabulary");
-  const abi::Sampling& sampling = request.sampling;
   require(sampling.temperature >= 0 && std::isfinite(sampling.temperature) && sampling.top_k >= 0 && sampling.top_p > 0,
           "needs a temperature and a top-k of 0 or more, and a top-p above 0");
-  require(request.prompt.size() == 1 || buckets_.back()->manifest().takes_chunks,
-          "has a prompt, and no kernel takes one; use a --chunk above 1");
+}
+
+Server::RequestId Server::submit(Request request) {
+  request.check(cache_, vocabulary_);
+  if (request.prompt.size() > 1 && !buckets_.back()->manifest().takes_chunks)
+    throw Error(Error::Kind::kArgument,
+                request.name + ": has a prompt, and no kernel takes one; use a --chunk above 1");
   waiting_.push_back({next_id_, std::move(request)});
   ++unfinished_;
   hand_over();

@@ -21,6 +21,10 @@ class Server {
     int new_tokens = 1;
     abi::Sampling sampling = {0, 0, 1};
     bool ignores_stops = false;
+
+    [[nodiscard]] std::int64_t positions() const { return std::ssize(prompt) + new_tokens - 1; }
+    /// Refuses what no kernel could serve over this cache.
+    void check(const CacheView& cache, int vocabulary) const;
   };
 
   struct Output {

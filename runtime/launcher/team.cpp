@@ -8,6 +8,11 @@ namespace megaloom::launcher {
 
 Team::Team(std::vector<Launcher*> ranks) : ranks_(std::move(ranks)) {
   if (ranks_.size() == 1) return;
+  if (shares_gpu()) {
+    KernelCall whole = ranks_.front()->call_of(manifest().launches.front(), nullptr);
+    whole.blocks *= static_cast<int>(ranks_.size());
+    ranks_.front()->module_.prepare(whole);
+  }
   std::vector<abi::Peer> peers;
   for (Launcher* own : ranks_) {
     own->args_.rank = static_cast<int>(peers.size());
@@ -23,20 +28,23 @@ Team::Team(std::vector<Launcher*> ranks) : ranks_(std::move(ranks)) {
 
 void Team::enqueue(int tokens, int sequence_tokens) {
   if (ranks_.size() == 1) return ranks_.front()->enqueue(tokens, sequence_tokens);
+  enqueue_directly(tokens, sequence_tokens);
+}
+
+void Team::enqueue_directly(int tokens, int sequence_tokens) {
+  if (ranks_.size() == 1) return ranks_.front()->enqueue_directly(tokens, sequence_tokens);
   launch(tokens, sequence_tokens, static_cast<int>(ranks_.size()));
 }
 
 void Team::launch(int tokens, int sequence_tokens, int ranks) {
-  // Two launches on one GPU need not run together, so its ranks are one.
-  const Manifest& manifest = ranks_.front()->manifest();
-  const int together = manifest.devices.front() == manifest.devices.back() ? ranks : 1;
+  const int together = shares_gpu() ? ranks : 1;
   for (int first = 0; first < ranks; first += together) {
     abi::RankArgs args{};
     for (int index = 0; index < together; ++index) {
       const Launcher& own = *ranks_[first + index];
       args.of_rank[index] = own.step_args(tokens, sequence_tokens);
       args.of_rank[index].tasks = own.tasks_.as<abi::Task>();
-      args.of_rank[index].turns = manifest.launches.front().turns;
+      args.of_rank[index].turns = manifest().launches.front().turns;
     }
     KernelCall call = ranks_[first]->call_of(ranks_[first]->manifest().launches.front(), &args);
     call.blocks *= together;

@@ -12,14 +12,19 @@ class Team {
 
   // As a Launcher's. A step is one launch on each GPU.
   void enqueue(int tokens, int sequence_tokens = 0);
+  void enqueue_directly(int tokens, int sequence_tokens = 0);
   void finish();
 
   /// A step of the first `ranks` of several. With any left out, it can but time out.
   void launch(int tokens, int sequence_tokens, int ranks);
 
   [[nodiscard]] const std::vector<Launcher*>& ranks() const { return ranks_; }
+  [[nodiscard]] const Manifest& manifest() const { return ranks_.front()->manifest(); }
 
  private:
+  /// Two launches on one GPU need not run together, so its ranks are one.
+  [[nodiscard]] bool shares_gpu() const { return manifest().devices.front() == manifest().devices.back(); }
+
   std::vector<Launcher*> ranks_;
 };
 

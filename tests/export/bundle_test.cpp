@@ -1,6 +1,7 @@
-
+#include "tuner/export/bundle.h"
 #include "core/compile.h"
 #include "runtime/emulator/emulated_device.h"
+#include "runtime/launcher/cuda_device.h"
 #include "tests/support/graphs.h"
 #include "tests/support/recordings.h"
 #include "tuner/calibration.h"
@@ -17,35 +18,81 @@ struct Bundle : Replayed {
                                                              << finished.output << finished.errors;
   }
 
-  /// Exports a dense model, a mixture and a program, and builds the first two into one C program, as a serving team
-  /// would.
-  void build(const Arguments& card) {
+  void export_models(const Arguments& card, const Arguments& dense, const Arguments& mixture) const {
     write_file(folder / "mixture.json", tiny_config(with_experts()));
-    for (Arguments command : {Arguments{"export", weights, "--batch", "2", "--prefix", "dense", "-o", folder / "dense"},
-                              Arguments{"export", folder / "mixture.json", "-o", folder / "mixture"}}) {
-      command.insert(command.end(), {"--chunk", "16", card[0], card[1]});
+    for (auto [command, more] :
+         {std::pair(Arguments{"export", weights, "--batch", "2", "--chunk", "16", "--prefix", "dense", "-o",
+                              exported / "dense"},
+                    dense),
+          std::pair(Arguments{"export", folder / "mixture.json", "-o", exported / "mixture"}, mixture)}) {
+      command.insert(command.end(), card.begin(), card.end());
+      command.insert(command.end(), more.begin(), more.end());
       json_of(command);
     }
-    json_of({"export", example_graph("short_conv/short_conv.json"), "--batch", "7", "--prefix", "conv", "-o",
-             folder / "conv", card[0], card[1]});
-    std::filesystem::copy_file(fixture("../export/client.c"), folder / "client.c");
+  }
+
+  /// A dense model, a mixture and a program.
+  void export_all(const Arguments& card) const {
+    export_models(card, {}, {"--chunk", "16"});
+    json_of({"export", example_graph("short_conv/short_conv.json"), "--batch", "7", "--prefix", "program", "-o",
+             exported / "program", card[0], card[1]});
+  }
+
+  void write_tiny_checkpoint() {
+    std::map<std::string, std::vector<float>> values;
+    std::map<std::string, TensorEntry> entries;
+    for (const Workload workload = tiny_model(); const Tensor& tensor : workload.graph.tensors) {
+      for (const WeightPart& part : tensor.parts) {
+        values[part.name].resize(part.rows * (tensor.shape.size() > 1 ? tensor.width() : 1));
+        WeightSource().read(part, 1, values[part.name]);
+        entries[part.name] = {"F32", part.shape, std::as_bytes(std::span(values[part.name]))};
+      }
+    }
+    weights = folder / "tiny";
+    make_folder(weights);
+    write_file(weights + "/config.json", tiny_config());
+    write_safetensors(weights + "/model.safetensors", entries);
+  }
+
+  /// The same on two ranks. Those of the mixture always share a GPU.
+  void export_ranks(const Arguments& card, const Calibration& planned, const char* devices) {
+    write_tiny_checkpoint();  // the fixture's one KV head cannot be divided
+    export_models(card, {"--devices", devices}, {"--devices", "0,0", "--chunk", "1"});
+    const Workload product = tiny_model().only_product(true);
+    const Buckets buckets = default_buckets(product, {{"devices", devices}}, {.workers = planned.workers}, {planned});
+    write_bundle(exported / "program", bundle_files(product, buckets, "program"), false);
+  }
+
+  /// Builds all three, and the first two into one C program, as a serving team would. It takes over only the files that
+  /// differ from an earlier export's, so that a second build is short.
+  void build() {
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(exported)) {
+      const std::filesystem::path place = folder / entry.path().lexically_relative(exported);
+      if (entry.is_directory()) make_folder(place);
+      if (entry.is_regular_file() && read_file(entry) != read_file(place))
+        write_file(place, read_file(entry).value_or(""));
+    }
+    std::filesystem::remove_all(exported);
+    std::filesystem::copy_file(fixture("../export/client.c"), folder / "client.c",
+                               std::filesystem::copy_options::skip_existing);
     write_file(folder / "CMakeLists.txt", R"(cmake_minimum_required(VERSION 3.21)
 project(client C CXX)
 set(CMAKE_C_FLAGS "-std=c11 -pedantic -Wall -Werror")
 add_subdirectory(dense)
 add_subdirectory(mixture)
-add_subdirectory(conv)
+add_subdirectory(program)
 add_executable(client client.c)
 target_link_libraries(client dense_static mixture_static)
 )");
     ASSERT_TRUE(succeeds({"cmake", "-S", folder / "", "-B", folder / "build", "-G", "Ninja", "-DCMAKE_UNITY_BUILD=ON",
+                          "-DCMAKE_UNITY_BUILD_BATCH_SIZE=0",
                           std::string("-DCUDA_DRIVER_INCLUDE_DIR=") + MEGALOOM_CUDA_HEADERS}));
     ASSERT_TRUE(succeeds({"cmake", "--build", folder / "build"}));
   }
 
   [[nodiscard]] Arguments on_driver(const char* driver, const Arguments& command, const char* sms = "4") const {
     Arguments all = {"env", "LD_LIBRARY_PATH=" + (binary_folder() / driver).string(), std::string("MOCK_SMS=") + sms,
-                     fmt::format("MOCK_BUNDLES={0}dense:{0}mixture:{0}conv", (folder / "").string())};
+                     fmt::format("MOCK_BUNDLES={0}dense:{0}mixture:{0}program", (folder / "").string())};
     all.insert(all.end(), command.begin(), command.end());
     return all;
   }
@@ -77,52 +124,95 @@ target_link_libraries(client dense_static mixture_static)
             folder / "nested",    "damaged", folder / "missing", "cannot be read",      folder / "turned", "shape"};
   }
 
+  [[nodiscard]] Arguments emulated_card() const {
+    write_file(folder / "card.json", to_json(small_card));
+    return {"--target", folder / "card.json"};
+  }
+
+  /// Runs the client, which writes three steps' logits, and holds those against the workbench's.
+  void expect_client_matches(Arguments command, const Knobs& knobs) const {
+    const Arguments checkpoints = write_checkpoints();
+    command.insert(command.end(), {folder / "build/client", folder / "sharded", folder / "logits"});
+    command.insert(command.end(), checkpoints.begin(), checkpoints.end());
+    EXPECT_TRUE(succeeds(on_driver("emulated", command)));
+
+    const Workload workload = open_workload(weights);
+    const auto device = emulator::make_device(small_card.workers);
+    const Kernel kernel =
+        build_for_emulator(compile(workload.graph, knobs, {.workers = small_card.workers, .context = 128}));
+    Residence residence(*device, kernel, *workload.weights, {1, 3});
+    Session session(residence, workload.graph, kernel);
+    std::string expected;
+    for (int position = 0; position < 3; ++position) {
+      session.step(std::vector<Row>{{0, position, 5 + position}});
+      const std::vector<float> logits = session.logits(0);
+      expected.append(reinterpret_cast<const char*>(logits.data()), sizeof(float) * logits.size());
+    }
+    EXPECT_TRUE(read_file(folder / "logits") == expected) << "the logits are not the workbench's, bit for bit";
+  }
+
+  [[nodiscard]] std::string self_test(const std::string& name) const {
+    return folder / "build" / name / (name + "_self_test");
+  }
+
+  [[nodiscard]] bool has_gpu() const {
+    return run_megaloom({"bench", model, "--device", "cuda"}).exit_code != static_cast<int>(Failure::kEnvironment);
+  }
+
+  std::filesystem::path exported = folder / "exported";
   std::string weights = fixture("models/qwen3");
+  Calibration small_card = [] {
+    Calibration card = open_calibration("h100");
+    card.workers = 4;
+    return card;
+  }();
 };
 
-TEST_F(Bundle, BuildsAloneAndRunsFromCAsTheWorkbenchDoes) {
-  Calibration card = open_calibration("h100");
-  card.workers = 4;
-  write_file(folder / "card.json", to_json(card));
-  ASSERT_NO_FATAL_FAILURE(build({"--target", folder / "card.json"}));
+TEST_F(Bundle, BuildsAloneAndRunsFromCAsTheWorkbenchDoesWithAndWithoutRanks) {
+  export_all(emulated_card());
+  ASSERT_NO_FATAL_FAILURE(build());
 #ifdef __SANITIZE_ADDRESS__
   GTEST_SKIP() << "a program without the sanitizer cannot load the emulated driver";
 #endif
+  expect_client_matches({}, {});
   const std::string client = folder / "build/client";
-  Arguments command = write_checkpoints();
-  command.insert(command.begin(), {client, folder / "sharded", folder / "logits"});
-  EXPECT_TRUE(succeeds(on_driver("emulated", command)));
   EXPECT_TRUE(succeeds(on_driver("emulated", {client, "needs 4 resident blocks"}, "3")));
   EXPECT_TRUE(succeeds(on_driver("ampere", {client, "need a Hopper GPU"})));
 
-  const Workload workload = open_workload(weights);
-  const auto device = emulator::make_device(card.workers);
-  const Kernel kernel = build_for_emulator(compile(workload.graph, {}, {.workers = card.workers, .context = 128}));
-  Residence residence(*device, kernel, *workload.weights, {1, 3});
-  Session session(residence, workload.graph, kernel);
-  std::string expected;
-  for (int position = 0; position < 3; ++position) {
-    session.step(std::vector<Row>{{0, position, 5 + position}});
-    const std::vector<float> logits = session.logits(0);
-    expected.append(reinterpret_cast<const char*>(logits.data()), sizeof(float) * logits.size());
-  }
-  EXPECT_TRUE(read_file(folder / "logits") == expected) << "the logits are not the workbench's, bit for bit";
-
-  for (const char* test : {"dense/dense_self_test", "mixture/mixture_self_test", "conv/conv_self_test"})
-    EXPECT_TRUE(succeeds(on_driver("emulated", {folder / "build" / test})));
+  for (const char* name : {"dense", "mixture", "program"})
+    EXPECT_TRUE(succeeds(on_driver("emulated", {self_test(name)})));
   const std::filesystem::path source = folder / "mixture/kernels/tokens_1.cu";
   std::string wrong = read_file(source).value_or("");
   write_file(source, wrong.replace(wrong.find("1e-06F"), 6, "1e+06F"));
-  EXPECT_TRUE(contains(succeeds(on_driver("emulated", {folder / "build/mixture/mixture_self_test"})).message(),
-                       "exit 3\nWRONG"));
+  EXPECT_TRUE(contains(succeeds(on_driver("emulated", {self_test("mixture")})).message(), "exit 3\nWRONG"));
+
+  // With ranks: on a GPU each, and then on a share of one.
+  export_ranks(emulated_card(), small_card, "0,1");
+  ASSERT_NO_FATAL_FAILURE(build());
+  expect_client_matches({"MOCK_GPUS=2", "MOCK_LINKED=1"}, {{"devices", "0,1"}});
+  EXPECT_TRUE(succeeds(on_driver("emulated", {"MOCK_GPUS=2", client, "no peer access"})));
+  for (const char* name : {"dense", "program"})
+    EXPECT_TRUE(succeeds(on_driver("emulated", {"MOCK_GPUS=2", "MOCK_LINKED=1", self_test(name)})));
+  EXPECT_TRUE(
+      contains(succeeds(on_driver("emulated", {self_test("dense")})).message(), "exit 6\nerror: cannot open GPU 1"));
+
+  EXPECT_TRUE(succeeds(on_driver("emulated", {self_test("mixture")})));
+  EXPECT_TRUE(contains(succeeds(on_driver("emulated", {self_test("mixture")}, "3")).message(),
+                       "exit 6\nerror: the kernel needs 4 resident blocks"));
 }
 
 TEST_F(Bundle, PassesItsSelfTestOnTheGpu) {
-  if (run_megaloom({"bench", model, "--device", "cuda"}).exit_code == static_cast<int>(Failure::kEnvironment))
-    GTEST_SKIP() << "no Hopper GPU";
-  ASSERT_NO_FATAL_FAILURE(build({"--device", "cuda"}));
-  for (const char* test : {"dense/dense_self_test", "mixture/mixture_self_test", "conv/conv_self_test"})
-    EXPECT_TRUE(succeeds({folder / "build" / test}));
+  if (!has_gpu()) GTEST_SKIP() << "no Hopper GPU";
+  export_all({"--device", "cuda"});
+  ASSERT_NO_FATAL_FAILURE(build());
+  for (const char* name : {"dense", "mixture", "program"}) EXPECT_TRUE(succeeds({self_test(name)}));
+}
+
+TEST_F(Bundle, PassesItsSelfTestWithRanksOnTheGpu) {
+  if (!has_gpu()) GTEST_SKIP() << "no Hopper GPU";
+  export_ranks({"--device", "cuda"}, small_card, launcher::CudaDevice::count() > 1 ? "0,1" : "0,0");
+  ASSERT_NO_FATAL_FAILURE(build());
+  for (const char* name : {"dense", "mixture", "program"}) EXPECT_TRUE(succeeds({self_test(name)}));
 }
 
 }  // namespace

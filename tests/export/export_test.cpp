@@ -26,7 +26,7 @@ struct Exporting : Replayed {
                     const std::string& generator = current_generator()) const {
     Database file(database);
     Study key = study_of(tiny_model(), {.batch = batch, .context = context},
-                         {.source = source, .device = "NVIDIA H200", .workers = 132});
+                         {.source = source, .device = "NVIDIA H200", .workers = 132}, changes);
     key.generator = generator;
     const StudyId study = file.open_study(key, {}).id;
     file.add(study, {{changes, Verdict::kOk, "", {42}, changes}});
@@ -100,12 +100,27 @@ TEST_F(Exporting, TakesTheMeasuredWinnersAndFillsTheSizesBetween) {
   EXPECT_TRUE(refuses("kv_page", [&] { static_cast<void>(winners()); }));
 }
 
+TEST_F(Exporting, TakesTheWinnersOfTheRanksThatWereAskedFor) {
+  const Knobs shared = {{"devices", "0,0"}};
+  store_winner(Source::kMeasured, 2, 128, {{"page_kb", "32"}});
+  const Finished untuned = run_megaloom({"export", model, "--db", database, "--devices", "0,0", "-o", folder / "out"});
+  EXPECT_TRUE(contains(untuned.errors, "with devices=0,0"));
+
+  store_winner(Source::kMeasured, 2, 128, {{"devices", "0,0"}, {"warps", "4"}});
+  Database file(database, Database::Mode::kRead);
+  const Buckets buckets = winning_buckets(tiny_model(), file, "", 16, shared);
+  std::vector<Knobs> knobs(buckets.all.size());
+  std::ranges::transform(buckets.all, knobs.begin(), [](const Bucket& bucket) { return bucket.plan.changed_knobs(); });
+  EXPECT_EQ(knobs, (std::vector<Knobs>{shared, {{"devices", "0,0"}, {"warps", "4"}}, shared}));
+}
+
 TEST_F(Exporting, RefusesWhatItCannotDo) {
   for (const Arguments& bad : {Arguments{"--prefix", "a-b"},
                                {"--prefix", "9x"},
                                {"--batch", "129"},
                                {"--batch", "1,2"},
                                {"--db", database},
+                               {"--tp", "3"},
                                {"--set", "warps=5"}}) {
     EXPECT_EQ(run_megaloom(command("out", bad)).exit_code, 2) << bad[0];
   }

@@ -5,6 +5,7 @@ bundle_parity.py build/bin/megaloom --case qwen3                 a tiny random c
 bundle_parity.py build/bin/megaloom --checkpoint DIR             real weights
 bundle_parity.py build/bin/megaloom --graph FILE                 a graph file, against its example
 bundle_parity.py build/bin/megaloom --case mixtral --emulated    no GPU: on the tests' emulated driver
+bundle_parity.py build/bin/megaloom --case qwen3 --devices 0,0   with ranks
 """
 
 import argparse
@@ -34,8 +35,12 @@ def build_wrapper(arguments, checkpoint, folder):
         (folder / "card.json").write_text(json.dumps(calibration | {"workers": 4}))
         card = ["--target", folder / "card.json"]
         os.environ.update(MOCK_BUNDLES=str(bundle), MOCK_UNIFIED="1")
+        if (gpus := len(set((arguments.devices or "0").split(",")))) > 1:
+            os.environ.update(MOCK_GPUS=str(gpus), MOCK_LINKED="1")
         os.environ["LD_LIBRARY_PATH"] = str(arguments.megaloom.resolve().parent / "emulated")
         ctypes.CDLL(os.environ["LD_LIBRARY_PATH"] + "/libcuda.so.1")
+    if arguments.devices:
+        card += ["--devices", arguments.devices]
     for command in (
         [arguments.megaloom, "export", checkpoint, "-o", bundle, "--prefix", "tested", "--chunk", "32", *card],
         ["cmake", "-S", bundle, "-B", bundle / "build", "--log-level=ERROR"],
@@ -47,6 +52,16 @@ def build_wrapper(arguments, checkpoint, folder):
     wrapper = importlib.import_module("tested_torch")
     if arguments.emulated:
         wrapper._stream_of = lambda _: None
+        wrapper.devices = lambda: [torch.device("cpu")] * wrapper.info().ranks
+        call = wrapper._call
+
+        def call_with_ordinals(function, *given):
+            """Tensors on the CPU do not say which emulated GPU they stand for."""
+            for rank, buffers in enumerate(given[0] if function == "create" else []):
+                buffers.device = rank % gpus
+            call(function, *given)
+
+        wrapper._call = call_with_ordinals
     return wrapper
 
 
@@ -54,19 +69,21 @@ def error_of(actual, expected):
     return ((actual.float() - expected).norm(dim=-1) / expected.norm(dim=-1)).max().item()
 
 
-def adopt_prefill(buffers, cache, page_tokens):
-    """Writes transformers' cache into the pages of sequence 0."""
-    positions = torch.arange(PROMPT, device=buffers.page_table.device)
-    pages = buffers.page_table[0, positions // page_tokens].long()
-    for layer, keys, values in zip(cache.layers, buffers.keys, buffers.values, strict=True):
-        for pool, tensor in ((keys, layer.keys), (values, layer.values)):
-            pool[pages, :, positions % page_tokens] = tensor[0].transpose(0, 1).bfloat16()
+def adopt_prefill(ranks, cache, page_tokens):
+    """Writes transformers' cache into the pages of sequence 0, and each rank's heads into its own."""
+    for rank, buffers in enumerate(ranks):
+        positions = torch.arange(PROMPT, device=buffers.page_table.device)
+        pages = buffers.page_table[0, positions // page_tokens].long()
+        for layer, keys, values in zip(cache.layers, buffers.keys, buffers.values, strict=True):
+            for pool, tensor in ((keys, layer.keys), (values, layer.values)):
+                pool[pages, :, positions % page_tokens] = tensor[0].chunk(len(ranks))[rank].transpose(0, 1).to(pool)
 
 
-def decode(buffers, step, tokens):
+def decode(ranks, step, tokens):
     rows = []
     for position in range(PROMPT, PROMPT + NEW):
-        buffers.token_ids[0], buffers.positions[0], buffers.sequence_ids[0] = tokens[0, position], position, 0
+        for buffers in ranks:
+            buffers.token_ids[0], buffers.positions[0], buffers.sequence_ids[0] = tokens[0, position], position, 0
         rows.append(step()[0].clone())
     return torch.stack(rows)
 
@@ -85,22 +102,23 @@ def compare(wrapper, checkpoint, device):
     expected = exact(tokens).logits[0, PROMPT - 1 :]
     allowed = 2 * error_of(rounded(tokens).logits[0, PROMPT - 1 :], expected)
 
-    buffers = wrapper.Buffers.allocate(1, PROMPT + NEW, device)
-    buffers.page_table.copy_(buffers.page_table.flip(1))
-    model = wrapper.Model(buffers)
+    ranks = [wrapper.Buffers.allocate(1, PROMPT + NEW, place) for place in wrapper.devices()]
+    for buffers in ranks:
+        buffers.page_table.copy_(buffers.page_table.flip(1))
+    model = wrapper.Model(ranks)
     model.load_state_dict(rounded.state_dict())
-    adopt_prefill(buffers, rounded(tokens[:, :PROMPT], use_cache=True).past_key_values, model.info.page_tokens)
-    continued = decode(buffers, lambda: model.step(1), tokens)
+    adopt_prefill(ranks, rounded(tokens[:, :PROMPT], use_cache=True).past_key_values, model.info.page_tokens)
+    continued = decode(ranks, lambda: model.step(1), tokens)
     others = {"torch.compile": torch.compile(lambda: model.step(1), fullgraph=True)}
-    if device == "cuda":
+    if device == "cuda" and model.info.gpus == 1:
         others["a CUDA graph"] = captured(model)
     for name, step in others.items():
-        assert torch.equal(decode(buffers, step, tokens), continued), f"{name} gives other logits"
+        assert torch.equal(decode(ranks, step, tokens), continued), f"{name} gives other logits"
 
     model.load_safetensors(checkpoint)
     row = model.prefill(tokens[0, :PROMPT].tolist())
-    prefilled = buffers.logits[row, : model.info.vocabulary].clone()
-    own = torch.cat([prefilled[None], decode(buffers, lambda: model.step(1), tokens)])
+    prefilled = model.buffers.logits[row, : model.info.vocabulary].clone()
+    own = torch.cat([prefilled[None], decode(ranks, lambda: model.step(1), tokens)])
     model.check()
     streamed = []
     [generated] = model.generate([tokens[0, :PROMPT].tolist()], 3, None, True, lambda _, token: streamed.append(token))
@@ -138,6 +156,7 @@ def main():
     source.add_argument("--case", choices=CASES)
     source.add_argument("--checkpoint", type=Path)
     source.add_argument("--graph", type=Path)
+    parser.add_argument("--devices", help="the GPU of each rank")
     parser.add_argument("--emulated", action="store_true")
     arguments = parser.parse_args()
     device = "cpu" if arguments.emulated else "cuda"

@@ -64,7 +64,6 @@ TEST(Ranks, RefuseWhatTheyCannotShare) {
   for (const char* devices : {"0,0,1,1", "0", "0,", "a,b", "0,-1"})
     EXPECT_TRUE(refuses("devices cannot be", sharded({}, devices)));
   EXPECT_EQ(run_megaloom({"inspect", "qwen3-0.6b", "--tp", "4", "--devices", "0,1"}).exit_code, 2);
-  EXPECT_EQ(run_megaloom({"export", "qwen3-0.6b", "--tp", "2", "-o", "unwritten"}).exit_code, 2);
 
   const TemporaryFolder folder;
   write_file(folder / "tiny.json", tiny_config());

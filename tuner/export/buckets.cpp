@@ -4,6 +4,7 @@
 
 #include "core/compile.h"
 #include "core/support/error.h"
+#include "core/support/parallel.h"
 #include "tuner/engine.h"
 #include "tuner/simulator.h"
 #include "tuner/tune.h"
@@ -28,15 +29,17 @@ std::pair<std::string, int> card_and_workers(const Database& database, const Stu
 
 /// By batch. Among contexts, the one with the most weight, and then the longest.
 std::map<int, StoredStudy> winners_by_batch(const Workload& workload, Database& database, const std::string& device,
-                                            std::vector<std::string>& notices) {
-  const std::string graph = study_of(workload, {}, {}).graph;
+                                            const Knobs& placement, std::vector<std::string>& notices) {
+  const std::string graph = study_of(workload, {}, {}, placement).graph;
   std::vector<StoredStudy> studies = database.studies();
   std::erase_if(studies, [&](const StoredStudy& study) {
     return study.winner == 0 || study.key.graph != graph || study.key.device.find(device) == std::string::npos;
   });
   if (studies.empty()) {
-    throw InputError("{}: has no winner for {}{}; run tune first, with the same --layers, or export without --db",
-                     database.path(), workload.name, device.empty() ? "" : " on " + device);
+    throw InputError(
+        "{}: has no winner for {}{}{}; run tune first, with the same --layers and ranks, or export without --db",
+        database.path(), workload.name, placement.empty() ? "" : " with " + to_text(placement),
+        device.empty() ? "" : " on " + device);
   }
   const Study lead = std::ranges::max(studies, {}, [](const StoredStudy& study) {
                        return std::pair(study.key.source == Source::kMeasured, study.id);
@@ -60,32 +63,33 @@ std::map<int, StoredStudy> winners_by_batch(const Workload& workload, Database& 
 
 Buckets default_buckets(const Workload& workload, const Knobs& pinned, const Target& target,
                         const BucketChoice& choice) {
-  if (pinned.contains("devices")) throw InputError("a kernel with ranks cannot be exported; give --tp 1");
-  compile(workload.graph, pinned, target);  // so that a refusal names what the user asked for
-  Buckets buckets = {choice.card.name, target.batch};
+  // First, so that a refusal names what the user asked for.
+  Bucket asked = predicted_bucket(compile(workload.graph, pinned, target), choice.card);
   const int chunk = !workload.graph.is_decoder()
                         ? 1
                         : static_cast<int>(std::min<int64_t>(choice.chunk, workload.config.rope.context));
-  for (Plan& plan :
-       plan_buckets(workload.graph, pinned, {{target.batch, std::max(target.context, chunk)}, chunk}, target.workers)) {
+  const std::vector<Target> targets =
+      bucket_targets({{target.batch, std::max(target.context, chunk)}, chunk}, target.workers);
+  Buckets buckets = {choice.card.name, target.batch, std::vector<Bucket>(targets.size())};
+  buckets.all[std::ranges::find(targets, target.batch, &Target::batch) - targets.begin()] = std::move(asked);
+  parallel_for(std::ssize(targets), [&](int64_t index) {
+    if (targets[index].batch == target.batch) return;
     // A prompt needs a context as long as itself, but decoding is planned for the one that was asked for.
-    if (plan.target.batch <= target.batch) {
-      Target own = target;
-      own.batch = plan.target.batch;
-      plan = own.batch == target.batch ? compile(workload.graph, pinned, own)
-                                       : compile_leniently(workload.graph, pinned, own);
-    }
-    buckets.all.push_back(predicted_bucket(std::move(plan), choice.card));
-  }
+    Target own = targets[index].batch < target.batch ? target : targets[index];
+    own.batch = targets[index].batch;
+    buckets.all[index] = predicted_bucket(compile_leniently(workload.graph, pinned, own), choice.card);
+  });
   return buckets;
 }
 
-Buckets winning_buckets(const Workload& workload, Database& database, const std::string& device, int chunk) {
+Buckets winning_buckets(const Workload& workload, Database& database, const std::string& device, int chunk,
+                        const Knobs& placement, const Link& link) {
   std::vector<std::string> notices;
-  const std::map<int, StoredStudy> winners = winners_by_batch(workload, database, device, notices);
+  const std::map<int, StoredStudy> winners = winners_by_batch(workload, database, device, placement, notices);
   const Study& largest = winners.rbegin()->second.key;
   const auto [name, workers] = card_and_workers(database, largest);
-  const Calibration card = calibration_for(name);
+  Calibration card = calibration_for(name);
+  card.link = link;
 
   std::map<int, Bucket> by_batch;
   for (const auto& [batch, study] : winners) {
@@ -105,7 +109,8 @@ Buckets winning_buckets(const Workload& workload, Database& database, const std:
     by_batch[batch] = std::move(bucket);
   }
   const Plan& lead = by_batch.rbegin()->second.plan;
-  const Knobs shared = {{"kv_page", std::to_string(lead.kv_page_tokens)}};
+  Knobs shared = placement;
+  shared["kv_page"] = std::to_string(lead.kv_page_tokens);
   if (std::ranges::any_of(by_batch,
                           [&](const auto& one) { return one.second.plan.kv_page_tokens != lead.kv_page_tokens; })) {
     throw InputError(

@@ -20,6 +20,8 @@ struct Buckets {
   int max_sequences = 0;
   std::vector<Bucket> all;
   std::vector<std::string> notices;
+
+  [[nodiscard]] const Ranks& ranks() const { return all.front().plan.ranks; }
 };
 
 struct BucketChoice {
@@ -32,7 +34,9 @@ Buckets default_buckets(const Workload& workload, const Knobs& pinned, const Tar
                         const BucketChoice& choice);
 
 /// The winners for one card, and default plans for the step sizes between them. With an empty `device`, the card is
-/// that of the latest measured winner, or failing that of the latest predicted one.
-Buckets winning_buckets(const Workload& workload, Database& database, const std::string& device, int chunk);
+/// that of the latest measured winner, or failing that of the latest predicted one. `placement` may pin the knob
+/// `devices`.
+Buckets winning_buckets(const Workload& workload, Database& database, const std::string& device, int chunk,
+                        const Knobs& placement = {}, const Link& link = {});
 
 }  // namespace megaloom

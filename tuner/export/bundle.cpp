@@ -56,6 +56,7 @@ void add_sources(FileTree& files, const Buckets& buckets, const std::string& pre
       {"runtime/bundle/self_tests/program.cpp", is_decoder ? "" : "test/self_test.cpp"},
       {"tuner/export/templates/decoder_use.md.in", is_decoder ? "use" : ""},
       {"tuner/export/templates/program_use.md.in", is_decoder ? "" : "use"},
+      {"tuner/export/templates/ranks.md.in", "ranks"},
       {"tuner/export/templates/CMakeLists.txt.in", "CMakeLists.txt"},
       {"tuner/export/templates/README.md.in", "README.md"},
       {"tuner/export/templates/bundle_torch.py", "python/" + prefix + "_torch.py"},
@@ -66,10 +67,14 @@ void add_sources(FileTree& files, const Buckets& buckets, const std::string& pre
     files[place != places.end() ? place->second : std::string("src/") + path] =
         is_launcher ? contents : with_prefix(contents, prefix);
   }
+  if (const Ranks& ranks = buckets.ranks(); ranks.count() > 1) {
+    files["use"] += replaced(
+        files["ranks"], "@RANKS@",
+        fmt::format("{} ranks {}", ranks.count(), ranks.gpus() > 1 ? "with a GPU each" : "that share one GPU"));
+  }
   files["README.md"] =
       replaced(replaced(files["README.md"], "@BUCKETS@", bucket_table(buckets)), "@USE@\n", files["use"]);
-  files.erase("use");
-  files.erase("");
+  for (const char* part : {"use", "ranks", ""}) files.erase(part);
 }
 
 /// No plan's proof covers a user's code, so each choice of knobs runs the example on the emulator.
@@ -118,6 +123,8 @@ std::string manifest_text(const Workload& workload, const Buckets& buckets, cons
         {"eos_token_ids", config.stop_tokens}}},
       {"card", {{"name", buckets.card}, {"sms", first.target.workers}, {"architecture", "sm_90a"}}},
       {"toolchain", {{"megaloom", version()}, {"generator", generator_fingerprint()}, {"nvrtc", nvrtc_version()}}},
+      {"ranks", first.ranks.count()},
+      {"gpus", first.ranks.gpus()},
       {"max_sequences", buckets.max_sequences},
       {"page_tokens", first.kv_page_tokens}};
   if (!workload.graph.is_decoder()) {

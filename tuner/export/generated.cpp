@@ -27,15 +27,17 @@ std::string table(const std::vector<Row>& rows, const Format& format) {
   });
 }
 
-std::string port_literals(const Graph& graph) {
+std::string port_literals(const Graph& graph, int ranks) {
   std::string text;
   for (const std::vector<Port>* ports : {&graph.inputs, &graph.outputs}) {
     for (const Port& port : graph.is_decoder() ? std::vector<Port>() : *ports) {
       constexpr std::array kTypes = {"bfloat16", "float32", "int32"};
       const auto type = static_cast<std::size_t>(port.type);
-      text += fmt::format("\n              {{\"{}\", {:d}, {} /* {} */, {}, {}, {}}},", port.name,
-                          ports == &graph.outputs, std::array{0, 2, 3}.at(type), kTypes.at(type), port.view.width,
-                          graph[port.view].row_bytes() / size_of(port.type), port.limit);
+      const int parts = port.is_split ? ranks : 1;  // a share is whole vectors, so it has no padding
+      text +=
+          fmt::format("\n              {{\"{}\", {:d}, {} /* {} */, {}, {}, {}, {:d}}},", port.name,
+                      ports == &graph.outputs, std::array{0, 2, 3}.at(type), kTypes.at(type), port.view.width / parts,
+                      graph[port.view].row_bytes() / size_of(port.type) / parts, port.limit, parts > 1);
     }
   }
   return text;
@@ -150,7 +152,7 @@ megaloom::bundle::Description megaloom::bundle::describe() {{
                      kPreamble, embedded, config.kv_heads, config.head_dim, config.vocabulary,
                      std::min<int64_t>(config.rope.context, INT32_MAX), buckets.max_sequences,
                      workload.kept_layers != 0 || workload.is_graph_file, join(config.stop_tokens, ", "),
-                     literals(caches), port_literals(workload.graph), entries);
+                     literals(caches), port_literals(workload.graph, buckets.ranks().count()), entries);
 }
 
 std::string expectation_source(const Workload& workload) {

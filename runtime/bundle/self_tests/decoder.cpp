@@ -6,6 +6,7 @@
 namespace {
 
 namespace launcher = megaloom::launcher;
+using megaloom::bundle::address_of;
 
 class DecoderTest : public megaloom::bundle::SelfTest {
  public:
@@ -22,33 +23,31 @@ class DecoderTest : public megaloom::bundle::SelfTest {
       for (int page = 0; page < (sequence < long_sequences ? long_pages : short_pages); ++page)
         table[sequence * long_pages + page] = pages++;
     }
-    std::vector<void*> pools(2 * static_cast<std::size_t>(info_.layers));
-    for (void*& pool : pools)
-      pool = zeros<short>(std::int64_t{pages} * info_.kv_heads * info_.page_tokens * info_.head_dim);
-    buffers_ = {zeros<int>(rows),
-                zeros<int>(rows),
-                zeros<int>(rows),
-                zeros<bundle_sampling>(rows),
-                zeros<int>(rows),
-                zeros<float>(std::int64_t{rows} * info_.logits_stride),
-                pools.data(),
-                &pools[info_.layers],
-                pages,
-                zeros<int>(std::ssize(table)),
-                info_.max_sequences,
-                long_pages,
-                zeros<char>(info_.workspace_bytes),
-                info_.workspace_bytes};
-    write(buffers_.page_table, table);
-    bundle_model* model = nullptr;
-    succeed(bundle_create(0, &buffers_, gpu_.stream(), &model, &error_));
-    adopt(model);
+    pool_bytes_ = std::int64_t{2} * pages * info_.kv_heads * info_.page_tokens * info_.head_dim;
+    for (int rank = 0; rank < info_.ranks; ++rank) {
+      std::vector<void*>& pools = pools_.emplace_back(2 * info_.layers);
+      for (void*& pool : pools) pool = zeros<char>(rank, pool_bytes_);
+      bundle_buffers& own = buffers_[rank];
+      for (int** row : {&own.token_ids, &own.positions, &own.sequence_ids, &own.next_tokens})
+        *row = zeros<int>(rank, rows);
+      own.sampling = zeros<bundle_sampling>(rank, rows);
+      own.logits = zeros<float>(rank, std::int64_t{rows} * info_.logits_stride);
+      own.keys = pools.data();
+      own.values = &pools[info_.layers];
+      own.pages = pages;
+      own.page_table = zeros<int>(rank, std::ssize(table));
+      own.page_table_rows = info_.max_sequences;
+      own.page_table_stride = long_pages;
+      write(rank, own.page_table, table);
+    }
+    create();
   }
 
-  double error_of(const launcher::Launcher& bucket) {
+  double error_of(const launcher::Team& bucket) {
     const int tokens = bucket.manifest().batch;
-    // The cache's pools were allocated first.
-    for (std::size_t pool = 0; pool < 2 * static_cast<std::size_t>(info_.layers); ++pool) memory_[pool].fill(0);
+    for (int rank = 0; rank < info_.ranks; ++rank) {
+      for (const void* pool : pools_[rank]) gpu_of(rank).fill(address_of(pool), 0, pool_bytes_);
+    }
     if (tokens > info_.max_sequences) return take_step(bucket, 0, std::min(tokens, info_.max_context));
     double error = 0;
     for (int position = 0; position < std::ssize(expected_.prompt); ++position)
@@ -58,7 +57,7 @@ class DecoderTest : public megaloom::bundle::SelfTest {
 
  private:
   /// Every sequence has the same prompt, and `chunk` tokens of it from `first` on. Returns the worst row's error.
-  double take_step(const launcher::Launcher& bucket, int first, int chunk) {
+  double take_step(const launcher::Team& bucket, int first, int chunk) {
     const int tokens = std::min(bucket.manifest().batch, chunk * info_.max_sequences);
     const int known = static_cast<int>(expected_.prompt.size());
     std::vector<int> ids;
@@ -69,24 +68,27 @@ class DecoderTest : public megaloom::bundle::SelfTest {
       sequences.push_back(row / chunk);
       ids.push_back(expected_.prompt[positions.back() % known]);
     }
-    write(buffers_.token_ids, ids);
-    write(buffers_.positions, positions);
-    write(buffers_.sequence_ids, sequences);
-    pin_experts(positions);
-    gpu_.fill(reinterpret_cast<launcher::Address>(buffers_.logits), 0xFF, sizeof(float) * tokens * info_.logits_stride);
-    succeed(bundle_step(model_.get(), tokens, sequences.back() + 1, gpu_.stream(), &error_));
-    succeed(bundle_check(model_.get(), gpu_.stream(), &error_));
+    for (int rank = 0; rank < info_.ranks; ++rank) {
+      write(rank, buffers_[rank].token_ids, ids);
+      write(rank, buffers_[rank].positions, positions);
+      write(rank, buffers_[rank].sequence_ids, sequences);
+      pin_experts(rank, positions);
+      gpu_of(rank).fill(address_of(buffers_[rank].logits), 0xFF, sizeof(float) * tokens * info_.logits_stride);
+    }
+    succeed(bundle_step(model_.get(), tokens, sequences.back() + 1, streams_.data(), &error_));
+    succeed(bundle_check(model_.get(), streams_.data(), &error_));
     double worst = 0;
     for (int row = 0; row < tokens; ++row) {
-      if (positions[row] < known) worst = std::max(worst, row_error(row, expected_.logits[positions[row]]));
+      for (int rank = 0; rank < info_.ranks && positions[row] < known; ++rank)
+        worst = std::max(worst, row_error(rank, row, expected_.logits[positions[row]]));
     }
     return worst;
   }
 
-  double row_error(int row, const std::vector<float>& expected) {
+  double row_error(int rank, int row, const std::vector<float>& expected) {
     const std::vector<float> logits =
-        read<float>(buffers_.logits + std::int64_t{row} * info_.logits_stride, info_.vocabulary);
-    const int next = read<int>(buffers_.next_tokens + row, 1).front();
+        read<float>(rank, buffers_[rank].logits + std::int64_t{row} * info_.logits_stride, info_.vocabulary);
+    const int next = read<int>(rank, buffers_[rank].next_tokens + row, 1).front();
     double difference = 0;
     for (std::size_t column = 0; column < expected.size(); ++column)
       difference += std::pow(logits[column * expected_.column_step] - expected[column], 2);
@@ -94,7 +96,8 @@ class DecoderTest : public megaloom::bundle::SelfTest {
     return std::sqrt(difference / std::inner_product(expected.begin(), expected.end(), expected.begin(), 0.0));
   }
 
-  bundle_buffers buffers_{};
+  std::deque<std::vector<void*>> pools_;  ///< of each rank
+  std::int64_t pool_bytes_ = 0;
 };
 
 }  // namespace

@@ -12,21 +12,24 @@ class ProgramTest : public megaloom::bundle::SelfTest {
     std::memcpy(stored_.data(), expected_.rows.data(), expected_.rows.size());
     for (int index = 0; index < info_.ports; ++index) {
       succeed(bundle_get_port(index, &ports_[index], &error_));
-      pointers_.push_back(zeros<char>(megaloom::bundle::row_bytes(ports_[index]) * info_.max_tokens));
-      row_width_ += ports_[index].width;
+      first_columns_.push_back(row_width_);
+      row_width_ += static_cast<std::size_t>(ports_[index].width) * (ports_[index].is_split != 0 ? info_.ranks : 1);
     }
-    bundle_model* model = nullptr;
-    succeed(bundle_create_program(0, pointers_.data(), zeros<char>(info_.workspace_bytes), info_.workspace_bytes,
-                                  gpu_.stream(), &model, &error_));
-    adopt(model);
+    for (int rank = 0; rank < info_.ranks; ++rank) {
+      std::vector<void*>& own = pointers_.emplace_back();
+      for (const bundle_port& port : ports_)
+        own.push_back(zeros<char>(rank, megaloom::bundle::row_bytes(port) * info_.max_tokens));
+      buffers_[rank].ports = own.data();
+    }
+    create();
   }
 
   /// Takes the stored sequences in turn, as many at once as fit, until each has run.
-  double error_of(const megaloom::launcher::Launcher& bucket) {
+  double error_of(const megaloom::launcher::Team& bucket) {
     const int batch = bucket.manifest().batch;
     const int length = batch / expected_.length * expected_.length > last_batch_ ? expected_.length : 1;
     last_batch_ = batch;
-    std::vector<Sums> sums(ports_.size());
+    std::vector<Sums> sums(info_.ranks * ports_.size());
     for (int done = 0; done < expected_.tokens;) {
       std::vector<int> rows(batch / length * length);
       for (int& row : rows) row = (length > 1 ? expected_.tokens : 0) + done++ % expected_.tokens;
@@ -46,19 +49,27 @@ class ProgramTest : public megaloom::bundle::SelfTest {
   };
 
   void take_step(const std::vector<int>& rows, int length, std::vector<Sums>& sums) {
-    std::size_t first = 0;
-    for (std::size_t index = 0; index < ports_.size(); first += ports_[index++].width) fill(index, rows, first);
-    pin_experts(rows);
-    succeed(bundle_run(model_.get(), static_cast<int>(rows.size()), length, gpu_.stream(), &error_));
-    succeed(bundle_check(model_.get(), gpu_.stream(), &error_));
-    first = 0;
-    for (std::size_t index = 0; index < ports_.size(); first += ports_[index++].width) {
-      if (ports_[index].is_output != 0) judge(index, rows, first, sums[index]);
+    for (int rank = 0; rank < info_.ranks; ++rank) {
+      for (std::size_t index = 0; index < ports_.size(); ++index) fill(rank, index, rows);
+      pin_experts(rank, rows);
+    }
+    succeed(bundle_run(model_.get(), static_cast<int>(rows.size()), length, streams_.data(), &error_));
+    succeed(bundle_check(model_.get(), streams_.data(), &error_));
+    for (int rank = 0; rank < info_.ranks; ++rank) {
+      for (std::size_t index = 0; index < ports_.size(); ++index) {
+        if (ports_[index].is_output != 0) judge(rank, index, rows, sums[rank * ports_.size() + index]);
+      }
     }
   }
 
+  /// Where a rank's part of a port begins in a stored row.
+  [[nodiscard]] std::size_t first_column(int rank, std::size_t index) const {
+    return first_columns_[index] + (ports_[index].is_split != 0 ? rank * ports_[index].width : 0);
+  }
+
   /// An input with its stored values, and an output with NaNs.
-  void fill(std::size_t index, const std::vector<int>& rows, std::size_t first) {
+  void fill(int rank, std::size_t index, const std::vector<int>& rows) {
+    const std::size_t first = first_column(rank, index);
     const bundle_port& port = ports_[index];
     std::vector<std::uint16_t> halves(rows.size() * megaloom::bundle::row_bytes(port) / 2,
                                       port.is_output != 0 ? 0xFFFF : 0);
@@ -71,12 +82,14 @@ class ProgramTest : public megaloom::bundle::SelfTest {
         halves[place / port.width * port.stride + place % port.width] = std::bit_cast<std::uint32_t>(value) >> 16;
       }
     }
-    write(pointers_[index], halves);
+    write(rank, pointers_[rank][index], halves);
   }
 
-  void judge(std::size_t index, const std::vector<int>& rows, std::size_t first, Sums& sums) {
+  void judge(int rank, std::size_t index, const std::vector<int>& rows, Sums& sums) {
+    const std::size_t first = first_column(rank, index);
     const bundle_port& port = ports_[index];
-    const auto halves = read<std::uint16_t>(pointers_[index], rows.size() * megaloom::bundle::row_bytes(port) / 2);
+    const auto halves =
+        read<std::uint16_t>(rank, pointers_[rank][index], rows.size() * megaloom::bundle::row_bytes(port) / 2);
     for (std::size_t place = 0; place < rows.size() * port.width; ++place) {
       const std::size_t at = place / port.width * port.stride + place % port.width;
       const auto actual =
@@ -90,7 +103,8 @@ class ProgramTest : public megaloom::bundle::SelfTest {
   }
 
   std::vector<bundle_port> ports_;
-  std::vector<void*> pointers_;
+  std::deque<std::vector<void*>> pointers_;  ///< [rank][port]
+  std::vector<std::size_t> first_columns_;
   std::vector<float> stored_;
   std::size_t row_width_ = 0;
   int last_batch_ = 0;

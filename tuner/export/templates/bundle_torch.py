@@ -19,6 +19,8 @@ import torch
 
 class Info(ctypes.Structure):
     _fields_ = [
+        ("ranks", c_int32),
+        ("gpus", c_int32),
         ("layers", c_int32),
         ("kv_heads", c_int32),
         ("head_dim", c_int32),
@@ -54,6 +56,10 @@ _OnToken = ctypes.CFUNCTYPE(c_int, c_void_p, c_int32, c_int32)
 
 class _Buffers(ctypes.Structure):
     _fields_ = [
+        ("device", c_int32),
+        ("workspace", c_void_p),
+        ("workspace_bytes", c_int64),
+        ("ports", POINTER(c_void_p)),
         *((name, c_void_p) for name in _ROWS),
         ("keys", POINTER(c_void_p)),
         ("values", POINTER(c_void_p)),
@@ -61,8 +67,6 @@ class _Buffers(ctypes.Structure):
         ("page_table", c_void_p),
         ("page_table_rows", c_int32),
         ("page_table_stride", c_int32),
-        ("workspace", c_void_p),
-        ("workspace_bytes", c_int64),
     ]
 
 
@@ -71,7 +75,10 @@ class _Tensor(ctypes.Structure):
 
 
 class _Port(ctypes.Structure):
-    _fields_ = [("name", c_char_p), *((name, c_int32) for name in ("is_output", "dtype", "width", "stride", "limit"))]
+    _fields_ = [
+        ("name", c_char_p),
+        *((name, c_int32) for name in ("is_output", "dtype", "width", "stride", "limit", "is_split")),
+    ]
 
 
 class _Request(ctypes.Structure):
@@ -115,6 +122,10 @@ def _integers(values: Sequence[int]) -> "ctypes.Array[c_int32]":
     return (c_int32 * len(values))(*map(_int32, values))
 
 
+def _pointers(tensors: Sequence[torch.Tensor]) -> "ctypes.Array[c_void_p]":
+    return (c_void_p * len(tensors))(*(tensor.data_ptr() for tensor in tensors))
+
+
 def _stream_of(device: torch.device) -> c_void_p:
     if device.type != "cuda":
         raise ValueError(f"the kernels need tensors on a GPU, not on {device}")
@@ -127,9 +138,15 @@ def info() -> Info:
     return result
 
 
+def devices() -> list[torch.device]:
+    """A GPU for each rank: the current one if they share it, and otherwise the first ones."""
+    shape = info()
+    return [torch.device("cuda" if shape.gpus == 1 else f"cuda:{rank}") for rank in range(shape.ranks)]
+
+
 @dataclass(frozen=True)
 class Buffers:
-    """What the kernels read and write. api.h describes each."""
+    """What one rank's kernels read and write. api.h describes each."""
 
     token_ids: torch.Tensor
     positions: torch.Tensor
@@ -191,25 +208,35 @@ _keys = itertools.count()
 
 
 class _Kernels:
-    """Works on PyTorch's current stream."""
+    """Works on PyTorch's current stream of each GPU."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, places: Sequence[torch.device]) -> None:
         self.info = info()
-        self._device = device
-        self._workspace = torch.empty(self.info.workspace_bytes + 256, dtype=torch.uint8, device=device)
-        self._workspace_start = -(-self._workspace.data_ptr() // 256) * 256
+        if len(places) != self.info.ranks:
+            raise ValueError(f"these kernels were exported for {self.info.ranks} ranks, not {len(places)}")
+        self._devices = list(places)
+        size = self.info.workspace_bytes + 256
+        self._workspaces = [torch.empty(size, dtype=torch.uint8, device=device) for device in places]
         self._handle = c_void_p()
         self._key = next(_keys)
         self._read: list[torch.Tensor] = []
         self._written: list[torch.Tensor] = []
 
-    def _create(self, function: str, *arguments: Any) -> None:
-        _call(function, self._device.index or 0, *arguments, _stream_of(self._device), byref(self._handle))
+    def _create(self, ranks: Sequence[_Buffers]) -> None:
+        for rank, workspace in zip(ranks, self._workspaces, strict=True):
+            rank.device = workspace.device.index or 0
+            rank.workspace = -(-workspace.data_ptr() // 256) * 256
+            rank.workspace_bytes = self.info.workspace_bytes
+        _call("create", (_Buffers * len(ranks))(*ranks), self._streams(), byref(self._handle))
         weakref.finalize(self, _library().bundle_destroy, self._handle)
         _models[self._key] = self
 
+    def _streams(self) -> "ctypes.Array[c_void_p]":
+        streams = [_stream_of(device) for device in self._devices[: self.info.gpus]]
+        return (c_void_p * len(streams))(*streams)
+
     def _run(self, function: str, *arguments: Any) -> None:
-        _call(function, self._handle, *arguments, _stream_of(self._device))
+        _call(function, self._handle, *arguments, self._streams())
 
     def load_safetensors(self, path: str | os.PathLike[str]) -> None:
         self._run("load_safetensors", os.fsencode(path))
@@ -218,11 +245,11 @@ class _Kernels:
         self._run("load_random")
 
     def load_state_dict(self, tensors: Mapping[str, torch.Tensor]) -> None:
-        """From a module on the same GPU, which may be freed afterwards."""
+        """From a whole module on the ranks' GPUs, which may be freed afterwards."""
         tensors = {name: tensor for name, tensor in tensors.items() if tensor.dtype not in (torch.int64, torch.bool)}
         for name, tensor in tensors.items():
-            if tensor.dtype not in _DTYPES or tensor.device != self._device or not tensor.is_contiguous():
-                raise ValueError(f"{name} must be contiguous bfloat16, float16 or float32 on {self._device}")
+            if tensor.dtype not in _DTYPES or tensor.device not in self._devices or not tensor.is_contiguous():
+                raise ValueError(f"{name} must be contiguous bfloat16, float16 or float32 on {self._devices[0]}")
         described = [
             _Tensor(name.encode(), one.data_ptr(), _DTYPES[one.dtype], one.dim(), tuple(one.shape[:8]))
             for name, one in tensors.items()
@@ -230,60 +257,70 @@ class _Kernels:
         self._run("load_tensors", (_Tensor * len(described))(*described), len(described))
 
     def check(self) -> None:
-        """Waits for the stream, and raises if a step hung or faulted."""
+        """Waits for the streams, and raises if a step hung or faulted."""
         self._run("check")
 
 
 class Program(_Kernels):
-    """A graph file's kernels. `inputs` and `outputs` are their own rows: [max_tokens, values of a token]."""
+    """A program's kernels, on a device or on one for each rank. `inputs` and `outputs` are their own rows:
+    [max_tokens, values of a token]. They are the first of `rank_inputs` and `rank_outputs`."""
 
-    def __init__(self, device: torch.device | str = "cuda") -> None:
-        super().__init__(torch.empty(0, device=device).device)
-        self.inputs: dict[str, torch.Tensor] = {}
-        self.outputs: dict[str, torch.Tensor] = {}
+    def __init__(self, device: torch.device | str | Sequence[torch.device | str] | None = None) -> None:
+        places = [device] if isinstance(device, torch.device | str) else device or devices()
+        super().__init__([torch.empty(0, device=place).device for place in places])
+        self.rank_inputs: list[dict[str, torch.Tensor]] = [{} for _ in places]
+        self.rank_outputs: list[dict[str, torch.Tensor]] = [{} for _ in places]
+        self.inputs, self.outputs = self.rank_inputs[0], self.rank_outputs[0]
+        self._create([self._allocate(rank) for rank in range(len(places))])
+        self._widths = [(name, rows.shape[1]) for name, rows in self.outputs.items()]
+
+    def _allocate(self, rank: int) -> _Buffers:
+        tensors = []
         for index in range(self.info.ports):
             port = _Port()
             _call("get_port", index, byref(port))
             dtype = (*_DTYPES, torch.int32)[port.dtype]
-            rows = torch.zeros(self.info.max_tokens, port.stride, dtype=dtype, device=self._device)
+            rows = torch.zeros(self.info.max_tokens, port.stride, dtype=dtype, device=self._devices[rank])
+            tensors.append(rows)
             (self._written if port.is_output else self._read).append(rows)
-            (self.outputs if port.is_output else self.inputs)[port.name.decode()] = rows[:, : port.width]
-        self._widths = [(name, rows.shape[1]) for name, rows in self.outputs.items()]
-        pointers = (c_void_p * self.info.ports)(*(rows.data_ptr() for rows in self._read + self._written))
-        self._create("create_program", pointers, c_void_p(self._workspace_start), c_int64(self.info.workspace_bytes))
+            named = self.rank_outputs if port.is_output else self.rank_inputs
+            named[rank][port.name.decode()] = rows[:, : port.width]
+        return _Buffers(ports=_pointers(tensors))
 
     def run(self, tokens: int, sequence_tokens: int = 0) -> dict[str, torch.Tensor]:
         """Runs the first rows of `inputs`, and returns views of `outputs`. Can be captured or compiled."""
         _step(self._key, tokens, sequence_tokens, self._read, self._written)
         # Cut anew: torch.compile cannot follow a tensor that is written together with a stored view of it.
-        return {name: rows[:tokens, :width] for (name, width), rows in zip(self._widths, self._written, strict=True)}
+        return {name: rows[:tokens, :width] for (name, width), rows in zip(self._widths, self._written, strict=False)}
 
 
 class Model(_Kernels):
-    """A language model's kernels."""
+    """A language model's kernels, over buffers or over some for each rank. `buffers` is the first of `ranks`, and a
+    step needs the same rows in all of them."""
 
-    def __init__(self, buffers: Buffers) -> None:
-        super().__init__(buffers.logits.device)
-        buffers.check(self.info)
-        self.buffers = buffers
+    def __init__(self, buffers: Buffers | Sequence[Buffers]) -> None:
+        self.ranks = [buffers] if isinstance(buffers, Buffers) else list(buffers)
+        super().__init__([rank.logits.device for rank in self.ranks])
+        self.buffers = self.ranks[0]
         self._vocabulary = int(self.info.vocabulary)  # torch.compile cannot read a C struct
-        self._read = [buffers.token_ids, buffers.positions, buffers.sequence_ids, buffers.sampling, buffers.page_table]
-        self._written = [buffers.next_tokens, buffers.logits, *buffers.keys, *buffers.values]
-        pools = c_void_p * self.info.layers
-        described = _Buffers(
-            *(getattr(buffers, name).data_ptr() for name in _ROWS),
-            pools(*(tensor.data_ptr() for tensor in buffers.keys)),
-            pools(*(tensor.data_ptr() for tensor in buffers.values)),
-            len(buffers.keys[0]),
-            buffers.page_table.data_ptr(),
-            *buffers.page_table.shape,
-            self._workspace_start,
-            self.info.workspace_bytes,
+        self._create([self._bind(rank) for rank in self.ranks])
+
+    def _bind(self, buffers: Buffers) -> _Buffers:
+        buffers.check(self.info)
+        self._read += [buffers.token_ids, buffers.positions, buffers.sequence_ids, buffers.sampling, buffers.page_table]
+        self._written += [buffers.next_tokens, buffers.logits, *buffers.keys, *buffers.values]
+        return _Buffers(
+            **{name: getattr(buffers, name).data_ptr() for name in _ROWS},
+            keys=_pointers(buffers.keys),
+            values=_pointers(buffers.values),
+            pages=len(buffers.keys[0]),
+            page_table=buffers.page_table.data_ptr(),
+            page_table_rows=buffers.page_table.shape[0],
+            page_table_stride=buffers.page_table.shape[1],
         )
-        self._create("create", byref(described))
 
     def step(self, tokens: int, sequences: int | None = None) -> torch.Tensor:
-        """Runs the first rows of the buffers, and returns a view of their logits. Can be captured or compiled."""
+        """Runs the first rows of the buffers, and returns a view of `buffers.logits`. Can be captured or compiled."""
         _step(self._key, tokens, tokens if sequences is None else sequences, self._read, self._written)
         return self.buffers.logits[:tokens, : self._vocabulary]
 

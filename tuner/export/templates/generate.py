@@ -17,7 +17,8 @@ def main() -> None:
 
     tokenizer = AutoTokenizer.from_pretrained(arguments.folder)
     prompt = tokenizer.encode(arguments.text)
-    model = bundle_torch.Model(bundle_torch.Buffers.allocate(1, len(prompt) + arguments.new_tokens))
+    context = len(prompt) + arguments.new_tokens
+    model = bundle_torch.Model([bundle_torch.Buffers.allocate(1, context, gpu) for gpu in bundle_torch.devices()])
     model.load_safetensors(arguments.folder)
     [tokens] = model.generate([prompt], arguments.new_tokens, bundle_torch.Sampling(temperature=arguments.temperature))
     print(tokenizer.decode(prompt + tokens, skip_special_tokens=True))
