@@ -371,22 +371,18 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
     throw InputError(
         "name a command: doctor, inspect, compile, graph, run, bench, profile, tune, results, check, calibrate, "
         "export or gui");
-  place_ranks(options, app.get_subcommands().front()->get_name());
-  const std::map<std::string, void (*)(const Options&)> commands = {{"doctor", doctor},
-                                                                    {"inspect", inspect},
-                                                                    {"compile", compile},
-                                                                    {"run", run},
-                                                                    {"bench", bench},
-                                                                    {"profile", profile},
-                                                                    {"tune", tune},
-                                                                    {"results", results},
-                                                                    {"check", check},
-                                                                    {"calibrate", calibrate},
-                                                                    {"export", export_bundle},
-                                                                    {"gui", gui},
-                                                                    {"graph", graph},
-                                                                    {"worker", worker}};
-  return [options, command = commands.at(app.get_subcommands().front()->get_name())] { command(options); };
+  using enum KernelUse;
+  const std::map<std::string, std::pair<void (*)(const Options&), KernelUse>> commands = {
+      {"doctor", {doctor, kNone}},         {"inspect", {inspect, kPlans}},
+      {"compile", {compile, kPlans}},      {"run", {run, kRuns}},
+      {"bench", {bench, kTimes}},          {"profile", {profile, kTraces}},
+      {"tune", {tune, kTraces}},           {"results", {results, kNone}},
+      {"check", {check, kNone}},           {"calibrate", {calibrate, kNone}},
+      {"export", {export_bundle, kTimes}}, {"gui", {gui, kNone}},
+      {"graph", {graph, kNone}},           {"worker", {worker, kNone}}};
+  const auto [command, use] = commands.at(app.get_subcommands().front()->get_name());
+  place_ranks(options, use);
+  return [options, command] { command(options); };
 }
 
 }  // namespace megaloom::cli

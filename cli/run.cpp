@@ -7,9 +7,7 @@
 #include "core/support/error.h"
 #include "core/support/files.h"
 #include "core/support/text.h"
-#include "runtime/emulator/emulated_device.h"
 #include "runtime/generate.h"
-#include "runtime/launcher/cuda_device.h"
 #include "tuner/engine.h"
 #include "workloads/routing_file.h"
 #include "workloads/safetensors.h"
@@ -18,8 +16,6 @@ namespace megaloom::cli {
 namespace {
 
 std::vector<Generated> run_reference(const Workload& workload, const GenerationRequest& request) {
-  // It keeps no weights, but would read a model that is larger than memory from disk at every step.
-  require_memory(2 * workload.graph.parameters(), emulator::make_device()->free_bytes(), "this machine");
   announce_weights(workload);
   Reference reference(workload.graph, *workload.weights);
   return generate(reference, kMaxSequences, request);
@@ -101,15 +97,10 @@ void run(const Options& options) {
   if (sampling.temperature == 0 && (sampling.top_k > 1 || sampling.top_p < 1))
     throw InputError("--top-k and --top-p need a --temperature above 0");
 
-  std::vector<Generated> results;
-  if (options.device == "reference") {
-    results = run_reference(workload, request);
-  } else if (options.device == "emulator") {
-    results = run_kernel(*emulator::make_device(), build_for_emulator, workload, options, request);
-  } else {
-    launcher::CudaDevice gpu;
-    results = run_kernel(gpu, build_for_gpu, workload, options, request);
-  }
+  // The reference keeps no weights, but would read a model that is larger than memory from disk at every step.
+  const std::optional<Runner> runner = select_runner(options, 2 * workload.graph.parameters());
+  const std::vector<Generated> results = runner ? run_kernel(*runner->device, runner->build, workload, options, request)
+                                                : run_reference(workload, request);
 
   if (request.keep_logits) write_logits(options.logits, results, workload.config.vocabulary);
   if (request.keep_routes) write_routing(options.saved_routing, results, workload.graph.routers.front());

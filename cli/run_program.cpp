@@ -6,8 +6,6 @@
 #include "core/support/files.h"
 #include "core/support/log.h"
 #include "core/support/text.h"
-#include "runtime/emulator/emulated_device.h"
-#include "runtime/launcher/cuda_device.h"
 #include "tuner/program_checks.h"
 
 namespace megaloom::cli {
@@ -64,15 +62,11 @@ void run_program(const Options& options, const Workload& workload) {
   announce_weights(workload);
 
   std::vector<Outputs> results;
-  if (options.device == "reference") {
-    require_memory(4 * workload.graph.parameters(), emulator::make_device()->free_bytes(), "this machine");
+  if (const std::optional<Runner> runner = select_runner(options, 4 * workload.graph.parameters())) {
+    results = run_compiled(*runner->device, runner->build, options, workload, steps);
+  } else {
     Reference reference(workload.graph, *workload.weights);
     results = run_all(reference, steps);
-  } else if (options.device == "emulator") {
-    results = run_compiled(*emulator::make_device(), build_for_emulator, options, workload, steps);
-  } else {
-    launcher::CudaDevice gpu;
-    results = run_compiled(gpu, build_for_gpu, options, workload, steps);
   }
 
   // Written before they are judged: wrong outputs are what one needs to look at.

@@ -6,6 +6,8 @@
 #include "core/support/error.h"
 #include "core/support/log.h"
 #include "core/support/text.h"
+#include "runtime/emulator/emulated_device.h"
+#include "runtime/launcher/cuda_device.h"
 #include "runtime/launcher/cuda_driver.h"
 #include "runtime/launcher/error.h"
 #include "runtime/session.h"
@@ -13,38 +15,57 @@
 #include "workloads/routing_file.h"
 
 namespace megaloom::cli {
+namespace {
 
-void place_ranks(Options& options, const std::string& command) {
-  const auto preset = std::ranges::find(presets(), lower_case(options.workload), &Preset::name);
-  const bool needs_ranks =
-      preset != presets().end() && (preset->part == Preset::Part::kUp || preset->part == Preset::Part::kDown);
-  int ranks = options.devices.empty() ? options.ranks : static_cast<int>(options.devices.size());
+/// That the flags or the preset ask for; 0 if they leave it to the knob.
+int count_ranks(const Options& options) {
+  const int ranks = options.devices.empty() ? options.ranks : static_cast<int>(options.devices.size());
   if (options.ranks > 0 && options.ranks != ranks)
     throw InputError("--tp {} needs as many --devices, not {}", options.ranks, ranks);
   if (ranks > Ranks::kMost) throw InputError("there can be at most {} ranks, not {}", Ranks::kMost, ranks);
-  if (ranks > 0 && options.pinned.contains("devices"))
-    throw InputError("--tp and --devices set the knob devices; drop --set devices");
-  if (ranks == 0 && needs_ranks && !options.pinned.contains("devices") && command != "graph" && command != "check")
-    ranks = 2;
   if (ranks == 1 && !options.devices.empty() && options.devices[0] != 0)
     throw InputError("choose a single GPU with CUDA_VISIBLE_DEVICES, not --devices");
+  if (options.pinned.contains("devices")) {
+    if (ranks > 0) throw InputError("--tp and --devices set the knob devices; drop --set devices");
+    return 0;
+  }
+  const auto preset = std::ranges::find(presets(), lower_case(options.workload), &Preset::name);
+  const bool needs_ranks =
+      preset != presets().end() && (preset->part == Preset::Part::kUp || preset->part == Preset::Part::kDown);
+  return ranks == 0 && needs_ranks ? 2 : ranks;
+}
+
+}  // namespace
+
+void place_ranks(Options& options, KernelUse use) {
+  const int ranks = use == KernelUse::kNone ? 0 : count_ranks(options);
   if (ranks < 2) return;
-  const bool uses_gpu = command == "run"
-                            ? options.device.empty() || options.device == "cuda"
-                            : command != "inspect" && command != "compile" && choose_backend(options).target.empty();
+  const bool reports_times = use == KernelUse::kTimes || use == KernelUse::kTraces;
+  const bool predicts = reports_times && !choose_backend(options).target.empty();
+  const bool uses_gpu =
+      reports_times ? !predicts : use == KernelUse::kRuns && (options.device.empty() || options.device == "cuda");
   if (options.devices.empty()) {
-    int gpus = ranks;
-    if (uses_gpu && command == "run") launcher::check(launcher::driver().cuDeviceGetCount(&gpus), "count the GPUs");
-    const bool shares = uses_gpu && (gpus < ranks || command != "run");
+    const bool shares = uses_gpu && (use == KernelUse::kTraces || launcher::CudaDevice::count() < ranks);
     if (shares) notice(fmt::format("the {} ranks share one GPU", ranks));
     for (int rank = 0; rank < ranks; ++rank) options.devices.push_back(shares ? 0 : rank);
   }
+  if (uses_gpu && use == KernelUse::kTraces && options.recording.empty() && std::ranges::max(options.devices) > 0) {
+    throw InputError(
+        "ranks can be traced and tuned only on the first GPU, as with --devices 0,0; bench times several GPUs, and "
+        "--target predicts them");
+  }
   if (options.device != "reference") options.pinned["devices"] = join(options.devices, ",");
-  if (!uses_gpu && options.devices.front() != options.devices.back() && command != "run" && command != "inspect" &&
-      command != "compile") {
+  if (predicts && options.devices.front() != options.devices.back()) {
     notice(fmt::format("links are taken to carry {} GB/s out of each GPU, after {} us; --link changes that",
                        options.link.bytes_per_ns, options.link.latency / 1e3));
   }
+}
+
+std::optional<Runner> select_runner(const Options& options, int64_t reference_bytes) {
+  if (options.device == "emulator") return Runner{emulator::make_device(), build_for_emulator};
+  if (options.device != "reference") return Runner{std::make_unique<launcher::CudaDevice>(), build_for_gpu};
+  require_memory(reference_bytes, emulator::make_device()->free_bytes(), "this machine");
+  return std::nullopt;
 }
 
 Workload select_workload(const Options& options) {

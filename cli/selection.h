@@ -1,12 +1,30 @@
 #pragma once
 
 #include "cli/commands.h"
+#include "tuner/kernels.h"
 #include "tuner/trials/executor.h"
 
 namespace megaloom::cli {
 
+/// What a command does with a workload's kernels, which decides where their ranks go.
+enum class KernelUse : std::uint8_t {
+  kNone,
+  kPlans,
+  kRuns,    ///< where --device says
+  kTimes,   ///< or checks, on GPUs if there are any; otherwise it predicts
+  kTraces,  ///< the same, but one GPU at most
+};
+
 /// Turns --tp and --devices into the knob `devices`.
-void place_ranks(Options& options, const std::string& command);
+void place_ranks(Options& options, KernelUse use);
+
+/// Where --device says that kernels run.
+struct Runner {
+  std::unique_ptr<launcher::Device> device;
+  KernelBuilder build = nullptr;
+};
+/// None for the reference, which needs no kernel but `reference_bytes` of this machine's memory.
+std::optional<Runner> select_runner(const Options& options, int64_t reference_bytes);
 
 /// The workload, cut to --layers.
 Workload select_workload(const Options& options);
