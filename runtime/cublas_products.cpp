@@ -1,10 +1,13 @@
 #include "runtime/cublas_products.h"
 
 #include <bit>
+#include <deque>
+#include <optional>
 #include <random>
 
 #include "core/support/error.h"
-#include "runtime/toolkit_library.h"
+#include "runtime/await_gpus.h"
+#include "runtime/library_calls.h"
 
 namespace megaloom {
 namespace {
@@ -12,16 +15,19 @@ namespace {
 /// The few entry points that we call are declared here, so that building needs no cuBLAS.
 class Cublas {
  public:
-  explicit Cublas(launcher::CudaDevice& device) : library_("cublas"), workspace_(device, std::size_t{32} << 20) {
+  explicit Cublas(launcher::CudaDevice& device)
+      : device_(device), library_("cublas"), workspace_(device, std::size_t{32} << 20) {
     call("cublasCreate_v2", &handle_);
     call("cublasSetStream_v2", handle_, device.stream());
     call("cublasSetWorkspace_v2", handle_, workspace_.as<void>(), workspace_.bytes());
   }
-  ~Cublas() { destroy_(handle_); }
+  ~Cublas() {
+    const launcher::CudaDevice::Entered entered(device_);
+    destroy_(handle_);
+  }
   Cublas(const Cublas&) = delete;
   Cublas& operator=(const Cublas&) = delete;
 
-  /// output[tokens, rows] = input[tokens, columns] x weight[rows, columns]^T
   void multiply(const void* weight, int rows, int columns, const void* input, int tokens, void* output) const {
     constexpr int kAsIs = 0;
     constexpr int kTransposed = 1;
@@ -37,10 +43,12 @@ class Cublas {
  private:
   template <class... Args>
   void call(const char* function, Args... args) const {
+    const launcher::CudaDevice::Entered entered(device_);
     const int status = library_.find<int(Args...)>(function)(args...);
     if (status != 0) throw EnvironmentError("{} failed with status {}", function, status);
   }
 
+  launcher::CudaDevice& device_;
   ToolkitLibrary library_;
   int (*destroy_)(void*) = library_.find<int(void*)>("cublasDestroy_v2");
   launcher::Buffer workspace_;
@@ -56,48 +64,85 @@ std::vector<std::uint16_t> noise(int64_t count) {
   return values;
 }
 
-}  // namespace
+/// The most that any call reads or writes of activations.
+int64_t largest_operand(const std::vector<LibraryCall>& calls, const Plan& plan) {
+  int64_t bytes = 0;
+  for (const LibraryCall& call : calls) {
+    if (const auto* product = std::get_if<LibraryProduct>(&call)) {
+      bytes = std::max(bytes, int64_t{2} * std::max(product->rows, product->columns) * plan.target.batch);
+    } else {
+      const auto& [kind, type, count] = std::get<Nccl::Exchange>(call);
+      const int shares = kind == Collective::Kind::kAllReduce ? 1 : plan.ranks.count();
+      bytes = std::max(bytes, static_cast<int64_t>(count) * shares * size_of(type));
+    }
+  }
+  return round_up(bytes, 256);
+}
 
-std::function<void()> record_cublas_products(launcher::CudaDevice& device, const Plan& plan,
-                                             const launcher::Weights& weights) {
-  struct Product {
-    int64_t offset;
-    int rows;
-    int columns;
-    int tokens;
+class LibraryStep {
+ public:
+  LibraryStep(std::span<const RankOnGpu> ranks, const Plan& plan) : calls_(library_calls(plan)) {
+    if (calls_.empty()) throw EnvironmentError("the graph has no product with a weight");
+    const int64_t half = largest_operand(calls_, plan);
+    const std::vector<std::uint16_t> inputs = noise(half / 2);
+    for (const RankOnGpu& rank : ranks) {
+      gpus_.push_back(rank.gpu);
+      const launcher::Buffer& activations = ranks_.emplace_back(rank, 2 * half).activations;
+      rank.gpu->upload(activations.address(), std::as_bytes(std::span(inputs)));
+      ends_.push_back({activations.as<void>(), activations.as<void>(half)});
+    }
+    if (plan.ranks.count() > 1) nccl_.emplace(gpus_);
+    enqueue_calls();  // kernels must be loaded and connections made before a capture
+    await_gpus(gpus_);
+    graphs_.resize(gpus_.size());
+    record_from(0);
+  }
+
+  void launch() const {
+    for (const std::function<void()>& graph : graphs_) graph();
+  }
+
+ private:
+  struct Rank {
+    Rank(const RankOnGpu& own, int64_t bytes) : weights(*own.weights), cublas(*own.gpu), activations(*own.gpu, bytes) {}
+
+    const launcher::Weights& weights;
+    Cublas cublas;
+    launcher::Buffer activations;
   };
-  std::vector<Product> products;
-  int widest = 0;
-  for (const TaskGrid& grid : plan.grids) {
-    for (const Access& access : grid.accesses) {
-      const Tensor& weight = plan.graph.tensors[access.tensor];
-      if (access.mode != AccessMode::kStream || weight.kind != TensorKind::kWeight) continue;
-      const auto padded = [&](int dim) { return static_cast<int>(round_up(weight.shape[dim].size, kFragment)); };
-      const std::vector<int> loads = grid.has_blocks() ? plan.loads(grid.grouping) : std::vector{plan.target.batch};
-      const int rows = padded(0) / static_cast<int>(loads.size());
-      int64_t offset = plan.memory.tensors[access.tensor].offset;
-      for (const int tokens : loads) {
-        if (tokens > 0) products.push_back({offset, rows, padded(1), tokens});
-        offset += int64_t{2} * rows * padded(1);
+
+  void enqueue_calls() const {
+    for (const LibraryCall& call : calls_) {
+      const auto* product = std::get_if<LibraryProduct>(&call);
+      if (product == nullptr && nccl_) nccl_->enqueue(std::get<Nccl::Exchange>(call), ends_);
+      for (std::size_t rank = 0; product != nullptr && rank < ranks_.size(); ++rank) {
+        ranks_[rank].cublas.multiply(ranks_[rank].weights.buffer().as<void>(product->offset), product->rows,
+                                     product->columns, ends_[rank].source, product->tokens, ends_[rank].destination);
       }
-      widest = std::max({widest, rows, padded(1)});
     }
   }
 
-  if (plan.ranks.count() > 1) throw EnvironmentError("it does not run ranks");
-  if (products.empty()) throw EnvironmentError("the graph has no product with a weight");
-  const auto cublas = std::make_shared<Cublas>(device);
-  const int64_t half = int64_t{2} * widest * plan.target.batch;
-  const auto activations = std::make_shared<launcher::Buffer>(device, 2 * half);
-  device.upload(activations->address(), std::as_bytes(std::span<const std::uint16_t>(noise(half / 2))));
-  const auto multiply_all = [&] {
-    for (const auto& [offset, rows, columns, tokens] : products) {
-      cublas->multiply(weights.buffer().as<void>(offset), rows, columns, activations->as<void>(), tokens,
-                       activations->as<void>(half));
-    }
-  };
-  multiply_all();  // its kernels must be loaded before a capture
-  return [cublas, activations, graph = device.record(multiply_all)] { graph(); };
+  /// A collective is queued on all GPUs at once, so their captures lie within each other.
+  void record_from(std::size_t rank) {
+    if (rank == gpus_.size()) return enqueue_calls();
+    graphs_[rank] = gpus_[rank]->record([this, rank] { record_from(rank + 1); });
+  }
+
+  std::vector<LibraryCall> calls_;
+  std::vector<launcher::CudaDevice*> gpus_;
+  std::vector<Nccl::Ends> ends_;
+  // Destroyed from the last: NCCL waits for its graphs to go, and freeing memory for NCCL's kernels to end.
+  std::deque<Rank> ranks_;
+  std::optional<Nccl> nccl_;
+  std::vector<std::function<void()>> graphs_;
+};
+
+}  // namespace
+
+std::function<void()> record_cublas_products(std::span<const RankOnGpu> ranks, const Plan& plan) {
+  if (ranks.size() > 1 && ranks.front().gpu == ranks.back().gpu)
+    throw EnvironmentError("NCCL needs a GPU for each rank");
+  return [step = std::make_shared<LibraryStep>(ranks, plan)] { step->launch(); };
 }
 
 }  // namespace megaloom

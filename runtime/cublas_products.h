@@ -6,9 +6,15 @@
 
 namespace megaloom {
 
-/// A step's matrix products alone, by cuBLAS, as one CUDA graph: a bound on any engine built on it. It reads the packed
-/// weights as if they were row-major, which takes the same time and no second copy; so its results mean nothing.
-std::function<void()> record_cublas_products(launcher::CudaDevice& device, const Plan& plan,
-                                             const launcher::Weights& weights);
+/// One rank's GPU and its weights.
+struct RankOnGpu {
+  launcher::CudaDevice* gpu;
+  const launcher::Weights* weights;
+};
+
+/// A step's matrix products alone, by cuBLAS, and if the plan has ranks its collectives by NCCL, as one CUDA graph on
+/// each GPU: a bound on any engine built on them. It reads the packed weights as if they were row-major, which takes
+/// the same time and no second copy; so its results mean nothing. Throws an EnvironmentError if it cannot be had.
+std::function<void()> record_cublas_products(std::span<const RankOnGpu> ranks, const Plan& plan);
 
 }  // namespace megaloom

@@ -9,6 +9,8 @@ class ToolkitLibrary {
  public:
   /// Looks for lib`name`.so of the toolkit's major version, on the loader's path and then in the toolkit.
   explicit ToolkitLibrary(const std::string& name);
+  /// For one that has versions of its own.
+  ToolkitLibrary(const std::string& name, int major_version);
 
   template <class Function>
   Function* find(const char* symbol) const {

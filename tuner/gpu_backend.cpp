@@ -3,7 +3,6 @@
 #include "core/support/log.h"
 #include "core/support/statistics.h"
 #include "runtime/cublas_products.h"
-#include "runtime/launcher/cuda_driver.h"
 #include "tuner/checker.h"
 #include "tuner/evaluator.h"
 #include "tuner/gpu_profile.h"
@@ -11,6 +10,8 @@
 
 namespace megaloom {
 namespace {
+
+bool is_on_first_gpu(const Ranks& ranks) { return std::ranges::max(ranks.devices) == 0; }
 
 class GpuEvaluator : public Evaluator {
  public:
@@ -35,19 +36,26 @@ class GpuEvaluator : public Evaluator {
       Session* session = sessions.emplace_back(checker_.admit(build_for_gpu(plan))).get();
       steps.emplace_back([session] { session->repeat(); });
     }
+    std::vector<RankOnGpu> ranks;
+    for (const int ordinal : plans.front().ranks.devices)
+      ranks.push_back({&device_.peer(ordinal), &checker_.residence().weights(static_cast<int>(ranks.size()))});
     try {
-      steps.push_back(record_cublas_products(device_, plans.front(), checker_.residence().weights()));
+      steps.push_back(record_cublas_products(ranks, plans.front()));
     } catch (const EnvironmentError& error) {
       notice(fmt::format("no cuBLAS baseline: {}", error.what()));
     }
     Comparison comparison = {timer_.interleave(steps, kRounds, kBurst)};
     for (const auto& session : sessions) session->team().finish();
-    if (steps.size() > plans.size()) comparison.libraries["cublas"] = median(comparison.samples.back());
+    if (steps.size() > plans.size())
+      comparison.libraries[ranks.size() > 1 ? "cublas+nccl" : "cublas"] = median(comparison.samples.back());
     comparison.samples.resize(plans.size());
     return comparison;
   }
 
   trace::Trace trace(const Plan& plan, const std::vector<Plan>& baselines, int steps) override {
+    if (!is_on_first_gpu(plan.ranks))
+      throw InputError(
+          "ranks can be traced only on the first GPU, as with --devices 0,0; --target predicts several GPUs");
     return profile_on_gpu(device_, timer_, checker_, plan, baselines, steps);
   }
 
@@ -63,18 +71,19 @@ class GpuEvaluator : public Evaluator {
 class GpuBackend : public Backend {
  public:
   [[nodiscard]] Machine machine() const override {
+    const Timer& timer = *latest_timer_;
     Machine found = {.source = Source::kMeasured,
                      .device = device_.name(),
                      .toolchain = fmt::format("NVRTC {}, driver for CUDA {}", nvrtc_version(),
                                               launcher::CudaDevice::driver_version()),
-                     .timer = timer_.method(),
-                     .method = timer_.method(),
+                     .timer = timer.method(),
+                     .method = timer.method(),
                      .workers = device_.workers(),
+                     .gpus = launcher::CudaDevice::count(),
                      .free_bytes = device_.free_bytes(),
                      .bytes_per_us = read_rate_};
-    if (!timer_.refusal().empty()) found.method += " (" + timer_.refusal() + ")";
-    if (timer_.lost_records() > 0) found.method += fmt::format(", {} records lost", timer_.lost_records());
-    launcher::check(launcher::driver().cuDeviceGetCount(&found.gpus), "count the GPUs");
+    if (!timer.refusal().empty()) found.method += " (" + timer.refusal() + ")";
+    if (timer.lost_records() > 0) found.method += fmt::format(", {} records lost", timer.lost_records());
     return found;
   }
 
@@ -83,15 +92,28 @@ class GpuBackend : public Backend {
   }
 
   std::unique_ptr<Evaluator> evaluator(const Workload& workload, const Plan& plan) override {
-    if (plan.ranks.count() > 1 && plan.ranks.devices != std::vector(plan.ranks.count(), 0))
-      throw InputError(
-          "ranks can be timed only on the first GPU, as with --devices 0,0; --target predicts several GPUs");
-    return std::make_unique<GpuEvaluator>(device_, timer_, workload, plan);
+    latest_timer_ = &timer_for(plan.ranks);
+    return std::make_unique<GpuEvaluator>(device_, *latest_timer_, workload, plan);
   }
 
  private:
+  Timer& timer_for(const Ranks& ranks) {
+    if (is_on_first_gpu(ranks)) return timer_;
+    if (const int gpus = launcher::CudaDevice::count(); std::ranges::max(ranks.devices) >= gpus) {
+      throw EnvironmentError(
+          "the ranks need GPU {}, and this process sees {}; let them share one, as with --devices 0,0, or predict with "
+          "--target",
+          std::ranges::max(ranks.devices), gpus);
+    }
+    std::vector<launcher::CudaDevice*> own(ranks.gpus());
+    for (int gpu = 0; gpu < ranks.gpus(); ++gpu) own[gpu] = &device_.peer(ranks.devices[gpu]);
+    return rank_timers_.try_emplace(ranks.devices, std::move(own)).first->second;
+  }
+
   launcher::CudaDevice device_;
   Timer timer_{device_};
+  std::map<std::vector<int>, Timer> rank_timers_;
+  Timer* latest_timer_ = &timer_;
   double read_rate_ = 0;
 };
 

@@ -7,6 +7,7 @@
 
 #include "core/support/error.h"
 #include "profiler/capture/cupti_activity.h"
+#include "runtime/await_gpus.h"
 #include "runtime/launcher/cuda_driver.h"
 #include "runtime/nvtx_range.h"
 
@@ -34,9 +35,38 @@ std::vector<double> durations(const std::vector<GpuActivity>& records) {
   return samples;
 }
 
+/// Events on one GPU's stream.
+class Marks {
+ public:
+  Marks(launcher::CudaDevice& gpu, int count) : gpu_(gpu) {
+    const launcher::CudaDevice::Entered entered(gpu);
+    for (int mark = 0; mark < count; ++mark) {
+      CUevent event = nullptr;
+      check(driver().cuEventCreate(&event, CU_EVENT_DEFAULT), "create an event");
+      events_.emplace_back(event, driver().cuEventDestroy);
+    }
+  }
+
+  void record(int mark) const {
+    const launcher::CudaDevice::Entered entered(gpu_);
+    check(driver().cuEventRecord(events_[mark].get(), gpu_.stream()), "record an event");
+  }
+
+  [[nodiscard]] double microseconds_after(int mark) const {
+    const launcher::CudaDevice::Entered entered(gpu_);
+    float milliseconds = 0;
+    check(driver().cuEventElapsedTime(&milliseconds, events_[mark].get(), events_[mark + 1].get()), "read an event");
+    return milliseconds * 1e3;
+  }
+
+ private:
+  launcher::CudaDevice& gpu_;
+  std::vector<std::shared_ptr<CUevent_st>> events_;
+};
+
 }  // namespace
 
-Timer::Timer(launcher::CudaDevice& device) : device_(device) {
+Timer::Timer(launcher::CudaDevice& device) : gpus_{&device} {
   try {
     cupti_ = std::make_unique<CuptiActivity>();
   } catch (const EnvironmentError& error) {
@@ -44,17 +74,24 @@ Timer::Timer(launcher::CudaDevice& device) : device_(device) {
   }
 }
 
+Timer::Timer(std::vector<launcher::CudaDevice*> gpus) : gpus_(std::move(gpus)) {}
+
 Timer::~Timer() = default;
+
+std::string Timer::method() const {
+  if (gpus_.size() > 1) return fmt::format("CUDA events on the slowest of {} GPUs", gpus_.size());
+  return cupti_ ? "CUPTI" : "CUDA events";
+}
 
 void Timer::release_cupti() { cupti_.reset(); }
 
 std::vector<double> Timer::time(const Step& step, int count) {
   const NvtxRange range("timing");
   if (!cupti_) return time_with_events(step, count);
-  device_.synchronize();
+  gpus_.front()->synchronize();
   std::vector<double> samples = durations(CuptiActivity::record([&] {
     for (int run = 0; run <= count; ++run) step();
-    device_.synchronize();
+    gpus_.front()->synchronize();
   }));
   lost_records_ += std::max(count - static_cast<int>(samples.size()), 0);
   if (2 * std::ssize(samples) >= count && std::ssize(samples) <= count) return samples;
@@ -80,22 +117,17 @@ std::vector<std::vector<double>> Timer::interleave(const std::vector<Step>& step
 }
 
 std::vector<double> Timer::time_with_events(const Step& step, int count) {
-  std::vector<std::shared_ptr<CUevent_st>> marks;
+  std::vector<Marks> marks;
+  marks.reserve(gpus_.size());
+  for (launcher::CudaDevice* gpu : gpus_) marks.emplace_back(*gpu, count + 1);
   for (int run = 0; run <= count; ++run) {
-    CUevent event = nullptr;
-    check(driver().cuEventCreate(&event, CU_EVENT_DEFAULT), "create an event");
-    marks.emplace_back(event, driver().cuEventDestroy);
-  }
-  for (const auto& mark : marks) {
     step();
-    check(driver().cuEventRecord(mark.get(), device_.stream()), "record an event");
+    for (const Marks& own : marks) own.record(run);
   }
-  device_.synchronize();
-  std::vector<double> samples;
+  await_gpus(gpus_);
+  std::vector<double> samples(count);
   for (int run = 0; run < count; ++run) {
-    float milliseconds = 0;
-    check(driver().cuEventElapsedTime(&milliseconds, marks[run].get(), marks[run + 1].get()), "read an event");
-    samples.push_back(milliseconds * 1e3);
+    for (const Marks& own : marks) samples[run] = std::max(samples[run], own.microseconds_after(run));
   }
   return samples;
 }

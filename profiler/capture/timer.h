@@ -8,13 +8,16 @@
 
 namespace megaloom {
 
-/// Queues one kernel, or one graph.
+/// Queues one kernel, or one graph, on each GPU.
 using Step = std::function<void()>;
 
 /// Times steps on the GPU's own clock: with CUPTI, or with CUDA events where CUPTI refuses.
 class Timer {
  public:
   explicit Timer(launcher::CudaDevice& device);
+  /// For steps that span GPUs. Only events time them, since a kernel's own duration would leave out how late it began.
+  /// A sample is the longest that any GPU took from the end of one step to the end of the next.
+  explicit Timer(std::vector<launcher::CudaDevice*> gpus);
   ~Timer();
 
   /// Runs a step `count` times back to back, after one run to warm up. Returns microseconds.
@@ -25,7 +28,7 @@ class Timer {
   /// From here on, times come from CUDA events.
   void release_cupti();
 
-  [[nodiscard]] std::string method() const { return cupti_ ? "CUPTI" : "CUDA events"; }
+  [[nodiscard]] std::string method() const;
   /// Why it is not CUPTI.
   [[nodiscard]] const std::string& refusal() const { return refusal_; }
   /// Records that were dropped or had no time. They are in no sample.
@@ -34,7 +37,7 @@ class Timer {
  private:
   std::vector<double> time_with_events(const Step& step, int count);
 
-  launcher::CudaDevice& device_;
+  std::vector<launcher::CudaDevice*> gpus_;
   std::unique_ptr<class CuptiActivity> cupti_;
   std::string refusal_;
   int lost_records_ = 0;

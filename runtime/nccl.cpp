@@ -1,0 +1,54 @@
+#include "runtime/nccl.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/support/error.h"
+
+namespace megaloom {
+
+// The few entry points and constants that we use are declared here, so that building needs no NCCL.
+template <class... Args>
+void Nccl::call(const char* function, Args... args) const {
+  const int status = library_.find<int(Args...)>(function)(args...);
+  if (status == 0) return;
+  throw EnvironmentError("{} failed: {}", function, library_.find<const char*(int)>("ncclGetErrorString")(status));
+}
+
+Nccl::Nccl(std::vector<launcher::CudaDevice*> gpus) : gpus_(std::move(gpus)), communicators_(gpus_.size()) {
+  std::vector<int> ordinals(gpus_.size());
+  std::ranges::transform(gpus_, ordinals.begin(), &launcher::CudaDevice::ordinal);
+  call("ncclCommInitAll", communicators_.data(), static_cast<int>(ordinals.size()), std::as_const(ordinals).data());
+}
+
+Nccl::~Nccl() {
+  for (void* communicator : communicators_) abort_(communicator);
+}
+
+void Nccl::enqueue(const Exchange& exchange, std::span<const Ends> ends) const {
+  // One thread drives all ranks, so outside a group the first call would wait for the others.
+  call("ncclGroupStart");
+  try {
+    for (std::size_t rank = 0; rank < gpus_.size(); ++rank) enqueue_on(rank, exchange, ends[rank]);
+  } catch (const EnvironmentError&) {
+    library_.find<int()>("ncclGroupEnd")();  // which then drops the group
+    throw;
+  }
+  call("ncclGroupEnd");
+}
+
+void Nccl::enqueue_on(std::size_t rank, const Exchange& exchange, const Ends& ends) const {
+  constexpr int kSum = 0;
+  constexpr int kInt32 = 2;
+  constexpr int kFloat32 = 7;
+  constexpr int kBfloat16 = 9;
+  const int type = exchange.type == DType::kBf16 ? kBfloat16 : (exchange.type == DType::kF32 ? kFloat32 : kInt32);
+  const launcher::CudaDevice::Entered entered(*gpus_[rank]);
+  CUstream_st* const stream = gpus_[rank]->stream();
+  if (exchange.kind == Collective::Kind::kAllGather)
+    return call("ncclAllGather", ends.source, ends.destination, exchange.count, type, communicators_[rank], stream);
+  call(exchange.kind == Collective::Kind::kAllReduce ? "ncclAllReduce" : "ncclReduceScatter", ends.source,
+       ends.destination, exchange.count, type, kSum, communicators_[rank], stream);
+}
+
+}  // namespace megaloom
