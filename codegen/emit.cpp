@@ -91,8 +91,6 @@ std::string emit_source(const Plan& plan, bool trace) {
 
 {}namespace megaloom::device {{
 constexpr int kRanks = {};
-constexpr int kConsumerWarps = {};
-constexpr int kL2PrefetchBytes = {};
 constexpr int kPageBytes = {};
 constexpr int kScratchBytes = {};
 constexpr bool kWide = {};
@@ -104,8 +102,8 @@ constexpr bool kTrace = {};
 #include "codegen/device/pack.cuh"
 #include "codegen/device/worker.cuh"
 )",
-      plan.ranks.count() > 1 ? "#define MEGALOOM_SCOPE \"sys\"\n\n" : "", plan.ranks.count(), plan.warps,
-      plan.l2_prefetch_bytes, plan.shared.page_bytes, plan.shared.scratch_bytes, plan.family == TileFamily::kWgmma,
+      plan.ranks.count() > 1 ? "#define MEGALOOM_SCOPE \"sys\"\n\n" : "", plan.ranks.count(), plan.shared.page_bytes,
+      plan.shared.scratch_bytes, plan.family == TileFamily::kWgmma,
       std::ranges::any_of(plan.grids, &TaskGrid::has_blocks), !plan.dynamic.queues.empty(), trace);
   std::set<std::string> headers;
   for (const TileTable::Entry& entry : table.entries) headers.insert(entry.tile.name);

@@ -16,7 +16,7 @@ using launcher::Manifest;
 
 static_assert(static_cast<int>(Space::kMailbox) == static_cast<int>(Manifest::Space::kMailbox));
 static_assert(Ranks::kMost == abi::kMostRanks);
-static_assert(kConsumerWarps == abi::kMostConsumerWarps);
+static_assert(kConsumerWarps == abi::kConsumerWarps);
 
 void add_tensors(const Plan& plan, Manifest& manifest) {
   std::string layout;
@@ -85,7 +85,7 @@ Manifest make_manifest(const Plan& plan) {
                        .takes_chunks = plan.family == TileFamily::kWgmma,
                        .devices = plan.ranks.devices,
                        .persistent = plan.mode != LaunchMode::kGraph,
-                       .threads = plan.family == TileFamily::kWgmma ? abi::kWideBlockThreads : 32 * (plan.warps + 1),
+                       .threads = plan.family == TileFamily::kWgmma ? abi::kWideBlockThreads : abi::kBlockThreads,
                        .shared_bytes = static_cast<int>(plan.shared.bytes()),
                        .ring_pages = plan.shared.ring_pages,
                        .pages_in_flight = plan.shared.pages_in_flight,

@@ -85,9 +85,13 @@ Plan compile(const Graph& graph, const Knobs& pinned, const Target& target, cons
   };
 
   show("graph", print_graph, graph);
-  plan.graph = fuse(shard(graph, ranks.count()), plan.family, knobs);
-  plan.graph = fuse_merges(split_reductions(std::move(plan.graph), plan.target, plan.family, knobs), plan.family, knobs);
+  plan.graph = shard(graph, ranks.count());
+  show("sharded", print_graph, plan.graph);
+  plan.graph = fuse(std::move(plan.graph), plan.family, knobs);
   show("fused", print_graph, plan.graph);
+  plan.graph = split_reductions(std::move(plan.graph), plan.target, plan.family, knobs);
+  plan.graph = fuse_merges(std::move(plan.graph), plan.family, knobs);
+  show("split", print_graph, plan.graph);
   tile(plan, knobs);
   show("tiled", print_grids, plan);
   plan.event_tensors = plan.mode == LaunchMode::kMegakernel ? derive_events(plan, knobs) : barriers_between(plan.grids);

@@ -15,7 +15,7 @@ class Loader : public TaskView {
   MEGALOOM_DEVICE void run_queue(u32 set, int tokens) {
     set_ = set;
     tokens_ = tokens;
-    last_fired_ = recalled_ = ~0U;
+    control().last_fired = control().recalled = ~0U;
     // Records are requested a task before they are needed, so the stream never waits for one. A wide kernel's
     // loader has no registers for an operator's, and its tasks are long.
     Task task = fetch_task(0);
@@ -57,9 +57,9 @@ class Loader : public TaskView {
     await_previous_kernel();
     for (int i = 0; i < slot().task.waits; ++i) {
       const Link link = args_.links[slot().task.first_link + i];
-      if (kGroups && link.counter == last_fired_) continue;
+      if (kGroups && link.counter == control().last_fired) continue;
       if (!await_counter(args_, slot().task, link, counter(link.counter))) return false;
-      last_fired_ = link.counter;
+      control().last_fired = link.counter;
     }
     return true;
   }
@@ -67,19 +67,9 @@ class Loader : public TaskView {
   /// Whether the last call in this step named the same tensor, whose memory must be its own.
   MEGALOOM_DEVICE bool recall(int operand) {
     const auto address = static_cast<u32>(slot().op.operands[operand].address);
-    const bool is_same = address == recalled_;
-    recalled_ = address;
+    const bool is_same = address == control().recalled;
+    control().recalled = address;
     return is_same;
-  }
-
-  /// While the ring is full, memory would stand idle. So this asks L2 for the bytes from `next` on, once.
-  MEGALOOM_DEVICE void prefetch_if_full(const char* next, const char* end, const char*& prefetched) const {
-    if (kL2PrefetchBytes == 0 || barrier_test(control().page_empty[page_.index], page_.parity ^ 1)) return;
-    if (end > next + kL2PrefetchBytes) end = next + kL2PrefetchBytes;
-    if (prefetched > next) next = prefetched;
-    if (next >= end) return;
-    prefetch_l2(next, static_cast<u32>(end - next));
-    prefetched = end;
   }
 
   /// Waits for a free page, which will be full once copies of `bytes` in all have landed.
@@ -118,7 +108,17 @@ class Loader : public TaskView {
   MEGALOOM_DEVICE void hand_over(const Task& task, const Operator& op) {
     await_barrier(args_, control().slot_empty[slot_.index], slot_.parity ^ 1);
     slot().task = task;
-    slot().op = op;
+    if constexpr (kWide) {
+      // The whole record would not fit in this loader's registers.
+      struct Half {
+        Words<4> words[sizeof(Operator) / sizeof(Words<4>) / 2];
+      };
+      static_assert(2 * sizeof(Half) == sizeof(Operator));
+      MEGALOOM_NO_UNROLL
+      for (int i = 0; i < 2; ++i) reinterpret_cast<Half*>(&slot().op)[i] = reinterpret_cast<const Half*>(&op)[i];
+    } else {
+      slot().op = op;
+    }
     // Only the loader reads a block, so that both sides agree on the task's pages even if a wait timed out.
     if (kGroups && task.op >= 0 && op.has_blocks) {
       control().blocks[slot_.index] =
@@ -127,8 +127,6 @@ class Loader : public TaskView {
     barrier_arrive(control().slot_full[slot_.index]);
   }
 
-  u32 last_fired_ = 0;
-  u32 recalled_ = 0;
   Cursor oldest_;
   int in_flight_ = 0;
   LoaderTracer tracer_;

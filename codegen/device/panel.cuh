@@ -58,7 +58,8 @@ class Panel {
   }
 
   MEGALOOM_DEVICE void collect(Consumer& consumer, int first_page, Scratch& memory, bool under_way) {
-    consumer.collect(kInput, consumer.row(kInput) + row_, pieces_, offsets<kTokenLanes>(first_page, has_row()), under_way);
+    consumer.collect(kInput, consumer.row(kInput) + row_, pieces_, offsets<kTokenLanes>(first_page, has_row()),
+                     under_way);
     if (first_page == 0) squares_ = 0;
     MEGALOOM_UNROLL
     for (int first = 0; first < kPieces; first += kPiecesAtOnce) transpose(first, memory);
@@ -89,7 +90,8 @@ class Panel {
     return [=, thread = static_cast<u32>(thread_index())](int piece) {
       const u32 vector = piece * kLanes + thread % kLanes;
       const u32 page = vector / kWarpVectors;
-      const u32 column = 8 * (((first_page + page) * kConsumerWarps + thread / 32) * kWarpVectors + vector % kWarpVectors);
+      const u32 column =
+          8 * (((first_page + page) * kConsumerWarps + thread / 32) * kWarpVectors + vector % kWarpVectors);
       return exists && (kIsWhole || (page < kPages && column < kInputs)) ? static_cast<int>(2 * column) : -1;
     };
   }

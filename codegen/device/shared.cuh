@@ -47,6 +47,8 @@ struct Control {
   Barrier stage_empty[kMaxStages];
   Barrier step_begun;
   int step_tokens;
+  u32 last_fired;  ///< this and the next are the loader's, which is short of registers
+  u32 recalled;
   Feed feed;
   Block blocks[kTaskSlots];
   Assignment slots[kTaskSlots];

@@ -138,18 +138,16 @@ View GraphBuilder::route(const std::string& role, View input, View weight, int64
 View GraphBuilder::experts(const std::string& role, View input, View routes, const std::string& module, int64_t width) {
   const auto router = std::ranges::find(graph_.routers, routes, &Router::chosen);
   require(router != graph_.routers.end(), role, "the routes must come from a router");
-  const int64_t gate_up_rows = 2 * round_up(width, kRowAlignment);
   const int64_t down_rows = round_up(input.width, kFragment);
-  Tensor gate_up = {
-      module + "gate_up", TensorKind::kWeight, DType::kBf16, {router->experts * gate_up_rows, input.width}};
+  Tensor gate_up = {module + "gate_up", TensorKind::kWeight, DType::kBf16, {0, input.width}};
   Tensor down = {module + "down", TensorKind::kWeight, DType::kBf16, {router->experts * down_rows, width}};
   for (int64_t expert = 0; expert < router->experts; ++expert) {
     const std::string prefix = module + std::to_string(expert);
-    const int64_t first = expert * gate_up_rows;
-    gate_up.parts.push_back(matrix_part(prefix + ".gate_proj.weight", width, input.width, first, true));
-    gate_up.parts.push_back(matrix_part(prefix + ".up_proj.weight", width, input.width, first + kFragment / 2, true));
+    for (const char* half : {".gate_proj.weight", ".up_proj.weight"})
+      gate_up.parts.push_back(matrix_part(prefix + half, width, input.width, 0, true));
     down.parts.push_back(matrix_part(prefix + ".down_proj.weight", input.width, width, expert * down_rows));
   }
+  Experts::lay_out(gate_up, width);
   return append(role, Experts{activation(role, input.width), input, routes, graph_.add(std::move(gate_up)),
                               graph_.add(std::move(down)), router->experts});
 }

@@ -117,8 +117,6 @@ struct Plan {
   TileFamily family = TileFamily::kMma;
   Ranks ranks;
   int transfer_workers = 0;  ///< of each rank, which only send
-  int warps = kConsumerWarps;
-  int l2_prefetch_bytes = 0;
   int kv_page_tokens = 0;
   Graph graph;
   std::vector<TaskGrid> grids;  ///< one per node

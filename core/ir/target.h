@@ -38,6 +38,6 @@ inline constexpr int kMaxNarrowBatch = 8;
 inline constexpr int kMaxSequences = 128;
 inline constexpr int kMaxStepTokens = 512;
 inline constexpr int kMaxTokensWithoutCache = 8192;
-inline constexpr int64_t kConsumerWarps = 8;  ///< at most, and always for wgmma
+inline constexpr int64_t kConsumerWarps = 8;
 
 }  // namespace megaloom

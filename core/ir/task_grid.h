@@ -69,7 +69,6 @@ struct TileContext {
   std::string role;
   int64_t page_bytes;
   int64_t kv_page_tokens;
-  int64_t warps;
   int transfer_workers;
 
   [[nodiscard]] int64_t workers_per_token() const { return std::max(target.workers / target.batch, 1); }

@@ -60,7 +60,7 @@ TaskGrid Attention::tile(const TileContext& context) const {
                                    block_access(AccessMode::kRead, value, dim),
                                    splits > 1 ? Access{AccessMode::kWrite, output.tensor, partial_sums}
                                               : block_access(AccessMode::kWrite, output, group() * dim)});
-  const int64_t scratch_bytes = (group() + 2) * 2 * dim + context.warps * group() * (dim + 2) * 4;
+  const int64_t scratch_bytes = (group() + 2) * 2 * dim + kConsumerWarps * group() * (dim + 2) * 4;
   return {.shape = {Extent(kTokens), kv_heads(), splits},
           .accesses = accesses,
           .tile = {kName, constants(context), scratch_bytes},

@@ -19,9 +19,9 @@ TaskGrid KvAppend::tile(const TileContext& context) const {
   const Tensor& source = context.tensors[attention.query.tensor];
   const bool has_parts = source.shape.size() > 2;
   for (const View& heads : {attention.query, attention.key, attention.value}) {
-    accesses.push_back({AccessMode::kRead, heads.tensor,
-                        has_parts ? Region{Span::along(0), Span::all(), Span::of(heads)}
-                                  : Region{Span::along(0), Span::of(heads)}});
+    accesses.push_back(
+        {AccessMode::kRead, heads.tensor,
+         has_parts ? Region{Span::along(0), Span::all(), Span::of(heads)} : Region{Span::along(0), Span::of(heads)}});
   }
   std::vector<Tile::Constant> constants = attention.constants(context);
   constants.insert(constants.end(), {{"kParts", has_parts ? source.shape[1].size : 1},

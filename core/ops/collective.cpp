@@ -50,7 +50,7 @@ TaskGrid RankSum::tile(const TileContext& context) const {
       .tile = {kName, {{"kVectors", vectors}}},
       .operands = {output, parts},
       .arguments = {tokens},
-      .turns = ceil_div(tokens * vectors, 32 * context.warps)};
+      .turns = ceil_div(tokens * vectors, 32 * kConsumerWarps)};
 }
 
 }  // namespace megaloom

@@ -7,7 +7,7 @@ namespace megaloom {
 std::string Combine::attributes() const { return norm ? fmt::format("norm(epsilon={})", norm.epsilon) : ""; }
 
 TaskGrid Combine::tile(const TileContext& context) const {
-  const int64_t run = 256 * context.warps;  // 8 values a thread
+  const int64_t run = 256 * kConsumerWarps;  // 8 values a thread
   const int64_t count = context.tensors[parts.tensor].shape[1].size;
   const int64_t runs_in_flight = std::max<int64_t>(16 / count, 1);
   const int64_t block =

@@ -15,7 +15,7 @@ void Elementwise::evaluate(Evaluation& values) const {
 }
 
 TaskGrid Elementwise::tile(const TileContext& context) const {
-  const int64_t turn = 256 * context.warps;  // one vector per thread
+  const int64_t turn = 256 * kConsumerWarps;  // one vector per thread
   const int64_t block = round_up(ceil_div(output.width, context.workers_per_token()), turn);
   TaskGrid grid = {.shape = {Extent(kTokens), ceil_div(output.width, block)},
                    .accesses = {block_access(AccessMode::kWrite, output, block)},

@@ -12,7 +12,7 @@ void Embedding::evaluate(Evaluation& values) const {
 }
 
 TaskGrid Embedding::tile(const TileContext& context) const {
-  const int64_t block = 64 * context.warps;  // one word per thread, so one trip to memory
+  const int64_t block = 64 * kConsumerWarps;  // one word per thread, so one trip to memory
   return {.shape = {Extent(kTokens), ceil_div(output.width, block)},
           .accesses = {{AccessMode::kRead, ids.tensor, {Span::along(0)}},
                        {AccessMode::kRead, table.tensor, {Span::all(), Span::along(1, block)}},

@@ -6,6 +6,16 @@
 
 namespace megaloom {
 
+void Experts::lay_out(Tensor& gate_up, int64_t width) {
+  const int64_t expert_rows = 2 * round_up(width, kRowAlignment);
+  gate_up.shape[0] = std::ssize(gate_up.parts) / 2 * expert_rows;
+  for (int64_t index = 0; index < std::ssize(gate_up.parts); ++index) {
+    WeightPart& part = gate_up.parts[index];
+    part.rows = width;
+    part.first_row = index / 2 * expert_rows + index % 2 * kFragment / 2;
+  }
+}
+
 void Experts::evaluate(Evaluation& values) const {
   if (norm || residual) throw Bug("the reference runs graphs before fusion");
   const Matrix activations = values.get(input);

@@ -21,6 +21,9 @@ struct Experts {
   Norm norm;
   View residual;
 
+  /// Gives every expert's gate and up, which are the parts of `gate_up` in turn, `width` rows each.
+  static void lay_out(Tensor& gate_up, int64_t width);
+
   std::vector<View*> inputs() { return {&input, &routes, &gate_up, &down, &norm.gain, &residual}; }
   [[nodiscard]] std::string attributes() const { return "count=" + std::to_string(count); }
   void evaluate(Evaluation& values) const;

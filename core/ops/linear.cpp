@@ -14,12 +14,13 @@ Tile make_tile(const Linear& linear, const TileContext& context) {
   const int64_t page_columns = context.page_bytes / (2 * kFragment);
   const int64_t pages = ceil_div(linear.input.width, page_columns);
   // A warp has registers for 512 columns, or for half as many if many tokens' next ones must fit beside them.
-  const int64_t most_pages = 512 * context.warps / page_columns;
+  const int64_t most_pages = 512 * kConsumerWarps / page_columns;
   const int64_t panels = ceil_div(pages, pages > most_pages && tokens > 2 ? most_pages / 2 : most_pages);
   const int64_t panel = ceil_div(pages, panels) * page_columns;
-  const int64_t group = std::min<int64_t>(tokens <= 2 ? 8 : 4, 4 * context.warps / tokens);
-  const int64_t staged_bytes = 512 * context.warps * std::min<int64_t>(ceil_div(tokens * panel, 256 * context.warps), 4);
-  const int64_t sum_bytes = (group * kFragment + 1) * context.warps * tokens * 4;
+  const int64_t group = std::min<int64_t>(tokens <= 2 ? 8 : 4, 4 * kConsumerWarps / tokens);
+  const int64_t staged_bytes =
+      512 * kConsumerWarps * std::min<int64_t>(ceil_div(tokens * panel, 256 * kConsumerWarps), 4);
+  const int64_t sum_bytes = (group * kFragment + 1) * kConsumerWarps * tokens * 4;
   return {Linear::kName,
           {{"kTokens", tokens},
            {"kInputs", linear.input.width},

@@ -50,7 +50,7 @@ void Reduce::evaluate(Evaluation& values) const {
 
 TaskGrid Reduce::tile(const TileContext& context) const {
   constexpr int64_t kMostRuns = 1024;  // of a task, whose summaries lie in its scratch
-  const int64_t threads = 32 * context.warps;
+  const int64_t threads = 32 * kConsumerWarps;
   const int64_t runs = prologue.width / length;
   const int64_t results = normalizes(kind) ? length : 1;
   const int64_t vectors = ceil_div(length, kRowAlignment);
@@ -59,7 +59,7 @@ TaskGrid Reduce::tile(const TileContext& context) const {
   const int64_t share = std::max(ceil_div(runs, context.workers_per_token()), vectors > 32 ? 1 : threads / lanes);
   const int64_t task_runs =
       std::min({round_up(share, results % kRowAlignment == 0 ? 1 : kRowAlignment), kMostRuns, runs});
-  if (vectors > 32 && task_runs < context.warps) lanes = threads;
+  if (vectors > 32 && task_runs < kConsumerWarps) lanes = threads;
 
   const int64_t block = round_up(task_runs * results, kRowAlignment);
   TaskGrid grid = {.shape = {Extent(kTokens), ceil_div(runs, task_runs)},
@@ -71,7 +71,7 @@ TaskGrid Reduce::tile(const TileContext& context) const {
                              {"kLanes", lanes},
                              {"kEpsilon", epsilon},
                              {"kFloatOutput", context.is_float(output)}},
-                            12 * (task_runs + context.warps)},
+                            12 * (task_runs + kConsumerWarps)},
                    .operands = {output},
                    .turns = ceil_div(task_runs * lanes, threads) * ceil_div(vectors, lanes)};
   prologue.add_to(grid, context, "Prologue", round_up(task_runs * length, kRowAlignment));

@@ -36,7 +36,7 @@ TaskGrid SelfAttention::tile(const TileContext& context) const {
   const int64_t heads = query.width / head_dim;
   std::vector<std::string> choices = {"16"};
   std::string usual = "16";
-  for (int64_t more = 32; more <= 16 * context.warps && more < 2 * batch; more *= 2) {
+  for (int64_t more = 32; more <= 16 * kConsumerWarps && more < 2 * batch; more *= 2) {
     choices.push_back(std::to_string(more));
     if (heads * ceil_div(batch, more / 2) > context.target.workers) usual = choices.back();
   }

@@ -64,7 +64,10 @@ TaskGrid WideLinear::dense_grid(const TileContext& context) const {
   const int64_t blocks = ceil_div(context.target.batch, tokens);
   const int64_t strips = ceil_div(context.tensors[weight.tensor].shape[0].size, kFragment);
   // In one wave all tiles would end together, with no product left for their transfers to overlap.
-  const int usual_waves = context.transfer_workers > 0 ? static_cast<int>(blocks) : 1;
+  int usual_waves = context.transfer_workers > 0 ? static_cast<int>(blocks) : 1;
+  // Few tokens are cheap to read twice, and two tasks of one strip a warp stream faster than one of two.
+  const int64_t worker_strips = ceil_div(strips * splits * blocks, context.target.workers);
+  if (tokens == 64 && ceil_div(worker_strips, kConsumerWarps) == 2) usual_waves = std::max(usual_waves, 2);
   const int waves =
       context.knobs.number(context.role + ".waves", {1, 16, {1, 2}}, usual_waves, "tasks per worker, at most");
   int64_t task_strips = ceil_div(strips, std::max<int64_t>(context.target.workers * waves / (splits * blocks), 1));

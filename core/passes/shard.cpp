@@ -99,14 +99,7 @@ class Sharder {
   Layout place(Experts& op) {
     op.input = as(op.input, Layout::kWhole);
     const int64_t width = share_of(op.down.width, "the experts' width");
-    Tensor& gate_up = graph_.tensors[op.gate_up.tensor];
-    const int64_t rows = 2 * round_up(width, kRowAlignment);
-    gate_up.shape[0] = op.count * rows;
-    for (int64_t index = 0; index < std::ssize(gate_up.parts); ++index) {
-      WeightPart& part = gate_up.parts[index];
-      part.rows = width;
-      part.first_row = index / 2 * rows + index % 2 * kFragment / 2;
-    }
+    Experts::lay_out(graph_.tensors[op.gate_up.tensor], width);
     op.down = resize(op.down, width);
     return Layout::kPartial;
   }

@@ -41,8 +41,25 @@ void add_group_reads(std::vector<TaskGrid>& grids) {
   }
 }
 
+/// Whether a decoder's products are so small that their weights wait in the ring, and yet fill large pages. Its time is
+/// then that of hops and of handshakes, which like few, large pages and little in flight.
+bool is_bound_by_latency(const Plan& plan) {
+  int64_t products = 0;
+  int64_t bytes = 0;
+  for (const Node& node : plan.graph.nodes) {
+    const auto* linear = std::get_if<Linear>(&node.op);
+    if (linear == nullptr) continue;
+    if (linear->input.width <= 768) return false;
+    ++products;
+    bytes += plan.graph[linear->weight].packed_bytes();
+  }
+  return plan.graph.is_decoder() && plan.mode != LaunchMode::kGraph &&
+         bytes < products * plan.target.workers * 128 * 1024;
+}
+
 void size_ring(Plan& plan, KnobReader& knobs) {
-  constexpr int64_t kBytesInFlight = int64_t{48} * 1024;  // more adds no bandwidth and slows every signal
+  const int64_t bytes_in_flight =
+      int64_t{is_bound_by_latency(plan) ? 32 : 48} * 1024;  // more adds no bandwidth and slows every signal
   SharedLayout& shared = plan.shared;
   shared.scratch_bytes = SharedLayout::kSchedulerBytes;
   for (const TaskGrid& grid : plan.grids) {
@@ -62,8 +79,8 @@ void size_ring(Plan& plan, KnobReader& knobs) {
   const int preferred = overlaps ? pages_in(plan.target.shared_bytes / 2 - 1024) : most;
   shared.ring_pages = knobs.number("ring_pages", {1, most, {most / 2, most - 2, most}}, preferred,
                                    "pages of shared memory that the loader fills ahead");
-  shared.pages_in_flight = knobs.number("pages_in_flight", {1, shared.ring_pages, {2, 3, 4, 6}},
-                                        static_cast<int>(ceil_div(kBytesInFlight, shared.page_bytes)),
+  shared.pages_in_flight = knobs.number("pages_in_flight", {1, shared.ring_pages, {1, 2, 3, 4}},
+                                        static_cast<int>(ceil_div(bytes_in_flight, shared.page_bytes)),
                                         "pages that a worker has requested and not yet received");
 }
 
@@ -72,17 +89,14 @@ void size_ring(Plan& plan, KnobReader& knobs) {
 void tile(Plan& plan, KnobReader& knobs) {
   const bool wide = plan.family == TileFamily::kWgmma;
   plan.shared.page_bytes =
-      std::stoll(knobs.choose("page_kb", {"16", "32"}, wide ? "32" : "16", "size of a ring page")) * 1024;
-  if (!wide) {
-    plan.warps = std::stoi(knobs.choose("warps", {"4", "8"}, "8", "warps of a worker that run tiles"));
-    plan.l2_prefetch_bytes =
-        1024 * knobs.number("l2_prefetch_kb", {0, 1024, {128}}, 0, "weights fetched to L2 past a full ring");
-  }
+      std::stoll(knobs.choose("page_kb", {"16", "32"}, wide || is_bound_by_latency(plan) ? "32" : "16",
+                              "size of a ring page")) *
+      1024;
   // Not searched: candidates share one resident cache.
   plan.kv_page_tokens = knobs.number("kv_page", {1, 1024}, 64, "positions in a page of the KV cache");
   for (const Node& node : plan.graph.nodes) {
-    const TileContext context = {plan.graph.tensors,     plan.target,         knobs,      node.role,
-                                 plan.shared.page_bytes, plan.kv_page_tokens, plan.warps, plan.transfer_workers};
+    const TileContext context = {plan.graph.tensors,  plan.target,          knobs, node.role, plan.shared.page_bytes,
+                                 plan.kv_page_tokens, plan.transfer_workers};
     TaskGrid& grid = plan.grids.emplace_back(std::visit([&](const auto& op) { return grid_of(op, context); }, node.op));
     grid.name = node.name();
     grid.role = node.role;

@@ -22,7 +22,7 @@ class ValueBox : public QComboBox {
 
 bool is_number(const std::string& value) { return value.find_first_not_of("0123456789") == std::string::npos; }
 
-/// "attention" of "attention.splits", and nothing of "warps".
+/// "attention" of "attention.splits", and nothing of "page_kb".
 std::string role_of(const Knob& knob) {
   return knob.name.substr(0, knob.name.find('.') == std::string::npos ? 0 : knob.name.rfind('.'));
 }

@@ -89,15 +89,18 @@ void paint_lane_names(QPainter& painter, const Geometry& geometry, const trace::
 void paint_curve(QPainter& painter, const QRectF& area, const trace::Curve& curve, trace::Window window, double most,
                  const QColor& colour) {
   painter.fillRect(area, theme().tint(theme().text, 0.04F));
-  QList<QRectF> bars;
-  for (int x = 0; x < area.width(); ++x) {
+  const QRect whole = area.toRect();
+  const auto height_at = [&](int x) {
     const double start = window.start + x * window.cell_ns;
-    const double height = area.height() * std::clamp(curve.mean(start, start + window.cell_ns) / most, 0.0, 1.0);
-    bars.emplace_back(area.left() + x, area.bottom() - height, 1, height);
+    return qRound(whole.height() * std::clamp(curve.mean(start, start + window.cell_ns) / most, 0.0, 1.0));
+  };
+  for (int left = 0, right = 1, height = height_at(0); left < whole.width(); ++right) {
+    const int next = height_at(right);
+    if (next == height && right < whole.width()) continue;
+    painter.fillRect(whole.left() + left, whole.bottom() + 1 - height, right - left, height, colour);
+    left = right;
+    height = next;
   }
-  painter.setPen(Qt::NoPen);
-  painter.setBrush(colour);
-  painter.drawRects(bars);
 }
 
 void paint_scales(QPainter& painter, const Frame& frame) {

@@ -260,7 +260,9 @@ void TimelineView::measure_range() {
 
 void TimelineView::paintEvent(QPaintEvent* /*event*/) {
   QPainter painter(viewport());
-  painter.fillRect(viewport()->rect(), theme().canvas);
+  // The lanes cover their own pixels, which are most of them.
+  const QRect covered = is_empty() ? QRect() : frame_.geometry.lanes.toRect().adjusted(1, 1, -1, -1);
+  for (const QRect& rest : QRegion(viewport()->rect()) - covered) painter.fillRect(rest, theme().canvas);
   if (is_empty()) return;
   painter.setFont(small_font(font()));
   paint_lanes(painter, frame_);

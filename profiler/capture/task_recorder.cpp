@@ -17,14 +17,12 @@ trace::Span to_span(const abi::TaskTimes& times, std::uint32_t task, abi::u64 or
   const auto since = [&](abi::u64 time) {
     return static_cast<std::int32_t>(static_cast<abi::u32>(time - times.picked_up));
   };
-  std::vector<abi::WarpTimes> warps(std::begin(times.warps), std::end(times.warps));
-  while (warps.size() > 1 && warps.back().finished == 0) warps.pop_back();  // the kernel has fewer
   const abi::WarpTimes& last =
-      *std::ranges::max_element(warps, {}, [&](const abi::WarpTimes& warp) { return since(warp.inputs_ready); });
+      *std::ranges::max_element(times.warps, {}, [&](const abi::WarpTimes& warp) { return since(warp.inputs_ready); });
 
   trace::Span span = {static_cast<trace::Time>(times.picked_up - origin), task, times.signal.worker};
   span.signalled = std::max(since(times.signal.time), 0);
-  for (const abi::WarpTimes& warp : warps)
+  for (const abi::WarpTimes& warp : times.warps)
     span.finished = std::clamp(since(warp.finished), span.finished, span.signalled);
   span.inputs_ready = std::clamp(since(last.inputs_ready), 0, span.finished);
   span.weights_ready = std::clamp(since(last.weights_ready), span.inputs_ready, span.finished);

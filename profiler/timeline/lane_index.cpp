@@ -10,7 +10,7 @@ namespace {
 constexpr std::size_t kFanOut = 8;
 constexpr Time kLatest = std::numeric_limits<Time>::max();
 constexpr std::uint32_t kNoRoot = std::numeric_limits<std::uint32_t>::max();
-constexpr double kFoldedRunCells = 4;
+constexpr double kFoldedRunCells = 7;  // a leaf's spans then have less than a cell each
 constexpr double kFoldedSpanCells = 1;
 constexpr float kMatchBonus = 1e15F;
 
@@ -33,12 +33,15 @@ class Canvas {
 
   void spread(Time start, Time end, const Shares& ns, Vote vote) {
     const float per_ns = 1 / static_cast<float>(end - start);
-    cover(start, end, vote, [&](Cell& cell, float part) {
-      for (std::size_t state = 0; state < ns.size(); ++state) cell.shares[state] += ns[state] * per_ns * part;
+    const Shares rates = {ns[0] * per_ns, ns[1] * per_ns, ns[2] * per_ns, ns[3] * per_ns, ns[4] * per_ns};
+    cover(start, end, vote, [rates](Cell& cell, float part) {
+#pragma GCC unroll 5
+      for (std::size_t state = 0; state < rates.size(); ++state) cell.shares[state] += rates[state] * part;
     });
   }
 
   void paint(const Phase& phase, Vote vote) {
+    if (phase.start == phase.end) return;
     // Where a wait and the compute of two tasks meet in a cell, the colour is that of the compute.
     if (phase.state != State::kCompute) vote.weight *= 1e-3F;
     cover(phase.start, phase.end, vote,
@@ -54,11 +57,16 @@ class Canvas {
     const double from = std::max(place(start), 0.0);
     const double to = std::min(place(end), size());
     if (from >= to) return;
-    for (auto index = static_cast<int>(from); index < to; ++index) {
-      Cell& cell = cells_[index];
-      add(cell, static_cast<float>(std::min(to, index + 1.0) - std::max<double>(from, index)));
-      cell.vote = stronger(cell.vote, vote);
-    }
+    const auto touch = [&](int index, double part) {
+      add(cells_[index], static_cast<float>(part));
+      cells_[index].vote = stronger(cells_[index].vote, vote);
+    };
+    int index = static_cast<int>(from);
+    const int last = static_cast<int>(to);
+    if (index == last) return touch(index, to - from);
+    touch(index, index + 1 - from);
+    while (++index < last) touch(index, 1);
+    if (to > last) touch(last, to - last);
   }
 
   double start_;

@@ -9,8 +9,8 @@ using u64 = unsigned long long;
 
 // A block is its consumer warps, then the loader's. Kernels of the wgmma family fill the loader's warpgroup with
 // feeders, and trade its registers to the consumers.
-constexpr int kMostConsumerWarps = 8;
-constexpr int kBlockThreads = 32 * (kMostConsumerWarps + 1);
+constexpr int kConsumerWarps = 8;
+constexpr int kBlockThreads = 32 * (kConsumerWarps + 1);
 constexpr int kFeeders = 96;
 constexpr int kWideBlockThreads = kBlockThreads + kFeeders;
 constexpr int kMaxOperands = 11;
@@ -125,7 +125,7 @@ struct TaskTimes {
   u64 picked_up;
   Signal signal;
   LoadTimes load;
-  WarpTimes warps[kMostConsumerWarps];  // NOLINT(modernize-avoid-c-arrays)
+  WarpTimes warps[kConsumerWarps];  // NOLINT(modernize-avoid-c-arrays)
 };
 
 struct TraceBuffers {

@@ -72,10 +72,6 @@ class Walker {
     auto& [entry, blocks, first_task, turns] = launch;
     all(entry, blocks, first_task, turns);
   }
-  void walk(abi::Task& task) {
-    auto& [op, at, id, first_link, waits, notifies, gates, pushes_early, sends] = task;
-    all(op, at, id, first_link, waits, notifies, gates, pushes_early, sends);
-  }
   void walk(abi::Gate& gate) {
     auto& [kind, count, queue, first_task, tasks, most_tasks] = gate;
     all(kind, count, queue, first_task, tasks, most_tasks);

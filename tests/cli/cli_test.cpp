@@ -60,7 +60,7 @@ TEST_F(Cli, RoutingRecordedFromARunSetsTheFloorAndIsStoredApart) {
   EXPECT_EQ(recorded["experts_touched"], 4);
   EXPECT_LT(recorded["floor_us"], report({"bench"}, "uniform")["results"][0]["floor_us"]);
   const json profile = report({"profile", "--set", "scheduler=dynamic"}, file);
-  EXPECT_EQ(profile["expert_loads"]["layers.1.experts_group"][routes[0][1][0].get<int>()], 8);
+  EXPECT_EQ(profile["expert_loads"]["layers.1.router_top"][routes[0][1][0].get<int>()], 8);
   EXPECT_GT(profile["breakdown_us"]["queue"], 0);
 
   const Arguments tune = {"tune", "--trials", "1", "--db", folder / "db"};
@@ -102,7 +102,7 @@ TEST_F(Cli, CompileWritesEveryStageAndTheSameBytesTwice) {
   EXPECT_EQ(report["verified"], true);
   EXPECT_EQ(report["spill_bytes"], 0);
   EXPECT_GT(report["tasks"], report["operators"]);
-  EXPECT_TRUE(contains(read_file(folder / "a/ir/4-fused-events.txt").value_or(""), "wait   layers.1.down"));
+  EXPECT_TRUE(contains(read_file(folder / "a/ir/6-fused-events.txt").value_or(""), "wait   layers.1.down"));
   json_of({"MEGALOOM_CACHE=" + (folder / "cold").string(), "compile", model, "-o", folder / "b"});
   for (const std::string name : {"plan.txt", "kernel.cu", "kernel.cubin"}) {
     EXPECT_EQ(read_file(folder / "a" / name).value_or("none"), read_file(folder / "b" / name));

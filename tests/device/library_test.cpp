@@ -6,8 +6,6 @@
 
 #define MEGALOOM_EMULATED
 namespace megaloom::device {
-constexpr int kConsumerWarps = 8;
-constexpr int kL2PrefetchBytes = 65536;
 constexpr int kPageBytes = 16384;
 constexpr int kScratchBytes = 65536;
 constexpr int kRanks = 2;

@@ -80,7 +80,7 @@ TEST_F(Exporting, KeepsSomeonesFiles) {
 
 TEST_F(Exporting, TakesTheMeasuredWinnersAndFillsTheSizesBetween) {
   store_winner(Source::kMeasured, 1, 1024, {{"page_kb", "32"}});
-  store_winner(Source::kMeasured, 1, 128, {{"warps", "4"}});
+  store_winner(Source::kMeasured, 1, 128, {{"qkv.placement", "spread"}});
   store_winner(Source::kMeasured, 6, 128, {{"ring_pages", "5"}}, "an older one");
   store_winner(Source::kPredicted, 1, 4096, {{"ring_pages", "4"}});
   const Buckets buckets = winners();
@@ -106,12 +106,12 @@ TEST_F(Exporting, TakesTheWinnersOfTheRanksThatWereAskedFor) {
   const Finished untuned = run_megaloom({"export", model, "--db", database, "--devices", "0,0", "-o", folder / "out"});
   EXPECT_TRUE(contains(untuned.errors, "with devices=0,0"));
 
-  store_winner(Source::kMeasured, 2, 128, {{"devices", "0,0"}, {"warps", "4"}});
+  store_winner(Source::kMeasured, 2, 128, {{"devices", "0,0"}, {"qkv.placement", "spread"}});
   Database file(database, Database::Mode::kRead);
   const Buckets buckets = winning_buckets(tiny_model(), file, "", 16, shared);
   std::vector<Knobs> knobs(buckets.all.size());
   std::ranges::transform(buckets.all, knobs.begin(), [](const Bucket& bucket) { return bucket.plan.changed_knobs(); });
-  EXPECT_EQ(knobs, (std::vector<Knobs>{shared, {{"devices", "0,0"}, {"warps", "4"}}, shared}));
+  EXPECT_EQ(knobs, (std::vector<Knobs>{shared, {{"devices", "0,0"}, {"qkv.placement", "spread"}}, shared}));
 }
 
 TEST_F(Exporting, RefusesWhatItCannotDo) {
@@ -121,7 +121,7 @@ TEST_F(Exporting, RefusesWhatItCannotDo) {
                                {"--batch", "1,2"},
                                {"--db", database},
                                {"--tp", "3"},
-                               {"--set", "warps=5"}}) {
+                               {"--set", "page_kb=5"}}) {
     EXPECT_EQ(run_megaloom(command("out", bad)).exit_code, 2) << bad[0];
   }
 

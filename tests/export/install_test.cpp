@@ -39,7 +39,7 @@ TEST_F(Installed, TheProgramAndTheLibraryWorkAndNothingInternalComesAlong) {
               edited.node("layers.0.gated", "elementwise", {"layers.0.gate", "layers.0.up"}, "{\"expression\": \"gelu(a) * b\"}");
               edited.save(std::string(words[2]) + "-edited.json");
               if (megaloom::api::predicted_us({std::string(words[2]) + "-built.json"}) <= 0) return 1;
-              candidate.knobs["warps"] = "5";
+              candidate.knobs["page_kb"] = "5";
               try {
                 megaloom::api::export_bundle(candidate, words[2]);
               } catch (const megaloom::api::Error& error) {

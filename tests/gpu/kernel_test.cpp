@@ -75,6 +75,36 @@ TEST_P(Soak, EverySchedulerAgreesWithBarriersOnEveryStep) {
 
 INSTANTIATE_TEST_SUITE_P(BatchAndSteps, Soak, testing::Values(std::pair(4, 100'000), std::pair(12, 10'000)));
 
+/// Every token of waves of up to 12 requests of all lengths. The batch shrinks as they end, through four kernels.
+std::vector<int> serve_waves(launcher::Device& device, const Knobs& knobs, int steps) {
+  const Workload workload = tiny_model();
+  const EngineShape shape = {{12, 256}, 16};
+  Engine engine(device, build_for_gpu, workload, plan_buckets(workload.graph, knobs, shape, device.workers()),
+                shape.cache);
+  std::mt19937 random(0);
+  const auto draw = [&random](unsigned most) { return 1 + static_cast<int>(random() % most); };
+  std::vector<int> tokens;
+  while (steps > 0) {
+    int longest = 0;
+    for (int left = draw(12); left > 0; --left) {
+      const int length = draw(250);
+      longest = std::max(longest, length);
+      engine.server().submit({"", std::vector(draw(3), draw(199)), length, to_abi({1, 0, 1, random()}, 0), true});
+    }
+    while (engine.server().busy()) engine.server().poll([&](const auto& output) { tokens.push_back(output.token); });
+    steps -= longest;
+  }
+  return tokens;
+}
+
+TEST_F(Gpu, AMillionStepsOfChangingTokensAndBatchAgreeWithBarriers) {
+  constexpr int kSteps = 1'000'000;
+  const std::vector<int> expected = serve_waves(*device, {{"launch", "barriers"}}, kSteps);
+  EXPECT_GT(expected.size(), kSteps);
+  EXPECT_EQ(std::set(expected.begin(), expected.end()).size(), 200);
+  EXPECT_TRUE(serve_waves(*device, {}, kSteps) == expected);
+}
+
 // The prompts keep the tokens changing: on fixed input, a stale read would look like a fresh one.
 TEST_F(Gpu, AThousandStepsRepeatBitForBitAndAgreeWithBarriers) {
   const Workload workload = open_workload("smollm2-135m").cut(6);

@@ -70,7 +70,7 @@ TEST_F(Sweep, ATrialOpensWithItsKnobs) {
 
 TEST_F(Workbench, FailedTrialsShowTheirVerdictsAndTheWinnerItsTrace) {
   record([](Trial& trial) {
-    if (trial.changes == Knobs{{"warps", "4"}})
+    if (trial.changes == Knobs{{"qkv.placement", "spread"}})
       trial = {trial.knobs, Verdict::kHang, "SM 3 gave up", {}, trial.changes};
   });
   json_of(tune({"--search", "exhaustive"}));

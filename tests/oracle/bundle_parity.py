@@ -3,6 +3,7 @@
 
 bundle_parity.py build/bin/megaloom --case qwen3                 a tiny random checkpoint of hf_parity.py
 bundle_parity.py build/bin/megaloom --checkpoint DIR             real weights
+bundle_parity.py build/bin/megaloom --config DIR --time          a real config.json, timed beside the workbench
 bundle_parity.py build/bin/megaloom --graph FILE                 a graph file, against its example
 bundle_parity.py build/bin/megaloom --case mixtral --emulated    no GPU: on the tests' emulated driver
 bundle_parity.py build/bin/megaloom --case qwen3 --devices 0,0   with ranks
@@ -13,6 +14,7 @@ import ctypes
 import importlib
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -133,6 +135,49 @@ def compare(wrapper, checkpoint, device):
     return max(errors.values()) <= allowed
 
 
+def workbench(megaloom, *words):
+    return json.loads(subprocess.check_output([megaloom, *map(str, words), "--device", "cuda", "--json"]))
+
+
+def lone_sequence(wrapper, checkpoint, context):
+    """Returns a function that steps it."""
+    buffers = wrapper.Buffers.allocate(1, context, wrapper.devices()[0])
+    model = wrapper.Model([buffers])
+    model.load_safetensors(checkpoint)
+
+    def step(token, position):
+        buffers.token_ids[0], buffers.positions[0], buffers.sequence_ids[0] = token, position, 0
+        return model.step(1)[0].clone()
+
+    return model, step
+
+
+def compare_bits(wrapper, megaloom, checkpoint, folder):
+    words = ["--prompt-ids", 7, "--new-tokens", PROMPT, "--ignore-eos", "--logits", folder / "logits"]
+    [tokens] = workbench(megaloom, "run", checkpoint, *words)["tokens"]
+    _, step = lone_sequence(wrapper, checkpoint, PROMPT)
+    own = torch.stack([step(token, position) for position, token in enumerate([7, *tokens[:-1]])])
+    same = torch.equal(own.cpu(), load_file(folder / "logits")["logits.0"])
+    print(f"{'ok' if same else 'WRONG'}: {PROMPT} steps against the workbench's logits, bit for bit")
+    return same
+
+
+def compare_times(wrapper, megaloom, checkpoint):
+    """Both are CUPTI's records of the kernel."""
+    [theirs] = workbench(megaloom, "bench", checkpoint, "--context", 128)["results"]
+    model, step = lone_sequence(wrapper, checkpoint, 128)
+    for position in range(128):
+        step(position, position)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for _ in range(200):
+            model.step(1)
+        torch.cuda.synchronize()
+    own = statistics.median(event.device_time for event in profile.events() if event.name == "megaloom_step")
+    close = abs(own / theirs["median_us"] - 1) <= 0.01
+    print(f"{'ok' if close else 'WRONG'}: a step takes {own:.1f} us, and {theirs['median_us']:.1f} in the workbench")
+    return close
+
+
 def compare_program(wrapper, graph, device):
     file = json.loads(graph.read_text())
     example = load_file(graph.parent / file["example"]["inputs"], device)
@@ -155,8 +200,10 @@ def main():
     source = parser.add_mutually_exclusive_group(required=True)
     source.add_argument("--case", choices=CASES)
     source.add_argument("--checkpoint", type=Path)
+    source.add_argument("--config", type=Path)
     source.add_argument("--graph", type=Path)
     parser.add_argument("--devices", help="the GPU of each rank")
+    parser.add_argument("--time", action="store_true")
     parser.add_argument("--emulated", action="store_true")
     arguments = parser.parse_args()
     device = "cpu" if arguments.emulated else "cuda"
@@ -172,7 +219,15 @@ def main():
             case = CASES[arguments.case]
             settings = TINY | {key: value for key, value in case.items() if not key.startswith("_")}
             write_random_checkpoint(AutoConfig.for_model(**settings), checkpoint, case, device)
-        return 0 if compare(build_wrapper(arguments, checkpoint, Path(name)), checkpoint, device) else 3
+        if arguments.config:
+            write_random_checkpoint(AutoConfig.from_pretrained(arguments.config), checkpoint, {}, device)
+        wrapper = build_wrapper(arguments, checkpoint, Path(name))
+        passes = compare(wrapper, checkpoint, device)
+        if device == "cuda" and not arguments.devices:
+            passes &= compare_bits(wrapper, arguments.megaloom, checkpoint, Path(name))
+        if arguments.time:
+            passes &= compare_times(wrapper, arguments.megaloom, checkpoint)
+        return 0 if passes else 3
 
 
 if __name__ == "__main__":

@@ -187,9 +187,7 @@ json random_graph(unsigned seed) { return RandomGraph(seed).file(); }
 void expect_random_graph_is_right(launcher::Device& device, KernelBuilder build, unsigned seed) {
   const Workload workload = open_graph(random_graph(seed));
   const int batch = std::array{6, 70, 1, 8}.at(seed % 4);
-  Knobs knobs = {{"signal", seed % 3 == 2 ? "counter" : "data"},
-                 {"warps", seed % 8 == 3 ? "4" : "8"},
-                 {"fusion", seed % 7 == 6 ? "off" : "on"}};
+  Knobs knobs = {{"signal", seed % 3 == 2 ? "counter" : "data"}, {"fusion", seed % 7 == 6 ? "off" : "on"}};
   Reference reference(workload.graph, *workload.weights);
   for (const std::string scheduler : {"static", "dynamic", "hybrid"}) {
     knobs["scheduler"] = scheduler;

@@ -147,7 +147,7 @@ TEST_F(SmallSpace, WhatItAllowsOfASimilarStudysWinnerIsTriedFirst) {
   };
   add_study("another card", 1, {{"ring_pages", "9"}});
   add_study("this card", 64, {{"head.placement", "spread"}});
-  add_study("this card", 2, {{"o.placement", "spread"}, {"ring_pages", "10"}, {"warps", "4"}});
+  add_study("this card", 2, {{"o.placement", "spread"}, {"ring_pages", "10"}, {"head.waves", "4"}});
   const WarmStart warm =
       warm_start(database, database.open_study({.batch = 1, .context = 1, .device = "this card"}, {}), 50);
   EXPECT_EQ(warm.winners.size(), 2);

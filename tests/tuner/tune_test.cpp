@@ -21,11 +21,11 @@ void take_a_tenth_of_a_second(Trial& trial) {
 }
 
 TEST_F(Tune, FindsGainsAndOutlivesEveryKindOfFailure) {
-  const std::map<Knobs, Verdict> planted = {{{{"warps", "4"}}, Verdict::kWrongResult},
+  const std::map<Knobs, Verdict> planted = {{{{"qkv.placement", "spread"}}, Verdict::kWrongResult},
                                             {{{"ring_pages", "4"}}, Verdict::kCompileError},
                                             {{{"ring_pages", "5"}}, Verdict::kFault},
                                             {{{"down.signal", "counter"}}, Verdict::kHang}};
-  const Knobs silent = {{"warps", "4"}, {"ring_pages", "4"}};
+  const Knobs silent = {{"qkv.placement", "spread"}, {"ring_pages", "4"}};
   record([&](Trial& trial) {
     two_gains(trial);
     if (planted.contains(trial.changes))
@@ -95,15 +95,15 @@ TEST_F(Tune, PinsOnAFasterGpuKeepTheScaleAndTheWinner) {
     two_gains(trial);
     trial.samples_us[0] /= 2;
   });
-  json_of({"tune", model, "--db", database, "--replay", recording, "--vary", "warps", "--set", "ring_pages=4"});
+  json_of({"tune", model, "--db", database, "--replay", recording, "--vary", "qkv.placement", "--set", "ring_pages=4"});
   EXPECT_EQ(Database(database).best(1, 2).at(1).scaled_us, 101);
   EXPECT_EQ(Database(database).study(1).winner_us, 100);
 }
 
 TEST_F(Tune, AWiderSpaceMeasuresOnlyItsNewPointsAndPinsNeverReplaceAFasterWinner) {
   record(two_gains);
-  const Arguments narrow = {"tune",    model,    "--db",  database, "--replay",
-                            recording, "--vary", "warps", "--set",  "ring_pages=04"};
+  const Arguments narrow = {"tune",    model,    "--db",          database, "--replay",
+                            recording, "--vary", "qkv.placement", "--set",  "ring_pages=04"};
   EXPECT_EQ(json_of(narrow)["trials"]["new"], 2);
   EXPECT_EQ(json_of(tune({"--search", "random"}))["trials"], json::parse(R"({"new": 46, "reused": 2, "failed": 0})"));
   EXPECT_EQ(json_of(narrow)["best"][0]["baselines"]["pinned"], 101);

@@ -15,12 +15,12 @@ class ChunkAttention {
  public:
   static MEGALOOM_DEVICE void load(Loader& loader) {
     // All layers share the runs. Once they are known, only this step's keys have to be waited for.
-    int waits = 0;
+    bool has_waited = false;
     const auto wait = [&] {
-      if (waits != 0) return;
+      if (has_waited) return;
       loader.await_inputs();
       fence_copy_engine();
-      waits = 1;
+      has_waited = true;
     };
     if (!loader.recall(kRuns)) wait();
     for (int round = 0;; ++round) {

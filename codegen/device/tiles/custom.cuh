@@ -46,7 +46,7 @@ class CustomTask : public Config {
     reinterpret_cast<unsigned short*>(consumer_.row(0, consumer_.token()))[column] = pack_bf16(value, 0);
   }
 
-  static MEGALOOM_DEVICE float* scratch() { return of_warp() + kMostConsumerWarps; }
+  static MEGALOOM_DEVICE float* scratch() { return of_warp() + kConsumerWarps; }
   static MEGALOOM_DEVICE void sync() { sync_consumers(); }
   static MEGALOOM_DEVICE float sum(float value) {
     return over_warps(lane_sum(value), [](float a, float b) { return a + b; });

@@ -23,7 +23,6 @@ class Linear {
     const int end = least(first + loader.argument(), Weight::kCount);
     if constexpr (Config::kNorm) prefetch_l2(loader.row(kGain), 2 * Weight::kInputs);
     if constexpr (Config::kBias) prefetch_l2(loader.row(kBias) + 2 * kFragment * first, 2 * kFragment * (end - first));
-    const char* prefetched = weight;
     for (int group = first; group < end; group += kGroup) {
       for (int panel = 0; panel < kPages; panel += kPanelPages) {
         for (int strip = group; strip < least(group + kGroup, end); ++strip) {
@@ -31,7 +30,6 @@ class Linear {
           for (int page = panel; page < least(panel + kPanelPages, kPages); ++page) {
             const int bytes = least(kPageBytes, Weight::kBytes - page * kPageBytes);
             const char* source = weight + (static_cast<u64>(strip) * Weight::kBytes + page * kPageBytes);
-            loader.prefetch_if_full(source, weight + static_cast<u64>(end) * Weight::kBytes, prefetched);
             loader.open_page(bytes);
             loader.copy(0, source, bytes);
             loader.close_page();
@@ -104,7 +102,8 @@ class Linear {
       MEGALOOM_UNROLL
       for (int i = 0; i < kStep; ++i) {
         const int own = first % kWarpFragments + i;
-        weights[i] = Weight::kFragments * kFragment % Config::kPanel == 0 || own < present ? page[32 * own] : Words<4>{};
+        weights[i] =
+            Weight::kFragments * kFragment % Config::kPanel == 0 || own < present ? page[32 * own] : Words<4>{};
       }
       if (exists && (first + kStep) % kWarpFragments == 0) consumer.release_page(lane);
     };

@@ -52,8 +52,9 @@ struct TokenRuns {
         if (memory.contexts[other] > context || (memory.contexts[other] == context && other < token)) ++rank;
       }
       const short length = memory.lengths[token];
-      *reinterpret_cast<TokenRun*>(consumer.row(kOutput, rank)) = {static_cast<short>(token), length, memory.sequences[token],
-                                                                   context - length, context - length - memory.earlier[token]};
+      *reinterpret_cast<TokenRun*>(consumer.row(kOutput, rank)) = {static_cast<short>(token), length,
+                                                                   memory.sequences[token], context - length,
+                                                                   context - length - memory.earlier[token]};
     }
   }
 };

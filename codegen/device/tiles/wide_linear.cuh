@@ -112,7 +112,8 @@ class WideLinear {
   template <int kColumns>
   static MEGALOOM_DEVICE void run_passes(Consumer& consumer, const Share& share) {
     // The second warpgroup has one strip for each warp, unless a pass has more than 12.
-    const bool has_all = kWarpStrips == 1 || kConsumerWarps + from_first_lane(thread_index()) / 128 * 4 < static_cast<u32>(share.pass_strips);
+    const bool has_all = kWarpStrips == 1 || kConsumerWarps + from_first_lane(thread_index()) / 128 * 4 <
+                                                 static_cast<u32>(share.pass_strips);
     MEGALOOM_NO_UNROLL
     for (int first = share.first_strip; first < share.end_strip; first += share.pass_strips) {
       float sums[kWarpStrips][kColumns / 2] = {};
@@ -152,7 +153,8 @@ class WideLinear {
       MEGALOOM_UNROLL
       for (int i = 0; i < kChunk / kFragment; ++i) {
         const char* fragment = weights + (half * kChunk % kPageColumns / kFragment + i) * kFragmentBytes;
-        fragments[half][i] = is_present(column + i * kFragment) ? *reinterpret_cast<const Words<4>*>(fragment) : Words<4>{};
+        fragments[half][i] =
+            is_present(column + i * kFragment) ? *reinterpret_cast<const Words<4>*>(fragment) : Words<4>{};
       }
       if (kBlockPages == 1 ? half == 1 : exists) consumer.release_page(lane);
     };
