@@ -88,7 +88,7 @@ class Consumer : public TaskView {
   MEGALOOM_DEVICE int take_stage(int stages) {
     const int index = stage_.index;
     await_barrier(args_, control().stage_full[index], stage_.parity());
-    fence_tensor_core();
+    fence_shared_async();
     stage_.advance(stages);
     return index;
   }

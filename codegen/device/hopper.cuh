@@ -112,6 +112,8 @@ MEGALOOM_DEVICE bool barrier_test(Barrier& barrier, u32 parity) {
 }
 /// Orders ordinary accesses before the copy engine's.
 MEGALOOM_DEVICE void fence_copy_engine() { asm volatile("fence.proxy.async;" ::: "memory"); }
+/// The same for shared memory alone, and for wgmma's reads too.
+MEGALOOM_DEVICE void fence_shared_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 /// Streamed bytes are read once a step, so they must not push activations and tables out of L2.
 MEGALOOM_DEVICE void bulk_copy(void* destination, const void* source, u32 bytes, Barrier& landed) {

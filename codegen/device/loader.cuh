@@ -74,13 +74,14 @@ class Loader : public TaskView {
 
   /// Waits for a free page, which will be full once copies of `bytes` in all have landed.
   MEGALOOM_DEVICE void open_page(u32 bytes) {
+    tracer_.await_room(args_, control().page_empty[page_.index], page_.parity ^ 1, bytes);
+    fence_shared_async();  // a warp releases a page once its reads are issued, and a copy could overtake them
     if (in_flight_ == args_.pages_in_flight) {
       await_barrier(args_, control().page_full[oldest_.index], oldest_.parity);
       oldest_.advance(args_.ring_pages);
     } else {
       ++in_flight_;
     }
-    tracer_.await_room(args_, control().page_empty[page_.index], page_.parity ^ 1, bytes);
     barrier_arrive_expecting(control().page_full[page_.index], bytes);
   }
   MEGALOOM_DEVICE void copy(int offset, const char* source, u32 bytes) {

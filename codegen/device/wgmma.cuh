@@ -20,8 +20,6 @@ MEGALOOM_DEVICE void copy_async(void* destination, const void* source, bool pres
 MEGALOOM_DEVICE void barrier_arrive_after_copies(Barrier& barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(&barrier)) : "memory");
 }
-/// Orders the writes to shared memory that this thread has seen before wgmma's reads.
-MEGALOOM_DEVICE void fence_tensor_core() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 MEGALOOM_DEVICE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 MEGALOOM_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

@@ -64,6 +64,19 @@ std::vector<int64_t> Plan::streamed_bytes() const {
   return streamed;
 }
 
+bool Plan::is_bound_by_latency() const {
+  int64_t products = 0;
+  int64_t bytes = 0;
+  for (const Node& node : graph.nodes) {
+    const auto* linear = std::get_if<Linear>(&node.op);
+    if (linear == nullptr) continue;
+    if (linear->input.width <= 768) return false;
+    ++products;
+    bytes += graph[linear->weight].packed_bytes();
+  }
+  return graph.is_decoder() && mode != LaunchMode::kGraph && bytes < products * target.workers * 128 * 1024;
+}
+
 int64_t Plan::floor_bytes() const {
   const std::vector<int64_t> streamed = streamed_bytes();
   return ranks.per_device() * std::reduce(streamed.begin(), streamed.end());

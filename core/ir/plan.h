@@ -146,6 +146,10 @@ struct Plan {
   [[nodiscard]] Knobs changed_knobs() const;
   /// Bytes that each task's loader streams.
   [[nodiscard]] std::vector<int64_t> streamed_bytes() const;
+  /// Whether a decoder's products are so small that their weights wait in the ring, and yet fill large pages. Its time
+  /// is then that of hops and of handshakes, which like few, large pages and little in flight.
+  [[nodiscard]] bool is_bound_by_latency() const;
+
   // These count all the ranks of one GPU.
 
   /// Bytes that a step cannot avoid reading: every weight that its routing touches and the live KV cache, once.

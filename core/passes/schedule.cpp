@@ -7,14 +7,22 @@
 namespace megaloom {
 namespace {
 
+/// Claiming costs microseconds. The long and uneven tasks of many tokens' experts earn them back, and so do a few
+/// attention tasks that everything else waits for.
+bool gains_from_claiming(const Plan& plan) {
+  if (plan.family == TileFamily::kWgmma) return std::ranges::any_of(plan.grids, &TaskGrid::has_blocks);
+  const auto has_many_uneven_tasks = [&plan](const TaskGrid& grid) {
+    return grid.varies && 16 * std::ssize(enumerate(grid.shape, plan.target.bounds())) > plan.target.workers;
+  };
+  return plan.is_bound_by_latency() && std::ranges::none_of(plan.grids, has_many_uneven_tasks);
+}
+
 std::vector<bool> choose_dynamic_grids(const Plan& plan, KnobReader& knobs) {
   std::vector<std::string> choices = {"static", "dynamic", "hybrid"};
   // Ranks that claimed in different orders could fill their SMs with tasks that wait for each other.
   if (plan.mode != LaunchMode::kMegakernel || plan.ranks.count() > 1) choices.resize(1);
-  // Claiming costs microseconds, which only the long and uneven tasks of many tokens' experts earn back.
-  const bool is_uneven = plan.family == TileFamily::kWgmma && std::ranges::any_of(plan.grids, &TaskGrid::has_blocks);
-  const std::string scheduler =
-      knobs.choose("scheduler", choices, is_uneven ? choices.back() : choices.front(), "how tasks reach workers");
+  const std::string scheduler = knobs.choose(
+      "scheduler", choices, gains_from_claiming(plan) ? choices.back() : choices.front(), "how tasks reach workers");
   std::vector<bool> dynamic(plan.grids.size(), scheduler == "dynamic");
   for (std::size_t index = 0; index < dynamic.size() && scheduler == "hybrid"; ++index) {
     const TaskGrid& grid = plan.grids[index];

@@ -41,25 +41,9 @@ void add_group_reads(std::vector<TaskGrid>& grids) {
   }
 }
 
-/// Whether a decoder's products are so small that their weights wait in the ring, and yet fill large pages. Its time is
-/// then that of hops and of handshakes, which like few, large pages and little in flight.
-bool is_bound_by_latency(const Plan& plan) {
-  int64_t products = 0;
-  int64_t bytes = 0;
-  for (const Node& node : plan.graph.nodes) {
-    const auto* linear = std::get_if<Linear>(&node.op);
-    if (linear == nullptr) continue;
-    if (linear->input.width <= 768) return false;
-    ++products;
-    bytes += plan.graph[linear->weight].packed_bytes();
-  }
-  return plan.graph.is_decoder() && plan.mode != LaunchMode::kGraph &&
-         bytes < products * plan.target.workers * 128 * 1024;
-}
-
 void size_ring(Plan& plan, KnobReader& knobs) {
   const int64_t bytes_in_flight =
-      int64_t{is_bound_by_latency(plan) ? 32 : 48} * 1024;  // more adds no bandwidth and slows every signal
+      int64_t{plan.is_bound_by_latency() ? 32 : 48} * 1024;  // more adds no bandwidth and slows every signal
   SharedLayout& shared = plan.shared;
   shared.scratch_bytes = SharedLayout::kSchedulerBytes;
   for (const TaskGrid& grid : plan.grids) {
@@ -89,7 +73,7 @@ void size_ring(Plan& plan, KnobReader& knobs) {
 void tile(Plan& plan, KnobReader& knobs) {
   const bool wide = plan.family == TileFamily::kWgmma;
   plan.shared.page_bytes =
-      std::stoll(knobs.choose("page_kb", {"16", "32"}, wide || is_bound_by_latency(plan) ? "32" : "16",
+      std::stoll(knobs.choose("page_kb", {"16", "32"}, wide || plan.is_bound_by_latency() ? "32" : "16",
                               "size of a ring page")) *
       1024;
   // Not searched: candidates share one resident cache.

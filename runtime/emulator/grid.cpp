@@ -44,6 +44,7 @@ struct Thread {
   std::vector<WgmmaLane> products;
   std::vector<std::vector<WgmmaLane>> committed_products;
   std::unique_ptr<Fiber> fiber;
+  bool needs_fence = false;
 };
 
 using Sleepers = std::vector<Thread*>;
@@ -68,6 +69,7 @@ struct Barrier {
   std::int64_t missing_bytes = 0;
   u32 parity = 0;
   Sleepers sleepers;
+  const Thread* last_arrival = nullptr;
 };
 
 struct alignas(128) SharedLine {
@@ -176,18 +178,27 @@ class Wave final : public Machine {
     Barrier& state = **static_cast<Barrier**>(barrier);
     if (--state.missing < 0) fault("too many arrivals at a barrier");
     state.missing_bytes += expected_bytes;
+    state.last_arrival = running_;
     complete_if_due(state);
   }
 
   bool barrier_try_wait(void* barrier, u32 parity) override {
     Barrier& state = **static_cast<Barrier**>(barrier);
     if (state.parity == parity) sleep(state.sleepers);
-    return state.parity != parity;
+    return barrier_test(barrier, parity);
   }
 
-  bool barrier_test(void* barrier, u32 parity) override { return (*static_cast<Barrier**>(barrier))->parity != parity; }
+  bool barrier_test(void* barrier, u32 parity) override {
+    const Barrier& state = **static_cast<Barrier**>(barrier);
+    if (state.parity == parity) return false;
+    running_->needs_fence |= state.last_arrival != nullptr && state.last_arrival != running_;
+    return true;
+  }
+
+  void fence_async() override { running_->needs_fence = false; }
 
   void bulk_copy(void* destination, const void* source, u32 bytes, void* barrier) override {
+    if (running_->needs_fence) fault("a bulk copy follows a barrier with no fence between them");
     std::memset(destination, 0xFF, bytes);  // whoever still reads this page, or reads it early, gets NaNs
     send({{{destination, source, bytes}}, *static_cast<Barrier**>(barrier), false});
   }

@@ -31,6 +31,8 @@ class Machine {
   virtual void barrier_arrive(void* barrier, abi::u32 expected_bytes) = 0;
   virtual bool barrier_try_wait(void* barrier, abi::u32 parity) = 0;
   virtual bool barrier_test(void* barrier, abi::u32 parity) = 0;
+  virtual void fence_async() = 0;
+  /// Faults if this thread has passed a barrier of other threads since its last fence: it could overtake their reads.
   virtual void bulk_copy(void* destination, const void* source, abi::u32 bytes, void* barrier) = 0;
   virtual void copy_async(void* destination, const void* source) = 0;
   virtual void barrier_arrive_after_copies(void* barrier) = 0;

@@ -53,7 +53,8 @@ inline void barrier_arrive(Barrier& barrier) { machine->barrier_arrive(&barrier,
 inline void barrier_arrive_expecting(Barrier& barrier, u32 bytes) { machine->barrier_arrive(&barrier, bytes); }
 inline bool barrier_try_wait(Barrier& barrier, u32 parity) { return machine->barrier_try_wait(&barrier, parity); }
 inline bool barrier_test(Barrier& barrier, u32 parity) { return machine->barrier_test(&barrier, parity); }
-inline void fence_copy_engine() {}
+inline void fence_copy_engine() { machine->fence_async(); }
+inline void fence_shared_async() { machine->fence_async(); }
 
 inline void check_alignment(u64 address, u64 alignment) {
   if (address % alignment != 0) machine->fault("misaligned address");
@@ -115,7 +116,6 @@ inline void copy_async(void* destination, const void* source, bool present) {
   machine->copy_async(destination, present ? source : nullptr);
 }
 inline void barrier_arrive_after_copies(Barrier& barrier) { machine->barrier_arrive_after_copies(&barrier); }
-inline void fence_tensor_core() {}
 inline void wgmma_begin() {}
 inline void wgmma_commit() { machine->wgmma_commit(); }
 template <int kPending>

@@ -117,6 +117,26 @@ TEST_F(Gpu, AThousandStepsRepeatBitForBitAndAgreeWithBarriers) {
   }
 }
 
+// Only at full width do a worker's reads queue up for long enough that a copy can overtake them.
+TEST_F(Gpu, WideStepsRepeatBitForBit) {
+  const Workload workload = open_workload("qwen3-8b").cut(4);
+  for (const auto& [batch, sequences] : {std::pair(8, 8), std::pair(512, 1)}) {
+    const Target target = {.workers = device->workers(), .batch = batch, .context = 1024, .sequences = sequences};
+    const Kernel kernel = build_for_gpu(compile(workload.graph, {}, target));
+    Residence residence(*device, kernel, *workload.weights, {sequences, target.context});
+    residence.seed_cache();
+    Session session(residence, workload.graph, kernel);
+    std::vector<Row> rows(batch);
+    for (int row = 0; row < batch; ++row) rows[row] = {row % sequences, 512 + row / sequences, row};
+    session.step(rows);
+    const std::vector<float> expected = session.logits(batch - 1);
+    for (int step = 0; step < 300; ++step) {
+      session.repeat();
+      ASSERT_TRUE(session.logits(batch - 1) == expected) << "step " << step << " of " << batch << " tokens";
+    }
+  }
+}
+
 TEST_F(Gpu, TenThousandRandomRequestsLeakNoPage) {
   expect_requests_survive_a_full_cache(*device, build_for_gpu, 10'000);
 }

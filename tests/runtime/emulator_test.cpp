@@ -1,7 +1,13 @@
+#include <gmock/gmock.h>
+
+#include "codegen/emit.h"
+#include "codegen/host_compiler.h"
+#include "codegen/manifest.h"
 #include "core/compile.h"
 #include "core/ir/print.h"
 #include "runtime/emulator/emulated_device.h"
 #include "runtime/generate.h"
+#include "runtime/launcher/error.h"
 #include "tests/support/candidates.h"
 #include "tests/support/kernel_checks.h"
 
@@ -80,6 +86,20 @@ TEST(Emulator, LoadsStoredWeightsOfEveryType) {
 
 TEST(Emulator, NamesALostSignalAndRecovers) {
   expect_lost_signals_are_named(*emulator::make_device(), build_for_emulator);
+}
+
+TEST(Emulator, FaultsOnACopyThatCouldOvertakeReads) {
+  const Workload workload = tiny_model().cut(1);
+  const Plan plan = compile(workload.graph, {}, {.workers = 2});
+  const auto without_fence = [](const Plan& own) {
+    std::string source = emit_source(own);
+    source.insert(source.find("#include"),
+                  "#include \"runtime/emulator/primitives.h\"\n#define fence_shared_async()\n");
+    return Kernel{make_manifest(own), compile_for_emulator(source).image};
+  };
+  std::mt19937 random(0);
+  EXPECT_THAT([&] { error_against_reference(*emulator::make_device(2, 0), without_fence, workload, plan, random); },
+              testing::ThrowsMessage<launcher::Error>(testing::HasSubstr("with no fence")));
 }
 
 TEST(Emulator, NeverLetsPaddingWinTheArgmax) {

@@ -28,8 +28,11 @@ class Sweep {
  public:
   Sweep() {
     for (const Trial& trial : Database(fixture("sweeps/qwen3-0.6b-h200.db"), Database::Mode::kRead).trials(1)) {
-      points.push_back({trial.changes, 0, trial.scaled_us});
-      times_[trial.changes] = trial.scaled_us;
+      // Defaults may have changed since, so a point is known by all that was varied.
+      Knobs knobs = trial.knobs;
+      std::erase_if(knobs, [this](const auto& knob) { return !varied.contains(knob.first); });
+      points.push_back({space.find(knobs)->changes, 0, trial.scaled_us});
+      times_[points.back().changes] = trial.scaled_us;
     }
     parallel_for(std::ssize(points),
                  [&](int64_t i) { points[i].predicted_us = space.predicted_us(*space.find(points[i].changes)); });
@@ -45,17 +48,9 @@ class Sweep {
   }
 
   Workload workload = open_workload("qwen3-0.6b");
-  SearchSpace space = {workload.graph,
-                       {.context = 512},
-                       {},
-                       {{"page_kb", {}},
-                        {"attention.splits", {}},
-                        {"pages_in_flight", {}},
-                        {"gate_up.waves", {}},
-                        {"o.signal", {}},
-                        {"head.waves", {}},
-                        {"qkv.placement", {}}},
-                       open_calibration("h200")};
+  Varied varied = {{"page_kb", {}},  {"attention.splits", {}}, {"pages_in_flight", {}}, {"gate_up.waves", {}},
+                   {"o.signal", {}}, {"head.waves", {}},       {"qkv.placement", {}}};
+  SearchSpace space = {workload.graph, {.context = 512}, {{"scheduler", "static"}}, varied, open_calibration("h200")};
   std::vector<Observation> points;
 
  private:
@@ -104,6 +99,12 @@ TEST(RecordedSweep, GuidedSearchBeatsRandomAndTheModelGeneralizes) {
   ASSERT_GE(sweep.points.size(), 500);
   expect_guided_search_to_beat_random(sweep);
   expect_the_model_to_predict_what_it_was_not_fitted_to(sweep);
+}
+
+TEST(CostModel, KeepsFaithInLargeDifferencesAfterASmallOneWentTheWrongWay) {
+  std::vector<Observation> trials = {{{}, 527, 438}};
+  for (const char* knob : {"a", "b", "c", "d"}) trials.push_back({{{"pages_in_flight", "2"}, {knob, "on"}}, 504, 500});
+  EXPECT_GT(std::exp(CostModel(trials).estimate({{"tiles", "wgmma"}}, 1210).log_us), 1.5 * 438);
 }
 
 struct SmallSpace : testing::Test {

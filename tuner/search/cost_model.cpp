@@ -1,6 +1,7 @@
 #include "tuner/search/cost_model.h"
 
 #include <Eigen/Cholesky>
+#include <algorithm>
 
 namespace megaloom {
 namespace {
@@ -13,6 +14,8 @@ constexpr double kInteraction = 0.02;  // of several together
 constexpr double kNoise = 0.003;
 constexpr double kReach = 3;            // in differing knobs, of an interaction
 constexpr double kAcrossStudies = 0.5;  // the correlation of a knob's effects
+// One knob that the simulator gets backwards must not make the slowest plans look the fastest.
+constexpr double kSlopeReach = 0.1;
 
 }  // namespace
 
@@ -34,8 +37,10 @@ struct CostModel::Fit {
         kKnobEffect * kKnobEffect * shared + kInteraction * kInteraction * std::exp((shared - differing) / kReach);
     if (a.study != b.study) return kAcrossStudies * of_knobs;
     const double usual = usual_us.contains(a.study) ? usual_us.at(a.study) : a.predicted_us;
-    return kBias * kBias + of_knobs +
-           kSlope * kSlope * std::log(a.predicted_us / usual) * std::log(b.predicted_us / usual);
+    const auto difference = [usual](const Observation& one) {
+      return std::clamp(std::log(one.predicted_us / usual), -kSlopeReach, kSlopeReach);
+    };
+    return kBias * kBias + of_knobs + kSlope * kSlope * difference(a) * difference(b);
   }
 
   [[nodiscard]] Eigen::VectorXd covariances(const Observation& point) const {
