@@ -16,19 +16,19 @@ Calibration hopper(const char* name, std::int64_t memory_bytes, double bytes_per
           .workers = 132,
           .memory_bytes = memory_bytes,
           .bytes_per_ns = bytes_per_ns,
-          .copy_latency = 774,
-          .launch = 3967,
-          .in_data_hop = 353,
-          .counter_hop = 1316,
-          .kernel_hop = 910,
-          .claim = 615,
-          .task = 425,
-          .attention_task = 6990,
-          .task_token = 542,
-          .page = 131,
-          .weight_ns_per_kb = 4.02,
-          .cache_ns_per_kb = 11.6,
-          .token_ns_per_kb = 0.194};
+          .copy_latency = 743,
+          .launch = 4329,
+          .in_data_hop = 215,
+          .counter_hop = 1527,
+          .kernel_hop = 1112,
+          .claim = 379,
+          .task = 598,
+          .attention_task = 4891,
+          .task_token = 321,
+          .page = 222,
+          .weight_ns_per_kb = 1.47,
+          .cache_ns_per_kb = 8.41,
+          .token_ns_per_kb = 0.197};
 }
 
 constexpr int kCalibrationVersion = 1;

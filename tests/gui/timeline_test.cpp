@@ -137,8 +137,8 @@ TEST_F(Sample, ZoomsAtThePointerAndMovesByDragKeysAndMinimap) {
 
 TEST_F(Sample, ARangeHasStatistics) {
   drag({static_cast<int>(frame().geometry.lanes.left()) - 5, 8}, {view().width() + 50, 8});
-  ASSERT_TRUE(eventually([&] { return contains(selection_text(), "A range of 508.7 µs"); }));
-  EXPECT_TRUE(contains(selection_text(), "compute 36.4%, events 51.4%"));
+  ASSERT_TRUE(eventually([&] { return contains(selection_text(), "A range of 443.2 µs"); }));
+  EXPECT_TRUE(contains(selection_text(), "compute 31.5%, events 51.7%"));
 }
 
 TEST_F(Sample, SearchDimsTheOthersAndFindsATask) {

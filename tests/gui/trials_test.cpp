@@ -64,7 +64,7 @@ TEST_F(Sweep, ATrialOpensWithItsKnobs) {
   settle();
   EXPECT_TRUE(view().isVisible());
   EXPECT_TRUE(contains(headline(), "PREDICTED"));
-  EXPECT_TRUE(contains(headline(), "context 512  ·  H200  ·  attention.splits=1 page_kb=32"));
+  EXPECT_TRUE(contains(headline(), "context 512  ·  H200  ·  attention.splits=1"));
   EXPECT_EQ(part<QComboBox>("page_kb").currentText(), "32");
 }
 

@@ -35,7 +35,7 @@ TEST_P(Tour, EveryViewFitsTheWindow) {
   open_sample();
   look_at("timeline");
   part<QAction>("critical path").trigger();
-  click_row("causes", 4);
+  click_row("causes", 5);
   look_at("gap");
   part<QAction>("critical path").trigger();
   part<QAction>("loaders").trigger();

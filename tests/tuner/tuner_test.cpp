@@ -2,6 +2,7 @@
 #include "core/support/files.h"
 #include "runtime/emulator/emulated_device.h"
 #include "tests/support/support.h"
+#include "tuner/bench.h"
 #include "tuner/calibrate.h"
 #include "tuner/checker.h"
 #include "tuner/simulator.h"
@@ -40,6 +41,27 @@ TEST(Checker, CatchesAFaultThatEveryKernelShares) {
   };
   EXPECT_TRUE(fails(Failure::kWrongResult, "those of the reference",
                     [&] { Checker(*emulator::make_device(), tiny_model(), kTarget, build); }));
+}
+
+/// Reads at half its rate once it has held a model.
+struct SlowAfterUse : Backend {
+  [[nodiscard]] Machine machine() const override { return {.bytes_per_us = measured_rate}; }
+  void measure_read_rate() override { measured_rate = rate; }
+  std::unique_ptr<Evaluator> evaluator(const Workload& workload, const Plan& plan) override {
+    rate /= 2;
+    return simulator->evaluator(workload, plan);
+  }
+
+  std::unique_ptr<Backend> simulator = open_simulator("h100");
+  double rate = 1000;
+  double measured_rate = 0;
+};
+
+TEST(Bench, MeasuresTheFloorBeforeItLoadsTheModel) {
+  const Workload workload = tiny_model();
+  const Plan plan = compile(workload.graph, {}, kTarget);
+  SlowAfterUse backend;
+  EXPECT_DOUBLE_EQ(bench(backend, workload, plan).floor_us, static_cast<double>(plan.floor_bytes()) / 1000);
 }
 
 TEST(Simulator, StaysAboveTheFloorAndRanksWhatIsKnown) {
