@@ -3,6 +3,10 @@
 #include <QPainter>
 #include <cmath>
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include "core/support/parallel.h"
 #include "gui/support/text.h"
 #include "gui/timeline/paint.h"
@@ -53,7 +57,6 @@ class Shader {
 
  private:
   using Channels = float __attribute__((vector_size(16)));
-  using Whole = int __attribute__((vector_size(16)));
 
   static Channels channels(const QColor& colour) {
     return Channels{colour.blueF(), colour.greenF(), colour.redF(), 1} * 255;
@@ -61,9 +64,14 @@ class Shader {
   [[nodiscard]] Channels ink(const QColor& colour) const { return channels(colour) - canvas_; }
 
   static QRgb pack(Channels colour) {
-    colour = colour < 0 ? 0 : colour;
-    const Whole whole = __builtin_convertvector((colour > 255 ? 255 : colour) + 0.5F, Whole);
-    return qRgb(whole[2], whole[1], whole[0]);
+#ifdef __SSE2__
+    const __m128i whole = _mm_cvtps_epi32(colour);
+    const __m128i halves = _mm_packs_epi32(whole, whole);
+    return _mm_cvtsi128_si32(_mm_packus_epi16(halves, halves));
+#else
+    const auto byte = [&](int channel) { return qRound(std::clamp(colour[channel], 0.0F, 255.0F)); };
+    return qRgb(byte(2), byte(1), byte(0));
+#endif
   }
 
   Channels canvas_;
@@ -83,19 +91,23 @@ QImage draw_lanes(const Frame& frame, double scale) {
   const auto draw = [&](int worker, Track track, const Shader& shader) {
     thread_local std::vector<trace::Cell> cells;
     thread_local std::vector<QRgb> rows;
-    cells.resize(width);
-    rows.resize(2 * width);
-    const trace::Emphasis& emphasis = frame.emphasis();
-    frame.timeline().lanes(track).fold(worker, {geometry.start, geometry.ns_per_pixel / scale},
-                                       track == Track::kTiles ? emphasis.tiles : emphasis.loaders, cells);
-
     const QRectF lane = geometry.lane(worker, track);
     const bool is_tall = lane.height() >= 6;
+    // Thin loader lanes double a frame's lanes and show little detail, so their cells are two pixels wide.
+    const std::size_t cell_pixels = track == Track::kLoader && !is_tall ? 2 : 1;
+    cells.resize((width + cell_pixels - 1) / cell_pixels);
+    rows.resize(2 * width);
+    const trace::Emphasis& emphasis = frame.emphasis();
+    frame.timeline().lanes(track).fold(
+        worker, {geometry.start, geometry.ns_per_pixel / scale * static_cast<double>(cell_pixels)},
+        track == Track::kTiles ? emphasis.tiles : emphasis.loaders, cells);
+
     const int top = row_at(lane.top());
     const int bottom = row_at(lane.bottom() - (is_tall ? 1 : 0));
     const int inset = is_tall ? (bottom - top) / 4 : 0;  // waits are thinner than work
     if (inset > 0) shader.shade_work(cells, rows.data());
     shader.shade_all(cells, &rows[width]);
+    for (std::size_t x = width - 1; cell_pixels == 2 && x > 0; --x) rows[width + x] = rows[width + x / 2];
     for (int y = std::max(top, 0); y < std::min(bottom, image.height()); ++y) {
       std::copy_n(&rows[y >= top + inset && y < bottom - inset ? width : 0], width, pixels + y * width);
     }

@@ -10,8 +10,8 @@ namespace {
 constexpr std::size_t kFanOut = 8;
 constexpr Time kLatest = std::numeric_limits<Time>::max();
 constexpr std::uint32_t kNoRoot = std::numeric_limits<std::uint32_t>::max();
-constexpr double kFoldedRunCells = 7;  // a leaf's spans then have less than a cell each
-constexpr double kFoldedSpanCells = 1;
+constexpr double kFoldedRunCells = 11;  // a leaf's spans then have about a cell each
+constexpr double kFoldedSpanCells = 2;
 constexpr float kMatchBonus = 1e15F;
 
 void add_to(Shares& ns, const Phases& phases) {

@@ -38,7 +38,7 @@ class LaneIndex {
   /// Takes a pass over all spans. In return, a match stays in sight however far the view zooms out.
   [[nodiscard]] Filter filter(std::vector<bool> matches) const;
 
-  /// Fills the cells with the share of each state. Runs of spans under 7 cells wide are spread evenly over them.
+  /// Fills the cells with the share of each state. Runs of spans under 11 cells wide are spread evenly over them.
   void fold(int worker, Window window, const Filter& filter, std::span<Cell> cells) const;
 
   struct Hit {

@@ -1,6 +1,7 @@
 #include "profiler/trace/analysis.h"
 
 #include <algorithm>
+#include <future>
 #include <limits>
 
 #include "profiler/trace/memory_load.h"
@@ -61,14 +62,15 @@ class Analyzer {
     const Step& step = view.step();
     result_.span_us += us(step.end - step.start);
     result_.kernel_us += us(step.kernel);
+    auto memory = std::async([&] { return MemoryLoad(trace_, view); });
     std::vector<Tally> tallies(trace_.operators.size());
     for (const Span& span : view.spans()) {
       add_to_worker(view, span);
       add_to_tally(view, span, tallies[trace_.tasks[span.task].op]);
     }
     for (std::size_t op = 0; op < tallies.size(); ++op) add_to_operator(tallies[op], result_.operators[op]);
-    const MemoryLoad memory(trace_, view);
-    for (const Segment& segment : critical_path(view)) add_to_cause(segment, memory);
+    const MemoryLoad load = memory.get();
+    for (const Segment& segment : critical_path(view)) add_to_cause(segment, load);
   }
 
   Analysis finish() && {

@@ -1,7 +1,11 @@
 #include "profiler/trace/file.h"
 
+#include <sys/mman.h>
+
+#include <array>
 #include <cstring>
 #include <fstream>
+#include <memory>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
@@ -40,14 +44,48 @@ static_assert(sizeof(Event) == 8 && sizeof(Task) == 32 && sizeof(Span) == 56);
 // An array is its length, then blocks of records. A block holds every record's first byte, then every second byte, and
 // so on: like bytes compress far better side by side.
 
+constexpr std::size_t kTile = 8;
+
+/// Swaps ever smaller corners of 8 x 8 bytes, a row to a word.
+void transpose_tile(const std::byte* from, std::size_t from_stride, std::byte* to, std::size_t to_stride) {
+  std::array<std::uint64_t, kTile> words{};
+#pragma GCC unroll 8
+  for (std::size_t row = 0; row < kTile; ++row) std::memcpy(&words[row], from + row * from_stride, kTile);
+  const auto swap_corners = [&words](std::size_t side, std::uint64_t low_bytes) {
+#pragma GCC unroll 8
+    for (std::size_t row = 0; row < kTile; ++row) {
+      if ((row & side) != 0) continue;
+      const std::uint64_t difference = (words[row] >> 8 * side ^ words[row + side]) & low_bytes;
+      words[row] ^= difference << 8 * side;
+      words[row + side] ^= difference;
+    }
+  };
+  swap_corners(4, 0x00000000FFFFFFFF);
+  swap_corners(2, 0x0000FFFF0000FFFF);
+  swap_corners(1, 0x00FF00FF00FF00FF);
+#pragma GCC unroll 8
+  for (std::size_t row = 0; row < kTile; ++row) std::memcpy(to + row * to_stride, &words[row], kTile);
+}
+
 void transpose(const std::byte* from, std::byte* to, std::size_t rows, std::size_t columns) {
-  constexpr std::size_t kTile = 8;  // a power-of-two stride would otherwise thrash the cache
-  for (std::size_t first = 0; first < rows; first += kTile) {
-    const std::size_t end = std::min(first + kTile, rows);
-    for (std::size_t column = 0; column < columns; ++column) {
-      for (std::size_t row = first; row < end; ++row) to[column * rows + row] = from[row * columns + column];
+  const bool has_whole_tiles = rows % kTile == 0 && columns % kTile == 0;
+  const std::size_t step = has_whole_tiles ? kTile : 1;
+  for (std::size_t row = 0; row < rows; row += step) {
+    for (std::size_t column = 0; column < columns; column += step) {
+      if (has_whole_tiles) {
+        transpose_tile(from + row * columns + column, columns, to + column * rows + row, rows);
+      } else {
+        to[column * rows + row] = from[row * columns + column];
+      }
     }
   }
+}
+
+/// Only a hint. It saves most page faults of a large trace, and most TLB misses of drawing it.
+void prefer_huge_pages(void* memory, std::size_t bytes) {
+  constexpr std::size_t kHugePage = std::size_t{2} << 20;
+  if (std::align(kHugePage, kHugePage, memory, bytes) != nullptr)
+    madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 }
 
 template <class Array>
@@ -70,6 +108,7 @@ void read_array(Decompressor& stream, Array& array) {
   stream.read(std::as_writable_bytes(std::span(&size, 1)));
   if (size < 0 || size > kMaxRecords) stream.damaged("an absurd count");
   array.reserve(size);  // untouched until the data really comes
+  prefer_huge_pages(array.data(), size * sizeof array[0]);
   std::vector<std::byte> block;
   while (std::ssize(array) < size) {
     const std::size_t count = std::min<std::size_t>(kBlockRecords, size - array.size());

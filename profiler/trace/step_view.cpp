@@ -6,21 +6,20 @@ StepView::StepView(const Trace& trace, const Step& step, std::span<const Span> s
     : trace_(trace), step_(step), spans_(spans), last_notifier_(trace.events.size()) {
   for (const Span& span : spans) {
     for (const std::uint32_t event : trace.notifies(span.task)) {
-      const Span*& last = last_notifier_[event];
-      if (last == nullptr || trace.signal_time(span, event) > trace.signal_time(*last, event)) last = &span;
+      const Time fired = trace.signal_time(span, event);
+      Blocker& last = last_notifier_[event];
+      if (last.producer == nullptr || fired > last.fired) last = {event, &span, fired};
     }
   }
 }
 
 std::optional<Blocker> StepView::blocker(const Span& span) const {
-  std::optional<Blocker> found;
+  const Blocker* found = nullptr;
   for (const std::uint32_t event : trace_.waits(span.task)) {
-    const Span* producer = last_notifier_[event];
-    if (producer == nullptr) continue;
-    const Time fired = trace_.signal_time(*producer, event);
-    if (!found || fired > found->fired) found = {event, producer, fired};
+    const Blocker& last = last_notifier_[event];
+    if (last.producer != nullptr && (found == nullptr || last.fired > found->fired)) found = &last;
   }
-  return found;
+  return found != nullptr ? std::optional(*found) : std::nullopt;
 }
 
 const Span* StepView::previous(const Span& span) const {

@@ -31,7 +31,7 @@ class StepView {
   const Trace& trace_;
   const Step& step_;
   std::span<const Span> spans_;
-  std::vector<const Span*> last_notifier_;
+  std::vector<Blocker> last_notifier_;
 };
 
 void for_each_step(const Trace& trace, const std::function<void(const StepView&)>& visit);

@@ -42,17 +42,18 @@ double slowest_frame(gui::TimelineView& view) {
   view.fit();
   QApplication::processEvents();
   const gui::Geometry whole = view.frame().geometry;
-  double slowest = 0;
-  for (int level = 0; whole.ns_per_pixel / std::pow(1.5, level) > 1; ++level) {
-    std::vector<double> times;
-    for (const double place : {0.1, 0.3, 0.5, 0.7, 0.9}) {
-      times.push_back(milliseconds([&] {
+  std::map<int, std::vector<double>> times;
+  // A zoom's frames lie far apart in time, so that one pause of the machine cannot slow them all.
+  for (const double place : {0.1, 0.3, 0.5, 0.7, 0.9}) {
+    for (int level = 0; whole.ns_per_pixel / std::pow(1.5, level) > 1; ++level) {
+      times[level].push_back(milliseconds([&] {
         view.look_at(whole.start + place * (whole.end() - whole.start), whole.ns_per_pixel / std::pow(1.5, level));
         view.parentWidget()->parentWidget()->repaint();
       }));
     }
-    slowest = std::max(slowest, median(times));
   }
+  double slowest = 0;
+  for (const auto& [level, own] : times) slowest = std::max(slowest, median(own));
   return slowest;
 }
 

@@ -42,8 +42,8 @@ TEST_F(Workbench, WithNoFileOffersTheMeasuredSample) {
   click("sample");
   settle();
   EXPECT_TRUE(view().isVisible());
-  EXPECT_TRUE(contains(headline(), "MEASURED 508.7 µs"));
-  EXPECT_EQ(cell("causes", 0, 0), "attention: compute");
+  EXPECT_TRUE(contains(headline(), "MEASURED 443.2 µs"));
+  EXPECT_EQ(cell("causes", 0, 0), "gate_up: compute");
   EXPECT_TRUE(contains(title("causes", 1), "measured"));
 }
 
@@ -78,7 +78,7 @@ TEST_F(Sample, ATaskShowsItsTileTimesBytesEventsAndArrows) {
   const QImage plain = lanes_picture();
   const QPoint point = point_at(task.worker, task.ready() + task.weight_wait, task.picked_up + task.finished);
   QTest::mouseClick(view().viewport(), Qt::LeftButton, {}, point);
-  for (const char* text : {"layers.3.gate_up(7)", "measured", "linear", "compute 2.", " kB", "waits on", "layers.3.o(",
+  for (const char* text : {"layers.3.gate_up(7)", "measured", "linear", "compute 1.5", " kB", "waits on", "layers.3.o(",
                            "layers.3.down("}) {
     EXPECT_TRUE(contains(selection_text(), text));
   }
@@ -176,9 +176,9 @@ TEST_F(Sample, EachChoiceOfDisplayChangesThePicture) {
 }
 
 TEST_F(Sample, CausesOperatorsAndTheGraphLeadToTheTimeline) {
-  click_row("causes", 2);
-  EXPECT_EQ(cell("causes", 2, 0), "o -> gate_up: hop");
-  EXPECT_EQ(frame().selection.span, &span_named("layers.20.gate_up(5)"));
+  click_row("causes", 4);
+  EXPECT_EQ(cell("causes", 4, 0), "o -> gate_up: hop");
+  EXPECT_EQ(frame().selection.span, &span_named("layers.3.gate_up(27)"));
 
   show_tab("Operators");
   part<gui::Table>("operators").sortByColumn(1, Qt::DescendingOrder);

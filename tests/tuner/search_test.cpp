@@ -27,29 +27,34 @@ double rank_correlation(const std::vector<double>& first, const std::vector<doub
 class Sweep {
  public:
   Sweep() {
-    for (const Trial& trial : Database(fixture("sweeps/qwen3-0.6b-h200.db"), Database::Mode::kRead).trials(1)) {
-      // Defaults may have changed since, so a point is known by all that was varied.
-      Knobs knobs = trial.knobs;
+    const auto trials = Database(fixture("sweeps/qwen3-0.6b-h200.db"), Database::Mode::kRead).trials(1);
+    points.resize(trials.size());
+    parallel_for(std::ssize(trials), [&](int64_t index) {
+      // A point is known by all that was varied, whatever the defaults were.
+      Knobs knobs = trials[index].knobs;
       std::erase_if(knobs, [this](const auto& knob) { return !varied.contains(knob.first); });
-      points.push_back({space.find(knobs)->changes, 0, trial.scaled_us});
-      times_[points.back().changes] = trial.scaled_us;
-    }
-    parallel_for(std::ssize(points),
-                 [&](int64_t i) { points[i].predicted_us = space.predicted_us(*space.find(points[i].changes)); });
+      const Point& point = *space.find(knobs);
+      points[index] = {point.changes, space.predicted_us(point), trials[index].scaled_us};
+    });
+    for (const Observation& point : points) times_[point.changes] = point.measured_us;
   }
 
+  /// A point that the sweep lacks costs nothing and teaches nothing.
   [[nodiscard]] double trials_to_get_within_a_percent(Search& search) {
     const double goal = 1.01 * std::ranges::min(points, {}, &Observation::measured_us).measured_us;
-    for (int trials = 1;; ++trials) {
+    for (int trials = 1;;) {
       const Point& point = *search.ask();
+      if (!times_.contains(point.changes)) continue;
       if (times_.at(point.changes) <= goal) return trials;
       search.tell({point.changes, space.predicted_us(point), times_.at(point.changes)});
+      ++trials;
     }
   }
 
   Workload workload = open_workload("qwen3-0.6b");
-  Varied varied = {{"page_kb", {}},  {"attention.splits", {}}, {"pages_in_flight", {}}, {"gate_up.waves", {}},
-                   {"o.signal", {}}, {"head.waves", {}},       {"qkv.placement", {}}};
+  Varied varied = {{"page_kb", {}},       {"attention.splits", {}}, {"pages_in_flight", {"2", "3", "4", "6"}},
+                   {"gate_up.waves", {}}, {"o.signal", {}},         {"head.waves", {}},
+                   {"qkv.placement", {}}};
   SearchSpace space = {workload.graph, {.context = 512}, {{"scheduler", "static"}}, varied, open_calibration("h200")};
   std::vector<Observation> points;
 

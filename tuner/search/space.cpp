@@ -89,7 +89,8 @@ const Point* SearchSpace::find(const Knobs& changes) {
   } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): a constraint, such as a ring that no longer fits
   }
   const std::scoped_lock lock(mutex_);
-  return found_[changes] = point ? &points_.try_emplace(point->changes, *point).first->second : nullptr;
+  if (!point) return found_[changes] = nullptr;
+  return found_[changes] = found_[point->changes] = &points_.try_emplace(point->changes, *point).first->second;
 }
 
 double SearchSpace::predicted_us(const Point& point) {
