@@ -4,7 +4,6 @@
 
 #include "core/compile.h"
 #include "core/support/statistics.h"
-#include "runtime/session.h"
 
 namespace megaloom {
 namespace {
@@ -57,8 +56,6 @@ BenchResult result_of(const Plan& plan, const std::vector<double>& samples, doub
 BenchResult bench(Backend& backend, const Workload& workload, const Plan& plan) {
   std::vector<Plan> plans = baselines_of(workload, plan);
   plans.insert(plans.begin(), plan);
-  const Machine machine = backend.machine();
-  if (machine.source == Source::kMeasured) require_memory(plan.device_bytes(), machine.free_bytes, machine.device);
   // First, because a GPU reads slower for a while after a large model has been freed.
   backend.measure_read_rate();
   const Comparison comparison = backend.evaluator(workload, plan)->compare(plans);
