@@ -13,6 +13,7 @@
 #define MEGALOOM_SCOPE "gpu"
 #endif
 #define MEGALOOM_UNROLL _Pragma("unroll")
+#define MEGALOOM_UNROLL_BY_4 _Pragma("unroll 4")
 #define MEGALOOM_NO_UNROLL _Pragma("unroll 1")
 
 namespace megaloom::device {

@@ -58,6 +58,7 @@ class Scheduler {
     }
     sync_consumers();
     Sum sum;
+    MEGALOOM_UNROLL_BY_4
     for (int other = 0; other < serving_.slots; ++other) {
       sum.all += memory().values[other];
       if (static_cast<int>(memory().keys[other] - key) < 0) sum.before += memory().values[other];
@@ -77,6 +78,7 @@ class Scheduler {
       slot.row = -1;
       if (slot.position + 1 == slot.request.most_length) output.finish = kLengthReached;
       if (output.token < 0) output.finish = kNoLogits;
+      MEGALOOM_NO_UNROLL
       for (int i = 0; i < serving_.stop_count && output.token >= 0; ++i) {
         if (slot.request.ignores_stops == 0 && serving_.stop_tokens[i] == output.token) output.finish = kStopped;
       }
@@ -91,6 +93,7 @@ class Scheduler {
     tallies.produced += outputs.all;
 
     const Sum freed = add_up(ends ? slot.pages : 0, index_);
+    MEGALOOM_UNROLL_BY_4
     for (int page = 0; ends && page < slot.pages; ++page) {
       serving_.free_pages[tallies.free_pages + freed.before + page] = pages_of_slot()[page];
     }
@@ -118,6 +121,7 @@ class Scheduler {
     const bool fits = applies && taken <= tallies.free_pages;
     if (fits) {
       slot = candidate;
+      MEGALOOM_UNROLL_BY_4
       for (int page = 0; page < slot.pages; ++page)
         pages_of_slot()[page] = serving_.free_pages[tallies.free_pages - taken + page];
     }
@@ -150,6 +154,7 @@ class Scheduler {
       state_.slots[index_] = slot;
     }
     sync_consumers();
+    MEGALOOM_NO_UNROLL
     for (int row = index_; row < tokens; row += kConsumers) write_row(row);
     sync_consumers();
     slot.position += rows;

@@ -8,6 +8,7 @@
 #define MEGALOOM_DEVICE inline
 #define MEGALOOM_KERNEL(name, Args) extern "C" __attribute__((visibility("default"))) void name(const Args& args)
 #define MEGALOOM_UNROLL
+#define MEGALOOM_UNROLL_BY_4
 #define MEGALOOM_NO_UNROLL
 
 namespace megaloom::device {

@@ -15,6 +15,7 @@ class Sample {
     const Sampling settings = *reinterpret_cast<const Sampling*>(consumer.row(kSettings, consumer.token()));
     Candidate best = worst();
     if (Config::kFinal && !is_filtered(settings)) {
+      MEGALOOM_NO_UNROLL
       for (int block = thread_index(); block < consumer.argument(); block += kConsumers) {
         const Words<2> found =
             consumer.receive<2>(kCandidates, consumer.row(kCandidates, consumer.token()) + block * kCandidateBytes);
@@ -27,7 +28,7 @@ class Sample {
       const int end = least(begin + consumer.argument(), Config::kWidth);
       if (settings.temperature <= 0) {
         // A thread's indices only grow, so a tie keeps the first.
-        scan<kWide ? 16 : 4>(consumer, begin, end, [&](float score, u32 index) {
+        scan<kGreedyPieces, kGreedyPieces>(consumer, begin, end, [&](float score, u32 index) {
           if (score > best.score) best = {score, index};
         });
       } else {
@@ -49,6 +50,7 @@ class Sample {
   enum Operands : unsigned char { kOutput, kScores, kSettings, kCandidates };
   static constexpr int kCandidateBytes = 32;
   static constexpr int kBins = 1024;
+  static constexpr int kGreedyPieces = kWide ? 16 : 4;
 
   /// A NaN never wins. If all scores are NaN, the result is -1.
   struct Candidate {
@@ -77,7 +79,9 @@ class Sample {
     return score - settings.temperature * logarithm(-logarithm(uniform));
   }
 
-  template <int kPieces = 4, class Visit>
+  /// Reads scores `kPieces` vectors at a time, and unrolls the visits of `kUnrolled`. The noise is a hundred
+  /// instructions, so its copies would be a quarter of a kernel and of its compile time.
+  template <int kPieces = 4, int kUnrolled = 1, class Visit>
   static MEGALOOM_DEVICE void scan(Consumer& consumer, int begin, int end, Visit visit) {
     MEGALOOM_NO_UNROLL
     for (int first = begin + 4 * thread_index(); first < end; first += 4 * kConsumers * kPieces) {
@@ -86,10 +90,15 @@ class Sample {
       consumer.receive(
           kScores, consumer.row(kScores, consumer.token()), pieces,
           [=](int piece) { return column_of(piece) < end ? 4 * column_of(piece) : -1; }, true);
-      MEGALOOM_UNROLL
-      for (int i = 0; i < 4 * kPieces; ++i) {
-        const int column = column_of(i / 4) + i % 4;
-        if (column < end) visit(as_float(pieces[i / 4].word[i % 4]), static_cast<u32>(column));
+      MEGALOOM_NO_UNROLL
+      for (int done = 0; done < kPieces; done += kUnrolled) {
+        MEGALOOM_UNROLL
+        for (int i = 0; i < 4 * kUnrolled; ++i) {
+          const int column = column_of(done + i / 4) + i % 4;
+          if (column < end) visit(as_float(pieces[i / 4].word[i % 4]), static_cast<u32>(column));
+        }
+        MEGALOOM_UNROLL
+        for (int i = kUnrolled; i < kPieces; ++i) pieces[i - kUnrolled] = pieces[i];  // registers take no index
       }
     }
   }
@@ -175,6 +184,7 @@ class Sample {
       sync_consumers();
       if (const int run = thread_index(); run < kBins / 32) {
         u32 sum = 0;
+        MEGALOOM_UNROLL_BY_4
         for (int i = 0; i < 32; ++i) sum += memory.bins[32 * run + (run + i) % 32];
         memory.runs[run] = sum;
       }
