@@ -12,7 +12,7 @@ namespace {
 bool gains_from_claiming(const Plan& plan) {
   if (plan.family == TileFamily::kWgmma) return std::ranges::any_of(plan.grids, &TaskGrid::has_blocks);
   const auto has_many_uneven_tasks = [&plan](const TaskGrid& grid) {
-    return grid.varies && 16 * std::ssize(enumerate(grid.shape, plan.target.bounds())) > plan.target.workers;
+    return grid.varies && 32 * std::ssize(enumerate(grid.shape, plan.target.bounds())) > plan.target.workers;
   };
   return plan.is_bound_by_latency() && std::ranges::none_of(plan.grids, has_many_uneven_tasks);
 }
