@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+
 #include "core/ops/collective.h"
 #include "runtime/launcher/cuda_device.h"
 #include "runtime/toolkit_library.h"
@@ -22,7 +24,7 @@ class Nccl {
     void* destination;
   };
 
-  explicit Nccl(std::vector<launcher::CudaDevice*> gpus);
+  explicit Nccl(std::vector<launcher::CudaDevice*> gpus, std::chrono::seconds patience = std::chrono::minutes(2));
   /// Also ends whatever is stuck.
   ~Nccl();
   Nccl(const Nccl&) = delete;
@@ -32,8 +34,6 @@ class Nccl {
   void enqueue(const Exchange& exchange, std::span<const Ends> ends) const;
 
  private:
-  template <class... Args>
-  void call(const char* function, Args... args) const;
   void enqueue_on(std::size_t rank, const Exchange& exchange, const Ends& ends) const;
 
   ToolkitLibrary library_{"nccl", 2};

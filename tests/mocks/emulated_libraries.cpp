@@ -3,6 +3,8 @@
 // a collective 100.
 
 #include <algorithm>
+#include <cstdlib>
+#include <thread>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -85,6 +87,7 @@ int cublasGemmEx(void* handle, int /*a_order*/, int /*b_order*/, int m, int n, i
 const char* ncclGetErrorString(int /*status*/) { return "invalid usage"; }
 
 int ncclCommInitAll(void** communicators, int count, const int* gpus) {
+  if (std::getenv("MOCK_STUCK") != nullptr) std::this_thread::sleep_for(std::chrono::minutes(1));
   for (int rank = 0; rank < count; ++rank)
     communicators[rank] = new Communicator{gpus[rank], static_cast<std::size_t>(count)};
   return 0;

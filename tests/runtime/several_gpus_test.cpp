@@ -106,11 +106,14 @@ TEST_F(SeveralGpus, AreRefusedWhereTheyCannotBeHad) {
 TEST_F(SeveralGpus, AreGivenUpOnWhenStuck) {
   const auto wait = [this] {
     for (const char* name : {"MOCK_GPUS", "MOCK_LINKED", "MOCK_STUCK"}) setenv(name, "2", 1);
+    setenv("CUDA_HOME", (folder / "").c_str(), 1);
+    std::filesystem::create_directory_symlink(".", folder / "lib64");
     dlopen(driver.c_str(), RTLD_NOW);
     launcher::CudaDevice first;
     const std::array gpus = {&first, &first.peer(1)};
     const bool gives_up =
-        fails(Failure::kEnvironment, "GPU 0 did not finish", [&] { await_gpus(gpus, std::chrono::seconds(0)); });
+        fails(Failure::kEnvironment, "GPU 0 did not finish", [&] { await_gpus(gpus, std::chrono::seconds(0)); }) &&
+        fails(Failure::kEnvironment, "NCCL did not start", [&] { Nccl({gpus[0], gpus[1]}, std::chrono::seconds(0)); });
     std::filesystem::remove_all(folder / "");
     std::_Exit(gives_up ? 0 : 1);
   };
