@@ -119,10 +119,12 @@ class RaceChecker {
     if (written != whole.overlap(whole)) throw Flaw("a part of " + tensor.name + " is never written");
   }
 
-  /// Edges and tiles steer by a grouping's table and keys, so its grids must write them, or read them after a counter.
+  /// Edges and tiles steer by a grouping's table and keys, so its grids must make them, or read them after a counter.
   void check_grouping(const TaskGrid& grid) const {
     const auto steers_by = [&](const View& view) {
-      const auto touches_it = [&](const Access& access) { return access.tensor == view.tensor; };
+      const auto touches_it = [&](const Access& access) {
+        return access.tensor == view.tensor && (access.mode == AccessMode::kRead || grid.group_use == GroupUse::kMakes);
+      };
       return !is_polled(view.tensor) && std::ranges::any_of(grid.accesses, touches_it);
     };
     const bool needs_table = grid.has_blocks() || grid.group_use == GroupUse::kLists;

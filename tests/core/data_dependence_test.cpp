@@ -59,7 +59,10 @@ TEST(GroupEvents, CoverOnlyTheRowsOfTheGroupsThatATaskAwaits) {
 
 TEST(GroupEvents, NeedTheTableFirst) {
   Plan plan = plan_of_experts({});
-  grid_of(plan, "layers.0.experts_down").accesses.pop_back();
+  std::vector<Access>& accesses = grid_of(plan, "layers.0.experts_down").accesses;
+  accesses.back().mode = AccessMode::kGather;
+  EXPECT_TRUE(has_flaw(plan, "may use its grouping before it is written"));
+  accesses.pop_back();
   EXPECT_TRUE(has_flaw(plan, "may use its grouping before it is written"));
 }
 
