@@ -54,7 +54,7 @@ bundle_info Model::info(const Description& description) {
   const launcher::Manifest& largest = manifests.back();
   const int ranks = static_cast<int>(largest.devices.size());
   bundle_info info = {.ranks = ranks,
-                      .gpus = largest.devices.front() == largest.devices.back() ? 1 : ranks,
+                      .gpus = largest.shares_gpu() ? 1 : ranks,
                       .max_tokens = largest.batch,
                       .weight_bytes = largest.weight_bytes,
                       .ports = static_cast<int>(description.ports.size())};

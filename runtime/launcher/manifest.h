@@ -82,6 +82,8 @@ struct Manifest {
   int queue_shards = 1;
   std::vector<std::string> counters;  ///< their events' names
   std::vector<Launch> launches;
+
+  [[nodiscard]] bool shares_gpu() const { return devices.front() == devices.back(); }
 };
 
 }  // namespace megaloom::launcher

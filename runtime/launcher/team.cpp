@@ -8,7 +8,7 @@ namespace megaloom::launcher {
 
 Team::Team(std::vector<Launcher*> ranks) : ranks_(std::move(ranks)) {
   if (ranks_.size() == 1) return;
-  if (shares_gpu()) {
+  if (manifest().shares_gpu()) {
     KernelCall whole = ranks_.front()->call_of(manifest().launches.front(), nullptr);
     whole.blocks *= static_cast<int>(ranks_.size());
     ranks_.front()->module_.prepare(whole);
@@ -37,7 +37,8 @@ void Team::enqueue_directly(int tokens, int sequence_tokens) {
 }
 
 void Team::launch(int tokens, int sequence_tokens, int ranks) {
-  const int together = shares_gpu() ? ranks : 1;
+  // Two launches on one GPU need not run together, so its ranks are one.
+  const int together = manifest().shares_gpu() ? ranks : 1;
   for (int first = 0; first < ranks; first += together) {
     abi::RankArgs args{};
     for (int index = 0; index < together; ++index) {

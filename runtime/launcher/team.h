@@ -22,9 +22,6 @@ class Team {
   [[nodiscard]] const Manifest& manifest() const { return ranks_.front()->manifest(); }
 
  private:
-  /// Two launches on one GPU need not run together, so its ranks are one.
-  [[nodiscard]] bool shares_gpu() const { return manifest().devices.front() == manifest().devices.back(); }
-
   std::vector<Launcher*> ranks_;
 };
 
