@@ -128,6 +128,7 @@ class Command {
       pinned[text.substr(0, equals)] = text.substr(equals + 1);
     };
     each("--set", pin, "Pin a knob; inspect lists them")->type_name("KNOB=VALUE");
+    (*this)->add_flag("--stored", options_.pins_are_stored)->group("");  // internal, for the workbench
     count("--tp", options_.ranks, "Shard the model over this many ranks");
     each(
         "--devices", [&all = options_.devices](const std::string& text) { all = parse_integers("--devices", text, 0); },
@@ -382,6 +383,7 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
       {"graph", {graph, kNone}},           {"worker", {worker, kNone}}};
   const auto [command, use] = commands.at(app.get_subcommands().front()->get_name());
   place_ranks(options, use);
+  if (options.pins_are_stored) update_stored_pins(options);
   return [options, command] { command(options); };
 }
 

@@ -18,6 +18,7 @@ struct Options {
   std::string workload;
   int layers = 0;  ///< 0 for all
   Knobs pinned;
+  bool pins_are_stored = false;
   std::vector<int> batches;   ///< none for the default
   std::vector<int> contexts;  ///< none for the default
   int prompt = 0;             ///< tokens of one prompt, in place of a batch

@@ -11,6 +11,7 @@
 #include "runtime/launcher/cuda_driver.h"
 #include "runtime/launcher/error.h"
 #include "runtime/session.h"
+#include "tuner/calibration.h"
 #include "workloads/presets.h"
 #include "workloads/routing_file.h"
 
@@ -59,6 +60,13 @@ void place_ranks(Options& options, KernelUse use) {
     notice(fmt::format("links are taken to carry {} GB/s out of each GPU, after {} us; --link changes that",
                        options.link.bytes_per_ns, options.link.latency / 1e3));
   }
+}
+
+void update_stored_pins(Options& options) {
+  const Workload workload = select_workload(options);
+  const int workers = open_calibration(options.target.empty() ? "h100" : options.target).workers;
+  const Target target = only_one(select_targets(options, workload, workers));
+  options.pinned = compile_leniently(workload.graph, options.pinned, target).changed_knobs();
 }
 
 std::optional<Runner> select_runner(const Options& options, int64_t reference_bytes) {

@@ -18,6 +18,9 @@ enum class KernelUse : std::uint8_t {
 /// Turns --tp and --devices into the knob `devices`.
 void place_ranks(Options& options, KernelUse use);
 
+/// Turns all the knobs of a stored trial or trace into the pins that give the same plan today.
+void update_stored_pins(Options& options);
+
 /// Where --device says that kernels run.
 struct Runner {
   std::unique_ptr<launcher::Device> device;

@@ -1,5 +1,7 @@
 #include "core/compile.h"
 
+#include <utility>
+
 #include "core/ir/print.h"
 #include "core/passes/derive_events.h"
 #include "core/passes/fuse.h"
@@ -108,6 +110,25 @@ Plan compile(const Graph& graph, const Knobs& pinned, const Target& target, cons
   plan.target = target;
   plan.knobs = std::move(knobs).finish();
   if (const auto flaw = find_flaw(plan)) throw Bug("the verifier rejects this plan: {}", *flaw);
+  return plan;
+}
+
+Plan compile_leniently(const Graph& graph, const Knobs& pinned, const Target& target) {
+  Knobs taken = resident_knobs(pinned);
+  Plan plan = compile(graph, taken, target);
+  // One pin may bring another's knob into being, so they go round until none is added.
+  for (std::size_t before = ~std::size_t{0}; std::exchange(before, taken.size()) != taken.size();) {
+    for (const auto& pin : pinned) {
+      const auto knob = std::ranges::find(plan.knobs, pin.first, &Knob::name);
+      Knobs more = taken;
+      if (knob == plan.knobs.end() || knob->value == pin.second || !more.insert(pin).second) continue;
+      try {
+        plan = compile(graph, more, target);
+        taken = more;
+      } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): a value that this plan cannot take
+      }
+    }
+  }
   return plan;
 }
 

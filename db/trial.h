@@ -52,7 +52,7 @@ struct Trial {
   Verdict verdict = Verdict::kOk;
   std::string detail;              ///< why it failed
   std::vector<double> samples_us;  ///< none unless it is ok
-  Knobs changes;                   ///< the knobs that are not at their default
+  Knobs changes;                   ///< from the defaults of its generator; only `knobs` rebuilds it in another
   /// Its median, scaled by how the incumbent ran on the same GPU at the same time. Trials are ranked by this.
   double scaled_us = 0;
   double incumbent_us = 0;

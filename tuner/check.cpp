@@ -3,6 +3,7 @@
 #include <array>
 #include <set>
 
+#include "core/compile.h"
 #include "core/support/statistics.h"
 #include "tuner/study.h"
 
@@ -48,9 +49,9 @@ void replay_winner(Executor& executor, const Machine& machine, const Trial& winn
                    key.context,
                    key.routing,
                    resident_knobs(winner.knobs)};
-  if (study_of(job.open_workload(), {}, machine, job.resident).graph == key.graph) {
-    return judge(executor.call({Order::Kind::kCompare, settings.backend, job, {winner.changes}}), settings.tolerance,
-                 result);
+  if (const Workload workload = job.open_workload(); study_of(workload, {}, machine, job.resident).graph == key.graph) {
+    const Knobs knobs = compile_leniently(workload.graph, winner.knobs, job.target_in(workload)).changed_knobs();
+    return judge(executor.call({Order::Kind::kCompare, settings.backend, job, {knobs}}), settings.tolerance, result);
   }
   result.detail = "it is of another model than " + job.workload;
   if (settings.workload.empty())

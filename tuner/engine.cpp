@@ -8,24 +8,6 @@
 
 namespace megaloom {
 
-Plan compile_leniently(const Graph& graph, const Knobs& pinned, const Target& target) {
-  Knobs taken = resident_knobs(pinned);
-  Plan plan = compile(graph, taken, target);
-  // One pin may bring another's knob into being, so they go round until none is added.
-  for (std::size_t before = ~std::size_t{0}; std::exchange(before, taken.size()) != taken.size();) {
-    for (const auto& pin : pinned) {
-      Knobs more = taken;
-      if (!more.insert(pin).second || std::ranges::count(plan.knobs, pin.first, &Knob::name) == 0) continue;
-      try {
-        plan = compile(graph, more, target);
-        taken = more;
-      } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): a value that only the other family has
-      }
-    }
-  }
-  return plan;
-}
-
 EngineShape shape_for(const GenerationRequest& request, int chunk) {
   int64_t tokens = 0;
   for (const std::vector<int>& prompt : request.prompts) tokens += std::ssize(prompt);

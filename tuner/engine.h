@@ -15,9 +15,6 @@ struct EngineShape {
 /// The least that serves a request at once, with steps of at most `chunk` tokens.
 EngineShape shape_for(const GenerationRequest& request, int chunk);
 
-/// With as many of the pins as suit this target.
-Plan compile_leniently(const Graph& graph, const Knobs& pinned, const Target& target);
-
 /// What plans must be made for, to serve every step of a shape. Smallest first: a step runs on the first that fits it.
 std::vector<Target> bucket_targets(const EngineShape& shape, int workers);
 /// Those plans. The pins must suit the one for a full batch; each other takes those that it can.

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
+#include "core/compile.h"
 #include "core/support/error.h"
 #include "tuner/checker.h"
-#include "tuner/engine.h"
 
 namespace megaloom {
 namespace {

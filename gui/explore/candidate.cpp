@@ -36,22 +36,33 @@ QStringList Candidate::command(const char* name, const QStringList& more) const 
   if (!routing.empty()) words << "--routing" << QString::fromStdString(routing);
   for (const auto& [knob, value] : pinned)
     words << "--set" << QString::fromStdString(knob) + "=" + QString::fromStdString(value);
+  if (is_stored) words << "--stored";
   return words + more;
 }
 
 Candidate candidate_of(const trace::Trace& trace) {
   const trace::Provenance& origin = trace.provenance;
-  return {origin.argument, origin.layers,
-          origin.batch,    origin.is_prompt(),
-          origin.context,  origin.routing == "skewed" ? origin.routing : "",
-          trace.knobs,     nearest_card(origin.device)};
+  return {origin.argument,
+          origin.layers,
+          origin.batch,
+          origin.is_prompt(),
+          origin.context,
+          origin.routing == "skewed" ? origin.routing : "",
+          trace.knobs,
+          nearest_card(origin.device),
+          true};
 }
 
 Candidate candidate_of(const StoredStudy& study, const Trial& trial) {
-  return {study.origin.argument, study.origin.layers,
-          study.key.batch,       false,
-          study.key.context,     routing_argument(study.key.routing),
-          trial.changes,         nearest_card(study.key.device)};
+  return {study.origin.argument,
+          study.origin.layers,
+          study.key.batch,
+          false,
+          study.key.context,
+          routing_argument(study.key.routing),
+          trial.knobs,
+          nearest_card(study.key.device),
+          true};
 }
 
 }  // namespace megaloom::gui

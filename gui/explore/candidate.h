@@ -19,6 +19,7 @@ struct Candidate {
   std::string routing;  ///< a distribution or a file; none for the default
   Knobs pinned;
   std::string card = "h100";  ///< to predict for
+  bool is_stored = false;     ///< `pinned` is every knob of a file, and this version may lack some
 
   /// The subcommand, these as its flags, then `more`.
   [[nodiscard]] QStringList command(const char* name, const QStringList& more = {}) const;

@@ -146,10 +146,10 @@ void ExplorePanel::focus_knob(const std::string& knob) {
 
 void ExplorePanel::take_fields() {
   const auto text_of = [](const QComboBox* box) { return box->currentText().trimmed().toStdString(); };
-  Candidate edited = {text_of(workload_), layers_->value(),
-                      batch_->value(),    step_->currentIndex() == 1,
-                      context_->value(),  text_of(routing_) == "uniform" ? "" : text_of(routing_),
-                      candidate_.pinned,  text_of(card_)};
+  Candidate edited = {
+      text_of(workload_),         layers_->value(),  batch_->value(),
+      step_->currentIndex() == 1, context_->value(), text_of(routing_) == "uniform" ? "" : text_of(routing_),
+      candidate_.pinned,          text_of(card_),    candidate_.is_stored};
   if (edited.workload != candidate_.workload) {  // another model has other knobs, layers and experts
     edited.pinned.clear();
     edited.routing.clear();
@@ -182,12 +182,14 @@ void ExplorePanel::inspect() {
 void ExplorePanel::take_inspection(const QByteArray& json) {
   const QJsonObject report = QJsonDocument::fromJson(json).object();
   std::vector<Knob> knobs;
+  candidate_.pinned.clear();
+  candidate_.is_stored = false;
   for (const QJsonValue entry : report["knobs"].toArray()) {
     const auto text = [&](const char* key) { return entry[key].toString().toStdString(); };
     Knob& knob = knobs.emplace_back(Knob{text("name"), text("value"), text("default"), {}, text("meaning")});
     for (const QJsonValue choice : entry["choices"].toArray()) knob.choices.push_back(choice.toString().toStdString());
     // Defaults follow other knobs, which a needless pin would stop.
-    if (knob.value == knob.fallback) candidate_.pinned.erase(knob.name);
+    if (knob.value != knob.fallback) candidate_.pinned[knob.name] = knob.value;
   }
   knobs_->set_knobs(knobs);
   reset_->setEnabled(!candidate_.pinned.empty());

@@ -34,6 +34,13 @@ TEST_F(Results, CheckGivesEachOutcomeItsExitCode) {
   EXPECT_TRUE(contains(file("junit"), R"(<failure message="wrong: wrong_result: &#60;planted&#62;">)"));
 }
 
+TEST_F(Results, CheckTimesTheStoredKnobsAfterADefaultHasMoved) {
+  sqlite::Connection(database).script(
+      "UPDATE trials SET knobs = json_set(knobs, '$.ring_pages', '4', '$.retired', 'on') WHERE changes = '{}'");
+  const json checked = json::parse(run_megaloom({"check", "--db", database, "--replay", recording, "--json"}).output);
+  EXPECT_EQ(checked["checks"][0]["median_us"], 110);
+}
+
 TEST_F(Results, CheckFindsAModelThatHasMovedAndNoticesOneThatHasChanged) {
   std::filesystem::copy(model, folder / "moved.json");
   write_file(model, tiny_config({{"vocab_size", "300"}}));

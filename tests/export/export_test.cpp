@@ -22,15 +22,15 @@ struct Exporting : Replayed {
     return all;
   }
 
-  void store_winner(Source source, int batch, int context, const Knobs& changes,
+  void store_winner(Source source, int batch, int context, const Knobs& knobs,
                     const std::string& generator = current_generator()) const {
     Database file(database);
     Study key = study_of(tiny_model(), {.batch = batch, .context = context},
-                         {.source = source, .device = "NVIDIA H200", .workers = 132}, changes);
+                         {.source = source, .device = "NVIDIA H200", .workers = 132}, knobs);
     key.generator = generator;
     const StudyId study = file.open_study(key, {}).id;
-    file.add(study, {{changes, Verdict::kOk, "", {42}, changes}});
-    file.set_winner(study, {changes, 42}, {}, true);
+    file.add(study, {{knobs, Verdict::kOk, "", {42}}});  // as if they had been the defaults then
+    file.set_winner(study, {knobs, 42}, {}, true);
   }
 
   [[nodiscard]] Buckets winners(const char* device = "") const {

@@ -65,7 +65,7 @@ TEST_F(Sweep, ATrialOpensWithItsKnobs) {
   EXPECT_TRUE(view().isVisible());
   EXPECT_TRUE(contains(headline(), "PREDICTED"));
   EXPECT_TRUE(contains(headline(), "context 512  ·  H200  ·  attention.splits=1"));
-  EXPECT_EQ(part<QComboBox>("page_kb").currentText(), "32");
+  EXPECT_EQ(part<QComboBox>("pages_in_flight").currentText(), "2") << "the default when it was stored";
 }
 
 TEST_F(Workbench, FailedTrialsShowTheirVerdictsAndTheWinnerItsTrace) {

@@ -97,7 +97,8 @@ Buckets winning_buckets(const Workload& workload, Database& database, const std:
                            .batch = batch,
                            .context = study.key.context,
                            .routing = routing_from_text(study.key.routing, workload.graph.routers)};
-    Bucket bucket = predicted_bucket(compile(workload.graph, database.trial(study.winner).changes, target), card);
+    Bucket bucket =
+        predicted_bucket(compile_leniently(workload.graph, database.trial(study.winner).knobs, target), card);
     bucket.is_tuned = true;
     if (study.key.generator == current_generator()) {
       std::tie(bucket.source, bucket.median_us) = std::tie(study.key.source, study.winner_us);

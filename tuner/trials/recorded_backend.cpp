@@ -15,11 +15,11 @@ class RecordedEvaluator : public Evaluator {
  public:
   RecordedEvaluator(const std::vector<Trial>& trials, std::unique_ptr<Backend> simulator, const Workload& workload)
       : simulator_(std::move(simulator)), workload_(workload) {
-    for (const Trial& trial : trials) trials_.emplace(trial.changes, trial);
+    for (const Trial& trial : trials) trials_.emplace(trial.knobs, trial);
   }
 
   std::vector<double> time(const Plan& plan, double /*hopeless_us*/) override {
-    const auto found = trials_.find(plan.changed_knobs());
+    const auto found = trials_.find(plan.chosen_knobs());
     if (found == trials_.end()) throw InputError("the recording has no trial of {}", to_text(plan.changed_knobs()));
     const Trial& trial = found->second;
     switch (trial.verdict) {
