@@ -97,10 +97,23 @@ def captured(model):
     return lambda: (graph.replay(), logits)[1]
 
 
+def draw_tokens(model):
+    """A near-tie in a router flips an expert in any 16-bit run, so a mixture gets the draw farthest from one."""
+    draws = torch.randint(model.config.vocab_size, (128, 1, PROMPT + NEW), generator=torch.manual_seed(0))
+    if not (top_k := getattr(model.config, "num_experts_per_tok", None)):
+        return draws[0]
+
+    def least_margin(tokens):
+        scores = torch.stack(model(tokens.to(model.device), output_router_logits=True).router_logits)
+        return -scores[:, PROMPT - 1 :].sort(descending=True).values[..., top_k - 1 : top_k + 1].diff().max().item()
+
+    return max(draws, key=least_margin)
+
+
 def compare(wrapper, checkpoint, device):
     exact = AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32).to(device)
     rounded = AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.bfloat16).to(device)
-    tokens = torch.randint(exact.config.vocab_size, (1, PROMPT + NEW), generator=torch.manual_seed(0)).to(device)
+    tokens = draw_tokens(exact).to(device)
     expected = exact(tokens).logits[0, PROMPT - 1 :]
     allowed = 2 * error_of(rounded(tokens).logits[0, PROMPT - 1 :], expected)
 
@@ -207,6 +220,7 @@ def main():
     parser.add_argument("--emulated", action="store_true")
     arguments = parser.parse_args()
     device = "cpu" if arguments.emulated else "cuda"
+    torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as name:
         if arguments.graph:
             return (
