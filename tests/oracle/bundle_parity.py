@@ -7,6 +7,7 @@ bundle_parity.py build/bin/megaloom --config DIR --time          a real config.j
 bundle_parity.py build/bin/megaloom --graph FILE                 a graph file, against its example
 bundle_parity.py build/bin/megaloom --case mixtral --emulated    no GPU: on the tests' emulated driver
 bundle_parity.py build/bin/megaloom --case qwen3 --devices 0,0   with ranks
+bundle_parity.py build/bin/megaloom --product all-gather-gemm    a program with ranks, against a matrix product
 """
 
 import argparse
@@ -26,6 +27,7 @@ from safetensors.torch import load_file
 from transformers import AutoConfig, AutoModelForCausalLM
 
 PROMPT, NEW = 70, 4  # the prompt crosses a page
+PRODUCTS = {"gemm-reduce-scatter": (4096, 12288), "all-gather-gemm": (12288, 4096)}
 FIXTURES = Path(__file__).resolve().parent.parent / "fixtures"
 
 
@@ -206,6 +208,21 @@ def compare_program(wrapper, graph, device):
     return error <= 0.03
 
 
+def compare_product(wrapper, shape, device):
+    weight = (torch.randn(shape, device=device) / shape[1] ** 0.5).bfloat16()
+    given = torch.randn(5, shape[1], device=device).bfloat16()
+    program = wrapper.Program()
+    program.load_state_dict({"weight": weight})
+    for inputs, share in zip(program.rank_inputs, given.chunk(program.info.ranks, 1), strict=True):
+        inputs["input"][: len(given)] = share
+    program.run(len(given))
+    program.check()
+    whole = torch.cat([outputs["output"][: len(given)].to(device) for outputs in program.rank_outputs], 1)
+    error = error_of(whole, given.float() @ weight.float().T)
+    print(f"{'ok' if error <= 0.01 else 'WRONG'}: the error is {error:.2g}")
+    return error <= 0.01
+
+
 @torch.no_grad()
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -215,6 +232,7 @@ def main():
     source.add_argument("--checkpoint", type=Path)
     source.add_argument("--config", type=Path)
     source.add_argument("--graph", type=Path)
+    source.add_argument("--product", choices=PRODUCTS)
     parser.add_argument("--devices", help="the GPU of each rank")
     parser.add_argument("--time", action="store_true")
     parser.add_argument("--emulated", action="store_true")
@@ -223,11 +241,11 @@ def main():
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as name:
         if arguments.graph:
-            return (
-                0
-                if compare_program(build_wrapper(arguments, arguments.graph, Path(name)), arguments.graph, device)
-                else 3
-            )
+            wrapper = build_wrapper(arguments, arguments.graph, Path(name))
+            return 0 if compare_program(wrapper, arguments.graph, device) else 3
+        if arguments.product:
+            wrapper = build_wrapper(arguments, arguments.product, Path(name))
+            return 0 if compare_product(wrapper, PRODUCTS[arguments.product], device) else 3
         checkpoint = arguments.checkpoint or Path(name) / "model"
         if arguments.case:
             case = CASES[arguments.case]
