@@ -28,6 +28,12 @@ struct Slurm : Replayed {
   }
 };
 
+TEST_F(Slurm, AHealthyRunLosesNothing) {
+  const Finished finished = run_megaloom(on_slurm("2"));
+  ASSERT_EQ(finished.exit_code, 0) << finished.errors;
+  EXPECT_FALSE(contains(finished.errors, "unfinished"));
+}
+
 TEST_F(Slurm, AKilledTaskLosesOnlyItsUnfinishedTrials) {
   auto tuning = std::async(std::launch::async, [&] { return run_megaloom(on_slurm("24")); });
   ASSERT_TRUE(await([&] { return stored().size() >= 4; }));

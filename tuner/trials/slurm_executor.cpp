@@ -50,7 +50,8 @@ class SlurmExecutor : public Executor {
     // Asked first: an answer that is published between the two looks must not count as lost.
     const bool has_ended = !array_.empty() && !is_running();
     std::vector<Answer> answers = take_published();
-    if (has_ended) end_round(answers);
+    // A round also ends with its last answer, or an order that comes next would count as lost in it.
+    if (has_ended || orders_.empty()) end_round(answers);
     if (!answers.empty()) return answers;
     if (array_.empty() && !orders_.empty()) start_round();
     if (Clock::now() - progress_ > kLongestSilence)
@@ -106,7 +107,6 @@ class SlurmExecutor : public Executor {
 
   /// A controller that does not reply is asked again later.
   bool is_running() {
-    if (orders_.empty()) return false;
     if (Clock::now() - polled_ < std::chrono::seconds(1)) return true;
     polled_ = Clock::now();
     const auto listed =
@@ -137,8 +137,8 @@ class SlurmExecutor : public Executor {
   void end_round(std::vector<Answer>& answers) {
     const std::scoped_lock lock(array_mutex_);
     const std::string ended = std::exchange(array_, "");
+    barren_rounds_ = answered_ == 0 && !orders_.empty() ? barren_rounds_ + 1 : 0;
     if (orders_.empty()) return;
-    barren_rounds_ = answered_ == 0 ? barren_rounds_ + 1 : 0;
     if (barren_rounds_ == 3) {
       throw EnvironmentError("three Slurm jobs in a row gave no answer; do the nodes see {}? Job {} said: {}",
                              folder_.string(), ended, read_file(round_ / "0.log").value_or("nothing").substr(0, 300));
