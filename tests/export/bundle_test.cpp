@@ -76,7 +76,7 @@ struct Bundle : Replayed {
     std::filesystem::copy_file(fixture("../export/client.c"), folder / "client.c",
                                std::filesystem::copy_options::skip_existing);
     write_file(folder / "CMakeLists.txt", R"(cmake_minimum_required(VERSION 3.21)
-project(client C CXX)
+project(client C)
 set(CMAKE_C_FLAGS "-std=c11 -pedantic -Wall -Werror")
 add_subdirectory(dense)
 add_subdirectory(mixture)
