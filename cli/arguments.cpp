@@ -63,10 +63,11 @@ class Command {
         ->each(take);
   }
 
-  void count(const char* flag, int& value, const char* description) {
-    const auto take = [flag, &value](const std::string& text) {
+  void count(const char* flag, int& value, const char* description, int most = kLargest) {
+    const auto take = [flag, &value, most](const std::string& text) {
       const std::vector<int> values = parse_integers(flag, text, 1);
       if (values.size() > 1) throw InputError("{} takes one number, not '{}'", flag, text);
+      if (values.front() > most) throw InputError("{} is at most {}, not {}", flag, most, values.front());
       value = values.front();
     };
     each(flag, take, description)->type_name("N");
@@ -163,7 +164,7 @@ class Command {
   }
 
   Command& serving() {
-    count("--chunk", options_.chunk, "Tokens of the largest step, which prompts fill (default 512)");
+    count("--chunk", options_.chunk, "Tokens of the largest step, which prompts fill (default 512)", kMaxStepTokens);
     count("--kv-tokens", options_.kv_tokens, "Positions in the KV cache; requests wait for room");
     return *this;
   }
@@ -309,7 +310,7 @@ void add_export(CLI::App& app, Options& options) {
       ->excludes("--set", "--batch", "--context", "--routing")
       ->check([](const std::string& text) { return text.empty() ? "names no file" : ""; });
   command.count("--chunk", options.chunk,
-                "Tokens of the largest step, which prompts fill; 1 for no prefill (default 512)");
+                "Tokens of the largest step, which prompts fill; 1 for no prefill (default 512)", kMaxStepTokens);
   command->add_option("--prefix", options.prefix, "Of every C name (default: from the workload's name)");
   command->add_flag("--force", options.force, "Write into a folder that is not empty");
 }

@@ -13,6 +13,8 @@ void check(const Options& options) {
   Database database(options.database, Database::Mode::kRead);
   const CheckSettings settings = {
       {options.target, options.recording}, options.workload, options.tolerance_percent / 100};
+  if (settings.backend == BackendChoice{} && options.executor == "local")
+    require_driver("--target checks predicted winners without a GPU");
   const std::unique_ptr<Executor> executor = select_executor(options);
   const InterruptWatch watch([&] { executor->abandon(); });
   const Machine machine = describe(*executor, settings.backend);

@@ -43,12 +43,12 @@ void print_buckets(const Options& options, const Buckets& buckets, const std::st
              "tokens", "context", "step", "ran on a GPU", "changed knobs");
   for (const Bucket& bucket : buckets.all) {
     const Plan& plan = bucket.plan;
-    fmt::print("{:>6} {:>8} {:>22}  {:12} {}\n", plan.target.batch, plan.target.context,
+    fmt::print("{:>6} {:>8} {:>22}  {:12} {}\n", plan.target.batch, context_cell(plan.graph, plan.target.context),
                fmt::format("{:.1f} us {}", bucket.median_us, to_text(bucket.source)), bucket.ran_on_gpu ? "yes" : "no",
                plan.changed_knobs().empty() ? "default" : to_text(plan.changed_knobs()));
   }
-  fmt::print("\ncmake -S {0} -B {1} && cmake --build {1} -j && ctest --test-dir {1}\n", shell_quoted(options.output),
-             shell_quoted(options.output + "/build"));
+  fmt::print("\ncmake -S {0} -B {1} && cmake --build {1} -j && ctest --test-dir {1} --output-on-failure\n",
+             shell_quoted(options.output), shell_quoted(options.output + "/build"));
 }
 
 }  // namespace

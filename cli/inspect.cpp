@@ -88,7 +88,8 @@ void print_text(const Workload& workload, const Plan& plan, const Calibration& c
     fmt::print("  {} of {} experts of size {} x {}, in {} layers\n", mixture.top_k, mixture.experts, config.hidden,
                mixture.width, workload.graph.routers.size());
   }
-  fmt::print("\nAt batch {} and context {}, on an {}:\n", plan.target.batch, plan.target.context, card.name);
+  fmt::print("\nAt batch {}{}, on an {}:\n", plan.target.batch,
+             workload.graph.is_decoder() ? fmt::format(" and context {}", plan.target.context) : "", card.name);
   fmt::print("  memory {}{}\n", human_bytes(plan.device_bytes()),
              plan.device_bytes() > card.memory_bytes ? ", which does not fit" : "");
   fmt::print("  floor  {:.1f} us predicted, to read {}\n\nKnobs:\n",

@@ -13,8 +13,9 @@ using trace::Trace;
 
 std::string headline(const Trace& trace) {
   const trace::Provenance& origin = trace.provenance;
-  return one_line(fmt::format("{} at batch {}, context {}, {} on {} ({:.2f} TB/s)", origin.workload, origin.batch,
-                              origin.context, to_text(origin.source), origin.device, origin.bytes_per_us / 1e6));
+  return one_line(fmt::format("{} at {}, {} on {} ({:.2f} TB/s{})", origin.workload, trace::describe_step(trace),
+                              to_text(origin.source), trace::describe_gpus(origin),
+                              origin.bytes_per_us / origin.gpus / 1e6, origin.gpus > 1 ? " each" : ""));
 }
 
 void print_summary(const Trace& trace, const Analysis& analysis) {

@@ -59,12 +59,16 @@ Json to_json(const std::vector<BenchResult>& results, const Options& options, co
   return rows;
 }
 
+std::string context_cell(const Graph& graph, int context) { return graph.is_decoder() ? std::to_string(context) : "-"; }
+
 void print_results(const std::vector<BenchResult>& results, const Options& options, const Workload& workload,
                    const Machine& machine) {
   fmt::print("{} on {} ({:.2f} TB/s), Megaloom {}, {}\n", one_line(workload.name), machine.device,
              machine.bytes_per_us / 1e6, version(), machine.toolchain);
   fmt::print("Median microseconds per step, {} with {}. In brackets, a baseline's time over ours.\n\n",
              to_text(machine.source), machine.method);
+  if (const auto devices = options.pinned.find("devices"); devices != options.pinned.end())
+    fmt::print("The ranks are on GPUs {}.\n\n", devices->second);
   if (!results.front().routing.empty()) {
     fmt::print("Experts are pinned to {} routing, which touches {} of them over all layers.\n\n",
                results.front().routing,
@@ -76,9 +80,9 @@ void print_results(const std::vector<BenchResult>& results, const Options& optio
   for (const BenchResult& result : results) columns.insert(result.baselines.begin(), result.baselines.end());
   for (const auto& [name, time] : columns) fmt::print(" {:>17}", name);
   for (const BenchResult& result : results) {
-    fmt::print("\n{:>5} {:>8} {:>9} {:>9.1f} {:>10.1f} {:>8.0f}%", result.batch, result.context,
-               human_bytes(result.floor_bytes), result.floor_us, result.median_us,
-               100 * result.floor_us / result.median_us);
+    fmt::print("\n{:>5} {:>8} {:>9} {:>9.1f} {:>10.1f} {:>8.0f}%", result.batch,
+               context_cell(workload.graph, result.context), human_bytes(result.floor_bytes), result.floor_us,
+               result.median_us, 100 * result.floor_us / result.median_us);
     for (const auto& column : columns) {
       const auto time = result.baselines.find(column.first);
       fmt::print(" {:>17}", time == result.baselines.end()

@@ -18,6 +18,9 @@ void announce_source(const Options& options, const Machine& machine);
 Json provenance(const Workload& workload, const Machine& machine);
 Json to_json(const std::vector<BenchResult>& results, const Options& options, const Machine& machine);
 
+/// A dash for a program, which has no context.
+std::string context_cell(const Graph& graph, int context);
+
 /// A table of times, and under it the command that repeats each row.
 void print_results(const std::vector<BenchResult>& results, const Options& options, const Workload& workload,
                    const Machine& machine);

@@ -69,9 +69,20 @@ void update_stored_pins(Options& options) {
   options.pinned = compile_leniently(workload.graph, options.pinned, target).changed_knobs();
 }
 
+void require_driver(const char* alternative) {
+  try {
+    launcher::driver();
+  } catch (const launcher::Error& error) {
+    throw EnvironmentError("{}; {}", error.what(), alternative);
+  }
+}
+
 std::optional<Runner> select_runner(const Options& options, int64_t reference_bytes) {
   if (options.device == "emulator") return Runner{emulator::make_device(), build_for_emulator};
-  if (options.device != "reference") return Runner{std::make_unique<launcher::CudaDevice>(), build_for_gpu};
+  if (options.device != "reference") {
+    require_driver("--device emulator or reference runs without a GPU");
+    return Runner{std::make_unique<launcher::CudaDevice>(), build_for_gpu};
+  }
   require_memory(reference_bytes, emulator::make_device()->free_bytes(), "this machine");
   return std::nullopt;
 }

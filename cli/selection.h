@@ -21,6 +21,9 @@ void place_ranks(Options& options, KernelUse use);
 /// Turns all the knobs of a stored trial or trace into the pins that give the same plan today.
 void update_stored_pins(Options& options);
 
+/// Throws what is wrong with the driver, and what to do without one.
+void require_driver(const char* alternative);
+
 /// Where --device says that kernels run.
 struct Runner {
   std::unique_ptr<launcher::Device> device;

@@ -160,7 +160,10 @@ class Converter:
         shape = shape_of(node)
         count = max((axis + 1 for axis, size in enumerate(shape) if not size.is_number), default=0)
         if count == 0 or (self.token_sizes and shape[:count] != self.token_sizes):
-            raise UnsupportedError(f"input {node.name} must begin with the dynamic dimensions that all inputs share")
+            raise UnsupportedError(
+                f"input {node.name} must begin with the dynamic dimensions that all inputs share; "
+                "name them in torch.export's dynamic_shapes"
+            )
         for axis, size in enumerate([] if self.token_sizes else shape[:count]):
             self.token_axes.append(int(size) if size.is_number else "tokens" if axis == count - 1 else f"batch{axis}")
             if not size.is_number:

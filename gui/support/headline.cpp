@@ -23,11 +23,10 @@ void Headline::set(std::optional<Source> source, const QString& text) {
 void Headline::set(const trace::Timeline& timeline, const QString& name) {
   const trace::Trace& trace = timeline.trace;
   const trace::Provenance& origin = trace.provenance;
-  std::string text =
-      fmt::format("{:.1f} µs {}, floor {:.1f}  ·  {}, {} {}, context {}  ·  {}", timeline.analysis.span_us,
-                  trace.steps.size() > 1 ? fmt::format("mean of {} steps", trace.steps.size()) : "a step",
-                  timeline.analysis.floor_us, origin.workload, origin.is_prompt() ? "prompt" : "batch", origin.batch,
-                  origin.context, origin.device);
+  std::string text = fmt::format(
+      "{:.1f} µs {}, floor {:.1f}  ·  {}, {}  ·  {}", timeline.analysis.span_us,
+      trace.steps.size() > 1 ? fmt::format("mean of {} steps", trace.steps.size()) : "a step",
+      timeline.analysis.floor_us, origin.workload, trace::describe_step(trace), trace::describe_gpus(origin));
   if (trace.dropped > 0) text += fmt::format("  ·  {} tasks were not recorded", trace.dropped);
   set(origin.source, to_qt(text) + "  ·  " + name);
 }

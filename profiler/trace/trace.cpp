@@ -76,4 +76,16 @@ Trace outline(const Plan& symbolic) {
   return trace;
 }
 
+std::string describe_step(const Trace& trace) {
+  const Provenance& origin = trace.provenance;
+  const bool is_decoder = std::ranges::count(trace.operators, Sample::kName, &Operator::tile) > 0;
+  return fmt::format("{} {}{}", origin.is_prompt() ? "prompt" : "batch", origin.batch,
+                     is_decoder ? fmt::format(", context {}", origin.context) : "");
+}
+
+std::string describe_gpus(const Provenance& origin) {
+  if (origin.gpus > 1) return fmt::format("{} x {}", origin.gpus, origin.device);
+  return origin.ranks > 1 ? fmt::format("{}, shared by {} ranks", origin.device, origin.ranks) : origin.device;
+}
+
 }  // namespace megaloom::trace

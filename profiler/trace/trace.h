@@ -176,4 +176,9 @@ struct Trace {
 /// A trace with the plan's names, knobs and dependencies under its target's routing, and no steps yet.
 Trace outline(const Plan& symbolic);
 
+/// "batch 1, context 128", "prompt 512, context 512", or for a program "batch 8".
+std::string describe_step(const Trace& trace);
+/// "H200", "H200, shared by 2 ranks" or "8 x H200".
+std::string describe_gpus(const Provenance& origin);
+
 }  // namespace megaloom::trace

@@ -183,12 +183,29 @@ TEST_F(Cli, BadInputGetsOneLineAndExitTwo) {
   expect_exit(2, "not a database", {"tune", model, "--target", "h100", "--db", model + "/config.json"});
 }
 
+TEST_F(Cli, AStepIsRefusedPastItsLimitEvenIfNoPromptFillsIt) {
+  expect_exit(2, "--chunk is at most 512", {"run", model, "--prompt-ids", "1", "--chunk", "513"});
+}
+
+TEST_F(Cli, HeadlinesNameTheRanksAndOnlyADecodersContext) {
+  const auto on_h200 = [](Arguments arguments) {
+    arguments.insert(arguments.end(), {"--target", "h200"});
+    return run_megaloom(arguments).output;
+  };
+  EXPECT_TRUE(contains(on_h200({"profile", model}), "at batch 1, context 128, predicted on H200 (4.60 TB/s)"));
+  EXPECT_TRUE(contains(on_h200({"profile", "all-gather-gemm"}), "at batch 1, predicted on 2 x H200 (4.60 TB/s each)"));
+  EXPECT_TRUE(contains(on_h200({"profile", model, "--devices", "0,0"}), "H200, shared by 2 ranks (4.60 TB/s)"));
+  EXPECT_TRUE(contains(on_h200({"bench", "all-gather-gemm"}), "The ranks are on GPUs 0,1."));
+  EXPECT_TRUE(contains(on_h200({"inspect", "moe-layer"}), "At batch 1, on an H200"));
+}
+
 TEST_F(Cli, AMachineThatLacksSomethingGetsOneLineAndExitSix) {
   expect_exit(6, "NVIDIA driver", {"CUDA_VISIBLE_DEVICES=", "bench", model, "--device", "cuda"});
   expect_exit(6, "of memory and H100 has",
               {"bench", "qwen3-32b", "--target", "h100", "--batch", "8", "--context", "40000"});
   expect_exit(6, "set CXX", {"CXX=false", "run", fixture("models/qwen3"), "--device", "emulator", "--prompt-ids", "1"});
   const std::string ampere = "LD_LIBRARY_PATH=" + (binary_folder() / "ampere").string();
+  expect_exit(6, "; --device emulator", {"CUDA_VISIBLE_DEVICES=", "run", model, "--prompt-ids", "1"});
   expect_exit(6, "NVIDIA A100 has compute capability 8.0", {ampere, "run", model, "--prompt-ids", "1"});
   expect_exit(6, "need a Hopper GPU", {ampere, "tune", model, "--db", folder / "db"});
   write_file(model + "/config.json",
