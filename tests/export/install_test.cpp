@@ -6,15 +6,27 @@ namespace {
 
 using Installed = Replayed;
 
+std::string output_of(const Arguments& command) {
+  const Finished finished = run_process(command).value_or(Finished{-1});
+  EXPECT_EQ(finished.exit_code, 0) << finished.output << finished.errors;
+  return finished.output;
+}
+
+TEST_F(Installed, AnArchiveHasAFolderOfItsOwnAndADebHasNone) {
+  if (!run_process({"dpkg-deb", "--version"})) GTEST_SKIP() << "dpkg-deb is not installed";
+  output_of({"cpack", "--config", binary_folder().parent_path() / "CPackConfig.cmake", "-B", folder / "packages", "-D",
+             "CPACK_COMPONENTS_ALL=cli", "-D", "CPACK_DEBIAN_PACKAGE_SHLIBDEPS=OFF"});
+  const auto listed = [&](const char* pattern, const char* tool, const char* flag) {
+    return output_of({"find", folder / "packages", "-maxdepth", "1", "-name", pattern, "-exec", tool, flag, "{}", ";"});
+  };
+  EXPECT_TRUE(contains(listed("*.tar.gz", "tar", "tf"), "-Linux/bin/megaloom\n"));
+  EXPECT_TRUE(contains(listed("*.deb", "dpkg-deb", "-c"), " ./usr/bin/megaloom\n"));
+}
+
 TEST_F(Installed, TheProgramAndTheLibraryWorkAndNothingInternalComesAlong) {
 #ifdef __SANITIZE_ADDRESS__
   GTEST_SKIP() << "a program without the sanitizer cannot link this library";
 #endif
-  const auto output_of = [](const Arguments& command) {
-    const Finished finished = run_process(command).value_or(Finished{-1});
-    EXPECT_EQ(finished.exit_code, 0) << finished.output << finished.errors;
-    return finished.output;
-  };
   output_of({"cmake", "--install", binary_folder().parent_path(), "--component", "cli", "--prefix", folder / "usr"});
   EXPECT_EQ(output_of({"find", folder / "usr", "(", "-name", "*.h", "-o", "-name", "*.a", ")", "-printf", "%P"}),
             "include/megaloom/megaloom.h");
