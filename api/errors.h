@@ -11,7 +11,7 @@ auto with_public_errors(const Work& work) {
   try {
     return work();
   } catch (const megaloom::Error& error) {
-    throw Error(static_cast<int>(error.failure()), error.what());
+    throw Error(exit_code(error.failure()), error.what());
   } catch (const std::exception& error) {
     throw Error(static_cast<int>(Failure::kBug), error.what());
   }

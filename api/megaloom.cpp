@@ -3,8 +3,8 @@
 #include "core/compile.h"
 #include "core/version.h"
 #include "errors.h"
-#include "tuner/export/bundle.h"
-#include "tuner/simulator.h"
+#include "export/bundle.h"
+#include "profiler/simulator/simulator.h"
 
 namespace megaloom::api {
 namespace {

@@ -4,9 +4,9 @@
 #include "cli/selection.h"
 #include "core/support/error.h"
 #include "core/support/log.h"
-#include "runtime/launcher/cuda_device.h"
-#include "tuner/checker.h"
-#include "tuner/replay.h"
+#include "profiler/measure/replay.h"
+#include "runtime/device/cuda_device.h"
+#include "validate/checker.h"
 
 namespace megaloom::cli {
 namespace {
@@ -34,7 +34,7 @@ void bench_requests(const Options& options) {
   require_decoder(workload, "--requests");
   const std::vector<RecordedRequest> requests = read_requests(options.requests);
   EngineShape shape = shape_for(requests, options, workload);
-  launcher::CudaDevice device;
+  runtime::CudaDevice device;
   const std::vector<Plan> buckets = plan_buckets(workload.graph, options.pinned, shape, device.workers());
   if (buckets.front().mode == LaunchMode::kGraph) throw InputError("launch=graph has no serving loop");
   fit_cache(shape.cache, buckets, device);

@@ -1,4 +1,4 @@
-#include "tuner/calibrate.h"
+#include "profiler/measure/calibrate.h"
 
 #include <fmt/core.h>
 

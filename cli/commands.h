@@ -5,7 +5,7 @@
 
 #include "core/ir/knobs.h"
 #include "core/ir/sampling.h"
-#include "tuner/calibration.h"
+#include "profiler/simulator/calibration.h"
 
 namespace megaloom {
 struct Workload;

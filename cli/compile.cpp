@@ -9,7 +9,7 @@
 #include "codegen/nvrtc.h"
 #include "core/ir/print.h"
 #include "core/support/files.h"
-#include "tuner/calibration.h"
+#include "profiler/simulator/calibration.h"
 
 namespace megaloom::cli {
 

@@ -2,7 +2,7 @@
 
 #include "cli/report.h"
 #include "core/support/log.h"
-#include "tuner/diagnosis.h"
+#include "profiler/measure/diagnosis.h"
 
 namespace megaloom::cli {
 

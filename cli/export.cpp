@@ -2,8 +2,8 @@
 #include "cli/selection.h"
 #include "core/support/log.h"
 #include "core/support/text.h"
-#include "runtime/launcher/cuda_device.h"
-#include "tuner/export/bundle.h"
+#include "export/bundle.h"
+#include "runtime/device/cuda_device.h"
 
 namespace megaloom::cli {
 namespace {
@@ -11,7 +11,7 @@ namespace {
 Buckets select_buckets(const Options& options, const Workload& workload, const std::string& target) {
   Calibration card;
   if (target.empty()) {
-    const launcher::CudaDevice gpu;
+    const runtime::CudaDevice gpu;
     card = calibration_for(gpu.name());
     card.name = gpu.name();
     card.workers = gpu.workers();
@@ -31,7 +31,7 @@ Buckets select_buckets(const Options& options, const Workload& workload, const s
 
 /// A bundle for several GPUs may be written where there are fewer, unless --device insists on a check.
 bool has_gpus_for(const Options& options, const Ranks& ranks) {
-  const int gpus = launcher::CudaDevice::count();
+  const int gpus = runtime::CudaDevice::count();
   if (std::ranges::max(ranks.devices) < gpus || !options.device.empty()) return true;
   notice(fmt::format("the ranks are on GPUs {}, and this machine shows {}", join(ranks.devices, ","), gpus));
   return false;

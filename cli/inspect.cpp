@@ -5,7 +5,7 @@
 #include "core/compile.h"
 #include "core/support/log.h"
 #include "core/support/text.h"
-#include "tuner/calibration.h"
+#include "profiler/simulator/calibration.h"
 
 namespace megaloom::cli {
 namespace {

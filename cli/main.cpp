@@ -6,21 +6,14 @@
 #include "core/support/error.h"
 #include "core/support/interrupt.h"
 #include "core/support/log.h"
-#include "runtime/launcher/error.h"
 
 namespace {
 
 using megaloom::Failure;
 
-Failure failure_of(const megaloom::launcher::Error& error) {
-  using Kind = megaloom::launcher::Error::Kind;
-  if (error.kind() == Kind::kArgument) return Failure::kInput;
-  return error.kind() == Kind::kEnvironment ? Failure::kEnvironment : Failure::kBug;
-}
-
 int fail(Failure failure, const char* message) {
   megaloom::notice(std::string("error: ") + message);
-  return static_cast<int>(failure);
+  return exit_code(failure);
 }
 
 }  // namespace
@@ -36,8 +29,6 @@ int main(int argc, char** argv) {
                : fail(Failure::kEnvironment, "standard output cannot be written");
   } catch (const megaloom::Error& error) {
     return fail(error.failure(), error.what());
-  } catch (const megaloom::launcher::Error& error) {
-    return fail(failure_of(error), error.what());
   } catch (const std::bad_alloc&) {
     return fail(Failure::kEnvironment, "out of host memory; lower --batch, --context or --layers");
   } catch (const std::exception& error) {

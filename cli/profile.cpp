@@ -1,4 +1,4 @@
-#include "tuner/profile.h"
+#include "profiler/measure/profile.h"
 
 #include "cli/profile_report.h"
 #include "cli/selection.h"

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
-#include "tuner/bench.h"
+#include "profiler/measure/bench.h"
 
 namespace megaloom::cli {
 

@@ -7,10 +7,10 @@
 #include "core/support/error.h"
 #include "core/support/files.h"
 #include "core/support/text.h"
-#include "runtime/generate.h"
-#include "tuner/engine.h"
+#include "profiler/measure/engine.h"
+#include "validate/generate.h"
+#include "workloads/checkpoint/safetensors.h"
 #include "workloads/routing_file.h"
-#include "workloads/safetensors.h"
 
 namespace megaloom::cli {
 namespace {
@@ -22,10 +22,10 @@ std::vector<Generated> run_reference(const Workload& workload, const GenerationR
 }
 
 /// Ranks and the kernel-per-operator baseline have no serving loop, so the host drives them.
-std::vector<Generated> run_stepwise(launcher::Device& device, KernelBuilder build, const Workload& workload,
+std::vector<Generated> run_stepwise(runtime::Device& device, KernelBuilder build, const Workload& workload,
                                     const Options& options, const GenerationRequest& request) {
   if (options.kv_tokens != 0) throw InputError("--kv-tokens needs the serving loop, which ranks and launch=graph lack");
-  const launcher::CacheSize size = {static_cast<int>(request.prompts.size()), static_cast<int>(request.context())};
+  const runtime::CacheSize size = {static_cast<int>(request.prompts.size()), static_cast<int>(request.context())};
   const Plan plan = megaloom::compile(
       workload.graph, options.pinned,
       {.workers = device.workers(), .batch = std::min(size.sequences, kMaxSequences), .context = size.context});
@@ -38,7 +38,7 @@ std::vector<Generated> run_stepwise(launcher::Device& device, KernelBuilder buil
   return generate(session, plan.target.batch, request);
 }
 
-std::vector<Generated> run_kernel(launcher::Device& device, KernelBuilder build, const Workload& workload,
+std::vector<Generated> run_kernel(runtime::Device& device, KernelBuilder build, const Workload& workload,
                                   const Options& options, const GenerationRequest& request) {
   const Knobs& pinned = options.pinned;
   if (pinned.contains("devices") || (pinned.contains("launch") && pinned.at("launch") == "graph")) {

@@ -6,7 +6,7 @@
 #include "core/support/files.h"
 #include "core/support/log.h"
 #include "core/support/text.h"
-#include "tuner/program_checks.h"
+#include "validate/program_checks.h"
 
 namespace megaloom::cli {
 namespace {
@@ -38,7 +38,7 @@ std::vector<Outputs> run_all(Decoder& program, const std::vector<Inputs>& steps)
 }
 
 /// One kernel takes every step.
-std::vector<Outputs> run_compiled(launcher::Device& device, KernelBuilder build, const Options& options,
+std::vector<Outputs> run_compiled(runtime::Device& device, KernelBuilder build, const Options& options,
                                   const Workload& workload, const std::vector<Inputs>& steps) {
   Target target = {.workers = device.workers()};
   for (const Inputs& step : steps) target.batch = std::max(target.batch, static_cast<int>(step.rows.size()));

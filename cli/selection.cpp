@@ -6,13 +6,13 @@
 #include "core/support/error.h"
 #include "core/support/log.h"
 #include "core/support/text.h"
-#include "runtime/emulator/emulated_device.h"
-#include "runtime/launcher/cuda_device.h"
-#include "runtime/launcher/cuda_driver.h"
-#include "runtime/launcher/error.h"
-#include "runtime/session.h"
-#include "tuner/calibration.h"
-#include "workloads/presets.h"
+#include "emulator/emulated_device.h"
+#include "manifest/error.h"
+#include "profiler/simulator/calibration.h"
+#include "runtime/device/cuda_device.h"
+#include "runtime/device/cuda_driver.h"
+#include "validate/session.h"
+#include "workloads/models/presets.h"
 #include "workloads/routing_file.h"
 
 namespace megaloom::cli {
@@ -46,7 +46,7 @@ void place_ranks(Options& options, KernelUse use) {
   const bool uses_gpu =
       reports_times ? !predicts : use == KernelUse::kRuns && (options.device.empty() || options.device == "cuda");
   if (options.devices.empty()) {
-    const bool shares = uses_gpu && (use == KernelUse::kTraces || launcher::CudaDevice::count() < ranks);
+    const bool shares = uses_gpu && (use == KernelUse::kTraces || runtime::CudaDevice::count() < ranks);
     if (shares) notice(fmt::format("the {} ranks share one GPU", ranks));
     for (int rank = 0; rank < ranks; ++rank) options.devices.push_back(shares ? 0 : rank);
   }
@@ -71,8 +71,8 @@ void update_stored_pins(Options& options) {
 
 void require_driver(const char* alternative) {
   try {
-    launcher::driver();
-  } catch (const launcher::Error& error) {
+    runtime::driver();
+  } catch (const Error& error) {
     throw EnvironmentError("{}; {}", error.what(), alternative);
   }
 }
@@ -81,7 +81,7 @@ std::optional<Runner> select_runner(const Options& options, int64_t reference_by
   if (options.device == "emulator") return Runner{emulator::make_device(), build_for_emulator};
   if (options.device != "reference") {
     require_driver("--device emulator or reference runs without a GPU");
-    return Runner{std::make_unique<launcher::CudaDevice>(), build_for_gpu};
+    return Runner{std::make_unique<runtime::CudaDevice>(), build_for_gpu};
   }
   require_memory(reference_bytes, emulator::make_device()->free_bytes(), "this machine");
   return std::nullopt;
@@ -111,8 +111,8 @@ void announce_weights(const Workload& workload) {
 BackendChoice choose_backend(const Options& options) {
   if (options.device.empty() && options.target.empty() && options.recording.empty() && options.executor == "local") {
     try {
-      launcher::driver();
-    } catch (const launcher::Error&) {
+      runtime::driver();
+    } catch (const Error&) {
       return {"h100", "", options.link};
     }
   }

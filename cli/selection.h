@@ -1,7 +1,8 @@
 #pragma once
 
 #include "cli/commands.h"
-#include "tuner/kernels.h"
+#include "codegen/kernels.h"
+#include "runtime/device/device.h"
 #include "tuner/trials/executor.h"
 
 namespace megaloom::cli {
@@ -26,7 +27,7 @@ void require_driver(const char* alternative);
 
 /// Where --device says that kernels run.
 struct Runner {
-  std::unique_ptr<launcher::Device> device;
+  std::unique_ptr<runtime::Device> device;
   KernelBuilder build = nullptr;
 };
 /// None for the reference, which needs no kernel but `reference_bytes` of this machine's memory.

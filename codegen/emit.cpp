@@ -99,8 +99,8 @@ constexpr bool kDynamic = {};
 constexpr bool kTrace = {};
 }}  // namespace megaloom::device
 
-#include "codegen/device/pack.cuh"
-#include "codegen/device/worker.cuh"
+#include "codegen/device/runtime/pack.cuh"
+#include "codegen/device/runtime/worker.cuh"
 )",
       plan.ranks.count() > 1 ? "#define MEGALOOM_SCOPE \"sys\"\n\n" : "", plan.ranks.count(), plan.shared.page_bytes,
       plan.shared.scratch_bytes, plan.family == TileFamily::kWgmma,

@@ -12,7 +12,6 @@ namespace megaloom {
 namespace {
 
 using abi::u32;
-using launcher::Manifest;
 
 static_assert(static_cast<int>(Space::kMailbox) == static_cast<int>(Manifest::Space::kMailbox));
 static_assert(Ranks::kMost == abi::kMostRanks);

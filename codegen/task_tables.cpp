@@ -10,7 +10,6 @@ namespace megaloom {
 namespace {
 
 using abi::u32;
-using launcher::Manifest;
 
 static_assert(static_cast<int>(Gate::Kind::kTrims) == abi::Gate::kTrims);
 

@@ -61,9 +61,7 @@ build() {
   install_packages "${build_packages[@]}"
   if [[ ! -f $folder/build.ninja ]]; then
     toolkit=$(find_toolkit) || { install_toolkit; toolkit=$tools/cuda; }
-    # CI builds everything once, which takes half as long when files share their headers.
-    (cd "$root" && cmake --preset "$1" -DCUDAToolkit_ROOT="$toolkit" -DMEGALOOM_WARNINGS_AS_ERRORS="${CI:-OFF}" \
-      -DCMAKE_UNITY_BUILD="${CI:-OFF}") >&2
+    (cd "$root" && cmake --preset "$1" -DCUDAToolkit_ROOT="$toolkit" -DMEGALOOM_WARNINGS_AS_ERRORS="${CI:-OFF}") >&2
   fi
   if [[ $2 == all || $2 == megaloom-gui ]]; then
     install_packages "${gui_packages[@]}"

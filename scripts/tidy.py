@@ -10,7 +10,6 @@ import functools
 import hashlib
 import json
 import os
-import re
 import shlex
 import subprocess
 import sys
@@ -31,29 +30,24 @@ def digest(path: Path) -> bytes:
     return hashlib.sha256(path.read_bytes()).digest()
 
 
-def own_sources(compiled: Path, build: Path) -> list[Path]:
-    """The file itself, the files that a unity build joins in it, or nothing of generated code."""
-    joined = re.findall(r'#include "(.+)"', compiled.read_text()) if compiled.parent.name == "Unity" else [compiled]
-    return [source for name in joined if not (source := Path(name).resolve()).is_relative_to(build)]
-
-
 def inputs_by_source(build: Path) -> dict[Path, list[Path]]:
     """Each source file with all that it includes, as Ninja recorded it."""
     resolve = functools.cache(lambda name: (build / name).resolve())
     records = output_of("ninja", "-C", build, "-t", "deps").split("\n\n")
     lists = [[resolve(line.strip()) for line in record.splitlines()[1:]] for record in records]
-    return {source: files for files in lists if files for source in own_sources(files[0], build)}
+    return {files[0]: files for files in lists if files}
 
 
 def units(build: Path) -> dict[tuple[Path, tuple[str, ...], str], list[Path]]:
     """Source files by their nearest .clang-tidy and their compiler flags. Each `main` stands alone."""
     found = defaultdict(list)
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        for source in own_sources(Path(entry["file"]).resolve(), build):
-            config = next(path for folder in source.parents if (path := folder / ".clang-tidy").exists())
-            words = shlex.split(entry["command"])
-            flags = tuple(word for word in words[1 : words.index("-o")] if not word.startswith("-O"))
-            found[config, flags, str(source) if "\nint main(" in source.read_text() else ""].append(source)
+        if (source := Path(entry["file"]).resolve()).is_relative_to(build):
+            continue  # generated
+        config = next(path for folder in source.parents if (path := folder / ".clang-tidy").exists())
+        words = shlex.split(entry["command"])
+        flags = tuple(word for word in words[1 : words.index("-o")] if not word.startswith("-O"))
+        found[config, flags, str(source) if "\nint main(" in source.read_text() else ""].append(source)
     return found
 
 

@@ -5,7 +5,7 @@ include(GoogleTest)
 # Stand-ins for the driver: one reports an older card, and the other runs kernels on the emulator.
 foreach(kind ampere emulated)
   add_library(${kind}_driver SHARED mocks/${kind}_driver.cpp)
-  target_link_libraries(${kind}_driver PRIVATE codegen runtime)
+  target_link_libraries(${kind}_driver PRIVATE codegen emulator)
   target_link_options(${kind}_driver PRIVATE LINKER:--exclude-libs,ALL)
   set_target_properties(${kind}_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
                                                   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/${kind})
@@ -17,10 +17,10 @@ file(GLOB sources CONFIGURE_DEPENDS support/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/main.cpp$")
 add_library(test_support STATIC ${sources})
 target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR})
-target_compile_definitions(test_support PUBLIC MEGALOOM_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures"
-                                               MEGALOOM_CUDA_HEADERS="${NVRTC_INCLUDE_DIR}")
+set_property(SOURCE support/support.cpp PROPERTY COMPILE_DEFINITIONS MEGALOOM_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+set_property(SOURCE export/bundle_test.cpp PROPERTY COMPILE_DEFINITIONS MEGALOOM_CUDA_HEADERS="${NVRTC_INCLUDE_DIR}")
 target_compile_options(test_support PUBLIC -O0)
-target_link_libraries(test_support PUBLIC tuner timeline GTest::gmock rapidcheck nlohmann_json::nlohmann_json)
+target_link_libraries(test_support PUBLIC tuner export timeline GTest::gmock rapidcheck nlohmann_json::nlohmann_json)
 
 file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "^(mocks|benchmarks|support|gui|fuzz)/")

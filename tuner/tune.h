@@ -1,8 +1,8 @@
 #pragma once
 
-#include "tuner/bench.h"
+#include "db/studies/study.h"
+#include "profiler/measure/bench.h"
 #include "tuner/search/space.h"
-#include "tuner/study.h"
 #include "tuner/trials/executor.h"
 
 namespace megaloom {

@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "core/support/error.h"
-#include "workloads/json_file.h"
+#include "runtime/files/json.h"
 
 namespace megaloom {
 namespace {

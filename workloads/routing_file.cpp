@@ -5,7 +5,7 @@
 
 #include "core/support/error.h"
 #include "core/support/text.h"
-#include "workloads/json_file.h"
+#include "runtime/files/json.h"
 
 namespace megaloom {
 namespace {

@@ -6,7 +6,7 @@
 #include "core/reference/weight_source.h"
 #include "core/support/error.h"
 #include "core/support/text.h"
-#include "workloads/safetensors.h"
+#include "workloads/checkpoint/safetensors.h"
 
 namespace megaloom {
 namespace {

@@ -2,12 +2,12 @@
 
 #include "core/support/error.h"
 #include "core/support/text.h"
-#include "workloads/checkpoint.h"
-#include "workloads/decoder_graph.h"
+#include "runtime/files/json.h"
+#include "workloads/checkpoint/checkpoint.h"
+#include "workloads/checkpoint/hub_cache.h"
 #include "workloads/graph_file/graph_file.h"
-#include "workloads/hub_cache.h"
-#include "workloads/json_file.h"
-#include "workloads/presets.h"
+#include "workloads/models/decoder_graph.h"
+#include "workloads/models/presets.h"
 
 namespace megaloom {
 namespace fs = std::filesystem;

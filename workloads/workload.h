@@ -4,7 +4,7 @@
 
 #include "core/ir/graph.h"
 #include "core/reference/weight_source.h"
-#include "workloads/model_config.h"
+#include "workloads/models/model_config.h"
 #include "workloads/tensor_file.h"
 
 namespace megaloom {

@@ -2,23 +2,11 @@
 
 #include <fmt/core.h>
 
-#include <cstdint>
-#include <stdexcept>
 #include <utility>
 
+#include "manifest/error.h"
+
 namespace megaloom {
-
-/// Whose problem a failure is. The values are the process's exit codes.
-enum class Failure : std::uint8_t { kBug = 1, kInput = 2, kWrongResult = 3, kSlower = 4, kNoisy = 5, kEnvironment = 6 };
-
-class Error : public std::runtime_error {
- public:
-  Error(Failure failure, const std::string& message) : std::runtime_error(message), failure_(failure) {}
-  [[nodiscard]] Failure failure() const { return failure_; }
-
- private:
-  Failure failure_;
-};
 
 template <Failure kFailure>
 struct ErrorOf : Error {

@@ -13,7 +13,7 @@
 #include "gui/explore/knob_form.h"
 #include "gui/support/layouts.h"
 #include "gui/support/text.h"
-#include "workloads/presets.h"
+#include "workloads/models/presets.h"
 
 namespace megaloom::gui {
 namespace {

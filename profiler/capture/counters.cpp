@@ -11,7 +11,7 @@
 
 #include "core/support/error.h"
 #include "profiler/capture/cupti_library.h"
-#include "runtime/launcher/cuda_driver.h"
+#include "runtime/device/cuda_driver.h"
 
 // Every call here takes one struct that starts with its own size. This fills it, calls, and gives it back.
 #define MEGALOOM_ASK(function, Params, ...)                            \
@@ -108,7 +108,7 @@ std::map<std::string, double> read_counters(const std::function<void()>& step) {
   Metrics metrics(CUPTI_PROFILER_TYPE_RANGE_PROFILER, names);
 
   CUcontext context = nullptr;
-  launcher::check(launcher::driver().cuCtxGetCurrent(&context), "find the context");
+  runtime::check(runtime::driver().cuCtxGetCurrent(&context), "find the context");
   auto* profiler =
       MEGALOOM_ASK(cuptiRangeProfilerEnable, CUpti_RangeProfiler_Enable_Params, .ctx = context).pRangeProfilerObject;
   const Release release([&] {

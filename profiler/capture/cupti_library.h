@@ -2,7 +2,7 @@
 
 #include <cupti_result.h>
 
-#include "runtime/toolkit_library.h"
+#include "profiler/capture/toolkit_library.h"
 
 namespace megaloom {
 

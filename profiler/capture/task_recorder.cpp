@@ -6,7 +6,7 @@ namespace megaloom {
 namespace {
 
 template <class Value>
-std::vector<Value> download(launcher::Device& device, const launcher::Buffer& buffer) {
+std::vector<Value> download(runtime::Device& device, const runtime::Buffer& buffer) {
   std::vector<Value> values(buffer.bytes() / sizeof(Value));
   if (!values.empty()) device.download(buffer.address(), std::as_writable_bytes(std::span(values)));
   return values;
@@ -40,13 +40,13 @@ trace::Span to_span(const abi::TaskTimes& times, std::uint32_t task, abi::u64 or
 
 }  // namespace
 
-TaskRecorder::TaskRecorder(launcher::Device& device, launcher::Team& team, int workers, int capacity)
+TaskRecorder::TaskRecorder(runtime::Device& device, runtime::Team& team, int workers, int capacity)
     : device_(device),
       tasks_(device, capacity * sizeof(abi::TaskTimes)),
       worker_starts_(device, workers * sizeof(abi::u64)),
       dropped_(device, sizeof(abi::u32)) {
   reset();
-  for (launcher::Launcher* rank : team.ranks())
+  for (runtime::Launcher* rank : team.ranks())
     rank->set_trace({tasks_.as<abi::TaskTimes>(), worker_starts_.as<abi::u64>(), dropped_.as<abi::u32>(), capacity});
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "profiler/trace/trace.h"
-#include "runtime/launcher/team.h"
+#include "runtime/kernel/team.h"
 
 namespace megaloom {
 
@@ -11,7 +11,7 @@ class TaskRecorder {
   /// 176 MB of records. Tasks past the capacity are dropped, and counted.
   static constexpr int kMaxTasks = 1'000'000;
 
-  TaskRecorder(launcher::Device& device, launcher::Team& team, int workers, int capacity);
+  TaskRecorder(runtime::Device& device, runtime::Team& team, int workers, int capacity);
 
   /// Queues the forgetting of earlier steps.
   void reset() const {
@@ -28,10 +28,10 @@ class TaskRecorder {
   [[nodiscard]] Recording collect() const;
 
  private:
-  launcher::Device& device_;
-  launcher::Buffer tasks_;
-  launcher::Buffer worker_starts_;
-  launcher::Buffer dropped_;
+  runtime::Device& device_;
+  runtime::Buffer tasks_;
+  runtime::Buffer worker_starts_;
+  runtime::Buffer dropped_;
 };
 
 /// Adds a recording to a trace as a step that starts at `start`.

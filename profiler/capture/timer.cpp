@@ -6,15 +6,15 @@
 #include <random>
 
 #include "core/support/error.h"
+#include "profiler/capture/await_gpus.h"
 #include "profiler/capture/cupti_activity.h"
-#include "runtime/await_gpus.h"
-#include "runtime/launcher/cuda_driver.h"
-#include "runtime/nvtx_range.h"
+#include "runtime/device/cuda_driver.h"
+#include "validate/nvtx_range.h"
 
 namespace megaloom {
 
-using launcher::check;
-using launcher::driver;
+using runtime::check;
+using runtime::driver;
 
 namespace {
 
@@ -38,8 +38,8 @@ std::vector<double> durations(const std::vector<GpuActivity>& records) {
 /// Events on one GPU's stream.
 class Marks {
  public:
-  Marks(launcher::CudaDevice& gpu, int count) : gpu_(gpu) {
-    const launcher::CudaDevice::Entered entered(gpu);
+  Marks(runtime::CudaDevice& gpu, int count) : gpu_(gpu) {
+    const runtime::CudaDevice::Entered entered(gpu);
     for (int mark = 0; mark < count; ++mark) {
       CUevent event = nullptr;
       check(driver().cuEventCreate(&event, CU_EVENT_DEFAULT), "create an event");
@@ -48,25 +48,25 @@ class Marks {
   }
 
   void record(int mark) const {
-    const launcher::CudaDevice::Entered entered(gpu_);
+    const runtime::CudaDevice::Entered entered(gpu_);
     check(driver().cuEventRecord(events_[mark].get(), gpu_.stream()), "record an event");
   }
 
   [[nodiscard]] double microseconds_after(int mark) const {
-    const launcher::CudaDevice::Entered entered(gpu_);
+    const runtime::CudaDevice::Entered entered(gpu_);
     float milliseconds = 0;
     check(driver().cuEventElapsedTime(&milliseconds, events_[mark].get(), events_[mark + 1].get()), "read an event");
     return milliseconds * 1e3;
   }
 
  private:
-  launcher::CudaDevice& gpu_;
+  runtime::CudaDevice& gpu_;
   std::vector<std::shared_ptr<CUevent_st>> events_;
 };
 
 }  // namespace
 
-Timer::Timer(launcher::CudaDevice& device) : gpus_{&device} {
+Timer::Timer(runtime::CudaDevice& device) : gpus_{&device} {
   try {
     cupti_ = std::make_unique<CuptiActivity>();
   } catch (const EnvironmentError& error) {
@@ -74,7 +74,7 @@ Timer::Timer(launcher::CudaDevice& device) : gpus_{&device} {
   }
 }
 
-Timer::Timer(std::vector<launcher::CudaDevice*> gpus) : gpus_(std::move(gpus)) {}
+Timer::Timer(std::vector<runtime::CudaDevice*> gpus) : gpus_(std::move(gpus)) {}
 
 Timer::~Timer() = default;
 
@@ -119,7 +119,7 @@ std::vector<std::vector<double>> Timer::interleave(const std::vector<Step>& step
 std::vector<double> Timer::time_with_events(const Step& step, int count) {
   std::vector<Marks> marks;
   marks.reserve(gpus_.size());
-  for (launcher::CudaDevice* gpu : gpus_) marks.emplace_back(*gpu, count + 1);
+  for (runtime::CudaDevice* gpu : gpus_) marks.emplace_back(*gpu, count + 1);
   for (int run = 0; run <= count; ++run) {
     step();
     for (const Marks& own : marks) own.record(run);

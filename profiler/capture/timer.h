@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "runtime/launcher/cuda_device.h"
+#include "runtime/device/cuda_device.h"
 
 namespace megaloom {
 
@@ -14,10 +14,10 @@ using Step = std::function<void()>;
 /// Times steps on the GPU's own clock: with CUPTI, or with CUDA events where CUPTI refuses.
 class Timer {
  public:
-  explicit Timer(launcher::CudaDevice& device);
+  explicit Timer(runtime::CudaDevice& device);
   /// For steps that span GPUs. Only events time them, since a kernel's own duration would leave out how late it began.
   /// A sample is the longest that any GPU took from the end of one step to the end of the next.
-  explicit Timer(std::vector<launcher::CudaDevice*> gpus);
+  explicit Timer(std::vector<runtime::CudaDevice*> gpus);
   ~Timer();
 
   /// Runs a step `count` times back to back, after one run to warm up. Returns microseconds.
@@ -37,7 +37,7 @@ class Timer {
  private:
   std::vector<double> time_with_events(const Step& step, int count);
 
-  std::vector<launcher::CudaDevice*> gpus_;
+  std::vector<runtime::CudaDevice*> gpus_;
   std::unique_ptr<class CuptiActivity> cupti_;
   std::string refusal_;
   int lost_records_ = 0;

@@ -3,17 +3,26 @@
 #include <array>
 #include <cstdio>
 
+#include "manifest/error.h"
 #include "runtime/bundle/generate.h"
-#include "runtime/bundle/require.h"
 #include "runtime/bundle/safetensors.h"
 
 namespace {
 
-namespace launcher = megaloom::launcher;
+using megaloom::require;
 using megaloom::bundle::describe;
 using megaloom::bundle::Model;
-using megaloom::bundle::require;
 using megaloom::bundle::TensorSet;
+
+bundle_status status_of(megaloom::Failure failure) {
+  switch (failure) {
+    case megaloom::Failure::kInput: return BUNDLE_ERROR_ARGUMENT;
+    case megaloom::Failure::kEnvironment: return BUNDLE_ERROR_ENVIRONMENT;
+    case megaloom::Failure::kHang: return BUNDLE_ERROR_HANG;
+    case megaloom::Failure::kFault: return BUNDLE_ERROR_FAULT;
+    default: return BUNDLE_ERROR_INTERNAL;
+  }
+}
 
 /// No exception may cross into C.
 template <class Work>
@@ -25,10 +34,8 @@ bundle_status guarded(bundle_error* error, const Work& work) noexcept {
   try {
     work();
     return answer(BUNDLE_OK, "");
-  } catch (const launcher::Error& failure) {
-    constexpr std::array kStatuses = {BUNDLE_ERROR_ARGUMENT, BUNDLE_ERROR_ENVIRONMENT, BUNDLE_ERROR_HANG,
-                                      BUNDLE_ERROR_FAULT};
-    return answer(kStatuses[static_cast<std::size_t>(failure.kind())], failure.what());
+  } catch (const megaloom::Error& failure) {
+    return answer(status_of(failure.failure()), failure.what());
   } catch (const std::bad_alloc&) {
     return answer(BUNDLE_ERROR_ENVIRONMENT, "out of host memory");
   } catch (const std::exception& failure) {

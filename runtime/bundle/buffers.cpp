@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "runtime/bundle/require.h"
+#include "manifest/error.h"
 
 namespace megaloom::bundle {
 namespace {
@@ -75,20 +75,20 @@ void check_sizes(const bundle_info& info, const bundle_buffers& buffers, const b
 
 }  // namespace
 
-launcher::Bindings rows_in(const Description& description, const bundle_buffers& buffers) {
-  launcher::Bindings rows;
+runtime::Bindings rows_in(const Description& description, const bundle_buffers& buffers) {
+  runtime::Bindings rows;
   for (const Piece& piece : row_pieces(description, {}, buffers)) rows[piece.name] = address_of(piece.data);
   return rows;
 }
 
-launcher::CacheView cache_in(const Description& description, const bundle_info& info, const bundle_buffers& buffers) {
+runtime::CacheView cache_in(const Description& description, const bundle_info& info, const bundle_buffers& buffers) {
   const std::int64_t table_positions = std::int64_t{buffers.page_table_stride} * info.page_tokens;
-  launcher::CacheView cache = {.pages = buffers.pages,
-                               .page_tokens = info.page_tokens,
-                               .table = buffers.page_table,
-                               .table_stride = buffers.page_table_stride,
-                               .sequences = std::min(buffers.page_table_rows, info.max_sequences),
-                               .context = static_cast<int>(std::min<std::int64_t>(table_positions, info.max_context))};
+  runtime::CacheView cache = {.pages = buffers.pages,
+                              .page_tokens = info.page_tokens,
+                              .table = buffers.page_table,
+                              .table_stride = buffers.page_table_stride,
+                              .sequences = std::min(buffers.page_table_rows, info.max_sequences),
+                              .context = static_cast<int>(std::min<std::int64_t>(table_positions, info.max_context))};
   for (std::size_t index = 0; index < description.caches.size(); ++index)
     cache.pools[description.caches[index]] = address_of((index % 2 == 0 ? buffers.keys : buffers.values)[index / 2]);
   return cache;

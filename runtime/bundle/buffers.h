@@ -2,13 +2,13 @@
 
 #include "runtime/bundle/description.h"
 #include "runtime/bundle/guest_device.h"
-#include "runtime/launcher/kv_cache.h"
+#include "runtime/kernel/kv_cache.h"
 
 namespace megaloom::bundle {
 
 /// Where the caller keeps a rank's inputs and outputs.
-launcher::Bindings rows_in(const Description& description, const bundle_buffers& buffers);
-launcher::CacheView cache_in(const Description& description, const bundle_info& info, const bundle_buffers& buffers);
+runtime::Bindings rows_in(const Description& description, const bundle_buffers& buffers);
+runtime::CacheView cache_in(const Description& description, const bundle_info& info, const bundle_buffers& buffers);
 
 /// Refuses null, misaligned and too small buffers, and ranks that do not go together. Needs no GPU.
 void check_buffers(const Description& description, const bundle_info& info, std::span<const bundle_buffers> ranks);

@@ -3,27 +3,27 @@
 #include <algorithm>
 #include <thread>
 
+#include "manifest/error.h"
 #include "runtime/bundle/host_loop.h"
-#include "runtime/bundle/require.h"
 
 namespace megaloom::bundle {
 namespace {
 
-void serve_on_device(Model& model, std::vector<launcher::Server::Request> requests, const TokenObserver& goes_on) {
+void serve_on_device(Model& model, std::vector<runtime::Server::Request> requests, const TokenObserver& goes_on) {
   std::int64_t longest = 1;
-  for (const launcher::Server::Request& request : requests)
+  for (const runtime::Server::Request& request : requests)
     longest = std::max(longest, std::ssize(request.prompt) + request.new_tokens);
-  launcher::CacheView cache = model.cache();
+  runtime::CacheView cache = model.cache();
   cache.context = static_cast<int>(std::min<std::int64_t>(cache.context, longest));  // which sizes the pinned prompts
-  std::vector<launcher::Launcher*> buckets(model.buckets().size());
+  std::vector<runtime::Launcher*> buckets(model.buckets().size());
   std::ranges::transform(model.buckets(), buckets.begin(),
-                         [](const launcher::Team& one) { return one.ranks().front(); });
-  launcher::Server server(model.device(), cache, buckets, model.description().vocabulary,
-                          model.description().stop_tokens);
-  for (launcher::Server::Request& request : requests) server.submit(std::move(request));
+                         [](const runtime::Team& one) { return one.ranks().front(); });
+  runtime::Server server(model.device(), cache, buckets, model.description().vocabulary,
+                         model.description().stop_tokens);
+  for (runtime::Server::Request& request : requests) server.submit(std::move(request));
 
   std::vector<bool> has_ended(requests.size());
-  const auto deliver = [&](const launcher::Server::Output& output) {
+  const auto deliver = [&](const runtime::Server::Output& output) {
     const bool has_token = output.token >= 0 || output.finish == abi::kNoLogits;
     if (!has_token || has_ended[output.request] || goes_on(static_cast<int>(output.request), output.token)) return;
     has_ended[output.request] = true;
@@ -39,7 +39,7 @@ void serve_on_device(Model& model, std::vector<launcher::Server::Request> reques
 
 void generate(Model& model, std::span<bundle_request> requests, const TokenObserver& goes_on) {
   model.require_ready(false);
-  std::vector<launcher::Server::Request> submitted;
+  std::vector<runtime::Server::Request> submitted;
   for (bundle_request& request : requests) {
     const std::string name = "request " + std::to_string(submitted.size());
     require(request.prompt != nullptr && request.new_tokens != nullptr && request.prompt_length > 0, name,

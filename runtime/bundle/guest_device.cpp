@@ -1,11 +1,11 @@
 #include "runtime/bundle/guest_device.h"
 
-#include "runtime/bundle/require.h"
-#include "runtime/launcher/cuda_driver.h"
+#include "manifest/error.h"
+#include "runtime/device/cuda_driver.h"
 
 namespace megaloom::bundle {
 
-using launcher::Address;
+using runtime::Address;
 
 void GuestDevice::open_workspace(Address start, std::int64_t bytes) {
   start_ = next_ = start;
@@ -31,7 +31,7 @@ void GuestDevice::require_reach(const std::string& name, const void* data, std::
   for (const std::size_t offset : {std::size_t{0}, bytes - 1}) {
     CUdeviceptr seen = 0;
     const CUresult result =
-        launcher::driver().cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address_of(data) + offset);
+        runtime::driver().cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address_of(data) + offset);
     require(result == CUDA_SUCCESS, name, " is not ", bytes, " bytes of device memory that GPU ", ordinal(),
             " reaches");
   }

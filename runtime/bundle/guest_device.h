@@ -3,28 +3,28 @@
 #include <deque>
 
 #include "runtime/bundle/api.h"
-#include "runtime/launcher/cuda_device.h"
+#include "runtime/device/cuda_device.h"
 
 namespace megaloom::bundle {
 
 /// Hands out the caller's workspace until that is closed, and device memory of its own after.
-class GuestDevice : public launcher::CudaDevice {
+class GuestDevice : public runtime::CudaDevice {
  public:
   static constexpr std::int64_t kAlignment = 256;
   using CudaDevice::CudaDevice;
 
-  void open_workspace(launcher::Address start, std::int64_t bytes);
+  void open_workspace(runtime::Address start, std::int64_t bytes);
   void close_workspace() { is_open_ = false; }
-  launcher::Address allocate(std::size_t bytes) override;
-  void release(launcher::Address address) noexcept override;
+  runtime::Address allocate(std::size_t bytes) override;
+  void release(runtime::Address address) noexcept override;
 
   /// A kernel that touched any other memory would fault, and take the process's GPU with it.
   void require_reach(const std::string& name, const void* data, std::size_t bytes) const;
 
  private:
-  launcher::Address start_ = 0;
-  launcher::Address next_ = 0;
-  launcher::Address end_ = 0;
+  runtime::Address start_ = 0;
+  runtime::Address next_ = 0;
+  runtime::Address end_ = 0;
   bool is_open_ = false;
 };
 
@@ -44,6 +44,6 @@ class GuestDevices {
   std::deque<GuestDevice> devices_;
 };
 
-inline launcher::Address address_of(const void* pointer) { return reinterpret_cast<launcher::Address>(pointer); }
+inline runtime::Address address_of(const void* pointer) { return reinterpret_cast<runtime::Address>(pointer); }
 
 }  // namespace megaloom::bundle

@@ -8,7 +8,7 @@ namespace {
 
 class HostLoop {
  public:
-  using Request = launcher::Server::Request;
+  using Request = runtime::Server::Request;
 
   HostLoop(Model& model, std::span<const Request> requests, const TokenObserver& goes_on)
       : model_(model),
@@ -87,9 +87,8 @@ class HostLoop {
 
 }  // namespace
 
-void serve_on_host(Model& model, std::span<const launcher::Server::Request> requests, const TokenObserver& goes_on) {
-  for (const launcher::Server::Request& request : requests)
-    request.check(model.cache(), model.description().vocabulary);
+void serve_on_host(Model& model, std::span<const runtime::Server::Request> requests, const TokenObserver& goes_on) {
+  for (const runtime::Server::Request& request : requests) request.check(model.cache(), model.description().vocabulary);
   HostLoop(model, requests, goes_on).serve();
 }
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "runtime/bundle/require.h"
+#include "manifest/error.h"
 
 namespace megaloom::bundle {
 

@@ -7,8 +7,8 @@
 #include <cmath>
 #include <cstddef>
 
-#include "runtime/bundle/require.h"
-#include "runtime/launcher/manifest_bytes.h"
+#include "manifest/error.h"
+#include "manifest/manifest_bytes.h"
 
 namespace megaloom::bundle {
 namespace {
@@ -17,11 +17,10 @@ static_assert(sizeof(bundle_sampling) == sizeof(abi::Sampling) &&
               offsetof(bundle_sampling, seed) == offsetof(abi::Sampling, seed) &&
               offsetof(bundle_sampling, counter) == offsetof(abi::Sampling, position));
 
-std::vector<launcher::Manifest> manifests_of(const Description& description) {
-  std::vector<launcher::Manifest> manifests;
+std::vector<Manifest> manifests_of(const Description& description) {
+  std::vector<Manifest> manifests;
   manifests.reserve(description.buckets.size());
-  for (const Description::Bucket& bucket : description.buckets)
-    manifests.push_back(launcher::manifest_from(bucket.tables));
+  for (const Description::Bucket& bucket : description.buckets) manifests.push_back(manifest_from(bucket.tables));
   return manifests;
 }
 
@@ -32,7 +31,7 @@ void forget(std::span<const std::byte> bytes) {
 }
 
 template <class Value>
-void write_rows(launcher::Device& device, const Value* place, std::span<const Model::Row> rows,
+void write_rows(runtime::Device& device, const Value* place, std::span<const Model::Row> rows,
                 Value Model::Row::* field) {
   std::vector<Value> values(rows.size());
   std::ranges::transform(rows, values.begin(), field);
@@ -50,24 +49,24 @@ abi::Sampling to_abi(const bundle_sampling& sampling) {
 }
 
 bundle_info Model::info(const Description& description) {
-  const std::vector<launcher::Manifest> manifests = manifests_of(description);
-  const launcher::Manifest& largest = manifests.back();
+  const std::vector<Manifest> manifests = manifests_of(description);
+  const Manifest& largest = manifests.back();
   const int ranks = static_cast<int>(largest.devices.size());
   bundle_info info = {.ranks = ranks,
                       .gpus = largest.shares_gpu() ? 1 : ranks,
                       .max_tokens = largest.batch,
                       .weight_bytes = largest.weight_bytes,
                       .ports = static_cast<int>(description.ports.size())};
-  for (const launcher::Manifest& manifest : manifests)
+  for (const Manifest& manifest : manifests)
     info.workspace_bytes +=
-        launcher::Launcher::device_bytes(manifest, rows_in(description, {}), GuestDevice::kAlignment);
+        runtime::Launcher::device_bytes(manifest, rows_in(description, {}), GuestDevice::kAlignment);
   if (info.ports > 0) return info;
   info.layers = static_cast<int>(description.caches.size() / 2);
   info.kv_heads = description.kv_heads / ranks;
   info.head_dim = description.head_dim;
   info.vocabulary = description.vocabulary;
   info.logits_stride =
-      static_cast<int>(std::ranges::find(largest.tensors, "logits", &launcher::Manifest::Tensor::name)->row_stride / 4);
+      static_cast<int>(std::ranges::find(largest.tensors, "logits", &Manifest::Tensor::name)->row_stride / 4);
   info.page_tokens = largest.kv_page_tokens;
   info.max_sequences = description.max_sequences;
   info.max_context = description.max_context;
@@ -77,7 +76,7 @@ bundle_info Model::info(const Description& description) {
 Model::Model(GuestDevices& devices, Description description, const bundle_info& info,
              std::span<const bundle_buffers> buffers)
     : description_(std::move(description)), manifests_(manifests_of(description_)) {
-  std::vector<std::vector<launcher::Launcher*>> teams(manifests_.size());
+  std::vector<std::vector<runtime::Launcher*>> teams(manifests_.size());
   for (const bundle_buffers& own : buffers) {
     Rank& rank =
         ranks_.emplace_back(devices[ranks_.size()], own, cache_in(description_, info, own), manifests_.front());
@@ -90,7 +89,7 @@ Model::Model(GuestDevices& devices, Description description, const bundle_info& 
     rank.device.close_workspace();
     rank.device.synchronize();
   }
-  for (std::vector<launcher::Launcher*>& team : teams) buckets_.emplace_back(std::move(team));
+  for (std::vector<runtime::Launcher*>& team : teams) buckets_.emplace_back(std::move(team));
 }
 
 void Model::load(TensorSet tensors) {
@@ -99,10 +98,10 @@ void Model::load(TensorSet tensors) {
 }
 
 void Model::load_random() {
-  load_from({[](const std::string& /*name*/) { return launcher::SourceTensor(); }});
+  load_from({[](const std::string& /*name*/) { return runtime::SourceTensor(); }});
 }
 
-void Model::load_from(const launcher::WeightProvider& provider) {
+void Model::load_from(const runtime::WeightProvider& provider) {
   has_weights_ = false;
   for (const Rank& rank : ranks_) rank.device.synchronize();  // another GPU may still be writing the source
   for (int rank = 0; rank < std::ssize(ranks_); ++rank)
@@ -118,19 +117,19 @@ void Model::require_ready(bool as_program) const {
 
 void Model::run(int tokens, int sequence_tokens) {
   require_ready(true);
-  const auto fits = std::ranges::lower_bound(manifests_, tokens, {}, &launcher::Manifest::batch);
+  const auto fits = std::ranges::lower_bound(manifests_, tokens, {}, &Manifest::batch);
   require(fits != manifests_.end(), tokens, " tokens are too many: these kernels were exported for up to ",
           manifests_.back().batch);
   buckets_[fits - manifests_.begin()].enqueue_directly(tokens, sequence_tokens);
 }
 
-launcher::Team& Model::bucket_for(int tokens, int sequences) {
+runtime::Team& Model::bucket_for(int tokens, int sequences) {
   require_ready(false);
   require(sequences >= 1 && sequences <= tokens, "a step needs a sequence, and a token for each; it has ", sequences,
           " and ", tokens);
   require(sequences <= description_.max_sequences, "a batch of ", sequences,
           " is too large: these kernels were exported for up to ", description_.max_sequences);
-  const auto fits = std::ranges::find_if(manifests_, [&](const launcher::Manifest& manifest) {
+  const auto fits = std::ranges::find_if(manifests_, [&](const Manifest& manifest) {
     return tokens <= manifest.batch && (tokens == sequences || manifest.takes_chunks);
   });
   require(fits != manifests_.end(), "no kernel takes a step of ", tokens, " tokens from ", sequences,
@@ -139,7 +138,7 @@ launcher::Team& Model::bucket_for(int tokens, int sequences) {
 }
 
 void Model::step(std::span<const Row> rows, int sequences) {
-  launcher::Team& bucket = bucket_for(static_cast<int>(rows.size()), sequences);
+  runtime::Team& bucket = bucket_for(static_cast<int>(rows.size()), sequences);
   for (const Rank& rank : ranks_) {
     write_rows(rank.device, rank.buffers.token_ids, rows, &Row::token);
     write_rows(rank.device, rank.buffers.positions, rows, &Row::position);
@@ -184,10 +183,10 @@ std::vector<int> Model::next_tokens(int rows) {
 
 void Model::finish() {
   std::exception_ptr first;
-  for (launcher::Team& bucket : buckets_) {
+  for (runtime::Team& bucket : buckets_) {
     try {
       bucket.finish();  // which also makes one that hung usable again
-    } catch (const launcher::Error&) {
+    } catch (const Error&) {
       if (!first) first = std::current_exception();
     }
   }

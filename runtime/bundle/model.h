@@ -2,7 +2,7 @@
 
 #include "runtime/bundle/buffers.h"
 #include "runtime/bundle/tensor_set.h"
-#include "runtime/launcher/team.h"
+#include "runtime/kernel/team.h"
 
 namespace megaloom::bundle {
 
@@ -39,31 +39,31 @@ class Model {
   std::vector<int> next_tokens(int rows);
 
   [[nodiscard]] const Description& description() const { return description_; }
-  [[nodiscard]] const std::vector<launcher::Team>& buckets() const { return buckets_; }
+  [[nodiscard]] const std::vector<runtime::Team>& buckets() const { return buckets_; }
   // These two are the first rank's.
-  [[nodiscard]] launcher::Device& device() const { return ranks_.front().device; }
-  [[nodiscard]] const launcher::CacheView& cache() const { return ranks_.front().cache; }
+  [[nodiscard]] runtime::Device& device() const { return ranks_.front().device; }
+  [[nodiscard]] const runtime::CacheView& cache() const { return ranks_.front().cache; }
 
  private:
   struct Rank {
-    Rank(GuestDevice& own, const bundle_buffers& given, launcher::CacheView view, const launcher::Manifest& manifest)
+    Rank(GuestDevice& own, const bundle_buffers& given, runtime::CacheView view, const Manifest& manifest)
         : device(own), buffers(given), cache(std::move(view)), weights(own, manifest) {}
 
     GuestDevice& device;
     bundle_buffers buffers;
-    launcher::CacheView cache;
-    launcher::Weights weights;
-    std::vector<std::unique_ptr<launcher::Module>> modules;
-    std::deque<launcher::Launcher> launchers;
+    runtime::CacheView cache;
+    runtime::Weights weights;
+    std::vector<std::unique_ptr<runtime::Module>> modules;
+    std::deque<runtime::Launcher> launchers;
   };
 
-  void load_from(const launcher::WeightProvider& provider);
-  launcher::Team& bucket_for(int tokens, int sequences);
+  void load_from(const runtime::WeightProvider& provider);
+  runtime::Team& bucket_for(int tokens, int sequences);
 
   Description description_;
-  std::vector<launcher::Manifest> manifests_;
+  std::vector<Manifest> manifests_;
   std::deque<Rank> ranks_;
-  std::vector<launcher::Team> buckets_;
+  std::vector<runtime::Team> buckets_;
   bool has_weights_ = false;
 };
 

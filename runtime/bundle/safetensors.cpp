@@ -8,8 +8,8 @@
 #include <cstring>
 #include <set>
 
+#include "manifest/error.h"
 #include "runtime/bundle/json_cursor.h"
-#include "runtime/bundle/require.h"
 
 namespace megaloom::bundle {
 namespace {

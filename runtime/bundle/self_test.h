@@ -8,8 +8,8 @@
 #include <cstdio>
 #include <deque>
 
+#include "manifest/error.h"
 #include "runtime/bundle/model.h"
-#include "runtime/launcher/error.h"
 
 namespace megaloom::bundle {
 
@@ -20,7 +20,7 @@ class SelfTest {
     try {
       Test test;
       bool passes = true;
-      for (const launcher::Team& bucket : test.model_->model->buckets()) {
+      for (const runtime::Team& bucket : test.model_->model->buckets()) {
         const double error = test.error_of(bucket);
         std::printf("%s: a step of %d tokens on %s has an error of %.2g, and %.2g is allowed\n",
                     error <= test.expected_.tolerance ? "ok" : "WRONG", bucket.manifest().batch,
@@ -28,9 +28,9 @@ class SelfTest {
         passes = passes && error <= test.expected_.tolerance;
       }
       return passes ? 0 : 3;
-    } catch (const launcher::Error& error) {
+    } catch (const Error& error) {
       std::fprintf(stderr, "error: %s\n", error.what());
-      return error.kind() == launcher::Error::Kind::kEnvironment ? 6 : 1;
+      return error.failure() == Failure::kEnvironment ? 6 : 1;
     }
   }
 
@@ -42,13 +42,11 @@ class SelfTest {
       buffers_.push_back({gpu_of(rank).ordinal(), zeros<char>(rank, info_.workspace_bytes), info_.workspace_bytes});
   }
 
-  launcher::CudaDevice& gpu_of(int rank) { return gpu_.peer(rank % info_.gpus); }
+  runtime::CudaDevice& gpu_of(int rank) { return gpu_.peer(rank % info_.gpus); }
 
   void succeed(bundle_status status) const {
     if (status == BUNDLE_OK) return;
-    throw launcher::Error(
-        status == BUNDLE_ERROR_ENVIRONMENT ? launcher::Error::Kind::kEnvironment : launcher::Error::Kind::kFault,
-        error_.message);
+    throw Error(status == BUNDLE_ERROR_ENVIRONMENT ? Failure::kEnvironment : Failure::kFault, error_.message);
   }
 
   void create() {
@@ -60,7 +58,7 @@ class SelfTest {
 
   template <class Value>
   Value* zeros(int rank, std::int64_t count) {
-    const launcher::Buffer& buffer = memory_.emplace_back(gpu_of(rank), count * sizeof(Value));
+    const runtime::Buffer& buffer = memory_.emplace_back(gpu_of(rank), count * sizeof(Value));
     buffer.fill(0);
     return buffer.as<Value>();
   }
@@ -79,7 +77,7 @@ class SelfTest {
 
   /// Gives each row of a step one of the stored routes.
   void pin_experts(int rank, const std::vector<int>& stored) {
-    for (const launcher::Team& bucket : model_->model->buckets()) {
+    for (const runtime::Team& bucket : model_->model->buckets()) {
       for (std::size_t router = 0;
            router < expected_.pin_inputs.size() && bucket.manifest().batch >= std::ssize(stored); ++router) {
         const auto [address, stride] = bucket.ranks()[rank]->rows(expected_.pin_inputs[router]);
@@ -95,8 +93,8 @@ class SelfTest {
   }
 
   const Expectation expected_ = expect();
-  launcher::CudaDevice gpu_;
-  std::deque<launcher::Buffer> memory_;
+  runtime::CudaDevice gpu_;
+  std::deque<runtime::Buffer> memory_;
   bundle_info info_{};
   std::vector<bundle_stream> streams_;
   std::vector<bundle_buffers> buffers_;  ///< of each rank

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "runtime/bundle/require.h"
-#include "runtime/launcher/checkpoint_names.h"
+#include "manifest/error.h"
+#include "runtime/files/checkpoint_names.h"
 
 namespace megaloom::bundle {
 namespace {
@@ -29,10 +29,10 @@ std::size_t TensorSet::size_of(const std::string& name, const Shape& shape, abi:
   return bytes;
 }
 
-void TensorSet::add(const std::string& name, const Shape& shape, const launcher::SourceTensor& source) {
+void TensorSet::add(const std::string& name, const Shape& shape, const runtime::SourceTensor& source) {
   require(source.bytes.size() == size_of(name, shape, source.type), name, " holds ", source.bytes.size(),
           " bytes, which is not a ", shape_text(shape));
-  const std::vector<launcher::NamedPart> parts = launcher::named_parts(name, shape);
+  const std::vector<runtime::NamedPart> parts = runtime::named_parts(name, shape);
   require(!parts.empty(), name, " has shape ", shape_text(shape), ", which is not [experts, rows, columns]");
   const std::size_t bytes = source.bytes.size() / parts.size();
   for (std::size_t index = 0; index < parts.size(); ++index) {
@@ -41,15 +41,15 @@ void TensorSet::add(const std::string& name, const Shape& shape, const launcher:
   }
 }
 
-launcher::SourceTensor TensorSet::find(const std::string& name) const {
-  return tensors_.at(launcher::usual_name(name)).source;
+runtime::SourceTensor TensorSet::find(const std::string& name) const {
+  return tensors_.at(runtime::usual_name(name)).source;
 }
 
 /// A checkpoint of a tied model may hold the embedding, the head, or both.
 void TensorSet::tie_head() {
   const auto head = tensors_.extract(kHead);
   if (!head) return;
-  const launcher::SourceTensor& embedding = tensors_.try_emplace(kEmbedding, head.mapped()).first->second.source;
+  const runtime::SourceTensor& embedding = tensors_.try_emplace(kEmbedding, head.mapped()).first->second.source;
   const std::span<const std::byte> twin = head.mapped().source.bytes;
   require(
       twin.data() == embedding.bytes.data() || (!embedding.is_on_device && std::ranges::equal(twin, embedding.bytes)),
@@ -57,14 +57,14 @@ void TensorSet::tie_head() {
       " is another tensor; leave it out, or export for these weights");
 }
 
-void TensorSet::check(const launcher::Manifest& manifest, bool allows_extras) {
+void TensorSet::check(const Manifest& manifest, bool allows_extras) {
   const auto needs = [&](const char* name) {
-    return std::ranges::count(manifest.weights, name, &launcher::Manifest::Weight::name) > 0;
+    return std::ranges::count(manifest.weights, name, &Manifest::Weight::name) > 0;
   };
   if (needs(kEmbedding) && !needs(kHead)) tie_head();
   std::set<std::string> used;
   for (const auto& [name, offset, packing, shape, split_axis] : manifest.weights) {
-    const auto found = tensors_.find(launcher::usual_name(name));
+    const auto found = tensors_.find(runtime::usual_name(name));
     require(found != tensors_.end(), "the weights lack ", name);
     require(found->second.shape == shape, name, " has shape ", shape_text(found->second.shape),
             " and these kernels need ", shape_text(shape));

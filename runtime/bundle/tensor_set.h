@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "runtime/launcher/weights.h"
+#include "runtime/kernel/weights.h"
 
 namespace megaloom::bundle {
 
@@ -12,13 +12,13 @@ class TensorSet {
   using Shape = std::vector<std::int64_t>;
 
   /// Refuses bytes that do not fit the shape.
-  void add(const std::string& name, const Shape& shape, const launcher::SourceTensor& source);
+  void add(const std::string& name, const Shape& shape, const runtime::SourceTensor& source);
   /// Keeps what the bytes lie in alive.
   void keep(std::shared_ptr<const void> owner) { owners_.push_back(std::move(owner)); }
 
   /// Refuses a weight that is missing or has another shape, and unless `allows_extras`, one that nothing uses.
-  void check(const launcher::Manifest& manifest, bool allows_extras);
-  [[nodiscard]] launcher::SourceTensor find(const std::string& name) const;
+  void check(const Manifest& manifest, bool allows_extras);
+  [[nodiscard]] runtime::SourceTensor find(const std::string& name) const;
 
   /// In bytes. Refuses an absurd shape.
   static std::size_t size_of(const std::string& name, const Shape& shape, abi::SourceType type);
@@ -26,7 +26,7 @@ class TensorSet {
  private:
   struct Entry {
     Shape shape;
-    launcher::SourceTensor source;
+    runtime::SourceTensor source;
   };
 
   void tie_head();

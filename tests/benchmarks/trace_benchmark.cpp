@@ -10,9 +10,9 @@
 #include "core/compile.h"
 #include "core/support/files.h"
 #include "core/support/process.h"
+#include "profiler/measure/profile.h"
 #include "profiler/trace/analysis.h"
 #include "profiler/trace/file.h"
-#include "tuner/profile.h"
 
 namespace {
 

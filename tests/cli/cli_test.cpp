@@ -2,7 +2,7 @@
 
 #include "core/support/files.h"
 #include "tests/support/support.h"
-#include "workloads/safetensors.h"
+#include "workloads/checkpoint/safetensors.h"
 
 namespace megaloom::test {
 namespace {

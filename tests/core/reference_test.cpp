@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "tests/support/support.h"
-#include "tuner/checker.h"
-#include "workloads/safetensors.h"
+#include "validate/checker.h"
+#include "workloads/checkpoint/safetensors.h"
 
 namespace megaloom::test {
 namespace {

@@ -15,8 +15,9 @@ constexpr bool kDynamic = true;
 constexpr bool kTrace = true;
 }  // namespace megaloom::device
 
-#include "codegen/device/pack.cuh"
-#include "codegen/device/probes.cuh"
+#include "codegen/device/runtime/pack.cuh"
+#include "codegen/device/runtime/probes.cuh"
+#include "codegen/device/runtime/worker.cuh"
 #include "codegen/device/tiles/attention.cuh"
 #include "codegen/device/tiles/attention_merge.cuh"
 #include "codegen/device/tiles/chunk_attention.cuh"
@@ -36,7 +37,6 @@ constexpr bool kTrace = true;
 #include "codegen/device/tiles/send.cuh"
 #include "codegen/device/tiles/top_k.cuh"
 #include "codegen/device/tiles/wide_linear.cuh"
-#include "codegen/device/worker.cuh"
 #include "core/reference/weight_source.h"
 
 namespace megaloom::device {

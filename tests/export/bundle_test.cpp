@@ -1,12 +1,12 @@
-#include "tuner/export/bundle.h"
+#include "export/bundle.h"
+#include "codegen/kernels.h"
 #include "core/compile.h"
-#include "runtime/emulator/emulated_device.h"
-#include "runtime/launcher/cuda_device.h"
+#include "emulator/emulated_device.h"
+#include "profiler/simulator/calibration.h"
+#include "runtime/device/cuda_device.h"
 #include "tests/support/graphs.h"
 #include "tests/support/recordings.h"
-#include "tuner/calibration.h"
-#include "tuner/kernels.h"
-#include "workloads/safetensors.h"
+#include "workloads/checkpoint/safetensors.h"
 
 namespace megaloom::test {
 namespace {
@@ -210,7 +210,7 @@ TEST_F(Bundle, PassesItsSelfTestOnTheGpu) {
 
 TEST_F(Bundle, PassesItsSelfTestWithRanksOnTheGpu) {
   if (!has_gpu()) GTEST_SKIP() << "no Hopper GPU";
-  export_ranks({"--device", "cuda"}, small_card, launcher::CudaDevice::count() > 1 ? "0,1" : "0,0");
+  export_ranks({"--device", "cuda"}, small_card, runtime::CudaDevice::count() > 1 ? "0,1" : "0,0");
   ASSERT_NO_FATAL_FAILURE(build());
   for (const char* name : {"dense", "mixture", "program"}) EXPECT_TRUE(succeeds({self_test(name)}));
 }

@@ -1,7 +1,7 @@
 #include "core/support/folder.h"
 #include "core/support/sha256.h"
+#include "export/bundle.h"
 #include "tests/support/recordings.h"
-#include "tuner/export/bundle.h"
 #include "tuner/tune.h"
 
 namespace megaloom::test {

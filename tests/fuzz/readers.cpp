@@ -7,12 +7,12 @@
 #include "core/compile.h"
 #include "core/support/error.h"
 #include "core/support/files.h"
+#include "manifest/error.h"
 #include "profiler/timeline/timeline.h"
 #include "profiler/trace/compressed_stream.h"
 #include "profiler/trace/file.h"
 #include "runtime/bundle/safetensors.h"
-#include "runtime/launcher/error.h"
-#include "workloads/checkpoint.h"
+#include "workloads/checkpoint/checkpoint.h"
 #include "workloads/graph_file/graph_file.h"
 
 namespace {
@@ -39,7 +39,7 @@ void fuzz_safetensors(const std::string& bytes) {
   std::ofstream(path, std::ios::binary) << bytes;
   try {
     bundle::map_safetensors(path);
-  } catch (const launcher::Error&) {  // NOLINT(bugprone-empty-catch): a bundle's own reader refused it
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a bundle's own reader refused it
   }
   if (SafetensorsFile(path).tensors().contains("x")) {
     read_outputs(path, kWorkload.graph, read_inputs(path, kWorkload.graph));
@@ -69,7 +69,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
       {"trace", fuzz_trace}}.at(environment("MEGALOOM_FUZZ").value_or("graph"));
   try {
     kReader({data, size});
-  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch)
+  } catch (const Error& error) {
+    if (error.failure() != Failure::kInput) throw;
   }
   return 0;
 }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/launcher/cuda_device.h"
+#include "runtime/device/cuda_device.h"
 #include "tests/support/support.h"
 
 namespace megaloom::test {
@@ -9,13 +9,13 @@ namespace megaloom::test {
 struct Gpu : testing::Test {
   void SetUp() override {
     try {
-      device = std::make_unique<launcher::CudaDevice>();
+      device = std::make_unique<runtime::CudaDevice>();
     } catch (const std::runtime_error& error) {
       GTEST_SKIP() << error.what();
     }
   }
 
-  std::unique_ptr<launcher::CudaDevice> device;
+  std::unique_ptr<runtime::CudaDevice> device;
 };
 
 }  // namespace megaloom::test

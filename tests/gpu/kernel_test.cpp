@@ -1,13 +1,13 @@
 #include <set>
 
 #include "core/compile.h"
+#include "profiler/measure/bench.h"
+#include "profiler/measure/engine.h"
 #include "tests/gpu/gpu.h"
 #include "tests/support/candidates.h"
 #include "tests/support/graphs.h"
 #include "tests/support/kernel_checks.h"
 #include "tests/support/serving_checks.h"
-#include "tuner/bench.h"
-#include "tuner/engine.h"
 
 namespace megaloom::test {
 namespace {
@@ -76,7 +76,7 @@ TEST_P(Soak, EverySchedulerAgreesWithBarriersOnEveryStep) {
 INSTANTIATE_TEST_SUITE_P(BatchAndSteps, Soak, testing::Values(std::pair(4, 100'000), std::pair(12, 10'000)));
 
 /// Every token of waves of up to 12 requests of all lengths. The batch shrinks as they end, through four kernels.
-std::vector<int> serve_waves(launcher::Device& device, const Knobs& knobs, int steps) {
+std::vector<int> serve_waves(runtime::Device& device, const Knobs& knobs, int steps) {
   const Workload workload = tiny_model();
   const EngineShape shape = {{12, 256}, 16};
   Engine engine(device, build_for_gpu, workload, plan_buckets(workload.graph, knobs, shape, device.workers()),
@@ -148,11 +148,11 @@ TEST_F(Gpu, TakesRequestsAndCancellationsWhileOneLaunchRuns) {
   const EngineShape shape = {{2, 4096}};
   const Plan plan = compile(workload.graph, {}, {.workers = device->workers(), .batch = 2});
   Engine engine(*device, build_for_gpu, workload, {plan}, shape.cache);
-  launcher::Server& server = engine.server();
+  runtime::Server& server = engine.server();
   const auto endless = server.submit({"endless", {1}, 4096});
-  std::map<launcher::Server::RequestId, int> tokens;
+  std::map<runtime::Server::RequestId, int> tokens;
   while (server.busy()) {
-    server.poll([&](const launcher::Server::Output& output) {
+    server.poll([&](const runtime::Server::Output& output) {
       if (++tokens[output.request] == 5 && output.request == endless) server.submit({"late", {2}, 10});
       if (output.finish == abi::kLengthReached) server.cancel(endless);
     });

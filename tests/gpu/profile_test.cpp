@@ -1,4 +1,4 @@
-#include "tuner/profile.h"
+#include "profiler/measure/profile.h"
 
 #include "codegen/emit.h"
 #include "codegen/nvrtc.h"

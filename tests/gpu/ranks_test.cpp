@@ -1,11 +1,11 @@
 #include "core/compile.h"
 #include "core/support/statistics.h"
 #include "profiler/capture/timer.h"
-#include "runtime/cublas_products.h"
-#include "runtime/nccl.h"
+#include "profiler/measure/cublas_products.h"
+#include "profiler/measure/nccl.h"
+#include "profiler/measure/profile.h"
 #include "tests/gpu/gpu.h"
 #include "tests/support/rank_checks.h"
-#include "tuner/profile.h"
 
 namespace megaloom::test {
 namespace {
@@ -45,8 +45,8 @@ TEST_F(NcclOnGpu, MovesExactlyTheValuesThatItIsGiven) {
   using enum Collective::Kind;
   constexpr std::size_t kCount = 96;
   const Nccl nccl({device.get()});
-  const launcher::Buffer source(*device, 8 * kCount);
-  const launcher::Buffer destination(*device, 8 * kCount);
+  const runtime::Buffer source(*device, 8 * kCount);
+  const runtime::Buffer destination(*device, 8 * kCount);
   source.fill(0x3C);
   for (const Collective::Kind kind : {kAllReduce, kReduceScatter, kAllGather}) {
     for (const DType type : {DType::kBf16, DType::kF32}) {

@@ -19,7 +19,7 @@
 
 #include "codegen/host_compiler.h"
 #include "core/support/files.h"
-#include "runtime/emulator/emulated_device.h"
+#include "emulator/emulated_device.h"
 #include "tests/mocks/emulated_gpus.h"
 
 namespace {
@@ -28,7 +28,7 @@ using namespace megaloom;
 
 struct LoadedModule {
   int gpu;
-  std::unique_ptr<launcher::Module>
+  std::unique_ptr<runtime::Module>
       module;  ///< none without a source: only a probe can be found in it, and does nothing
 };
 
@@ -53,7 +53,7 @@ struct Gpus {
   int sms = std::stoi(environment("MOCK_SMS").value_or("4"));
   int count = std::stoi(environment("MOCK_GPUS").value_or("1"));
   bool are_linked = environment("MOCK_LINKED").has_value();
-  std::unique_ptr<launcher::Device> device = emulator::make_device(sms, 0);
+  std::unique_ptr<runtime::Device> device = emulator::make_device(sms, 0);
   std::map<CUdeviceptr, Allocation> allocations;
   std::vector<std::unique_ptr<Function>> functions;
   std::set<std::pair<int, int>> peer_access;  ///< from, to
@@ -111,7 +111,7 @@ CUresult launch(const CUlaunchConfig* config, CUfunction function, void** argume
     if (!called.owner->module || gpu().events > 0) return;
     called.owner->module->launch(
         {called.entry.c_str(), static_cast<int>(config->gridDimX), static_cast<int>(config->sharedMemBytes),
-         is_cooperative ? launcher::KernelCall::Order::kCooperative : launcher::KernelCall::Order::kPlain, arguments[0],
+         is_cooperative ? runtime::KernelCall::Order::kCooperative : runtime::KernelCall::Order::kPlain, arguments[0],
          static_cast<int>(config->blockDimX), peers});
   });
 }
@@ -188,7 +188,7 @@ const std::map<std::string_view, void*>& functions() {
       {"cuMemHostAlloc", pointer_to([](void** memory, std::size_t bytes, unsigned) {
          return give(memory, reinterpret_cast<void*>(gpu().device->allocate(bytes)));
        })},
-      {"cuMemFreeHost", pointer_to([](launcher::Address memory) {
+      {"cuMemFreeHost", pointer_to([](runtime::Address memory) {
          gpu().device->release(memory);
          return note("free");
        })},

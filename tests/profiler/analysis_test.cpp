@@ -6,11 +6,11 @@
 #include "codegen/host_compiler.h"
 #include "core/compile.h"
 #include "core/ir/print.h"
+#include "emulator/emulated_device.h"
+#include "profiler/simulator/simulator.h"
 #include "profiler/trace/file.h"
 #include "profiler/trace/validate.h"
-#include "runtime/emulator/emulated_device.h"
 #include "tests/support/traces.h"
-#include "tuner/simulator.h"
 
 namespace megaloom::test {
 namespace {

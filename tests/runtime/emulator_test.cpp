@@ -5,11 +5,11 @@
 #include "codegen/manifest.h"
 #include "core/compile.h"
 #include "core/ir/print.h"
-#include "runtime/emulator/emulated_device.h"
-#include "runtime/generate.h"
-#include "runtime/launcher/error.h"
+#include "emulator/emulated_device.h"
+#include "manifest/error.h"
 #include "tests/support/candidates.h"
 #include "tests/support/kernel_checks.h"
+#include "validate/generate.h"
 
 namespace megaloom::test {
 namespace {
@@ -93,13 +93,12 @@ TEST(Emulator, FaultsOnACopyThatCouldOvertakeReads) {
   const Plan plan = compile(workload.graph, {}, {.workers = 2});
   const auto without_fence = [](const Plan& own) {
     std::string source = emit_source(own);
-    source.insert(source.find("#include"),
-                  "#include \"runtime/emulator/primitives.h\"\n#define fence_shared_async()\n");
+    source.insert(source.find("#include"), "#include \"emulator/primitives.h\"\n#define fence_shared_async()\n");
     return Kernel{make_manifest(own), compile_for_emulator(source).image};
   };
   std::mt19937 random(0);
   EXPECT_THAT([&] { error_against_reference(*emulator::make_device(2, 0), without_fence, workload, plan, random); },
-              testing::ThrowsMessage<launcher::Error>(testing::HasSubstr("with no fence")));
+              testing::ThrowsMessage<Error>(testing::HasSubstr("with no fence")));
 }
 
 TEST(Emulator, NeverLetsPaddingWinTheArgmax) {

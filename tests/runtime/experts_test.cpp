@@ -2,10 +2,10 @@
 
 #include "core/compile.h"
 #include "core/reference/reference.h"
-#include "runtime/emulator/emulated_device.h"
-#include "runtime/launcher/error.h"
+#include "emulator/emulated_device.h"
+#include "manifest/error.h"
 #include "tests/support/candidates.h"
-#include "tuner/checker.h"
+#include "validate/checker.h"
 
 namespace megaloom::test {
 namespace {
@@ -148,7 +148,7 @@ TEST(Experts, ATimeoutBeforeTheTableIsNamedAndLeavesTheRingInStep) {
   Residence residence(*device, kernel, *workload.weights, {});
   Session session(residence, workload.graph, kernel);
   EXPECT_THAT([&] { session.step(std::vector<Row>(1)); },
-              testing::ThrowsMessage<launcher::Error>(testing::HasSubstr("the kernel hung: on SM")));
+              testing::ThrowsMessage<Error>(testing::HasSubstr("the kernel hung: on SM")));
 }
 
 TEST(ReadyQueue, NamesATaskThatIsNeverPushedAndRecovers) {
@@ -159,9 +159,9 @@ TEST(ReadyQueue, NamesATaskThatIsNeverPushedAndRecovers) {
   Residence residence(*device, kernel, *workload.weights, {});
   Session session(residence, workload.graph, kernel);
   for (int attempt = 0; attempt < 2; ++attempt) {
-    EXPECT_THAT([&] { session.step(std::vector<Row>(1)); },
-                testing::ThrowsMessage<launcher::Error>(
-                    testing::HasSubstr("of the ready queue from router, which was never pushed")));
+    EXPECT_THAT(
+        [&] { session.step(std::vector<Row>(1)); },
+        testing::ThrowsMessage<Error>(testing::HasSubstr("of the ready queue from router, which was never pushed")));
   }
 }
 

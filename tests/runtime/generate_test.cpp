@@ -1,4 +1,4 @@
-#include "runtime/generate.h"
+#include "validate/generate.h"
 
 #include "tests/support/support.h"
 

@@ -3,10 +3,10 @@
 #include "core/reference/reference.h"
 #include "core/support/files.h"
 #include "core/support/text.h"
-#include "runtime/emulator/emulated_device.h"
+#include "emulator/emulated_device.h"
 #include "tests/support/graphs.h"
-#include "tuner/checker.h"
-#include "tuner/program_checks.h"
+#include "validate/checker.h"
+#include "validate/program_checks.h"
 
 namespace megaloom::test {
 namespace {

@@ -4,11 +4,11 @@
 #include "core/ir/print.h"
 #include "core/support/files.h"
 #include "core/verify/verify.h"
-#include "runtime/emulator/emulated_device.h"
-#include "runtime/launcher/error.h"
+#include "emulator/emulated_device.h"
+#include "manifest/error.h"
+#include "profiler/measure/profile.h"
 #include "tests/support/rank_checks.h"
 #include "tests/support/traces.h"
-#include "tuner/profile.h"
 
 namespace megaloom::test {
 namespace {

@@ -2,11 +2,11 @@
 #include <cmath>
 
 #include "core/support/files.h"
-#include "runtime/emulator/emulated_device.h"
-#include "runtime/launcher/error.h"
+#include "emulator/emulated_device.h"
+#include "manifest/error.h"
+#include "profiler/measure/replay.h"
 #include "tests/support/serving_checks.h"
-#include "tuner/checker.h"
-#include "tuner/replay.h"
+#include "validate/checker.h"
 
 namespace megaloom::test {
 namespace {
@@ -72,7 +72,7 @@ TEST(Serving, ReturnsToTheHostOnlyToChangeBucketAndRefusesWhatCanNeverFit) {
   try {
     engine.server().submit({"the long one", {1, 2}, 64});
     FAIL() << "it was accepted";
-  } catch (const launcher::Error& error) {
+  } catch (const Error& error) {
     EXPECT_TRUE(contains(error.what(), "the long one: can never fit"));
   }
 }

@@ -4,13 +4,13 @@
 #include <dlfcn.h>
 
 #include "codegen/emit.h"
+#include "codegen/kernels.h"
 #include "core/compile.h"
 #include "core/support/text.h"
-#include "runtime/await_gpus.h"
-#include "runtime/library_calls.h"
+#include "profiler/capture/await_gpus.h"
+#include "profiler/measure/bench.h"
+#include "profiler/measure/library_calls.h"
 #include "tests/support/recordings.h"
-#include "tuner/bench.h"
-#include "tuner/kernels.h"
 
 namespace megaloom::test {
 namespace {
@@ -109,7 +109,7 @@ TEST_F(SeveralGpus, AreGivenUpOnWhenStuck) {
     setenv("CUDA_HOME", (folder / "").c_str(), 1);
     std::filesystem::create_directory_symlink(".", folder / "lib64");
     dlopen(driver.c_str(), RTLD_NOW);
-    launcher::CudaDevice first;
+    runtime::CudaDevice first;
     const std::array gpus = {&first, &first.peer(1)};
     const bool gives_up =
         fails(Failure::kEnvironment, "GPU 0 did not finish", [&] { await_gpus(gpus, std::chrono::seconds(0)); }) &&

@@ -2,7 +2,7 @@
 
 #include "core/compile.h"
 #include "core/reference/reference.h"
-#include "tuner/checker.h"
+#include "validate/checker.h"
 
 namespace megaloom::test {
 namespace {
@@ -62,8 +62,8 @@ Plan random_plan(const Graph& graph, const Target& target, Knobs pinned, std::mt
   return plan;
 }
 
-double error_against_reference(launcher::Device& device, KernelBuilder build, const Workload& workload,
-                               const Plan& plan, std::mt19937& random) {
+double error_against_reference(runtime::Device& device, KernelBuilder build, const Workload& workload, const Plan& plan,
+                               std::mt19937& random) {
   constexpr int kSteps = 5;
   const Graph& graph = workload.graph;
   const int sequences = plan.target.sequence_count();

@@ -2,9 +2,9 @@
 
 #include <random>
 
+#include "codegen/kernels.h"
 #include "core/ir/plan.h"
 #include "tests/support/support.h"
-#include "tuner/kernels.h"
 
 namespace megaloom::test {
 
@@ -20,8 +20,8 @@ Plan random_plan(const Graph& graph, const Target& target, Knobs pinned, std::mt
 /// Decodes a few steps on a device and on the reference, from one seeded cache, with sequences of different lengths
 /// that join and leave the batch, and with chunks of prompts if the target has spare tokens. Returns the largest
 /// relative error of any row's logits.
-double error_against_reference(launcher::Device& device, KernelBuilder build, const Workload& workload,
-                               const Plan& plan, std::mt19937& random);
+double error_against_reference(runtime::Device& device, KernelBuilder build, const Workload& workload, const Plan& plan,
+                               std::mt19937& random);
 
 /// The most that bfloat16 activations explain in a model of two layers.
 inline constexpr double kRoundingError = 0.05;

@@ -5,8 +5,8 @@
 #include <set>
 
 #include "core/reference/reference.h"
-#include "tuner/engine.h"
-#include "tuner/program_checks.h"
+#include "profiler/measure/engine.h"
+#include "validate/program_checks.h"
 #include "workloads/graph_file/graph_file.h"
 
 namespace megaloom::test {
@@ -184,7 +184,7 @@ Workload open_graph(const json& file) {
 
 json random_graph(unsigned seed) { return RandomGraph(seed).file(); }
 
-void expect_random_graph_is_right(launcher::Device& device, KernelBuilder build, unsigned seed) {
+void expect_random_graph_is_right(runtime::Device& device, KernelBuilder build, unsigned seed) {
   const Workload workload = open_graph(random_graph(seed));
   const int batch = std::array{6, 70, 1, 8}.at(seed % 4);
   Knobs knobs = {{"signal", seed % 3 == 2 ? "counter" : "data"}, {"fusion", seed % 7 == 6 ? "off" : "on"}};

@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "codegen/kernels.h"
 #include "tests/support/support.h"
-#include "tuner/kernels.h"
 
 namespace megaloom::test {
 
@@ -13,6 +13,6 @@ Workload open_graph(const nlohmann::json& file);
 /// A graph file of about 20 operators of every general kind, with forks, joins and odd sizes.
 nlohmann::json random_graph(unsigned seed);
 /// Holds one against the reference under all three schedulers. The seed also picks the batch and some knobs.
-void expect_random_graph_is_right(launcher::Device& device, KernelBuilder build, unsigned seed);
+void expect_random_graph_is_right(runtime::Device& device, KernelBuilder build, unsigned seed);
 
 }  // namespace megaloom::test

@@ -1,11 +1,11 @@
 #include "tests/support/kernel_checks.h"
 
 #include "core/compile.h"
-#include "runtime/launcher/error.h"
+#include "manifest/error.h"
 
 namespace megaloom::test {
 
-std::vector<Generated> generate_on(launcher::Device& device, KernelBuilder build, const Workload& workload,
+std::vector<Generated> generate_on(runtime::Device& device, KernelBuilder build, const Workload& workload,
                                    const Knobs& knobs, const GenerationRequest& request) {
   const Target target = {.workers = device.workers(),
                          .batch = std::min(static_cast<int>(request.prompts.size()), kMaxNarrowBatch),
@@ -16,7 +16,7 @@ std::vector<Generated> generate_on(launcher::Device& device, KernelBuilder build
   return generate(session, target.batch, request);
 }
 
-void expect_lost_signals_are_named(launcher::Device& device, KernelBuilder build) {
+void expect_lost_signals_are_named(runtime::Device& device, KernelBuilder build) {
   const Workload workload = tiny_model();
   const auto hang_report = [&](const char* signal) -> std::string {
     Kernel kernel = build(compile(workload.graph, {{"signal", signal}}, {.workers = device.workers()}));
@@ -29,8 +29,8 @@ void expect_lost_signals_are_named(launcher::Device& device, KernelBuilder build
     Session session(residence, workload.graph, kernel);
     try {
       session.step(std::vector<Row>(1));
-    } catch (const launcher::Error& error) {
-      if (error.kind() == launcher::Error::Kind::kHang) return error.what();
+    } catch (const Error& error) {
+      if (error.failure() == Failure::kHang) return error.what();
     }
     return "no hang";
   };

@@ -2,15 +2,15 @@
 
 // Checks that run alike on the emulator and on the GPU.
 
-#include "runtime/generate.h"
+#include "codegen/kernels.h"
 #include "tests/support/support.h"
-#include "tuner/kernels.h"
+#include "validate/generate.h"
 
 namespace megaloom::test {
 
-std::vector<Generated> generate_on(launcher::Device& device, KernelBuilder build, const Workload& workload,
+std::vector<Generated> generate_on(runtime::Device& device, KernelBuilder build, const Workload& workload,
                                    const Knobs& knobs, const GenerationRequest& request);
 
-void expect_lost_signals_are_named(launcher::Device& device, KernelBuilder build);
+void expect_lost_signals_are_named(runtime::Device& device, KernelBuilder build);
 
 }  // namespace megaloom::test

@@ -2,8 +2,8 @@
 
 #include "core/compile.h"
 #include "core/support/text.h"
-#include "runtime/launcher/error.h"
-#include "tuner/checker.h"
+#include "manifest/error.h"
+#include "validate/checker.h"
 
 namespace megaloom::test {
 
@@ -30,7 +30,7 @@ Workload with_stored_weights(Workload workload) {
 
 }  // namespace
 
-void expect_ranks_are_right(launcher::Device& device, KernelBuilder build, int which, bool has_peers) {
+void expect_ranks_are_right(runtime::Device& device, KernelBuilder build, int which, bool has_peers) {
   struct Case {
     Workload workload;
     int ranks;
@@ -59,13 +59,13 @@ void expect_ranks_are_right(launcher::Device& device, KernelBuilder build, int w
   EXPECT_NO_THROW(Checker(device, workload, target, build, knobs));
 }
 
-void expect_lost_ranks_are_named(launcher::Device& device, KernelBuilder build, const char* devices) {
+void expect_lost_ranks_are_named(runtime::Device& device, KernelBuilder build, const char* devices) {
   const Workload workload = tiny_model();
   const auto report = [](const std::function<void()>& work) -> std::string {
     try {
       work();
-    } catch (const launcher::Error& error) {
-      if (error.kind() == launcher::Error::Kind::kHang) return error.what();
+    } catch (const Error& error) {
+      if (error.failure() == Failure::kHang) return error.what();
     }
     return "no hang";
   };

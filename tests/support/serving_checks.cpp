@@ -4,12 +4,12 @@
 
 #include "core/compile.h"
 #include "core/reference/reference.h"
-#include "tuner/engine.h"
+#include "profiler/measure/engine.h"
 
 namespace megaloom::test {
 namespace {
 
-using launcher::Server;
+using runtime::Server;
 
 /// How far below the best logit of the reference each of these tokens lies, at worst.
 float worst_regret(const Workload& workload, const std::vector<int>& prompt, const std::vector<int>& tokens) {
@@ -29,7 +29,7 @@ float worst_regret(const Workload& workload, const std::vector<int>& prompt, con
 
 }  // namespace
 
-void expect_requests_survive_a_full_cache(launcher::Device& device, KernelBuilder build, int count) {
+void expect_requests_survive_a_full_cache(runtime::Device& device, KernelBuilder build, int count) {
   const Workload workload =
       tiny_model({{"eos_token_id", "[3, 50, 51, 52, 120]"}, {"hidden_size", "64"}, {"intermediate_size", "64"}});
   const EngineShape shape = {{12, 48, 200}, 24};
@@ -81,7 +81,7 @@ void expect_requests_survive_a_full_cache(launcher::Device& device, KernelBuilde
   EXPECT_FALSE(endings.contains(abi::kRunning));
 }
 
-void expect_draws_match_the_reference(launcher::Device& device, KernelBuilder build, int vocabulary) {
+void expect_draws_match_the_reference(runtime::Device& device, KernelBuilder build, int vocabulary) {
   const Workload workload = tiny_model({{"vocab_size", std::to_string(vocabulary)}}).cut(1);
   const std::vector<Sampling> settings = {
       {}, {1}, {0.7F, 1}, {1.5F, 40}, {1, 0, 0.9F}, {0.3F, 100, 0.5F}, {0.01F, 1 << 20}, {2, 0, 1e-6F}};

@@ -2,14 +2,14 @@
 
 // Checks of the serving loop that run alike on the emulator and on the GPU.
 
+#include "codegen/kernels.h"
 #include "tests/support/support.h"
-#include "tuner/kernels.h"
 
 namespace megaloom::test {
 
 /// Random requests, some cancelled, through a cache that holds only a few at a time.
-void expect_requests_survive_a_full_cache(launcher::Device& device, KernelBuilder build, int count);
+void expect_requests_survive_a_full_cache(runtime::Device& device, KernelBuilder build, int count);
 
-void expect_draws_match_the_reference(launcher::Device& device, KernelBuilder build, int vocabulary);
+void expect_draws_match_the_reference(runtime::Device& device, KernelBuilder build, int vocabulary);
 
 }  // namespace megaloom::test

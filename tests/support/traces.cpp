@@ -3,7 +3,7 @@
 #include "codegen/manifest.h"
 #include "core/compile.h"
 #include "profiler/capture/task_recorder.h"
-#include "tuner/profile.h"
+#include "profiler/measure/profile.h"
 
 namespace megaloom::test {
 
@@ -12,7 +12,7 @@ trace::Trace predicted_trace(const Knobs& knobs, int steps) {
   return profile(*open_simulator("h100"), workload, compile(workload.graph, knobs, {.context = 128}), steps);
 }
 
-TracedRun run_traced(launcher::Device& device, const Workload& workload, const Plan& plan, std::string image,
+TracedRun run_traced(runtime::Device& device, const Workload& workload, const Plan& plan, std::string image,
                      int capacity) {
   const Kernel kernel = {make_manifest(plan), std::move(image)};
   Residence residence(device, kernel, *workload.weights, {1, 2});

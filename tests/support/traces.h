@@ -1,8 +1,8 @@
 #pragma once
 
+#include "codegen/kernels.h"
 #include "profiler/trace/trace.h"
 #include "tests/support/support.h"
-#include "tuner/kernels.h"
 
 namespace megaloom::test {
 
@@ -15,7 +15,7 @@ struct TracedRun {
 };
 
 /// The second step of a kernel that was compiled with tracing, recording at most `capacity` tasks.
-TracedRun run_traced(launcher::Device& device, const Workload& workload, const Plan& plan, std::string image,
+TracedRun run_traced(runtime::Device& device, const Workload& workload, const Plan& plan, std::string image,
                      int capacity);
 
 }  // namespace megaloom::test

@@ -1,11 +1,11 @@
 #include "core/compile.h"
 #include "core/support/files.h"
-#include "runtime/emulator/emulated_device.h"
+#include "emulator/emulated_device.h"
+#include "profiler/measure/bench.h"
+#include "profiler/measure/calibrate.h"
+#include "profiler/simulator/simulator.h"
 #include "tests/support/support.h"
-#include "tuner/bench.h"
-#include "tuner/calibrate.h"
-#include "tuner/checker.h"
-#include "tuner/simulator.h"
+#include "validate/checker.h"
 
 namespace megaloom::test {
 namespace {
@@ -13,7 +13,7 @@ namespace {
 const Target kTarget = {.workers = 4, .batch = 2, .context = 70};
 
 Kernel with_swapped_operands(Kernel kernel, const std::string& name, int first, int second) {
-  auto& operands = std::ranges::find(kernel.manifest.operators, name, &launcher::Manifest::Operator::name)->operands;
+  auto& operands = std::ranges::find(kernel.manifest.operators, name, &Manifest::Operator::name)->operands;
   std::swap(operands[first], operands[second]);
   return kernel;
 }

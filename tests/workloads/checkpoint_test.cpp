@@ -4,8 +4,8 @@
 #include "core/support/files.h"
 #include "core/support/text.h"
 #include "tests/support/support.h"
-#include "workloads/decoder_graph.h"
-#include "workloads/safetensors.h"
+#include "workloads/checkpoint/safetensors.h"
+#include "workloads/models/decoder_graph.h"
 
 namespace megaloom::test {
 namespace {

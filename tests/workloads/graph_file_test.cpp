@@ -4,9 +4,9 @@
 #include "core/support/files.h"
 #include "tests/support/graphs.h"
 #include "tests/support/recordings.h"
+#include "workloads/checkpoint/safetensors.h"
 #include "workloads/graph_file/operations.h"
-#include "workloads/presets.h"
-#include "workloads/safetensors.h"
+#include "workloads/models/presets.h"
 
 namespace megaloom::test {
 namespace {

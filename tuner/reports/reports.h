@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tuner/check.h"
+#include "tuner/regressions.h"
 
 namespace megaloom {
 

@@ -4,7 +4,7 @@
 
 #include "core/compile.h"
 #include "core/support/error.h"
-#include "tuner/simulator.h"
+#include "profiler/simulator/simulator.h"
 
 namespace megaloom {
 namespace {

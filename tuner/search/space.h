@@ -3,7 +3,7 @@
 #include <mutex>
 
 #include "core/ir/plan.h"
-#include "tuner/calibration.h"
+#include "profiler/simulator/calibration.h"
 
 namespace megaloom {
 

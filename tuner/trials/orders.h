@@ -3,7 +3,8 @@
 // What a tuner and its workers say to each other. Both ends are the same build, so this is no stored format.
 
 #include "core/support/error.h"
-#include "tuner/evaluator.h"
+#include "db/trial.h"
+#include "profiler/measure/evaluator.h"
 
 namespace megaloom {
 

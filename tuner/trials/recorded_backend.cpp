@@ -1,3 +1,5 @@
+#include "tuner/trials/recorded_backend.h"
+
 #include <thread>
 
 #include "core/ir/print.h"
@@ -5,8 +7,8 @@
 #include "core/support/statistics.h"
 #include "core/support/text.h"
 #include "db/database.h"
-#include "runtime/launcher/error.h"
-#include "tuner/evaluator.h"
+#include "manifest/error.h"
+#include "profiler/measure/evaluator.h"
 
 namespace megaloom {
 namespace {
@@ -26,8 +28,8 @@ class RecordedEvaluator : public Evaluator {
       case Verdict::kOk: break;
       case Verdict::kCompileError: throw Bug("{}", trial.detail);
       case Verdict::kWrongResult: throw WrongResult("{}", trial.detail);
-      case Verdict::kHang: throw launcher::Error(launcher::Error::Kind::kHang, trial.detail);
-      case Verdict::kFault: throw launcher::Error(launcher::Error::Kind::kFault, trial.detail);
+      case Verdict::kHang: throw Error(Failure::kHang, trial.detail);
+      case Verdict::kFault: throw Error(Failure::kFault, trial.detail);
     }
     std::this_thread::sleep_for(std::chrono::duration<double, std::micro>(median(trial.samples_us)) *
                                 trial.samples_us.size());

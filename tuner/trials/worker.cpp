@@ -8,10 +8,11 @@
 #include "core/compile.h"
 #include "core/support/child.h"
 #include "core/support/statistics.h"
+#include "manifest/error.h"
+#include "profiler/measure/profile.h"
 #include "profiler/trace/file.h"
-#include "runtime/launcher/error.h"
-#include "tuner/profile.h"
 #include "tuner/trials/orders.h"
+#include "tuner/trials/recorded_backend.h"
 
 namespace megaloom {
 namespace {
@@ -32,9 +33,6 @@ class Worker {
       carry_out(order, answer);
     } catch (const Error& error) {
       std::tie(answer.error, answer.failure) = std::tuple(error.what(), error.failure());
-    } catch (const launcher::Error& error) {
-      const bool lacks = error.kind() == launcher::Error::Kind::kEnvironment;
-      std::tie(answer.error, answer.failure) = std::tuple(error.what(), lacks ? Failure::kEnvironment : Failure::kBug);
     }
     return answer;
   }
@@ -81,11 +79,10 @@ class Worker {
       return {Verdict::kOk, "", attempt()};
     } catch (const Error& error) {
       if (error.failure() == Failure::kEnvironment) throw;
+      faulted_ = error.failure() == Failure::kFault;
+      if (faulted_) return {Verdict::kFault, error.what()};
+      if (error.failure() == Failure::kHang) return {Verdict::kHang, error.what()};
       return {error.failure() == Failure::kWrongResult ? Verdict::kWrongResult : Verdict::kCompileError, error.what()};
-    } catch (const launcher::Error& error) {
-      faulted_ = error.kind() == launcher::Error::Kind::kFault;
-      if (!faulted_ && error.kind() != launcher::Error::Kind::kHang) throw;
-      return {faulted_ ? Verdict::kFault : Verdict::kHang, error.what()};
     }
   }
 

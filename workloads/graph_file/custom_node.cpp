@@ -35,7 +35,7 @@ std::vector<std::string> read_settings(const JsonField& node, CustomTile& tile) 
   };
   std::vector<std::string> names;
   for (const JsonField& knob : list_of(node["knobs"])) {
-    knob.allow_only({"name", "choices"});
+    allow_only(knob, {"name", "choices"});
     auto& [name, choices] = tile.knobs.emplace_back(CustomTile::Knob{claim(knob["name"])});
     for (const JsonField& choice : list_of(knob["choices"]))
       choices.push_back(std::to_string(choice.integer(0, 1 << 24)));
@@ -43,7 +43,7 @@ std::vector<std::string> read_settings(const JsonField& node, CustomTile& tile) 
     names.push_back(name);
   }
   for (const JsonField& constant : list_of(node["constants"])) {
-    constant.allow_only({"name", "value"});
+    allow_only(constant, {"name", "value"});
     tile.constants.emplace_back(claim(constant["name"]), constant["value"].number());
   }
   return names;
@@ -56,13 +56,13 @@ Value lower_custom(const Call& call) {
   CustomTile tile = {.function = identifier_of(node["function"])};
   const std::vector<std::string> knobs = read_settings(node, tile);
   tile.tasks = expression_of(node["grid"], knobs);
-  node["writes"].allow_only({"columns"});
+  allow_only(node["writes"], {"columns"});
   tile.written_columns = expression_of(node["writes"]["columns"], knobs);
   if (node["scratch_floats"]) tile.scratch_floats = expression_of(node["scratch_floats"], knobs);
   for (const JsonField& read : list_of(node["reads"])) {
-    read.allow_only({"tokens", "columns"});
+    allow_only(read, {"tokens", "columns"});
     CustomTile::Read& region = tile.reads.emplace_back();
-    region.whole_sequence = read["tokens"] && read["tokens"].one_of({"own", "sequence"}) == "sequence";
+    region.whole_sequence = read["tokens"] && one_of(read["tokens"], {"own", "sequence"}) == "sequence";
     if (read["columns"]) region.columns = expression_of(read["columns"], knobs);
   }
   if (tile.reads.size() != in.size())

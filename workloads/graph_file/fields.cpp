@@ -3,6 +3,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "core/support/error.h"
 #include "core/support/text.h"
 #include "workloads/graph_file/limits.h"
 
@@ -102,6 +103,19 @@ class ExpressionParser {
 };
 
 }  // namespace
+
+std::string one_of(const JsonField& field, const std::vector<std::string>& choices) {
+  if (std::ranges::count(choices, field.text()) == 0)
+    field.refuse(fmt::format("cannot be {}; {}", field.dump(), suggestion(field.text(), choices)));
+  return field.text();
+}
+
+void allow_only(const JsonField& object, const std::vector<std::string>& known) {
+  for (const std::string& key : object.keys()) {
+    if (std::ranges::count(known, key) == 0)
+      object[key.substr(0, 60)].refuse("is no key here; " + suggestion(key, known));
+  }
+}
 
 std::vector<JsonField> list_of(const JsonField& field) {
   std::vector<JsonField> items = field ? field.items() : std::vector<JsonField>();

@@ -4,12 +4,16 @@
 
 #include "core/ir/expression.h"
 #include "core/ir/graph.h"
-#include "workloads/json_file.h"
+#include "runtime/files/json.h"
 
 namespace megaloom::graph_file {
 
 using Shape = std::vector<int64_t>;
 
+/// Text that must be among the choices.
+std::string one_of(const JsonField& field, const std::vector<std::string>& choices);
+/// Refuses an object with any other key.
+void allow_only(const JsonField& object, const std::vector<std::string>& known);
 /// None if the field is absent.
 std::vector<JsonField> list_of(const JsonField& field);
 /// Names become knobs and parts of messages, so they are plain.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "workloads/json_file.h"
+#include "runtime/files/json.h"
 #include "workloads/workload.h"
 
 namespace megaloom {

@@ -20,13 +20,13 @@ std::vector<std::string> names_in(const std::map<std::string, Mapped>& map) {
 std::vector<TokenAxis> token_axes_of(const JsonField& root) {
   std::map<std::string, int64_t> extents;
   for (const JsonField& extent : list_of(root["extents"])) {
-    extent.allow_only({"name", "max"});
+    allow_only(extent, {"name", "max"});
     if (!extents.emplace(name_of(extent["name"]), extent["max"].integer(1, kMaxTokensWithoutCache)).second)
       extent["name"].refuse("is given twice");
   }
   const std::vector<JsonField> inputs = list_of(root["inputs"]);
   if (inputs.empty()) root["inputs"].refuse("must list at least one");
-  inputs[0].allow_only({"name", "shape", "type"});
+  allow_only(inputs[0], {"name", "shape", "type"});
   std::vector<TokenAxis> axes;
   for (const JsonField& axis : list_of(inputs[0]["shape"])) {
     if (axis.is_text() && !extents.contains(axis.text()))
@@ -48,7 +48,7 @@ class NodeReader {
   Graph read() && {
     for (const JsonField& input : list_of(root_["inputs"])) add_input(input);
     for (const JsonField& weight : list_of(root_["weights"])) {
-      weight.allow_only({"name", "shape"});
+      allow_only(weight, {"name", "shape"});
       define(weight, builder_.weight(name_of(weight["name"]), shape_of(weight["shape"], {})));
     }
     for (const JsonField& table : list_of(root_["frequencies"])) add_frequencies(table);
@@ -65,8 +65,9 @@ class NodeReader {
   static void at(const JsonField& item, const std::function<void()>& work) {
     try {
       work();
-    } catch (const InputError& error) {
-      if (std::string_view(error.what()).starts_with(item.file() + ": " + item.name())) throw;
+    } catch (const Error& error) {
+      const bool has_place = std::string_view(error.what()).starts_with(item.file() + ": " + item.name());
+      if (has_place || error.failure() != Failure::kInput) throw;
       item.refuse(fmt::format("({}): {}", name_of(item["name"]), error.what()));
     }
   }
@@ -79,7 +80,7 @@ class NodeReader {
 
   const Value& find(const JsonField& field, Value::Kind kind = Value::Kind::kNumbers) const {
     const Value& value =
-        values_.at(field.one_of(values_.contains(field.text()) ? std::vector{field.text()} : names_in(values_)));
+        values_.at(one_of(field, values_.contains(field.text()) ? std::vector{field.text()} : names_in(values_)));
     constexpr std::array kKinds = {"bfloat16 values", "an int32 input", "the result of a route",
                                    "a list of \"frequencies\"", "drawn tokens"};
     if (value.kind == kind) return value;
@@ -88,17 +89,17 @@ class NodeReader {
   }
 
   void add_input(const JsonField& input) {
-    input.allow_only({"name", "shape", "type"});
+    allow_only(input, {"name", "shape", "type"});
     const std::string name = name_of(input["name"]);
     const Shape shape = shape_of(input["shape"], builder_.token_axes());
-    if (!input["type"] || input["type"].one_of({"bfloat16", "int32"}) == "bfloat16")
+    if (!input["type"] || one_of(input["type"], {"bfloat16", "int32"}) == "bfloat16")
       return define(input, {.view = builder_.rows().input(name, shape), .shape = shape});
     if (!shape.empty()) input["shape"].refuse("must end with an extent: an int32 input has one value for each token");
     define(input, {.view = builder_.rows().indices(name), .kind = Value::Kind::kIndices});
   }
 
   void add_frequencies(const JsonField& table) {
-    table.allow_only({"name", "values"});
+    allow_only(table, {"name", "values"});
     std::vector<float> values;
     for (const JsonField& value : list_of(table["values"])) values.push_back(static_cast<float>(value.number()));
     if (values.empty() || std::ssize(values) > Attention::kMaxHeadDim / 2)
@@ -115,7 +116,7 @@ class NodeReader {
       keys.insert(keys.end(), operation.attributes.begin(), operation.attributes.end());
     std::map<std::string, std::size_t> index_of;
     for (std::size_t index = 0; index < nodes.size(); ++index) {
-      nodes[index].allow_only(keys);
+      allow_only(nodes[index], keys);
       index_of.emplace(name_of(nodes[index]["name"]), index);
     }
     std::vector<State> states(nodes.size());
@@ -149,9 +150,9 @@ class NodeReader {
   }
 
   void add_node(const JsonField& node) {
-    const std::string op = node["op"].one_of(names_in(operations()));
+    const std::string op = one_of(node["op"], names_in(operations()));
     const auto& [least, most, attributes, lower, kinds] = operations().at(op);
-    node.allow_only(keys_of(attributes));
+    allow_only(node, keys_of(attributes));
     const std::vector<JsonField> names = list_of(node["inputs"]);
     if (names.size() < least || names.size() > most) {
       node["inputs"].refuse(fmt::format("must list {} for {}, not {}",
@@ -169,11 +170,11 @@ class NodeReader {
   }
 
   void add_output(const JsonField& output) {
-    output.allow_only({"name", "from", "type"});
+    allow_only(output, {"name", "from", "type"});
     const std::string name = name_of(output["name"]);
     const Value& value = find(output[output["from"] ? "from" : "name"]);
     if (!value.per_token) throw InputError("{} depends on no input", value.name);
-    const bool is_float = output["type"] && output["type"].one_of({"bfloat16", "float32"}) == "float32";
+    const bool is_float = output["type"] && one_of(output["type"], {"bfloat16", "float32"}) == "float32";
     const Graph& graph = builder_.rows().graph();
     const auto is_same_port = [&](const Tensor& tensor) {
       return tensor.name == name && (tensor.kind == TensorKind::kInput || tensor.kind == TensorKind::kOutput);

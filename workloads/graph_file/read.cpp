@@ -1,11 +1,12 @@
 #include <cmath>
 
 #include "core/support/error.h"
-#include "workloads/checkpoint.h"
-#include "workloads/decoder_graph.h"
+#include "workloads/checkpoint/checkpoint.h"
+#include "workloads/graph_file/fields.h"
 #include "workloads/graph_file/graph_file.h"
 #include "workloads/graph_file/limits.h"
 #include "workloads/graph_file/nodes.h"
+#include "workloads/models/decoder_graph.h"
 
 namespace megaloom {
 namespace {
@@ -16,7 +17,7 @@ void describe_decoder(const JsonField& root, Workload& workload) {
   ModelConfig& config = workload.config;
   const JsonField decoder = root["decoder"];
   if (!decoder) decoder.refuse("is missing; a graph with a sample needs its \"max_context\"");
-  decoder.allow_only({"max_context", "eos_token_ids"});
+  graph_file::allow_only(decoder, {"max_context", "eos_token_ids"});
   config.rope.context = decoder["max_context"].integer(1, INT32_MAX);
   if (decoder["eos_token_ids"]) config.stop_tokens = read_stop_tokens(decoder["eos_token_ids"]);
   config.vocabulary = graph.outputs.front().view.width;
@@ -62,7 +63,7 @@ void describe_program(const JsonField& root, const graph_file::Locate& locate, W
   if (graph.holds<Custom>() && !example)
     example.refuse("is missing; a custom tile is checked against its inputs and outputs");
   if (!example) return;
-  example.allow_only({"inputs", "outputs"});
+  graph_file::allow_only(example, {"inputs", "outputs"});
   auto read = std::make_shared<Example>(Example{read_inputs(locate(example["inputs"]), graph)});
   if (example["outputs"] || graph.holds<Custom>()) {
     if (workload.has_random_weights && graph.parameters() > 0)
@@ -90,8 +91,8 @@ Workload read_graph_file(const JsonField& root, const std::string& name, const s
       version && version.integer(1, INT32_MAX) > graph_file::kVersion)
     version.refuse(
         fmt::format("is {}, and this Megaloom reads up to {}; upgrade it", version.dump(), graph_file::kVersion));
-  root.allow_only({graph_file::kVersionKey, "$schema", "description", "extents", "inputs", "weights_from", "weights",
-                   "frequencies", "nodes", "outputs", "example", "tolerance", "decoder"});
+  graph_file::allow_only(root, {graph_file::kVersionKey, "$schema", "description", "extents", "inputs", "weights_from",
+                                "weights", "frequencies", "nodes", "outputs", "example", "tolerance", "decoder"});
   if (!root[graph_file::kVersionKey])
     root[graph_file::kVersionKey].refuse(fmt::format("is missing; it must be {}", graph_file::kVersion));
 

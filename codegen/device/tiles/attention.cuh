@@ -4,8 +4,8 @@
 // and values like weights; this step's come as a payload. Each warp takes every eighth block of keys, and the warps
 // meet once to join their results.
 
-#include "codegen/device/heads.cuh"
-#include "codegen/device/softmax.cuh"
+#include "codegen/device/tiles/parts/heads.cuh"
+#include "codegen/device/tiles/parts/softmax.cuh"
 
 namespace megaloom::device {
 

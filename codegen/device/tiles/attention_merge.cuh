@@ -2,7 +2,7 @@
 
 // A task joins the splits of some heads. Neighbouring lanes take a split each, so the warps never meet.
 
-#include "codegen/device/consumer.cuh"
+#include "codegen/device/runtime/consumer.cuh"
 
 namespace megaloom::device {
 

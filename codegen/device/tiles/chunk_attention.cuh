@@ -4,8 +4,8 @@
 // An item is one run of tokens, one KV head and one split; each task takes its turn at the list of them. A warp holds
 // 16 queries. A long run spreads the warps over its queries, and a short one over its keys.
 
-#include "codegen/device/kv_cache.cuh"
-#include "codegen/device/softmax.cuh"
+#include "codegen/device/tiles/parts/kv_cache.cuh"
+#include "codegen/device/tiles/parts/softmax.cuh"
 #include "codegen/device/tiles/token_runs.cuh"
 
 namespace megaloom::device {

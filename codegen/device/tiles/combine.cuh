@@ -2,8 +2,8 @@
 
 // A task adds up one block of a token's parts, in order, and then the residual. A thread takes 8 values of each run.
 
-#include "codegen/device/consumer.cuh"
-#include "codegen/device/norm.cuh"
+#include "codegen/device/runtime/consumer.cuh"
+#include "codegen/device/tiles/parts/norm.cuh"
 
 namespace megaloom::device {
 

@@ -2,8 +2,8 @@
 
 // Calls a user's function with a CustomTask. That class is public: docs/custom-tiles.md describes it.
 
-#include "codegen/device/consumer.cuh"
-#include "codegen/device/functions.cuh"
+#include "codegen/device/runtime/consumer.cuh"
+#include "codegen/device/tiles/parts/functions.cuh"
 
 #ifdef MEGALOOM_EMULATED
 #include <math.h>               // NOLINT(modernize-deprecated-headers): CUDA's functions are global

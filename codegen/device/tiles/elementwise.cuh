@@ -2,7 +2,7 @@
 
 // A task stores one block of a token's row.
 
-#include "codegen/device/formula.cuh"
+#include "codegen/device/tiles/parts/formula.cuh"
 
 namespace megaloom::device {
 

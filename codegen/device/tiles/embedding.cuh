@@ -2,8 +2,8 @@
 
 // A task gathers one block of a token's row from a packed matrix, which a tied head shares.
 
-#include "codegen/device/consumer.cuh"
-#include "codegen/device/fragments.cuh"
+#include "codegen/device/runtime/consumer.cuh"
+#include "codegen/device/runtime/fragments.cuh"
 
 namespace megaloom::device {
 

@@ -2,7 +2,7 @@
 
 // Every task counts all of a step's keys, and then lists the members of its own tokens.
 
-#include "codegen/device/group_table.cuh"
+#include "codegen/device/tiles/parts/group_table.cuh"
 
 namespace megaloom::device {
 

@@ -2,7 +2,7 @@
 
 // A task prepares all heads of a token: keys and values go to the cache, queries to the output.
 
-#include "codegen/device/heads.cuh"
+#include "codegen/device/tiles/parts/heads.cuh"
 
 namespace megaloom::device {
 

@@ -5,8 +5,8 @@
 // soon as they arrive. They meet once, to add up a group of strips. A grouped product takes one block's
 // members in place of all tokens, and their group's rows of the weight.
 
-#include "codegen/device/loader.cuh"
-#include "codegen/device/panel.cuh"
+#include "codegen/device/runtime/loader.cuh"
+#include "codegen/device/tiles/parts/panel.cuh"
 
 namespace megaloom::device {
 

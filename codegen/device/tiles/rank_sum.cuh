@@ -2,7 +2,7 @@
 
 // A task takes some tokens. A thread requests one vector of every rank at once.
 
-#include "codegen/device/formula.cuh"
+#include "codegen/device/tiles/parts/formula.cuh"
 
 namespace megaloom::device {
 

@@ -3,7 +3,7 @@
 // A task takes some runs of one token. First a few lanes, or the whole block, summarize each run. Then every thread
 // makes whole vectors of the result from those summaries, so runs may begin anywhere.
 
-#include "codegen/device/formula.cuh"
+#include "codegen/device/tiles/parts/formula.cuh"
 
 namespace megaloom::device {
 

@@ -2,8 +2,8 @@
 
 // A task normalizes one group of one token.
 
-#include "codegen/device/consumer.cuh"
-#include "codegen/device/norm.cuh"
+#include "codegen/device/runtime/consumer.cuh"
+#include "codegen/device/tiles/parts/norm.cuh"
 
 namespace megaloom::device {
 

@@ -2,7 +2,7 @@
 
 // A task rotates one head of one token.
 
-#include "codegen/device/consumer.cuh"
+#include "codegen/device/runtime/consumer.cuh"
 
 namespace megaloom::device {
 

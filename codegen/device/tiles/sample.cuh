@@ -4,7 +4,7 @@
 // one block of a token's scores or, in the final stage, of the blocks' candidates. Top-k and top-p need the whole row,
 // so for such a token the final stage does all the work.
 
-#include "codegen/device/consumer.cuh"
+#include "codegen/device/runtime/consumer.cuh"
 
 namespace megaloom::device {
 

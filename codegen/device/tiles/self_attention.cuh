@@ -3,8 +3,8 @@
 // A task takes one head of a block of tokens, 16 to a warp. All threads stage a block of keys and values in shared
 // memory, and request the next while the warps attend.
 
-#include "codegen/device/consumer.cuh"
-#include "codegen/device/softmax.cuh"
+#include "codegen/device/runtime/consumer.cuh"
+#include "codegen/device/tiles/parts/softmax.cuh"
 
 namespace megaloom::device {
 

@@ -2,7 +2,7 @@
 
 // A task copies some tokens' rows to one rank, with stores to its peer-mapped memory.
 
-#include "codegen/device/consumer.cuh"
+#include "codegen/device/runtime/consumer.cuh"
 
 namespace megaloom::device {
 

@@ -3,7 +3,7 @@
 // One task cuts a step into runs: consecutive tokens of one sequence, few enough to attend together. They are listed
 // longest context first, so that dealing them out in turn balances the workers.
 
-#include "codegen/device/consumer.cuh"
+#include "codegen/device/runtime/consumer.cuh"
 
 namespace megaloom::device {
 

@@ -3,7 +3,7 @@
 // A warp picks one token's experts, by a maximum over the warp for each. Lane i ends with the i-th best. If one task
 // has all tokens, it can go on to group them.
 
-#include "codegen/device/group_table.cuh"
+#include "codegen/device/tiles/parts/group_table.cuh"
 
 namespace megaloom::device {
 

@@ -4,9 +4,9 @@
 // of up to 8 or 16 strips. Each warp holds one or two as wgmma's A operand, from the same packed weights as Linear, and
 // the feeders bring the inputs. A grouped product takes a block's members, and their group's rows of the weight.
 
-#include "codegen/device/consumer.cuh"
-#include "codegen/device/fragments.cuh"
-#include "codegen/device/loader.cuh"
+#include "codegen/device/runtime/consumer.cuh"
+#include "codegen/device/runtime/fragments.cuh"
+#include "codegen/device/runtime/loader.cuh"
 
 namespace megaloom::device {
 

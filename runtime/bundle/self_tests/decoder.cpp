@@ -5,7 +5,7 @@
 
 namespace {
 
-namespace launcher = megaloom::launcher;
+namespace runtime = megaloom::runtime;
 using megaloom::bundle::address_of;
 
 class DecoderTest : public megaloom::bundle::SelfTest {
@@ -43,7 +43,7 @@ class DecoderTest : public megaloom::bundle::SelfTest {
     create();
   }
 
-  double error_of(const launcher::Team& bucket) {
+  double error_of(const runtime::Team& bucket) {
     const int tokens = bucket.manifest().batch;
     for (int rank = 0; rank < info_.ranks; ++rank) {
       for (const void* pool : pools_[rank]) gpu_of(rank).fill(address_of(pool), 0, pool_bytes_);
@@ -57,7 +57,7 @@ class DecoderTest : public megaloom::bundle::SelfTest {
 
  private:
   /// Every sequence has the same prompt, and `chunk` tokens of it from `first` on. Returns the worst row's error.
-  double take_step(const launcher::Team& bucket, int first, int chunk) {
+  double take_step(const runtime::Team& bucket, int first, int chunk) {
     const int tokens = std::min(bucket.manifest().batch, chunk * info_.max_sequences);
     const int known = static_cast<int>(expected_.prompt.size());
     std::vector<int> ids;

@@ -25,7 +25,7 @@ class ProgramTest : public megaloom::bundle::SelfTest {
   }
 
   /// Takes the stored sequences in turn, as many at once as fit, until each has run.
-  double error_of(const megaloom::launcher::Team& bucket) {
+  double error_of(const megaloom::runtime::Team& bucket) {
     const int batch = bucket.manifest().batch;
     const int length = batch / expected_.length * expected_.length > last_batch_ ? expected_.length : 1;
     last_batch_ = batch;

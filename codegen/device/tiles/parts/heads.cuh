@@ -1,0 +1,139 @@
+#pragma once
+
+#include "codegen/device/runtime/consumer.cuh"
+#include "codegen/device/tiles/parts/kv_cache.cuh"
+
+namespace megaloom::device {
+
+/// Prepares one token's heads for attention: normalizes and rotates queries and keys, and appends keys and values.
+template <class Config>
+class Heads {
+ public:
+  /// Both tiles that use this list their operands so.
+  enum Operands : unsigned char {
+    kOutput,
+    kQuery,
+    kKey,
+    kValue,
+    kPositions,
+    kSequences,
+    kKeyCache,
+    kValueCache,
+    kQueryGain,
+    kKeyGain,
+    kFrequencies
+  };
+
+  static constexpr int kDim = Config::kHeadDim;
+  /// Threads to a head. Each takes 4 values of either half.
+  static constexpr int kLanes = kDim <= 64 ? 8 : (kDim <= 128 ? 16 : 32);
+  static_assert(kDim % 8 == 0 && kDim <= 256);
+
+  static MEGALOOM_DEVICE void prefetch(Loader& loader) {
+    if constexpr (Config::kNorm) {
+      prefetch_l2(loader.row(kQueryGain), 2 * kDim);
+      prefetch_l2(loader.row(kKeyGain), 2 * kDim);
+    }
+  }
+
+  struct Job {
+    int operand;  ///< kQuery, kKey or kValue; anything later for a thread with no head
+    int head;
+    bool appends;
+
+    [[nodiscard]] MEGALOOM_DEVICE bool is_active() const { return operand <= kValue && offset() < kDim; }
+  };
+
+  /// This thread's rotation, which is the same for every head of a token.
+  struct Angles {
+    MEGALOOM_DEVICE Angles(const Consumer& consumer, int position) {
+      if (!Config::kRope || offset() >= kDim) return;
+      const Words<4> frequencies = load_constant<4>(consumer.row(kFrequencies) + 2 * offset());
+      MEGALOOM_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        sine_cosine(as_float(frequencies.word[i]) * static_cast<float>(position), sines[i], cosines[i]);
+        sines[i] *= Config::kRopeScale;
+        cosines[i] *= Config::kRopeScale;
+      }
+    }
+
+    float sines[4] = {};
+    float cosines[4] = {1, 1, 1, 1};
+  };
+
+  /// Does whatever does not depend on the head's values, so it can come before the wait for them.
+  MEGALOOM_DEVICE Heads(const Consumer& consumer, Job job, int position) : job_(job) {
+    if (job.is_active() && job.appends) {
+      const CacheHead<Config> cache = {consumer.index(kSequences, consumer.token()), job.head};
+      cache_row_ = consumer.row(job.operand == kValue ? kValueCache : kKeyCache) + cache.offset(consumer, position);
+    }
+    if (Config::kNorm && job.is_active() && job.operand != kValue) {
+      const char* gain = consumer.row(job.operand == kQuery ? kQueryGain : kKeyGain) + offset();
+      gains_[0] = load_constant<2>(gain);
+      gains_[1] = load_constant<2>(gain + kDim);
+    }
+  }
+
+  static MEGALOOM_DEVICE void receive(Consumer& consumer, Job job, Words<2> (&halves)[2]) {
+    const int operand = least(job.operand, kValue);
+    const int first = job.is_active() ? offset() : -1;
+    consumer.receive(operand, consumer.row(operand, consumer.token()) + job.head * 2 * kDim, halves,
+                     [=](int half) { return first >= 0 ? first + half * kDim : -1; });
+  }
+
+  /// The same where heads may still be the splits of a product, which cannot be polled.
+  static MEGALOOM_DEVICE void add_up(const Consumer& consumer, Job job, Words<2> (&halves)[2]) {
+    const char* head = consumer.row(least(job.operand, kValue), consumer.token()) + job.head * 2 * kDim;
+    const int first = job.is_active() ? offset() : -1;
+    Words<2> pieces[2 * Config::kParts];
+    Consumer::request(head, pieces, [=](int piece) {
+      return first >= 0 ? first + piece % 2 * kDim + piece / 2 * Config::kPartBytes : -1;
+    });
+    float sums[8] = {};
+    MEGALOOM_UNROLL
+    for (int i = 0; i < 8 * Config::kParts; ++i) sums[i % 8] += bf16_at(pieces[i / 4], i % 4);
+    MEGALOOM_UNROLL
+    for (int i = 0; i < 4; ++i) halves[i / 2].word[i % 2] = pack_bf16(sums[2 * i], sums[2 * i + 1]);
+  }
+
+  /// Whole warps call this. `keep(offset, piece)` receives each 8 bytes of the result.
+  template <class Keep>
+  MEGALOOM_DEVICE void finish(const Angles& angles, const Words<2> (&halves)[2], Keep keep) const {
+    const bool is_value = job_.operand == kValue;
+    float values[2][4];
+    float squares = 0;
+    MEGALOOM_UNROLL
+    for (int i = 0; i < 8; ++i) {
+      values[i / 4][i % 4] = bf16_at(halves[i / 4], i % 4);
+      squares += values[i / 4][i % 4] * values[i / 4][i % 4];
+    }
+    if constexpr (Config::kNorm) {
+      const float scale = reciprocal_root(lane_sum<kLanes>(squares) * (1.0F / kDim) + Config::kEpsilon);
+      MEGALOOM_UNROLL
+      for (int i = 0; i < 8; ++i) values[i / 4][i % 4] *= is_value ? 1 : scale * bf16_at(gains_[i / 4], i % 4);
+    }
+    if (!job_.is_active()) return;
+    MEGALOOM_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      float rotated[4];
+      MEGALOOM_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        const float other = half == 0 ? -values[1][i] : values[0][i];
+        rotated[i] = is_value ? values[half][i] : values[half][i] * angles.cosines[i] + other * angles.sines[i];
+      }
+      const Words<2> packed = {pack_bf16(rotated[0], rotated[1]), pack_bf16(rotated[2], rotated[3])};
+      keep(offset() + half * kDim, packed);
+      if (job_.appends) *reinterpret_cast<Words<2>*>(cache_row_ + offset() + half * kDim) = packed;
+    }
+  }
+
+ private:
+  /// In bytes, within either half of a head.
+  static MEGALOOM_DEVICE int offset() { return thread_index() % kLanes * 8; }
+
+  Job job_;
+  char* cache_row_ = nullptr;
+  Words<2> gains_[2] = {};
+};
+
+}  // namespace megaloom::device

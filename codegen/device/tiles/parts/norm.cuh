@@ -1,0 +1,34 @@
+#pragma once
+
+#include "codegen/device/runtime/shared.cuh"
+
+namespace megaloom::device {
+
+MEGALOOM_DEVICE float sum_of_squares(const Words<4>& values) {
+  float squares = 0;
+  MEGALOOM_UNROLL
+  for (int i = 0; i < 8; ++i) squares += bf16_at(values, i) * bf16_at(values, i);
+  return squares;
+}
+
+/// One over the root mean square of a row, from every consumer's share of its squares. Uses the tile's scratch.
+MEGALOOM_DEVICE float norm_scale(float squares, int width, float epsilon) {
+  auto& of_warp = scratch<float[kConsumerWarps]>();
+  squares = lane_sum(squares);
+  if (thread_index() % 32 == 0) of_warp[thread_index() / 32] = squares;
+  sync_consumers();
+  float total = 0;
+  for (const float part : of_warp) total += part;
+  return reciprocal_root(total * (1.0F / static_cast<float>(width)) + epsilon);
+}
+
+MEGALOOM_DEVICE Words<4> normalized(Words<4> values, float scale, const Words<4>& gains) {
+  MEGALOOM_UNROLL
+  for (int i = 0; i < 8; i += 2) {
+    values.word[i / 2] = pack_bf16(bf16_at(values, i) * scale * bf16_at(gains, i),
+                                   bf16_at(values, i + 1) * scale * bf16_at(gains, i + 1));
+  }
+  return values;
+}
+
+}  // namespace megaloom::device

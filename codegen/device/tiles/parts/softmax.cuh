@@ -1,0 +1,188 @@
+#pragma once
+
+#include "codegen/device/runtime/shared.cuh"
+
+namespace megaloom::device {
+
+constexpr float kNoScore = -1e30F;
+
+/// One warp's running softmax over blocks of 16 keys, for `kRows` queries: the tensor core's rows. The order of a
+/// product's inner dimension is free, and so is that of its columns. Both are chosen so that a lane reads 16 adjacent
+/// bytes of a key or a value.
+template <int kDim, int kRows>
+class Softmax {
+ public:
+  /// A query's result: weighted values, then the largest score and the sum of the weights.
+  using Sums = float[kRows][kDim + 2];
+
+  /// `query_of(row)` is that query's address, or null for a row that is not in use.
+  template <class QueryOf>
+  explicit MEGALOOM_DEVICE Softmax(QueryOf query_of) : lane_(thread_index() % 32) {
+    MEGALOOM_UNROLL
+    for (int half = 0; half < kHalves; ++half) {
+      const char* query = query_of(row(half));
+      MEGALOOM_UNROLL
+      for (int chunk = 0; chunk < kKeyChunks; ++chunk) {
+        if (query != nullptr) queries_[half][chunk] = read(query, 4 * chunk + lane_ % 4);
+      }
+    }
+  }
+
+  [[nodiscard]] MEGALOOM_DEVICE int lane() const { return lane_; }
+  /// This lane holds a part of two rows.
+  [[nodiscard]] MEGALOOM_DEVICE int row(int half) const { return lane_ / 4 + 8 * half; }
+
+  /// `key_of(i)` and `value_of(i)` are addresses of finite values, even where `sees(half, i)` is false.
+  template <class KeyOf, class ValueOf, class Sees>
+  MEGALOOM_DEVICE void attend(KeyOf key_of, ValueOf value_of, Sees sees) {
+    float scores[2][4] = {};
+    score(scores[0], key_of(row(0)));
+    score(scores[1], key_of(row(1)));
+    const Words<4> weights = weigh(scores, sees);
+    const char* const rows[4] = {value_of(own_key(0)), value_of(own_key(1)), value_of(own_key(2)),
+                                 value_of(own_key(3))};
+    accumulate(weights, rows);
+  }
+
+  MEGALOOM_DEVICE void publish(Sums& sums, int rows = kRows) const {
+    MEGALOOM_UNROLL
+    for (int half = 0; half < kHalves; ++half) {
+      const float total = lane_sum<4>(total_[half]);
+      if (row(half) >= rows) continue;
+      float* out = sums[row(half)];
+      MEGALOOM_UNROLL
+      for (int i = 0; i < 16 * kValueChunks; i += 2) {
+        const int dim = i / 16 * 64 + lane_ % 4 * 16 + i % 16;
+        const auto value = [&](int j) { return as_bits(sums_[j / 16][j % 8][2 * half + j % 16 / 8]); };
+        if (dim < kDim) *reinterpret_cast<Words<2>*>(out + dim) = {value(i), value(i + 1)};
+      }
+      if (lane_ % 4 == 0) *reinterpret_cast<Words<2>*>(out + kDim) = {as_bits(largest_[half]), as_bits(total)};
+    }
+  }
+
+  /// For a warp that has seen all keys: stores each finished row at `row_of(row)`, unless that is null.
+  template <class RowOf>
+  MEGALOOM_DEVICE void store(RowOf row_of) const {
+    MEGALOOM_UNROLL
+    for (int half = 0; half < kHalves; ++half) {
+      const float scale = reciprocal(lane_sum<4>(total_[half]));
+      char* const out = row_of(row(half));
+      MEGALOOM_UNROLL
+      for (int i = 0; i < 2 * kValueChunks; ++i) {
+        const int dim = i / 2 * 64 + lane_ % 4 * 16 + i % 2 * 8;
+        const auto value = [&](int j) { return sums_[i / 2][j][2 * half + i % 2] * scale; };
+        Words<4> piece;
+        MEGALOOM_UNROLL
+        for (int j = 0; j < 4; ++j) piece.word[j] = pack_bf16(value(2 * j), value(2 * j + 1));
+        if (out != nullptr && dim < kDim) store_relaxed(out + 2 * dim, piece);
+      }
+    }
+  }
+
+  /// Joins some warps' results for two dimensions of a row, and stores them as head `head` of `output`: finished, or
+  /// as one split's part for AttentionMerge.
+  template <bool kSplit>
+  static MEGALOOM_DEVICE void join(const Sums* parts, int count, int row, int dim, char* output, int head) {
+    float largest = kNoScore;
+    MEGALOOM_UNROLL
+    for (int part = 0; part < kConsumerWarps; ++part) {
+      if (part < count) largest = maximum(largest, parts[part][row][kDim]);
+    }
+    float total = 0;
+    float pair[2] = {};
+    MEGALOOM_UNROLL
+    for (int part = 0; part < kConsumerWarps; ++part) {
+      if (part >= count) break;
+      const float* sums = parts[part][row];
+      const float weight = power_of_two(sums[kDim] - largest);
+      total += weight * sums[kDim + 1];
+      pair[0] += weight * sums[dim];
+      pair[1] += weight * sums[dim + 1];
+    }
+    if constexpr (kSplit) {
+      output += head * (kDim + 8) * 4;
+      store_relaxed<2>(output + 4 * dim, {as_bits(pair[0]), as_bits(pair[1])});
+      if (dim == 0) store_relaxed<2>(output + 4 * kDim, {as_bits(largest), as_bits(total)});
+    } else {
+      const float scale = reciprocal(total);
+      store_relaxed<1>(output + 2 * (head * kDim + dim), {pack_bf16(pair[0] * scale, pair[1] * scale)});
+    }
+  }
+
+ private:
+  static constexpr int kHalves = kRows <= 8 ? 1 : 2;
+  static constexpr int kKeyChunks = ceil_div(kDim, 32);
+  static constexpr int kValueChunks = ceil_div(kDim, 64);
+
+  static MEGALOOM_DEVICE Words<4> read(const char* row, int vector) {
+    return kDim % 64 == 0 || 8 * vector < kDim ? reinterpret_cast<const Words<4>*>(row)[vector] : Words<4>{};
+  }
+
+  /// The four keys of a block whose scores and values this lane holds.
+  [[nodiscard]] MEGALOOM_DEVICE int own_key(int i) const { return i / 2 * 8 + lane_ % 4 * 2 + i % 2; }
+
+  MEGALOOM_DEVICE void score(float (&scores)[4], const char* key_row) const {
+    MEGALOOM_UNROLL
+    for (int chunk = 0; chunk < kKeyChunks; ++chunk) {
+      const Words<4> key = read(key_row, 4 * chunk + lane_ % 4);
+      const u32* upper = queries_[0][chunk].word;
+      const u32* lower = queries_[1][chunk].word;
+      mma(scores, {upper[0], lower[0], upper[1], lower[1]}, key.word[0], key.word[1]);
+      mma(scores, {upper[2], lower[2], upper[3], lower[3]}, key.word[2], key.word[3]);
+    }
+  }
+
+  /// Turns scores into weights, as an A operand, and rescales what came before to the new largest score.
+  template <class Sees>
+  MEGALOOM_DEVICE Words<4> weigh(const float (&scores)[2][4], Sees sees) {
+    const float scale = kLog2E * reciprocal_root(kDim);
+    Words<4> packed = {};
+    MEGALOOM_UNROLL
+    for (int half = 0; half < kHalves; ++half) {
+      float weights[4];
+      float largest = largest_[half];
+      MEGALOOM_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        // Far below kNoScore, so that a row which has seen no key yet gives it no weight either.
+        weights[i] = sees(half, own_key(i)) ? scores[i / 2][2 * half + i % 2] * scale : 2 * kNoScore;
+        largest = maximum(largest, weights[i]);
+      }
+      largest = lane_max<4>(largest);
+      const float shrink = power_of_two(largest_[half] - largest);
+      largest_[half] = largest;
+      total_[half] *= shrink;
+      MEGALOOM_UNROLL
+      for (float& weight : weights) {
+        weight = power_of_two(weight - largest);
+        total_[half] += weight;
+      }
+      packed.word[half] = pack_bf16(weights[0], weights[1]);
+      packed.word[2 + half] = pack_bf16(weights[2], weights[3]);
+      MEGALOOM_UNROLL
+      for (int i = 0; i < 16 * kValueChunks; ++i) sums_[i / 16][i / 2 % 8][2 * half + i % 2] *= shrink;
+    }
+    return packed;
+  }
+
+  MEGALOOM_DEVICE void accumulate(Words<4> weights, const char* const (&rows)[4]) {
+    MEGALOOM_UNROLL
+    for (int chunk = 0; chunk < kValueChunks; ++chunk) {
+      Words<4> values[4];
+      MEGALOOM_UNROLL
+      for (int i = 0; i < 4; ++i) values[i] = read(rows[i], 8 * chunk + lane_ / 4);
+      MEGALOOM_UNROLL
+      for (int i = 0; i < 8; ++i) {
+        mma(sums_[chunk][i], weights, pair_halves(values[0].word[i / 2], values[1].word[i / 2], i % 2 == 1),
+            pair_halves(values[2].word[i / 2], values[3].word[i / 2], i % 2 == 1));
+      }
+    }
+  }
+
+  int lane_;
+  Words<4> queries_[2][kKeyChunks] = {};
+  float sums_[kValueChunks][8][4] = {};  ///< column n of product i of a chunk is its dimension 8 n + i
+  float largest_[2] = {kNoScore, kNoScore};
+  float total_[2] = {};
+};
+
+}  // namespace megaloom::device

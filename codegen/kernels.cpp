@@ -1,0 +1,16 @@
+#include "codegen/kernels.h"
+
+#include "codegen/emit.h"
+#include "codegen/host_compiler.h"
+#include "codegen/manifest.h"
+#include "codegen/nvrtc.h"
+
+namespace megaloom {
+
+Kernel build_for_gpu(const Plan& plan) { return {make_manifest(plan), compile_cubin(emit_source(plan)).image}; }
+
+Kernel build_for_emulator(const Plan& plan) {
+  return {make_manifest(plan), compile_for_emulator(emit_source(plan)).image};
+}
+
+}  // namespace megaloom

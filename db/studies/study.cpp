@@ -1,0 +1,27 @@
+#include "db/studies/study.h"
+
+#include <fmt/core.h>
+
+#include "codegen/embedded.h"
+#include "core/ir/print.h"
+#include "core/support/text.h"
+#include "core/version.h"
+#include "workloads/routing_file.h"
+
+namespace megaloom {
+
+std::string current_generator() { return fmt::format("{} {}", version(), generator_fingerprint()); }
+
+Study study_of(const Workload& workload, const Target& target, const Machine& machine, const Knobs& pinned) {
+  // Ranks make it another problem, with a winner of its own.
+  return {fingerprint(print_graph(workload.graph) + (pinned.contains("devices") ? pinned.at("devices") : "")),
+          target.batch,
+          target.context,
+          fmt::format("{}, {} SMs", machine.device, machine.workers),
+          machine.toolchain + ", timed with " + machine.timer,
+          current_generator(),
+          machine.source,
+          routing_to_text(target.routing, workload.graph.routers)};
+}
+
+}  // namespace megaloom

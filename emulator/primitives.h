@@ -1,0 +1,169 @@
+#pragma once
+
+// The host's version of codegen/device/arch/hopper.cuh and wgmma.cuh, which document each function. It includes no
+// standard header: this is compiled once for every emulated kernel.
+
+#include "emulator/machine.h"
+
+#define MEGALOOM_DEVICE inline
+#define MEGALOOM_KERNEL(name, Args) extern "C" __attribute__((visibility("default"))) void name(const Args& args)
+#define MEGALOOM_UNROLL
+#define MEGALOOM_UNROLL_BY_4
+#define MEGALOOM_NO_UNROLL
+
+namespace megaloom::device {
+
+using namespace abi;
+
+inline emulator::Machine* machine = nullptr;
+
+extern "C" __attribute__((visibility("default"), used)) inline void megaloom_attach(emulator::Machine* host) {
+  machine = host;
+}
+
+template <int kCount>
+struct alignas(4 * kCount) Words {
+  u32 word[kCount];
+};
+
+struct alignas(8) Barrier {
+  u64 state;
+};
+
+inline int thread_index() { return machine->thread->index; }
+inline int block_index() { return machine->thread->block; }
+inline int block_count() { return machine->thread->blocks; }
+inline u32 sm_index() { return block_index(); }
+inline char* shared_memory() { return machine->thread->shared; }
+inline u64 now_ns() { return machine->now_ns(); }
+inline u32 short_now_ns() { return static_cast<u32>(now_ns()); }
+inline void sync_block() { machine->sync(emulator::Scope::kBlock); }
+template <int kThreads>
+inline void sync_first_threads() {
+  machine->sync(emulator::Scope::kConsumers);
+}
+inline void sync_warp() { machine->sync(emulator::Scope::kWarp); }
+inline bool is_elected() { return thread_index() % 32 == 0; }
+inline void relax() { machine->await_store(); }
+inline void trap() { machine->fault("a wait within a worker timed out"); }
+inline void allow_next_kernel() {}
+inline void await_previous_kernel() {}
+
+inline void barrier_init(Barrier& barrier, int arrivals) { machine->barrier_init(&barrier, arrivals); }
+inline void barrier_arrive(Barrier& barrier) { machine->barrier_arrive(&barrier, 0); }
+inline void barrier_arrive_expecting(Barrier& barrier, u32 bytes) { machine->barrier_arrive(&barrier, bytes); }
+inline bool barrier_try_wait(Barrier& barrier, u32 parity) { return machine->barrier_try_wait(&barrier, parity); }
+inline bool barrier_test(Barrier& barrier, u32 parity) { return machine->barrier_test(&barrier, parity); }
+inline void fence_copy_engine() { machine->fence_async(); }
+inline void fence_shared_async() { machine->fence_async(); }
+
+inline void check_alignment(u64 address, u64 alignment) {
+  if (address % alignment != 0) machine->fault("misaligned address");
+}
+inline void bulk_copy(void* destination, const void* source, u32 bytes, Barrier& landed) {
+  check_alignment(reinterpret_cast<u64>(destination) | reinterpret_cast<u64>(source) | bytes, 16);
+  machine->bulk_copy(destination, source, bytes, &landed);
+}
+inline void prefetch_l2(const void* source, u32 bytes) { check_alignment(reinterpret_cast<u64>(source) | bytes, 16); }
+
+template <int kCount>
+inline Words<kCount> load_relaxed(const void* source) {
+  check_alignment(reinterpret_cast<u64>(source), sizeof(Words<kCount>));
+  return *static_cast<const Words<kCount>*>(source);
+}
+template <int kCount>
+inline Words<kCount> load_constant(const void* source) {
+  return load_relaxed<kCount>(source);
+}
+template <int kCount>
+inline void store_relaxed(void* destination, Words<kCount> value) {
+  check_alignment(reinterpret_cast<u64>(destination), sizeof value);
+  *static_cast<Words<kCount>*>(destination) = value;
+  machine->announce_store();
+}
+inline u32 load_acquire(const u32* source) { return *source; }
+inline void increment_release(u32* counter) { store_relaxed<1>(counter, {*counter + 1}); }
+inline void increment_on_peer(u32* counter) { increment_release(counter); }
+inline void store_release(u32* destination, u32 value) { store_relaxed<1>(destination, {value}); }
+inline u32 load_from_host(const u32* source) { return __atomic_load_n(source, __ATOMIC_ACQUIRE); }
+inline void publish_to_host(u32* destination, u32 value) { __atomic_store_n(destination, value, __ATOMIC_RELEASE); }
+inline u32 fetch_add(u32* address, u32 value) {
+  store_relaxed<1>(address, {*address + value});
+  return *address - value;
+}
+inline u32 fetch_increment_ordered(u32* counter) { return fetch_add(counter, 1); }
+inline u32 compare_and_swap(u32* address, u32 expected, u32 desired) {
+  const u32 found = *address;
+  if (found == expected) *address = desired;
+  return found;
+}
+
+inline u32 shuffle_xor(u32 value, int lanes) { return machine->shuffle_xor(value, lanes); }
+inline u32 from_first_lane(u32 value) { return shuffle_xor(value, thread_index() % 32); }
+inline bool any_active_lane(bool value) { return value; }
+inline u32 warp_max(u32 value) {
+  for (int lanes = 1; lanes < 32; lanes *= 2) {
+    if (const u32 other = shuffle_xor(value, lanes); other > value) value = other;
+  }
+  return value;
+}
+inline void mma(float (&sums)[4], Words<4> a, u32 b0, u32 b1) { machine->mma(sums, a.word, b0, b1); }
+
+inline void take_registers() {}
+inline void give_up_registers() {}
+inline void sync_with_feeders() { machine->sync(emulator::Scope::kConsumersAndFeeders); }
+inline void copy_async(void* destination, const void* source, bool present) {
+  check_alignment(reinterpret_cast<u64>(destination) | reinterpret_cast<u64>(source), 16);
+  machine->copy_async(destination, present ? source : nullptr);
+}
+inline void barrier_arrive_after_copies(Barrier& barrier) { machine->barrier_arrive_after_copies(&barrier); }
+inline void wgmma_begin() {}
+inline void wgmma_commit() { machine->wgmma_commit(); }
+template <int kPending>
+inline void wgmma_await() {
+  machine->wgmma_await(kPending);
+}
+template <int kSums>
+inline void wgmma_settle(float (& /*sums*/)[kSums]) {}
+template <int kSums>
+inline void wgmma(float (&sums)[kSums], const Words<4>& a, const char* rows, int k) {
+  check_alignment(rows - shared_memory(), 1024);
+  machine->wgmma(sums, 2 * kSums, a.word, rows, k);
+}
+
+inline float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
+inline u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }
+inline u32 pack_bf16(float low, float high) {
+  const auto round = [](float value) {
+    const u32 bits = as_bits(value);
+    return __builtin_isnan(value) ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+  };
+  return round(low) | round(high) << 16;
+}
+inline u32 multiply_pairs(u32 first, u32 second) {
+  return pack_bf16(as_float(first << 16) * as_float(second << 16),
+                   as_float(first & 0xFFFF0000) * as_float(second & 0xFFFF0000));
+}
+inline float from_f16(unsigned short bits) {
+  const u32 shifted = (bits & 0x7FFFU) << 13;
+  const float magnitude = (bits & 0x7C00) == 0x7C00 ? as_float(shifted | 0x7F800000) : as_float(shifted) * 0x1p112F;
+  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+}
+inline u32 pair_halves(u32 first, u32 second, bool high) {
+  return high ? first >> 16 | (second & 0xFFFF0000) : (first & 0xFFFF) | second << 16;
+}
+inline float maximum(float a, float b) { return __builtin_fmaxf(a, b); }
+inline float power_of_two(float exponent) { return __builtin_exp2f(exponent); }
+inline float logarithm(float value) { return __builtin_logf(value); }
+inline float power(float base, float exponent) { return __builtin_powf(base, exponent); }
+inline float square_root(float value) { return __builtin_sqrtf(value); }
+inline float hyperbolic_tangent(float value) { return __builtin_tanhf(value); }
+inline float error_function(float value) { return __builtin_erff(value); }
+inline float reciprocal(float value) { return 1 / value; }
+inline float reciprocal_root(float value) { return 1 / __builtin_sqrtf(value); }
+inline void sine_cosine(float angle, float& sine, float& cosine) {
+  sine = __builtin_sinf(angle);
+  cosine = __builtin_cosf(angle);
+}
+
+}  // namespace megaloom::device

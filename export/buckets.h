@@ -1,0 +1,43 @@
+#pragma once
+
+#include "core/ir/plan.h"
+#include "db/database.h"
+#include "profiler/simulator/calibration.h"
+#include "workloads/workload.h"
+
+namespace megaloom {
+
+struct Bucket {
+  Plan plan;
+  Source source = Source::kPredicted;
+  double median_us = 0;
+  bool is_tuned = false;
+  bool ran_on_gpu = false;  ///< and gave the right logits; every plan is verified
+};
+
+/// The kernels of a bundle, smallest first.
+struct Buckets {
+  std::string card;
+  int max_sequences = 0;
+  std::vector<Bucket> all;
+  std::vector<std::string> notices;
+
+  [[nodiscard]] const Ranks& ranks() const { return all.front().plan.ranks; }
+};
+
+struct BucketChoice {
+  Calibration card;
+  int chunk = kMaxStepTokens;
+};
+
+/// For steps of up to `target.batch` sequences.
+Buckets default_buckets(const Workload& workload, const Knobs& pinned, const Target& target,
+                        const BucketChoice& choice);
+
+/// The winners for one card, and default plans for the step sizes between them. With an empty `device`, the card is
+/// that of the latest measured winner, or failing that of the latest predicted one. `placement` may pin the knob
+/// `devices`.
+Buckets winning_buckets(const Workload& workload, Database& database, const std::string& device, int chunk,
+                        const Knobs& placement = {}, const Link& link = {});
+
+}  // namespace megaloom

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "core/support/folder.h"
+#include "export/buckets.h"
+
+namespace megaloom {
+
+/// The last part of a workload's name: a bundle holds no path of this machine.
+std::string public_name(const Workload& workload);
+/// `wanted` if it can begin a C name, or one made of the workload's name if it is empty.
+std::string choose_prefix(const Workload& workload, const std::string& wanted);
+
+/// Holds the kernels against the reference on this machine's GPU. Throws WrongResult if one is wrong.
+void check_on_gpu(const Workload& workload, Buckets& buckets);
+
+/// The same arguments give the same bytes.
+FileTree bundle_files(const Workload& workload, const Buckets& buckets, const std::string& prefix);
+
+/// Refuses a folder that holds the workload's files or any of `inputs`, and without `force` one that holds anything.
+void check_bundle_folder(const std::filesystem::path& folder, const Workload& workload, std::vector<std::string> inputs,
+                         bool force);
+void write_bundle(const std::filesystem::path& folder, const FileTree& files, bool force);
+
+}  // namespace megaloom

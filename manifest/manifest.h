@@ -1,0 +1,95 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "manifest/abi.h"
+
+namespace megaloom {
+
+/// All that the runtime knows about a compiled kernel. It holds offsets, never addresses.
+struct Manifest {
+  enum class Space : std::uint8_t { kNone, kWeights, kCache, kExchange, kWorkspace, kMailbox };
+
+  struct Tensor {
+    std::string name;
+    Space space = Space::kNone;
+    std::int64_t offset = 0;  ///< in a cache, per position of the pool
+    std::int64_t row_stride = 0;
+  };
+
+  /// A checkpoint tensor, and where it goes.
+  struct Weight {
+    std::string name;
+    std::int64_t offset = 0;
+    abi::PackArgs packing{};  ///< with the seed of its random stand-in, and no pointers
+    std::vector<std::int64_t> shape;
+    int split_axis = -1;  ///< along which rank r takes the r-th piece of the size in `packing`
+  };
+
+  struct Constant {
+    std::int64_t offset = 0;
+    std::vector<float> values;
+  };
+
+  struct Operand {
+    int tensor = -1;
+    std::int64_t offset = 0;
+    int rank = -1;  ///< whose tensor it is, if not one's own
+  };
+
+  struct Operator {
+    std::string name;
+    abi::Operator record{};  ///< without its operands
+    int rank = 0;            ///< of its grid
+    std::vector<Operand> operands;
+  };
+
+  struct Launch {
+    std::string entry;
+    int blocks = 0;
+    int first_task = 0;
+    int turns = 0;
+  };
+
+  int batch = 0;
+  bool takes_chunks = false;       ///< several tokens of a step may belong to one sequence
+  std::vector<int> devices = {0};  ///< of each rank: all the same, or all different
+  bool persistent = true;          ///< one cooperative launch; else a chain of dependent ones
+  int threads = 0;
+  int shared_bytes = 0;
+  int ring_pages = 0;
+  int pages_in_flight = 0;
+
+  std::string weight_layout;  ///< kernels with the same one can share loaded weights
+  std::int64_t weight_bytes = 0;
+  std::vector<Weight> weights;
+  std::vector<Constant> constants;
+
+  int kv_page_tokens = 0;
+  std::int64_t cache_bytes_per_token = 0;
+  std::int64_t exchange_bytes = 0;
+  std::int64_t workspace_bytes = 0;
+  std::int64_t mailbox_row_bytes = 0;
+  std::vector<Tensor> tensors;
+
+  std::vector<Operator> operators;
+  std::vector<abi::Task> tasks;
+  std::vector<abi::Link> links;
+  std::vector<abi::Gate> gates;
+  int queue_shards = 1;
+  std::vector<std::string> counters;  ///< their events' names
+  std::vector<Launch> launches;
+
+  [[nodiscard]] bool shares_gpu() const { return devices.front() == devices.back(); }
+};
+
+/// A compiled kernel, for one kind of device.
+struct Kernel {
+  Manifest manifest;
+  std::string image;
+};
+
+}  // namespace megaloom

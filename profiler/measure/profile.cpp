@@ -1,0 +1,33 @@
+#include "profiler/measure/profile.h"
+
+#include "core/support/error.h"
+#include "core/version.h"
+#include "profiler/measure/bench.h"
+#include "profiler/trace/validate.h"
+
+namespace megaloom {
+
+trace::Trace profile(Backend& backend, const Workload& workload, const Plan& plan, int steps) {
+  backend.measure_read_rate();
+  const Machine machine = backend.machine();
+  return with_provenance(backend.evaluator(workload, plan)->trace(plan, baselines_of(workload, plan), steps), machine,
+                         workload);
+}
+
+trace::Trace with_provenance(trace::Trace trace, const Machine& machine, const Workload& workload) {
+  trace::Provenance& origin = trace.provenance;
+  origin.workload = workload.name;
+  origin.argument = workload.argument;
+  origin.layers = workload.kept_layers;
+  origin.source = machine.source;
+  origin.device = machine.device;
+  origin.toolchain = machine.toolchain;
+  origin.version = version();
+  origin.method = machine.method;
+  origin.bytes_per_us = machine.bytes_per_us * origin.gpus;
+  if (const auto contradiction = trace::find_contradiction(trace))
+    throw Bug("the trace is unsound: {}", *contradiction);
+  return trace;
+}
+
+}  // namespace megaloom

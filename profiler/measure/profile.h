@@ -1,0 +1,13 @@
+#pragma once
+
+#include "profiler/measure/evaluator.h"
+
+namespace megaloom {
+
+/// Traces some steps of a plan, measured or predicted as the backend is.
+trace::Trace profile(Backend& backend, const Workload& workload, const Plan& plan, int steps);
+
+/// Completes an evaluator's trace, and checks it.
+trace::Trace with_provenance(trace::Trace trace, const Machine& machine, const Workload& workload);
+
+}  // namespace megaloom

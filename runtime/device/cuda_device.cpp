@@ -1,0 +1,265 @@
+#include "runtime/device/cuda_device.h"
+
+#include <array>
+#include <map>
+
+#include "manifest/error.h"
+#include "runtime/device/cuda_driver.h"
+
+namespace megaloom::runtime {
+namespace {
+
+class CudaModule : public Module {
+ public:
+  CudaModule(const CudaDevice& device, std::string_view cubin) : device_(device) {
+    check(driver().cuModuleLoadData(&module_, cubin.data()),  // NOLINT(bugprone-suspicious-stringview-data-usage)
+          "load the kernel (is the driver older than the CUDA toolkit?)");
+  }
+  ~CudaModule() override {
+    const CudaDevice::Entered entered(device_);
+    driver().cuModuleUnload(module_);
+  }
+  CudaModule(const CudaModule&) = delete;
+  CudaModule& operator=(const CudaModule&) = delete;
+
+  void prepare(const KernelCall& call) override {
+    const CudaDevice::Entered entered(device_);
+    function_for(call);
+  }
+
+  void launch(const KernelCall& call) override {
+    const CudaDevice::Entered entered(device_);
+    CUlaunchAttribute order{};
+    if (call.order == KernelCall::Order::kCooperative) {
+      order.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+      order.value.cooperative = 1;
+    } else if (call.order == KernelCall::Order::kDependent) {
+      order.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+      order.value.programmaticStreamSerializationAllowed = 1;
+    }
+    const CUlaunchConfig config = {static_cast<unsigned>(call.blocks),
+                                   1,
+                                   1,
+                                   static_cast<unsigned>(call.threads),
+                                   1,
+                                   1,
+                                   static_cast<unsigned>(call.shared_bytes),
+                                   device_.stream(),
+                                   &order,
+                                   call.order == KernelCall::Order::kPlain ? 0U : 1U};
+    void* args = const_cast<void*>(call.args);
+    check(driver().cuLaunchKernelEx(&config, function_for(call), &args, nullptr), "launch the kernel");
+  }
+
+ private:
+  struct Entry {
+    CUfunction function = nullptr;
+    int shared_bytes = -1;
+    int resident_blocks = 0;
+  };
+
+  CUfunction function_for(const KernelCall& call) {
+    const auto known = entries_.find(call.entry);
+    Entry& entry = known != entries_.end() ? known->second : entries_[call.entry];
+    if (call.shared_bytes > entry.shared_bytes) {
+      check(driver().cuModuleGetFunction(&entry.function, module_, call.entry), "find the kernel's entry");
+      check(driver().cuFuncSetAttribute(entry.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                        call.shared_bytes),
+            "reserve shared memory");
+      check(driver().cuOccupancyMaxActiveBlocksPerMultiprocessor(&entry.resident_blocks, entry.function, call.threads,
+                                                                 call.shared_bytes),
+            "check occupancy");
+      entry.resident_blocks *= device_.workers();
+      entry.shared_bytes = call.shared_bytes;
+    }
+    if (call.order == KernelCall::Order::kCooperative && call.blocks > entry.resident_blocks) {
+      throw Error(Failure::kEnvironment, "the kernel needs " + std::to_string(call.blocks) + " resident blocks and " +
+                                             device_.name() + " holds " + std::to_string(entry.resident_blocks) +
+                                             "; compile it for this card");
+    }
+    return entry.function;
+  }
+
+  const CudaDevice& device_;
+  CUmodule module_ = nullptr;
+  std::map<std::string, Entry, std::less<>> entries_;
+};
+
+}  // namespace
+
+CudaDevice::CudaDevice(int ordinal) : ordinal_(ordinal) {
+  check(driver().cuDeviceGet(&device_, ordinal), ("open GPU " + std::to_string(ordinal)).c_str());
+  std::array<char, 256> text{};
+  check(driver().cuDeviceGetName(text.data(), text.size(), device_), "name the GPU");
+  name_ = text.data();
+  const auto attribute = [this](CUdevice_attribute which) {
+    int value = 0;
+    check(driver().cuDeviceGetAttribute(&value, which, device_), "query the GPU");
+    return value;
+  };
+  const std::string capability = std::to_string(attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)) + "." +
+                                 std::to_string(attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
+  if (capability != "9.0") {
+    throw Error(Failure::kEnvironment, name_ + " has compute capability " + capability +
+                                           "; the kernels need a Hopper GPU (9.0), such as an H100 or H200");
+  }
+  workers_ = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+
+  check(driver().cuDevicePrimaryCtxRetain(&context_, device_), "create a context");
+}
+
+CudaDevice::CudaDevice() : CudaDevice(0) {
+  check(driver().cuCtxSetCurrent(context_), "enter the context");
+  create_stream();
+}
+
+CudaDevice::~CudaDevice() {
+  if (owns_stream_) driver().cuStreamDestroy(stream_);
+  driver().cuDevicePrimaryCtxRelease(device_);
+}
+
+void CudaDevice::create_stream() {
+  const Entered entered(*this);
+  check(driver().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING), "create a stream");
+  owns_stream_ = true;
+}
+
+CudaDevice::Entered::Entered(const CudaDevice& device) noexcept {
+  driver().cuCtxGetCurrent(&before_);
+  switches_ = before_ != device.context_;
+  if (switches_) driver().cuCtxSetCurrent(device.context_);
+}
+
+CudaDevice::Entered::~Entered() {
+  if (switches_) driver().cuCtxSetCurrent(before_);
+}
+
+CudaDevice& CudaDevice::peer(int ordinal) {
+  if (ordinal == ordinal_) return *this;
+  if (peers_.contains(ordinal)) return *peers_.at(ordinal);
+  auto made = std::make_unique<CudaDevice>(ordinal);
+  connect(*made);
+  for (const auto& [number, other] : peers_) other->connect(*made);
+  made->create_stream();
+  return *(peers_[ordinal] = std::move(made));
+}
+
+void CudaDevice::connect(const CudaDevice& other) const {
+  for (const auto& [from, to] : {std::pair(this, &other), std::pair(&other, this)}) {
+    int can_access = 0;
+    int has_atomics = 0;
+    check(driver().cuDeviceCanAccessPeer(&can_access, from->device_, to->device_), "query peer access");
+    if (can_access != 0)
+      check(driver().cuDeviceGetP2PAttribute(&has_atomics, CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED,
+                                             from->device_, to->device_),
+            "query peer access");
+    if (has_atomics == 0) {
+      throw Error(Failure::kEnvironment, "GPU " + std::to_string(from->ordinal_) +
+                                             " has no peer access with atomics to GPU " + std::to_string(to->ordinal_) +
+                                             "; choose GPUs that NVLink joins, or let the ranks share one");
+    }
+    const Entered entered(*from);
+    const CUresult result = driver().cuCtxEnablePeerAccess(to->context_, 0);
+    if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) check(result, "enable peer access");
+  }
+}
+
+int CudaDevice::count() {
+  int gpus = 0;
+  check(driver().cuDeviceGetCount(&gpus), "count the GPUs");
+  return gpus;
+}
+
+std::int64_t CudaDevice::free_bytes() const {
+  const Entered entered(*this);
+  std::size_t available = 0;
+  std::size_t total = 0;
+  check(driver().cuMemGetInfo(&available, &total), "query free memory");
+  return static_cast<std::int64_t>(available);
+}
+
+std::string CudaDevice::driver_version() {
+  int version = 0;
+  check(driver().cuDriverGetVersion(&version), "query the driver");
+  return std::to_string(version / 1000) + "." + std::to_string(version % 1000 / 10);
+}
+
+Address CudaDevice::allocate(std::size_t bytes) {
+  const Entered entered(*this);
+  CUdeviceptr address = 0;
+  check(driver().cuMemAlloc(&address, bytes), ("allocate " + std::to_string(bytes) + " bytes on the GPU").c_str());
+  return address;
+}
+
+void CudaDevice::release(Address address) noexcept {
+  const Entered entered(*this);
+  driver().cuMemFree(address);
+}
+
+std::shared_ptr<void> CudaDevice::allocate_mapped(std::size_t bytes) {
+  const Entered entered(*this);
+  void* memory = nullptr;
+  check(driver().cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP), "allocate mapped host memory");
+  const auto release_mapped = [this](void* own) {
+    const Entered again(*this);
+    driver().cuMemFreeHost(own);
+  };
+  return {memory, release_mapped};
+}
+
+bool CudaDevice::is_idle() const {
+  const Entered entered(*this);
+  const CUresult result = driver().cuStreamQuery(stream_);
+  if (result != CUDA_ERROR_NOT_READY) check(result, "finish the GPU's work");
+  return result == CUDA_SUCCESS;
+}
+
+void CudaDevice::fill(Address address, std::uint8_t value, std::size_t bytes) {
+  const Entered entered(*this);
+  check(driver().cuMemsetD8Async(address, value, bytes, stream_), "fill GPU memory");
+}
+
+void CudaDevice::upload(Address address, std::span<const std::byte> source) {
+  const Entered entered(*this);
+  check(driver().cuMemcpyHtoDAsync(address, source.data(), source.size(), stream_), "copy to the GPU");
+}
+
+void CudaDevice::download(Address address, std::span<std::byte> destination) {
+  const Entered entered(*this);
+  check(driver().cuMemcpyDtoHAsync(destination.data(), address, destination.size(), stream_), "copy from the GPU");
+  synchronize();
+}
+
+std::unique_ptr<Module> CudaDevice::load(std::string_view image) {
+  const Entered entered(*this);
+  return std::make_unique<CudaModule>(*this, image);
+}
+
+std::function<void()> CudaDevice::record(const std::function<void()>& work) {
+  const Entered entered(*this);
+  CUgraph graph = nullptr;
+  check(driver().cuStreamBeginCapture(stream_, CU_STREAM_CAPTURE_MODE_RELAXED), "begin a graph");
+  try {
+    work();
+  } catch (...) {
+    if (driver().cuStreamEndCapture(stream_, &graph) == CUDA_SUCCESS) driver().cuGraphDestroy(graph);
+    throw;
+  }
+  check(driver().cuStreamEndCapture(stream_, &graph), "end a graph");
+  CUgraphExec instance = nullptr;
+  const CUresult result = driver().cuGraphInstantiateWithFlags(&instance, graph, 0);
+  driver().cuGraphDestroy(graph);
+  check(result, "instantiate a graph");
+  const std::shared_ptr<CUgraphExec_st> owner(instance, driver().cuGraphExecDestroy);
+  return [owner, this] {
+    const Entered again(*this);
+    check(driver().cuGraphLaunch(owner.get(), stream_), "launch a graph");
+  };
+}
+
+void CudaDevice::synchronize() {
+  const Entered entered(*this);
+  check(driver().cuStreamSynchronize(stream_), "finish the GPU's work");
+}
+
+}  // namespace megaloom::runtime

@@ -1,0 +1,72 @@
+#include "runtime/kernel/team.h"
+
+#include <algorithm>
+
+#include "manifest/error.h"
+
+namespace megaloom::runtime {
+
+Team::Team(std::vector<Launcher*> ranks) : ranks_(std::move(ranks)) {
+  if (ranks_.size() == 1) return;
+  if (manifest().shares_gpu()) {
+    KernelCall whole = ranks_.front()->call_of(manifest().launches.front(), nullptr);
+    whole.blocks *= static_cast<int>(ranks_.size());
+    ranks_.front()->module_.prepare(whole);
+  }
+  std::vector<abi::Peer> peers;
+  for (Launcher* own : ranks_) {
+    own->args_.rank = static_cast<int>(peers.size());
+    peers.push_back({own->args_.counters, own->steps_.as<abi::u32>()});
+  }
+  for (Launcher* own : ranks_) {
+    const std::vector<abi::Operator> operators = own->bind_operators(ranks_);
+    own->device_.upload(own->operators_.address(), std::as_bytes(std::span(operators)));
+    own->device_.upload(own->peers_.address(), std::as_bytes(std::span(peers)));
+    own->device_.synchronize();  // or its clearing could erase a faster rank's first signal
+  }
+}
+
+void Team::enqueue(int tokens, int sequence_tokens) {
+  if (ranks_.size() == 1) return ranks_.front()->enqueue(tokens, sequence_tokens);
+  enqueue_directly(tokens, sequence_tokens);
+}
+
+void Team::enqueue_directly(int tokens, int sequence_tokens) {
+  if (ranks_.size() == 1) return ranks_.front()->enqueue_directly(tokens, sequence_tokens);
+  launch(tokens, sequence_tokens, static_cast<int>(ranks_.size()));
+}
+
+void Team::launch(int tokens, int sequence_tokens, int ranks) {
+  // Two launches on one GPU need not run together, so its ranks are one.
+  const int together = manifest().shares_gpu() ? ranks : 1;
+  for (int first = 0; first < ranks; first += together) {
+    abi::RankArgs args{};
+    for (int index = 0; index < together; ++index) {
+      const Launcher& own = *ranks_[first + index];
+      args.of_rank[index] = own.step_args(tokens, sequence_tokens);
+      args.of_rank[index].tasks = own.tasks_.as<abi::Task>();
+      args.of_rank[index].turns = manifest().launches.front().turns;
+    }
+    KernelCall call = ranks_[first]->call_of(ranks_[first]->manifest().launches.front(), &args);
+    call.blocks *= together;
+    call.peers = ranks / together;
+    ranks_[first]->module_.launch(call);
+  }
+}
+
+void Team::finish() {
+  if (ranks_.size() == 1) return ranks_.front()->finish();
+  std::vector<std::pair<abi::Stall, std::size_t>> stalls;
+  for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
+    if (const std::optional<abi::Stall> stall = ranks_[rank]->first_stall()) stalls.emplace_back(*stall, rank);
+  }
+  if (stalls.empty()) return;
+  for (Launcher* own : ranks_) {
+    own->reset_events();
+    own->device_.synchronize();
+  }
+  const auto [stall, rank] = std::ranges::min(stalls, {}, [](const auto& one) { return order_of(one.first); });
+  throw Error(Failure::kHang, "on rank " + std::to_string(rank) + ", " + ranks_[rank]->describe(stall));
+}
+
+}  // namespace megaloom::runtime

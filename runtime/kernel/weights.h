@@ -1,0 +1,43 @@
+#pragma once
+
+#include "manifest/manifest.h"
+#include "runtime/device/device.h"
+
+namespace megaloom::runtime {
+
+/// A row-major tensor. In host memory it may have any alignment.
+struct SourceTensor {
+  abi::SourceType type = abi::kSourceRandom;  ///< random values are made on the device, from no bytes
+  std::span<const std::byte> bytes;
+  bool is_on_device = false;
+};
+
+struct WeightProvider {
+  std::function<SourceTensor(const std::string& name)> find;
+  /// Told of each piece of host memory once it is on the device.
+  std::function<void(std::span<const std::byte>)> release = [](std::span<const std::byte>) {};
+};
+
+/// A model's weights on a device, packed for the tensor cores.
+class Weights {
+ public:
+  Weights(Device& device, const Manifest& manifest)
+      : device_(device), buffer_(device, manifest.weight_bytes), layout_(manifest.weight_layout) {}
+
+  /// They pass through a small buffer, so neither side ever holds a second copy. `module` and `manifest` are those of
+  /// any kernel with this weight layout. Only the rank's shard is read.
+  void load(Module& module, const Manifest& manifest, const WeightProvider& provider, int rank = 0);
+
+  [[nodiscard]] const Buffer& buffer() const { return buffer_; }
+  [[nodiscard]] const std::string& layout() const { return layout_; }
+
+ private:
+  Device& device_;
+  Buffer buffer_;
+  std::string layout_;
+};
+
+/// Fills bfloat16 values with uniform noise in +-spread.
+void fill_random(Device& device, Module& module, Address address, std::int64_t count, float spread, std::uint64_t seed);
+
+}  // namespace megaloom::runtime

@@ -1,0 +1,76 @@
+#include "validate/generate.h"
+
+#include <algorithm>
+
+#include "core/support/error.h"
+
+namespace megaloom {
+
+std::int64_t GenerationRequest::context() const {
+  std::int64_t longest = 0;
+  for (const std::vector<int>& prompt : prompts) longest = std::max(longest, std::ssize(prompt));
+  return longest + new_tokens - 1;
+}
+
+Sampling GenerationRequest::sampling_of(std::size_t prompt) const {
+  Sampling own = sampling;
+  own.seed += prompt;
+  return own;
+}
+
+int require_token(int token) {
+  if (token < 0) throw WrongResult("every logit of a step is NaN; do the weights hold NaNs or infinities?");
+  return token;
+}
+
+void GenerationRequest::validate(std::int64_t vocabulary, std::int64_t max_context) const {
+  for (std::size_t index = 0; index < prompts.size(); ++index) {
+    if (prompts[index].empty()) throw InputError("prompt {} is empty; give it at least one token id", index + 1);
+    for (const int token : prompts[index]) {
+      if (token >= 0 && token < vocabulary) continue;
+      throw InputError("prompt {}: token id {} is outside the vocabulary, 0 to {}", index + 1, token, vocabulary - 1);
+    }
+  }
+  if (context() > max_context) {
+    throw InputError("the prompt and {} new tokens need a context of {}, past the model's limit of {}; ask for fewer",
+                     new_tokens, context(), max_context);
+  }
+}
+
+std::vector<Generated> generate(Decoder& decoder, int batch, const GenerationRequest& request) {
+  std::vector<Generated> results(request.prompts.size());
+  std::vector<Row> rows;
+  for (int admitted = 0;;) {
+    for (; std::ssize(rows) < batch && admitted < std::ssize(results); ++admitted) {
+      rows.push_back({admitted, 0, request.prompts[admitted].front(), request.sampling_of(admitted)});
+    }
+    if (rows.empty()) return results;
+
+    const std::vector<int> best = decoder.step(rows);
+    std::vector<Row> next;
+    for (int index = 0; index < std::ssize(rows); ++index) {
+      const int sequence = rows[index].sequence;
+      const int position = rows[index].position + 1;
+      if (position < std::ssize(request.prompts[sequence])) {
+        next.push_back({sequence, position, request.prompts[sequence][position], rows[index].sampling});
+        continue;
+      }
+      Generated& result = results[sequence];
+      result.tokens.push_back(require_token(best[index]));
+      if (request.keep_logits) {
+        const std::vector<float> logits = decoder.logits(index);
+        result.logits.insert(result.logits.end(), logits.begin(), logits.end());
+      }
+      if (request.keep_routes) result.routes.push_back(decoder.routes()[index]);
+      const bool stopped = std::ranges::find(request.stop_tokens, best[index]) != request.stop_tokens.end();
+      if (stopped || std::ssize(result.tokens) == request.new_tokens) {
+        decoder.retire(sequence);
+      } else {
+        next.push_back({sequence, position, best[index], rows[index].sampling});
+      }
+    }
+    rows = std::move(next);
+  }
+}
+
+}  // namespace megaloom

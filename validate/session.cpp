@@ -1,0 +1,223 @@
+#include "validate/session.h"
+
+#include <bit>
+
+#include "core/support/error.h"
+#include "core/support/text.h"
+#include "validate/nvtx_range.h"
+
+namespace megaloom {
+namespace {
+
+runtime::WeightProvider provider_of(const WeightSource& source) {
+  const auto find = [&source](const std::string& name) -> runtime::SourceTensor {
+    const std::optional<StoredTensor> stored = source.find(name);
+    if (!stored) return {};
+    if (stored->type == StoredType::kBf16) return {abi::kSourceBf16, stored->bytes};
+    return {stored->type == StoredType::kF16 ? abi::kSourceF16 : abi::kSourceF32, stored->bytes};
+  };
+  return {find, [&source](std::span<const std::byte> bytes) { source.release(bytes); }};
+}
+
+template <class Value>
+std::vector<Value> download(runtime::Device& device, runtime::Address address, int64_t count) {
+  std::vector<Value> values(count);
+  device.download(address, std::as_writable_bytes(std::span(values)));
+  return values;
+}
+
+}  // namespace
+
+Residence::Residence(runtime::Device& device, const Kernel& kernel, const WeightSource& source,
+                     const runtime::CacheSize& size) {
+  // Every peer is found before any weight is loaded.
+  for (const int ordinal : kernel.manifest.devices) ranks_.emplace_back(device.peer(ordinal), kernel, size);
+  for (int rank = 0; rank < ranks(); ++rank)
+    ranks_[rank].weights.load(*ranks_[rank].module, kernel.manifest, provider_of(source), rank);
+}
+
+void Residence::seed_cache() {
+  // Wide enough that a few keys stand out. A flat softmax would average a wrong attention away.
+  constexpr float kSpread = 3;
+  std::uint64_t seed = 1;
+  for (Rank& rank : ranks_) {
+    const runtime::Buffer& pool = rank.cache.buffer();
+    runtime::fill_random(rank.device, *rank.module, pool.address(), static_cast<int64_t>(pool.bytes() / 2), kSpread,
+                         seed);
+    seed += pool.bytes();
+  }
+}
+
+std::vector<float> Residence::read_cache(const Graph& graph, TensorId cache, int sequence, int length) {
+  const int64_t heads = graph.tensors[cache].shape[1].size / ranks();
+  const int64_t dim = graph.tensors[cache].shape[3].size;
+  std::vector<float> rows(length * ranks() * heads * dim);
+  for (int rank = 0; rank < ranks(); ++rank) {
+    runtime::KvCache& own = ranks_[rank].cache;
+    const int64_t page_tokens = own.view().page_tokens;
+    const int64_t page_values = heads * page_tokens * dim;
+    const std::vector<int>& pages = own.reserve(sequence, length);
+    for (int64_t first = 0; first < length; first += page_tokens) {
+      const runtime::Address address =
+          own.view().pools.at(graph.tensors[cache].name) + 2 * page_values * pages[first / page_tokens];
+      const auto page = download<std::uint16_t>(device(rank), address, page_values);
+      for (int64_t token = 0; token < std::min(page_tokens, length - first); ++token) {
+        for (int64_t head = 0; head < heads; ++head) {
+          std::ranges::transform(std::span(page).subspan((head * page_tokens + token) * dim, dim),
+                                 &rows[(((first + token) * ranks() + rank) * heads + head) * dim], from_bf16);
+        }
+      }
+    }
+  }
+  return rows;
+}
+
+Session::Session(Residence& residence, const Graph& graph, Kernel kernel)
+    : residence_(residence),
+      manifest_(std::move(kernel.manifest)),
+      routers_(graph.routers),
+      is_decoder_(graph.is_decoder()),
+      inputs_(graph.inputs),
+      outputs_(graph.outputs),
+      team_(make_launchers(kernel.image)) {}
+
+std::vector<runtime::Launcher*> Session::make_launchers(const std::string& image) {
+  std::vector<runtime::Launcher*> all;
+  for (int rank = 0; rank < residence_.ranks(); ++rank) {
+    modules_.push_back(residence_.device(rank).load(image));
+    all.push_back(&launchers_.emplace_back(residence_.device(rank), *modules_.back(), manifest_,
+                                           residence_.weights(rank), residence_.cache(rank).view()));
+  }
+  return all;
+}
+
+void Session::retire(int sequence) {
+  for (int rank = 0; rank < residence_.ranks(); ++rank) residence_.cache(rank).release(sequence);
+}
+
+std::vector<int> Session::step(std::span<const Row> rows) {
+  const NvtxRange range("step");
+  tokens_ = static_cast<int>(rows.size());
+  if (is_decoder_) {
+    write_tokens(rows);
+  } else {
+    write_inputs(rows);
+  }
+  write_pins(rows);
+  repeat();
+  team_.finish();
+  if (!is_decoder_) return {};
+  const auto tokens_of = [this](int rank) {
+    return download<int>(residence_.device(rank), launchers_[rank].rows(kNextTokens).address, tokens_);
+  };
+  std::vector<int> tokens = tokens_of(0);
+  for (int rank = 1; rank < residence_.ranks(); ++rank) {
+    if (tokens_of(rank) != tokens) throw WrongResult("rank {} drew other tokens than rank 0", rank);
+  }
+  return tokens;
+}
+
+std::vector<float> Session::logits(int row) {
+  std::vector<float> values;
+  for (const Port& port : outputs_) {
+    for (int rank = 0; rank < parts_of(port); ++rank) {
+      const auto [address, stride] = launchers_[rank].rows(port.name);
+      const int64_t width = port.view.width / parts_of(port);
+      if (port.type == DType::kF32) {
+        std::ranges::copy(download<float>(residence_.device(rank), address + row * stride, width),
+                          std::back_inserter(values));
+      } else if (port.type == DType::kBf16) {
+        std::ranges::transform(download<std::uint16_t>(residence_.device(rank), address + row * stride, width),
+                               std::back_inserter(values), from_bf16);
+      }
+    }
+  }
+  return values;
+}
+
+std::vector<std::vector<int>> Session::routes() {
+  return read_routes(residence_.device(), routers_, tokens_, [this](const Router& router) {
+    return launcher().rows(manifest_.tensors[router.chosen.tensor].name);
+  });
+}
+
+template <class Value>
+void Session::write(const std::string& input, const std::vector<Value>& values, int only_rank) {
+  for (int rank = 0; rank < residence_.ranks(); ++rank) {
+    if (only_rank < 0 || rank == only_rank)
+      residence_.device(rank).upload(launchers_[rank].rows(input).address, std::as_bytes(std::span(values)));
+  }
+}
+
+void Session::write_tokens(std::span<const Row> rows) {
+  const int64_t vocabulary = std::ranges::find(inputs_, kTokenIds, &Port::name)->limit;
+  std::vector<abi::Sampling> sampling;
+  for (const Row& row : rows) {
+    if (row.token < 0 || row.token >= vocabulary || row.position < 0) {
+      throw Bug("token {} at position {} would read outside the model", row.token, row.position);
+    }
+    for (int rank = 0; rank < residence_.ranks(); ++rank)
+      residence_.cache(rank).reserve(row.sequence, row.position + 1);
+    sampling.push_back(to_abi(row.sampling, row.position));
+  }
+  write(kTokenIds, column(rows, &Row::token));
+  write(kPositions, column(rows, &Row::position));
+  write(kSequenceIds, column(rows, &Row::sequence));
+  write(kSampling, sampling);
+}
+
+void Session::write_inputs(std::span<const Row> rows) {
+  sequence_tokens_ = sequence_length(rows);
+  for (std::size_t index = 0; index < inputs_.size(); ++index) {
+    const Port& port = inputs_[index];
+    const int64_t width = port.view.width / parts_of(port);
+    std::vector<int> integers;
+    std::vector<std::vector<std::uint16_t>> parts(parts_of(port));
+    for (const Row& row : rows) {
+      const std::vector<float> values = input_of(row, inputs_, index);
+      if (port.type == DType::kI32) integers.push_back(static_cast<int>(values[0]));
+      for (int part = 0; part < parts_of(port); ++part) {
+        std::ranges::transform(std::span(values).subspan(part * width, width), std::back_inserter(parts[part]),
+                               to_bf16);
+        parts[part].resize(round_up(std::ssize(parts[part]), kRowAlignment));
+      }
+    }
+    if (!integers.empty()) write(port.name, integers);
+    for (int part = 0; part < parts_of(port) && integers.empty(); ++part)
+      write(port.name, parts[part], port.is_split ? part : -1);
+  }
+}
+
+// The launcher starts every input as -1, which pins nothing.
+void Session::write_pins(std::span<const Row> rows) {
+  has_pins_ |= std::ranges::any_of(rows, [](const Row& row) { return !row.route.empty(); });
+  for (int64_t index = 0; has_pins_ && index < std::ssize(routers_); ++index) {
+    const Router& router = routers_[index];
+    write(manifest_.tensors[router.pinned.tensor].name,
+          pins_of(rows, index, router.top_k, round_up(router.top_k, kRowAlignment)));
+  }
+}
+
+std::vector<std::vector<int>> read_routes(runtime::Device& device, const std::vector<Router>& routers, int rows,
+                                          const std::function<runtime::Launcher::Rows(const Router&)>& rows_of) {
+  std::vector<std::vector<int>> routes(rows);
+  for (const Router& router : routers) {
+    const auto [address, stride] = rows_of(router);
+    const std::vector<int> words = download<int>(device, address, rows * stride / 4);
+    for (int row = 0; row < rows; ++row)
+      std::copy_n(&words[row * stride / 4], router.top_k, std::back_inserter(routes[row]));
+  }
+  return routes;
+}
+
+abi::Sampling to_abi(const Sampling& sampling, int position) {
+  return {sampling.temperature, sampling.top_k, sampling.top_p, position, sampling.seed};
+}
+
+void require_memory(int64_t bytes, int64_t available, const std::string& device) {
+  if (bytes <= available) return;
+  throw EnvironmentError("this needs {} of memory and {} has {}; lower --batch, --context or --layers",
+                         human_bytes(bytes), device, human_bytes(available));
+}
+
+}  // namespace megaloom

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+
+#include "core/ir/graph.h"
+#include "core/reference/decoder.h"
+#include "core/reference/weight_source.h"
+#include "runtime/kernel/team.h"
+
+namespace megaloom {
+
+/// A model on a device and its peers: each rank's weights and KV cache. Every kernel of that model can run over them.
+class Residence {
+ public:
+  /// `kernel` is any of the model's.
+  Residence(runtime::Device& device, const Kernel& kernel, const WeightSource& source, const runtime::CacheSize& size);
+
+  /// Fills the cache with seeded noise, as if every sequence had a long past.
+  void seed_cache();
+  /// The first positions of a sequence in one cache tensor, as [position, heads x head size].
+  std::vector<float> read_cache(const Graph& graph, TensorId cache, int sequence, int length);
+
+  [[nodiscard]] int ranks() const { return static_cast<int>(ranks_.size()); }
+  [[nodiscard]] runtime::Device& device(int rank = 0) const { return ranks_[rank].device; }
+  [[nodiscard]] const runtime::Weights& weights(int rank = 0) const { return ranks_[rank].weights; }
+  runtime::KvCache& cache(int rank = 0) { return ranks_[rank].cache; }
+
+ private:
+  struct Rank {
+    Rank(runtime::Device& own, const Kernel& kernel, const runtime::CacheSize& size)
+        : device(own),
+          module(own.load(kernel.image)),
+          weights(own, kernel.manifest),
+          cache(own, kernel.manifest, size) {}
+
+    runtime::Device& device;
+    std::unique_ptr<runtime::Module> module;
+    runtime::Weights weights;
+    runtime::KvCache cache;
+  };
+
+  std::deque<Rank> ranks_;
+};
+
+/// One kernel of a model, ready to take steps. The residence must outlive it.
+class Session : public Decoder {
+ public:
+  Session(Residence& residence, const Graph& graph, Kernel kernel);
+
+  std::vector<int> step(std::span<const Row> rows) override;
+  std::vector<float> logits(int row) override;
+  std::vector<std::vector<int>> routes() override;
+  void retire(int sequence) override;
+
+  /// Queues the last step again, without waiting for it: what a timer measures.
+  void repeat() { team_.enqueue(tokens_, sequence_tokens_); }
+  runtime::Team& team() { return team_; }
+  /// The first rank's.
+  runtime::Launcher& launcher() { return launchers_.front(); }
+
+ private:
+  template <class Value>
+  void write(const std::string& input, const std::vector<Value>& values, int only_rank = -1);
+  std::vector<runtime::Launcher*> make_launchers(const std::string& image);
+  /// The ranks that each have a part of a port.
+  [[nodiscard]] int parts_of(const Port& port) const { return port.is_split ? residence_.ranks() : 1; }
+  void write_tokens(std::span<const Row> rows);
+  void write_inputs(std::span<const Row> rows);
+  void write_pins(std::span<const Row> rows);
+
+  Residence& residence_;
+  Manifest manifest_;
+  std::vector<Router> routers_;
+  bool is_decoder_;
+  std::vector<Port> inputs_;
+  std::vector<Port> outputs_;
+  std::vector<std::unique_ptr<runtime::Module>> modules_;
+  std::deque<runtime::Launcher> launchers_;
+  runtime::Team team_;
+  int tokens_ = 0;
+  int sequence_tokens_ = 0;
+  bool has_pins_ = false;
+};
+
+/// The routes of a step's first rows. `rows_of` finds one of its kernel's outputs.
+std::vector<std::vector<int>> read_routes(runtime::Device& device, const std::vector<Router>& routers, int rows,
+                                          const std::function<runtime::Launcher::Rows(const Router&)>& rows_of);
+
+abi::Sampling to_abi(const Sampling& sampling, int position);
+
+/// Throws, before anything is allocated, unless `bytes` fit in `available`.
+void require_memory(int64_t bytes, int64_t available, const std::string& device);
+
+}  // namespace megaloom
