@@ -6,6 +6,7 @@
 #include "runtime/device/cuda_device.h"
 #include "tests/support/graphs.h"
 #include "tests/support/recordings.h"
+#include "validate/session.h"
 #include "workloads/checkpoint/safetensors.h"
 
 namespace megaloom::test {

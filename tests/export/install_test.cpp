@@ -5,6 +5,7 @@ namespace megaloom::test {
 namespace {
 
 using Installed = Replayed;
+using Arguments = Replayed::Arguments;
 
 std::string output_of(const Arguments& command) {
   const Finished finished = run_process(command).value_or(Finished{-1});

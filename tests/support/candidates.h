@@ -5,6 +5,7 @@
 #include "codegen/kernels.h"
 #include "core/ir/plan.h"
 #include "tests/support/support.h"
+#include "validate/session.h"
 
 namespace megaloom::test {
 

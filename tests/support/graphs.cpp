@@ -4,6 +4,7 @@
 #include <random>
 #include <set>
 
+#include "core/compile.h"
 #include "core/reference/reference.h"
 #include "profiler/measure/engine.h"
 #include "validate/program_checks.h"

@@ -4,6 +4,7 @@
 
 #include "codegen/kernels.h"
 #include "tests/support/support.h"
+#include "validate/session.h"
 
 namespace megaloom::test {
 

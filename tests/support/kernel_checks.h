@@ -5,6 +5,7 @@
 #include "codegen/kernels.h"
 #include "tests/support/support.h"
 #include "validate/generate.h"
+#include "validate/session.h"
 
 namespace megaloom::test {
 

@@ -3,6 +3,7 @@
 #include "codegen/kernels.h"
 #include "profiler/trace/trace.h"
 #include "tests/support/support.h"
+#include "validate/session.h"
 
 namespace megaloom::test {
 
