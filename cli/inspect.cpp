@@ -42,7 +42,7 @@ Json describe(const Workload& workload, const Plan& plan, const Calibration& car
           {"rope_type", config.rope.type},
           {"rope_theta", config.rope.theta},
           {"max_context", config.rope.context},
-          {"sliding_window", std::ranges::max(config.windows)},
+          {"sliding_window", config.window()},
           {"eos_token_ids", config.stop_tokens},
           {"assumed", config.assumed},
           {"batch", plan.target.batch},
@@ -59,8 +59,9 @@ void print_decoder(const ModelConfig& config) {
   fmt::print("  {} layers, hidden {}, intermediate {}, vocabulary {}{}\n", config.layers(), config.hidden,
              config.intermediate, config.vocabulary, config.tied ? " (tied)" : "");
   fmt::print("  {} heads over {} KV heads of size {}", config.heads, config.kv_heads, config.head_dim);
-  if (const int64_t window = std::ranges::max(config.windows); window != 0) {
-    fmt::print(", a window of {} in {} layers", window, std::ranges::count(config.windows, window));
+  if (const int64_t window = config.window(); window != 0) {
+    fmt::print(", a window of {} in {} layers", window,
+               std::ranges::count(config.layer_specs, window, &LayerSpec::window));
   }
   fmt::print("\n  rope {} with theta {}, context up to {}\n", config.rope.type, config.rope.theta, config.rope.context);
   if (!config.assumed.empty()) fmt::print("  assumed: {}\n", join(config.assumed, ", "));

@@ -83,6 +83,7 @@ void run(const Options& options) {
   if (!workload.graph.is_decoder()) return run_program(options, workload);
   if (options.prompts.empty() || !options.inputs.empty() || !options.outputs.empty())
     throw InputError("a language model needs --prompt-ids, and takes no --inputs or --outputs");
+  workload.check_generation();
   const GenerationRequest request = {options.prompts,
                                      options.new_tokens,
                                      options.ignore_eos ? std::vector<int>() : workload.config.stop_tokens,

@@ -41,7 +41,7 @@ endif()
 # scripts/fuzz links this with libFuzzer. Every build compiles it, to keep it working.
 add_library(fuzz_readers OBJECT fuzz/readers.cpp)
 target_compile_definitions(fuzz_readers PRIVATE MEGALOOM_SOURCE="${PROJECT_SOURCE_DIR}")
-target_link_libraries(fuzz_readers PUBLIC workloads codegen timeline bundle nlohmann_json::nlohmann_json)
+target_link_libraries(fuzz_readers PUBLIC workloads codegen timeline nlohmann_json::nlohmann_json)
 if(CMAKE_CXX_FLAGS MATCHES fuzzer)
   add_executable(megaloom-fuzz)
   target_link_libraries(megaloom-fuzz PRIVATE fuzz_readers -fsanitize=fuzzer)

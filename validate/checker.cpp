@@ -88,8 +88,8 @@ void compare(const Workload& workload, const Outputs& actual, const Outputs& exp
 
 /// Enough of them to hold a layer with experts, if the model has any.
 Workload first_layers(const Workload& workload) {
-  const std::vector<bool>& mixed = workload.config.mixture.layers;
-  const auto first_mixed = static_cast<int>(std::ranges::find(mixed, true) - mixed.begin());
+  const std::vector<LayerSpec>& layers = workload.config.layer_specs;
+  const auto first_mixed = static_cast<int>(std::ranges::find(layers, true, &LayerSpec::has_experts) - layers.begin());
   return workload.cut(std::max(kReferenceLayers, workload.graph.routers.empty() ? 0 : first_mixed + 1));
 }
 

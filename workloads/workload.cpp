@@ -2,8 +2,9 @@
 
 #include "core/support/error.h"
 #include "core/support/text.h"
-#include "runtime/files/json.h"
-#include "workloads/checkpoint/checkpoint.h"
+#include "runtime/files/config.h"
+#include "runtime/files/weight_files.h"
+#include "workloads/checkpoint/attach.h"
 #include "workloads/checkpoint/hub_cache.h"
 #include "workloads/graph_file/graph_file.h"
 #include "workloads/models/decoder_graph.h"
@@ -18,44 +19,28 @@ bool is_present(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-Workload with_random_weights(const std::string& name, const JsonField& config) {
+Workload with_random_weights(const std::string& name, const runtime::ConfigFiles& config) {
   Workload workload = {name, read_model_config(config)};
-  workload.graph = build_decoder(workload.config, workload.config.layers());
+  workload.graph = build_decoder(workload.config);
   workload.notices = {name + " has no weights; using seeded random ones"};
   return workload;
 }
 
-void attach(Workload& workload, std::unique_ptr<Checkpoint> checkpoint) {
-  workload.notices.clear();
-  if (workload.config.tied && !checkpoint->tie(kEmbeddingWeight, kHeadWeight)) {
-    workload.notices.emplace_back(
-        "tie_word_embeddings is set, but the stored head differs from the embedding; using both");
-    workload.config.tied = false;
-    workload.graph = build_decoder(workload.config, workload.config.layers());
-  }
-  checkpoint->check_against(workload.graph);
-  workload.take_weights(std::move(checkpoint));
-}
-
 Workload open_folder(const std::string& name, const fs::path& folder) {
+  runtime::refuse_adapter(folder);
   if (!is_present(folder / "config.json")) {
     throw InputError("{}: has no config.json; give the folder of a Hugging Face model", folder.string());
   }
-  Workload workload = with_random_weights(name, JsonField::read(folder / "config.json"));
+  Workload workload = with_random_weights(name, runtime::ConfigFiles::read(folder));
   if (const fs::path sidecar = folder / "hf_quant_config.json"; is_present(sidecar)) {
     const JsonField method = JsonField::read(sidecar)["quantization"]["quant_algo"];
     throw InputError("{}: says that the weights are quantized{}; use a bfloat16, float16 or float32 checkpoint",
                      sidecar.string(), method ? " (" + method.text() + ")" : "");
   }
-  if (const fs::path generation = folder / "generation_config.json"; is_present(generation)) {
-    if (const JsonField stop = JsonField::read(generation)["eos_token_id"]) {
-      workload.config.stop_tokens = read_stop_tokens(stop);
-    }
-  }
   for (const char* file : {"config.json", "generation_config.json", "model.safetensors.index.json"}) {
     workload.files.push_back(folder / file);
   }
-  if (auto checkpoint = Checkpoint::open(folder)) attach(workload, std::move(checkpoint));
+  if (has_weights(folder)) attach_weights(workload, folder);
   return workload;
 }
 
@@ -68,20 +53,10 @@ Workload open_path(const fs::path& path) {
     throw InputError("{}: give the folder that holds config.json and the safetensors files", path.string());
   }
   const JsonField root = JsonField::read(path);
-  return is_graph_file(root) ? read_graph_file(root, path, path.parent_path()) : with_random_weights(path, root);
+  return is_graph_file(root) ? read_graph_file(root, path, path.parent_path()) : with_random_weights(path, {root});
 }
 
 }  // namespace
-
-void Workload::take_weights(std::unique_ptr<Checkpoint> checkpoint) {
-  if (const std::vector<std::string> types = checkpoint->converted_types(); !types.empty()) {
-    const auto spelt = [](const std::string& type) { return type == "F16" ? "float16" : "float32"; };
-    notices.push_back(join(types, " and ", spelt) + " weights are converted to bfloat16 for the kernels");
-  }
-  for (const SafetensorsFile& file : checkpoint->files()) files.push_back(file.path());
-  weights = std::move(checkpoint);
-  has_random_weights = false;
-}
 
 Workload Workload::cut(int layers) const {
   Workload shorter = *this;
@@ -90,21 +65,21 @@ Workload Workload::cut(int layers) const {
     shorter.name = fmt::format("{} ({} of {} layers)", name, layers, config.layers());
     shorter.kept_layers = layers;
   }
-  shorter.config.windows.resize(std::min(layers, config.layers()));
-  shorter.graph = build_decoder(shorter.config, shorter.config.layers());
+  shorter.config.layer_specs.resize(std::min(layers, config.layers()));
+  shorter.graph = build_decoder(shorter.config);
   return shorter;
 }
 
 Workload Workload::only_experts() const {
   Workload layer = *this;
-  layer.config.windows.resize(1);
+  layer.config.layer_specs.resize(1);
   layer.graph = build_moe_layer(config);
   return layer;
 }
 
 Workload Workload::only_product(bool is_down) const {
   Workload product = *this;
-  product.config.windows.resize(1);
+  product.config.layer_specs.resize(1);
   product.graph = build_mlp_product(config, is_down);
   return product;
 }
@@ -113,6 +88,10 @@ void Workload::check_context(int64_t context) const {
   if (context <= config.rope.context) return;
   throw InputError("{}: a context of {} is past the model's limit of {} (max_position_embeddings); ask for less", name,
                    context, config.rope.context);
+}
+
+void Workload::check_generation() const {
+  if (!config.generation_refusal.empty()) throw InputError("{}", config.generation_refusal);
 }
 
 Workload open_workload(const std::string& name) {
@@ -125,13 +104,20 @@ Workload open_workload(const std::string& name) {
     return preset->part == Preset::Part::kExperts ? whole.only_experts()
                                                   : whole.only_product(preset->part == Preset::Part::kDown);
   }
-  if (const auto snapshot = find_in_hub_cache(name)) return open_folder(name, *snapshot);
+  if (const auto snapshot = find_in_hub_cache(name)) {
+    Workload cached = open_folder(name, *snapshot);
+    if (!cached.has_random_weights) return cached;
+    throw InputError(
+        "{0}: its snapshot in the Hugging Face cache has no weights; run 'hf download {0}', or give {1} for random "
+        "ones",
+        name, snapshot->string());
+  }
   throw InputError("{}: no such file, folder or model in the Hugging Face cache; the presets are {}", name,
                    join(presets(), ", ", [](const Preset& known) { return known.name; }));
 }
 
 Workload workload_from_config(const std::string& name, const std::string& config) {
-  return with_random_weights(name, JsonField::parse(config, name));
+  return with_random_weights(name, {JsonField::parse(config, name)});
 }
 
 }  // namespace megaloom

@@ -9,8 +9,6 @@
 
 namespace megaloom {
 
-class Checkpoint;
-
 struct Workload {
   std::string name;
   ModelConfig config;
@@ -25,8 +23,6 @@ struct Workload {
   double tolerance = 0;        ///< of the relative error, if the file decides it
   std::shared_ptr<const Example> example;
 
-  void take_weights(std::unique_ptr<Checkpoint> checkpoint);
-
   /// The same model with at most this many layers. A graph file has none to cut.
   [[nodiscard]] Workload cut(int layers) const;
   /// The router and the experts of one layer, with random weights.
@@ -35,6 +31,8 @@ struct Workload {
   [[nodiscard]] Workload only_product(bool is_down) const;
   /// Refuses a context past the model's limit.
   void check_context(int64_t context) const;
+  /// For whoever generates tokens: refuses a model that asks for a kind of decoding that we lack.
+  void check_generation() const;
 };
 
 /// `name` is a Hugging Face folder, a config.json, a graph file, a preset, or a model id in the local Hugging Face

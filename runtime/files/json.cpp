@@ -108,8 +108,10 @@ bool JsonField::is_list() const { return *this && value_->is_array(); }
 
 bool JsonField::is_text() const { return *this && value_->is_string(); }
 
+bool JsonField::is_number() const { return *this && value_->is_number(); }
+
 std::int64_t JsonField::integer(std::int64_t least, std::int64_t most) const {
-  const double value = *this && value_->is_number() ? value_->get<double>() : NAN;
+  const double value = is_number() ? value_->get<double>() : NAN;
   if (value != std::floor(value) || value < static_cast<double>(least) || value > static_cast<double>(most)) {
     expected(concat("a whole number from ", least, " to ", most));
   }
@@ -122,7 +124,7 @@ double JsonField::positive() const {
 }
 
 double JsonField::number() const {
-  if (!*this || !value_->is_number() || std::abs(value_->get<double>()) > 1e30) expected("a finite number");
+  if (!is_number() || std::abs(value_->get<double>()) > 1e30) expected("a finite number");
   return value_->get<double>();
 }
 

@@ -25,6 +25,7 @@ class JsonField {
   explicit operator bool() const;
   [[nodiscard]] bool is_list() const;
   [[nodiscard]] bool is_text() const;
+  [[nodiscard]] bool is_number() const;
 
   /// 4096, 4096.0 and 4.096e3 are all whole numbers.
   [[nodiscard]] std::int64_t integer(std::int64_t least, std::int64_t most) const;

@@ -11,8 +11,8 @@
 #include "profiler/timeline/timeline.h"
 #include "profiler/trace/compressed_stream.h"
 #include "profiler/trace/file.h"
-#include "runtime/bundle/safetensors.h"
-#include "workloads/checkpoint/checkpoint.h"
+#include "runtime/files/safetensors.h"
+#include "workloads/checkpoint/attach.h"
 #include "workloads/graph_file/graph_file.h"
 
 namespace {
@@ -37,14 +37,11 @@ void fuzz_safetensors(const std::string& bytes) {
   static const Workload kWorkload = open_workload(example_folder() / "short_conv.json");
   const std::filesystem::path path = kFolder / "model.safetensors";
   std::ofstream(path, std::ios::binary) << bytes;
-  try {
-    bundle::map_safetensors(path);
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a bundle's own reader refused it
-  }
   if (SafetensorsFile(path).tensors().contains("x")) {
     read_outputs(path, kWorkload.graph, read_inputs(path, kWorkload.graph));
   } else {
-    Checkpoint::open(path)->keep_only(kWorkload.graph);
+    Workload workload = kWorkload;
+    attach_weights(workload, path);
   }
 }
 

@@ -1,36 +1,8 @@
 #pragma once
 
-#include <filesystem>
-#include <map>
-#include <memory>
-#include <span>
-#include <string>
-#include <vector>
+#include "runtime/files/safetensors.h"
 
 namespace megaloom {
-
-struct TensorEntry {
-  std::string type;  ///< as the format spells it: "BF16"
-  std::vector<std::int64_t> shape;
-  std::span<const std::byte> bytes;
-};
-
-/// A safetensors file, mapped into memory with its header checked against its size.
-class SafetensorsFile {
- public:
-  explicit SafetensorsFile(const std::filesystem::path& path);
-
-  [[nodiscard]] const std::string& path() const { return path_; }
-  [[nodiscard]] const std::map<std::string, TensorEntry>& tensors() const { return tensors_; }
-
- private:
-  std::string path_;
-  std::shared_ptr<const std::byte> mapping_;
-  std::map<std::string, TensorEntry> tensors_;
-};
-
-/// Lets the system take back the memory under some bytes of a mapped file. They can still be read.
-void evict(std::span<const std::byte> bytes);
 
 void write_safetensors(const std::filesystem::path& path, const std::map<std::string, TensorEntry>& tensors);
 

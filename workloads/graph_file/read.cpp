@@ -1,12 +1,12 @@
 #include <cmath>
 
 #include "core/support/error.h"
-#include "workloads/checkpoint/checkpoint.h"
+#include "workloads/checkpoint/attach.h"
 #include "workloads/graph_file/fields.h"
 #include "workloads/graph_file/graph_file.h"
 #include "workloads/graph_file/limits.h"
 #include "workloads/graph_file/nodes.h"
-#include "workloads/models/decoder_graph.h"
+#include "workloads/models/family.h"
 
 namespace megaloom {
 namespace {
@@ -17,9 +17,11 @@ void describe_decoder(const JsonField& root, Workload& workload) {
   ModelConfig& config = workload.config;
   const JsonField decoder = root["decoder"];
   if (!decoder) decoder.refuse("is missing; a graph with a sample needs its \"max_context\"");
-  graph_file::allow_only(decoder, {"max_context", "eos_token_ids"});
+  graph_file::allow_only(decoder, {"max_context", "eos_token_ids", "repetition_penalty"});
   config.rope.context = decoder["max_context"].integer(1, INT32_MAX);
   if (decoder["eos_token_ids"]) config.stop_tokens = read_stop_tokens(decoder["eos_token_ids"]);
+  if (const JsonField penalty = decoder["repetition_penalty"])
+    config.repetition_penalty = static_cast<float>(penalty.positive());
   config.vocabulary = graph.outputs.front().view.width;
 
   const std::map<std::string, int64_t> ranges = {{kTokenIds, config.vocabulary},
@@ -39,17 +41,17 @@ void describe_decoder(const JsonField& root, Workload& workload) {
     root["nodes"].refuse(
         "of a graph with a sample need a cached_attention, and cannot hold an attention or a custom tile");
 
-  config.windows.clear();
+  config.layer_specs.clear();
   for (const Node& node : graph.nodes) {
     const auto* attention = std::get_if<Attention>(&node.op);
     if (attention == nullptr) continue;
-    if (!config.windows.empty() &&
+    if (!config.layer_specs.empty() &&
         (attention->kv_heads() != config.kv_heads || attention->head_dim() != config.head_dim))
       root["nodes"].refuse(
           fmt::format("must give every cache the same heads and head size, and {} differs", node.name()));
     std::tie(config.heads, config.kv_heads, config.head_dim) =
         std::tuple(attention->heads(), attention->kv_heads(), attention->head_dim());
-    config.windows.push_back(attention->window);
+    config.layer_specs.push_back({attention->window});
   }
 }
 
@@ -73,13 +75,12 @@ void describe_program(const JsonField& root, const graph_file::Locate& locate, W
   workload.example = read;
 }
 
-void attach_weights(const std::filesystem::path& path, Workload& workload) {
-  std::unique_ptr<Checkpoint> checkpoint = Checkpoint::open(path);
-  if (!checkpoint) throw InputError("{}: holds no safetensors file", path.string());
-  if (std::ranges::count(workload.graph.tensors, kHeadWeight, &Tensor::name) == 0)
-    checkpoint->tie(kEmbeddingWeight, kHeadWeight);
-  checkpoint->keep_only(workload.graph);
-  workload.take_weights(std::move(checkpoint));
+/// The family whose checkpoint this is: `megaloom graph` writes its architecture as the description.
+const Family* family_of(const JsonField& root, const std::filesystem::path& weights) {
+  const Family* described = root["description"].is_text() ? find_family(root["description"].text()) : nullptr;
+  if (described != nullptr || weights.empty() || !runtime::is_listed(weights / "config.json")) return described;
+  const JsonField type = JsonField::read(weights / "config.json")["model_type"];
+  return type.is_text() ? find_family(type.text()) : nullptr;
 }
 
 }  // namespace
@@ -96,10 +97,11 @@ Workload read_graph_file(const JsonField& root, const std::string& name, const s
   if (!root[graph_file::kVersionKey])
     root[graph_file::kVersionKey].refuse(fmt::format("is missing; it must be {}", graph_file::kVersion));
 
-  Workload workload = {.name = name,
-                       .config = {.architecture = "graph file", .windows = {0}, .rope = {.context = INT32_MAX}},
-                       .files = {name},
-                       .is_graph_file = true};
+  Workload workload = {
+      .name = name,
+      .config = {.architecture = "graph file", .layer_specs = {LayerSpec{}}, .rope = {.context = INT32_MAX}},
+      .files = {name},
+      .is_graph_file = true};
   const graph_file::Locate locate = [&](const JsonField& field) {
     std::string text = field.text();
     std::ranges::replace(text, '\\', '/');  // as Windows writes it
@@ -111,8 +113,10 @@ Workload read_graph_file(const JsonField& root, const std::string& name, const s
     return path;
   };
   workload.graph = graph_file::build_graph(root, locate);
+  const std::filesystem::path weights = root["weights_from"] ? locate(root["weights_from"]) : "";
+  workload.config.family = family_of(root, weights);
   if (root["weights_from"]) {
-    attach_weights(locate(root["weights_from"]), workload);
+    attach_weights(workload, weights);
   } else if (workload.graph.parameters() > 0) {
     workload.notices = {name + " has no \"weights_from\"; using seeded random weights"};
   }

@@ -98,6 +98,8 @@ std::string graph_file_text(const Workload& workload) {
   OrderedJson root = {{graph_file::kVersionKey, graph_file::kVersion}, {"description", workload.config.architecture}};
   if (graph.is_decoder())
     root["decoder"] = {{"max_context", workload.config.rope.context}, {"eos_token_ids", workload.config.stop_tokens}};
+  if (const float penalty = workload.config.repetition_penalty; graph.is_decoder() && penalty != 1)
+    root["decoder"]["repetition_penalty"] = shortest(penalty);
   root["extents"].push_back({{"name", kTokens}, {"max", graph.is_decoder() ? kMaxStepTokens : graph.most_tokens()}});
   for (const Port& port : graph.inputs) {
     OrderedJson shape = port.shape;

@@ -1,0 +1,184 @@
+#include "runtime/files/checkpoint.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+
+#include "manifest/error.h"
+#include "runtime/files/weight_files.h"
+
+namespace megaloom::runtime {
+namespace fs = std::filesystem;
+namespace {
+
+/// In the order of abi::SourceType.
+constexpr std::array<std::string_view, 3> kTypes = {"BF16", "F16", "F32"};
+
+std::string shape_text(const std::vector<std::int64_t>& shape) {
+  std::string text;
+  for (const std::int64_t extent : shape) text += (text.empty() ? "" : ", ") + std::to_string(extent);
+  return "[" + text + "]";
+}
+
+}  // namespace
+
+Checkpoint Checkpoint::open(const fs::path& folder_or_file, const CheckpointRules& rules) {
+  std::error_code ignored;
+  const std::optional<fs::path> path =
+      fs::is_directory(folder_or_file, ignored) ? find_weights(folder_or_file) : folder_or_file;
+  if (!path) throw Error(Failure::kInput, folder_or_file.string() + ": holds no safetensors file");
+  Checkpoint checkpoint(rules);
+  if (path->string().ends_with(".index.json")) {
+    checkpoint.paths_.push_back(*path);
+    for (const fs::path& shard : shards_of(*path)) checkpoint.add_file(shard);
+  } else {
+    checkpoint.add_file(*path);
+  }
+  return checkpoint;
+}
+
+void Checkpoint::add_file(const fs::path& path) {
+  paths_.push_back(path);
+  for (const auto& [name, entry] : files_.emplace_back(path).tensors())
+    tensors_[name] = {entry, name, path.string() + ": "};
+}
+
+void Checkpoint::add(const std::string& name, const std::vector<std::int64_t>& shape, const SourceTensor& source) {
+  require(source.type < kTypes.size(), name, " must be bfloat16, float16 or float32");
+  tensors_[name] = {{std::string(kTypes[source.type]), shape, source.bytes}, name, "", source.is_on_device};
+}
+
+std::size_t Checkpoint::size_of(const std::string& name, const std::vector<std::int64_t>& shape, abi::SourceType type) {
+  std::int64_t bytes = type == abi::kSourceF32 ? 4 : 2;
+  for (const std::int64_t extent : shape) {
+    if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes))
+      throw Error(Failure::kInput, name + " has the absurd shape " + shape_text(shape));
+  }
+  return bytes;
+}
+
+std::optional<Checkpoint::Stored> Checkpoint::find(const std::string& name) const {
+  if (auto tensor = find_by_alias(name)) return tensor;
+  const auto tie = std::ranges::find(rules_.ties, name, &CheckpointRules::Tie::used);
+  return tie == rules_.ties.end() ? find_fused(name) : find_by_alias(tie->twin);
+}
+
+std::optional<Checkpoint::Stored> Checkpoint::find_by_alias(const std::string& name) const {
+  std::vector<std::string> spellings = {name};
+  for (const auto& [used, stored] : rules_.aliases) {
+    for (std::string spelling : std::vector(spellings)) {
+      const std::size_t at = spelling.find(used);
+      if (at != std::string::npos) spellings.push_back(spelling.replace(at, used.size(), stored));
+    }
+  }
+  for (const std::string& spelling : spellings) {
+    if (const auto found = tensors_.find(spelling); found != tensors_.end()) return found->second;
+  }
+  return std::nullopt;
+}
+
+std::optional<Checkpoint::Stored> Checkpoint::find_fused(const std::string& name) const {
+  for (const auto& [stored, parts] : rules_.fused_experts) {
+    const auto part = std::ranges::find_if(parts, [&](const std::string& one) { return name.ends_with("." + one); });
+    if (part == parts.end()) continue;
+    const std::string expert_name = name.substr(0, name.size() - part->size() - 1);
+    const std::size_t number_at = expert_name.rfind('.') + 1;
+    std::int64_t expert = -1;
+    std::from_chars(expert_name.data() + number_at, expert_name.data() + expert_name.size(), expert);
+    std::optional<Stored> tensor = find_by_alias(expert_name.substr(0, number_at) + stored);
+    if (expert < 0 || !tensor) continue;
+
+    const std::vector<std::int64_t> shape = tensor->shape;
+    require(shape.size() == 3 && shape[1] % std::ssize(parts) == 0, tensor->origin, tensor->name, " has shape ",
+            shape_text(shape), ", which is not [experts, rows, columns]");
+    if (expert >= shape[0]) break;
+    const std::size_t size = tensor->bytes.size() / shape[0] / parts.size();
+    tensor->bytes = tensor->bytes.subspan((expert * parts.size() + (part - parts.begin())) * size, size);
+    tensor->shape = {shape[1] / std::ssize(parts), shape[2]};
+    tensor->origin += "expert " + std::to_string(expert) + " of ";
+    return tensor;
+  }
+  return std::nullopt;
+}
+
+bool Checkpoint::differ(const CheckpointRules::Tie& tie) const {
+  const std::optional<Stored> used = find_by_alias(tie.used);
+  const std::optional<Stored> twin = find_by_alias(tie.twin);
+  if (!used || !twin) return false;
+  if (used->type != twin->type || used->shape != twin->shape || used->bytes.size() != twin->bytes.size()) return true;
+  if (used->bytes.data() == twin->bytes.data()) return false;
+  if (used->is_on_device || twin->is_on_device) return true;
+  constexpr std::size_t kPiece = std::size_t{16} << 20;
+  for (std::size_t at = 0; at < used->bytes.size(); at += kPiece) {
+    const std::size_t size = std::min(kPiece, used->bytes.size() - at);
+    if (std::memcmp(&used->bytes[at], &twin->bytes[at], size) != 0) return true;
+    release(used->bytes.subspan(at, size));
+    release(twin->bytes.subspan(at, size));
+  }
+  return false;
+}
+
+bool Checkpoint::is_weight(const Stored& tensor) const {
+  if (tensor.type == "I64" || tensor.type == "BOOL") return false;  // a module's buffer
+  return std::ranges::none_of(rules_.ignored, [&](const std::string& ending) { return tensor.name.ends_with(ending); });
+}
+
+abi::SourceType Checkpoint::type_of(const Stored& tensor) {
+  const auto* const type = std::ranges::find(kTypes, tensor.type);
+  require(type != kTypes.end(), tensor.origin, tensor.name, " has type ", tensor.type,
+          tensor.type == "F64" ? "" : ", so the weights are quantized",
+          "; use a bfloat16, float16 or float32 checkpoint");
+  return static_cast<abi::SourceType>(type - kTypes.begin());
+}
+
+void Checkpoint::check(std::span<const Manifest::Weight> needed, std::string_view describer) const {
+  std::map<std::string, std::size_t> unused_bytes;
+  for (const auto& [name, tensor] : tensors_) {
+    if (rules_.allows_unused || !is_weight(tensor)) continue;
+    type_of(tensor);  // quantized checkpoints also rename and reshape tensors, so their types must speak first
+    unused_bytes[name] = tensor.bytes.size();
+  }
+  const auto use = [&](const Stored& tensor) {
+    std::size_t& left = unused_bytes[tensor.name];
+    left -= std::min(left, tensor.bytes.size());
+  };
+  for (const Manifest::Weight& weight : needed) {
+    const std::optional<Stored> tensor = find(weight.name);
+    if (!tensor) {
+      throw Error(Failure::kInput, concat(paths_.empty() ? "" : paths_.front() + ": ", "the weights lack ", weight.name,
+                                          "; does ", describer, " belong to them?"));
+    }
+    const std::size_t size = size_of(weight.name, weight.shape, type_of(*tensor));
+    require(tensor->shape == weight.shape, tensor->origin, tensor->name, " has shape ", shape_text(tensor->shape),
+            " and ", describer, " implies ", shape_text(weight.shape), "; do they belong together?");
+    require(tensor->bytes.size() == size, tensor->origin, tensor->name, " holds ", tensor->bytes.size(),
+            " bytes and its shape needs ", size);
+    use(*tensor);
+  }
+  for (const CheckpointRules::Tie& tie : rules_.ties) {
+    require(!differ(tie), describer, " ties ", tie.twin, " to ", tie.used,
+            ", and they are different tensors; leave one out, or export for these weights");
+    if (const std::optional<Stored> twin = find_by_alias(tie.twin)) use(*twin);
+  }
+  for (const auto& [name, left] : unused_bytes) {
+    const Stored& tensor = tensors_.at(name);
+    require(left == 0, tensor.origin, "nothing in this model uses ",
+            left < tensor.bytes.size() ? "the last experts of " : "", name, "; does ", describer,
+            " belong to these weights?");
+  }
+}
+
+WeightProvider Checkpoint::provider() const {
+  const auto source = [this](const std::string& name) -> SourceTensor {
+    const std::optional<Stored> tensor = find(name);
+    if (!tensor) throw Error(Failure::kBug, name + " was not checked before use");
+    return {type_of(*tensor), tensor->bytes, tensor->is_on_device};
+  };
+  return {source, [this](std::span<const std::byte> bytes) { release(bytes); }};
+}
+
+void Checkpoint::release(std::span<const std::byte> bytes) const {
+  for (const SafetensorsFile& file : files_) file.evict(bytes);
+}
+
+}  // namespace megaloom::runtime

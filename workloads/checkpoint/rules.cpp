@@ -1,0 +1,22 @@
+#include "workloads/checkpoint/rules.h"
+
+#include "workloads/models/family.h"
+
+namespace megaloom {
+
+CheckpointRules checkpoint_rules(const Workload& workload) {
+  const Family* family = workload.config.family;
+  CheckpointRules rules = family != nullptr ? family->tensors : CheckpointRules{.fused_experts = fused_experts()};
+  const auto uses = [&](const std::string& name) {
+    return std::ranges::count(workload.graph.tensors, name, &Tensor::name) > 0;
+  };
+  std::erase_if(rules.ties, [&](const auto& tie) { return !workload.graph.is_decoder() || uses(tie.twin); });
+  rules.allows_unused = workload.is_graph_file || workload.kept_layers != 0;
+  if (workload.graph.is_decoder()) rules.config = workload.config.expectations;
+  // Of a model that is cut, any checkpoint will do that has the layers.
+  if (workload.kept_layers != 0)
+    std::erase_if(rules.config, [](const auto& one) { return one.any_of.front().keys.front() == "num_hidden_layers"; });
+  return rules;
+}
+
+}  // namespace megaloom

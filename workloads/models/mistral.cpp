@@ -1,0 +1,26 @@
+// Llama without biases, and with a sliding window.
+
+#include "workloads/models/family.h"
+
+namespace megaloom {
+namespace {
+
+void read(ConfigReader& config, ModelConfig& model) {
+  read_heads(config, model, {.kv_heads = 8});
+  read_windows(config, model, {.size = 4096, .has_layer_types = true});
+  model.epsilon = config.positive("rms_norm_eps", 1e-6);
+  model.tied = config.flag("tie_word_embeddings");
+  read_rope(config, model, {.positions = 131072});
+}
+
+}  // namespace
+
+// transformers saves a Mistral that has layer_types as a Ministral.
+Family mistral() {
+  return {.model_types = {"mistral", "ministral"},
+          .architecture = "MistralForCausalLM",
+          .read = read,
+          .usual_stop_token = "2"};
+}
+
+}  // namespace megaloom
