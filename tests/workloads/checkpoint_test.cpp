@@ -1,11 +1,15 @@
+#include "runtime/files/checkpoint.h"
+
 #include <deque>
 #include <fstream>
 
 #include "core/support/files.h"
 #include "core/support/text.h"
 #include "tests/support/support.h"
+#include "workloads/checkpoint/rules.h"
 #include "workloads/checkpoint/safetensors.h"
-#include "workloads/models/decoder_graph.h"
+#include "workloads/graph_file/graph_file.h"
+#include "workloads/models/family.h"
 
 namespace megaloom::test {
 namespace {
@@ -82,6 +86,10 @@ TEST_F(Checkpoint, SlicesFusedExpertsAndNamesThemAsStored) {
     storage.back()[3 * 256 * 128 * 2 + 1] = '\x3D';
   }
   EXPECT_EQ(first_value(save_and_open(), "model.layers.1.mlp.experts.1.up_proj.weight"), from_bf16(0x3D3C));
+  write_file(folder / "graph.json", graph_file_text(open()));
+  EXPECT_EQ(first_value(open_workload(folder / "graph.json"), "model.layers.0.mlp.gate.weight"), from_bf16(0x3C3C));
+  put("model.layers.1.mlp.experts.down_proj", "BF16", {3, 128, 256}, 2, '\x3C');
+  EXPECT_TRUE(refuses("uses the last experts of model.layers.1.mlp.experts.down_proj", [&] { save_and_open(); }));
   put("model.layers.1.mlp.experts.down_proj", "BF16", {2, 256, 128}, 2, '\x3C');
   EXPECT_TRUE(
       refuses("expert 0 of model.layers.1.mlp.experts.down_proj has shape [256, 128]", [&] { save_and_open(); }));
@@ -170,12 +178,55 @@ TEST_F(Checkpoint, GenerationConfigNamesTheStopTokens) {
   EXPECT_EQ(open().config.stop_tokens, (std::vector{5, 7}));
 }
 
+TEST_F(Checkpoint, TheRepetitionPenaltyIsConfigsOnlyWithoutAGenerationConfig) {
+  configure({{"repetition_penalty", "1.5"}});
+  EXPECT_EQ(open().config.repetition_penalty, 1.5F);
+  write_file(folder / "generation_config.json", "{}");
+  EXPECT_EQ(open().config.repetition_penalty, 1);
+  write_file(folder / "generation_config.json", R"({"repetition_penalty": 1.05})");
+  write_file(folder / "graph.json", graph_file_text(open()));
+  EXPECT_EQ(open_workload(folder / "graph.json").config.repetition_penalty, 1.05F);
+}
+
+TEST_F(Checkpoint, DecodingThatWeLackStopsOnlyGeneration) {
+  write_file(folder / "generation_config.json", R"({"num_beams": 1, "suppress_tokens": [], "do_sample": true})");
+  EXPECT_NO_THROW(open().check_generation());
+  write_file(folder / "generation_config.json", R"({"no_repeat_ngram_size": 3})");
+  const Workload workload = open();
+  EXPECT_TRUE(refuses("generation_config.json: no_repeat_ngram_size is 3", [&] { workload.check_generation(); }));
+}
+
+TEST_F(Checkpoint, InTheCallersMemoryIsCheckedAndLeftAlone) {
+  const Workload tied = tiny_model({{"tie_word_embeddings", "true"}});
+  const std::vector<Manifest::Weight> needed = {{.name = kEmbeddingWeight, .shape = {200, 128}}};
+  const std::span<const std::byte> embedding = tensors.at(kEmbeddingWeight).bytes;
+  runtime::Checkpoint checkpoint(checkpoint_rules(tied));
+  checkpoint.add("embed_tokens.weight", {200, 128}, {abi::kSourceBf16, embedding, true});
+  checkpoint.add(kHeadWeight, {200, 128}, {abi::kSourceBf16, embedding, true});
+  checkpoint.check(needed);
+  EXPECT_TRUE(checkpoint.provider().find(kEmbeddingWeight).is_on_device);
+  checkpoint.provider().release(embedding);
+  EXPECT_EQ(embedding[embedding.size() / 2], std::byte{0x3C});
+  checkpoint.add(kHeadWeight, {200, 128}, {abi::kSourceBf16, tensors.at(kHeadWeight).bytes, true});
+  EXPECT_TRUE(refuses("they are different tensors", [&] { checkpoint.check(needed); }));
+}
+
+TEST_F(Checkpoint, OfACutModelMayHoldMoreLayersOrFewer) {
+  const CheckpointRules rules = checkpoint_rules(save_and_open().cut(1));
+  EXPECT_NO_THROW(runtime::Checkpoint::open(folder.path(), rules).check({}));
+  configure({{"num_hidden_layers", "1"}});
+  EXPECT_NO_THROW(runtime::check_config(folder.path(), rules));
+}
+
 TEST_F(Checkpoint, IsFoundInTheHubCacheByItsId) {
   const fs::path repository = folder / "models--owner--tiny";
   for (const char* name : {"refs", "snapshots/old", "snapshots/new"}) make_folder(repository / name);
   write_file(repository / "refs/main", "new\n");
   write_file(repository / "snapshots/new/config.json", tiny_config());
-  setenv("HF_HUB_CACHE", (folder / "").c_str(), 1);
+  setenv("MEGALOOM_TEST_CACHE", folder.path().c_str(), 1);
+  setenv("HF_HUB_CACHE", "${MEGALOOM_TEST_CACHE}/.", 1);
+  EXPECT_TRUE(refuses("has no weights", [] { open_workload("owner/tiny"); }));
+  write_safetensors(repository / "snapshots/new/model.safetensors", tensors);
   EXPECT_EQ(open_workload("owner/tiny").config.hidden, 128);
   EXPECT_TRUE(refuses("the presets are smollm2-135m", [] { open_workload("owner/other"); }));
   unsetenv("HF_HUB_CACHE");

@@ -8,6 +8,12 @@ using Windows = std::vector<int64_t>;
 
 ModelConfig config(const Settings& changes) { return tiny_model(changes).config; }
 
+Windows windows(const ModelConfig& model) {
+  Windows all;
+  for (const LayerSpec& layer : model.layer_specs) all.push_back(layer.window);
+  return all;
+}
+
 testing::AssertionResult refuses_config(const std::string& part, const Settings& changes) {
   return refuses(part, [&] { config(changes); });
 }
@@ -28,14 +34,13 @@ TEST(Presets, HaveTheirModelsParameterCountsInAnyLetterCase) {
 }
 
 TEST(Config, ReadsExpertsUnderEitherNameAndInTheRightLayers) {
-  const MixtureConfig qwen =
-      config(with_experts({{"num_hidden_layers", "6"}, {"decoder_sparse_step", "2"}, {"mlp_only_layers", "[3, 40]"}}))
-          .mixture;
-  EXPECT_EQ(qwen.layers, (std::vector{false, true, false, false, false, true}));
-  EXPECT_FALSE(qwen.normalizes);
+  const ModelConfig qwen =
+      config(with_experts({{"num_hidden_layers", "6"}, {"decoder_sparse_step", "2"}, {"mlp_only_layers", "[3, 40]"}}));
+  for (int layer = 0; layer < 6; ++layer) EXPECT_EQ(qwen.layer_specs.at(layer).has_experts, layer == 1 || layer == 5);
+  EXPECT_FALSE(qwen.mixture.normalizes);
   const ModelConfig mixtral = config({{"model_type", R"("mixtral")"}, {"num_local_experts", "4"}});
   EXPECT_EQ(std::tuple(mixtral.mixture.experts, mixtral.mixture.top_k, mixtral.mixture.width), std::tuple(4, 2, 256));
-  EXPECT_EQ(std::tuple(mixtral.rope.theta, mixtral.epsilon, mixtral.windows), std::tuple(1e6, 1e-5F, Windows{0, 0}));
+  EXPECT_EQ(std::tuple(mixtral.rope.theta, mixtral.epsilon, windows(mixtral)), std::tuple(1e6, 1e-5F, Windows{0, 0}));
   EXPECT_TRUE(
       refuses_config("num_experts_per_tok is 9, and there are only 8", with_experts({{"num_experts_per_tok", "9"}})));
   EXPECT_TRUE(refuses_config("num_experts", with_experts({{"num_experts", "513"}})));
@@ -45,8 +50,11 @@ TEST(Config, FindsThetaWhereverItIs) {
   EXPECT_EQ(config({{"rope_theta", "1e6"}, {"rope_scaling", "null"}}).rope.theta, 1e6);
   EXPECT_EQ(config({{"rope_parameters", R"({"rope_theta": 500000})"}}).rope.theta, 5e5);
   EXPECT_EQ(config({{"rope_parameters", R"({"rope_type": "default"})"}, {"rope_theta", "2e5"}}).rope.theta, 2e5);
-  const ModelConfig mixed =
-      config({{"rope_parameters", R"({"rope_theta": 3e5})"}, {"rope_scaling", R"({"type": "linear", "factor": 2})"}});
+  Settings both = {{"rope_parameters", R"({"rope_theta": 3e5})"},
+                   {"rope_scaling", R"({"type": "linear", "factor": 2})"}};
+  EXPECT_TRUE(refuses_config("rope_parameters.rope_theta is 300000, but beside rope_scaling", both));
+  both["rope_theta"] = "3e5";
+  const ModelConfig mixed = config(both);
   EXPECT_EQ(mixed.rope.theta, 3e5);
   EXPECT_EQ(mixed.rope.frequencies[0], 0.5);
   EXPECT_EQ(mixed.rope.context, 8192);
@@ -61,22 +69,39 @@ TEST(Config, SaysWhatItAssumes) {
 }
 
 TEST(Config, ReadsEveryFormOfSlidingWindow) {
-  EXPECT_EQ(config({{"model_type", R"("mistral")"}, {"sliding_window", "8"}}).windows, (Windows{8, 8}));
-  EXPECT_EQ(config({{"model_type", R"("mistral")"}, {"sliding_window", "null"}}).windows, (Windows{0, 0}));
-  EXPECT_EQ(config({{"model_type", R"("mistral")"}}).windows, (Windows{4096, 4096}));
+  EXPECT_EQ(windows(config({{"model_type", R"("mistral")"}, {"sliding_window", "8"}})), (Windows{8, 8}));
+  EXPECT_EQ(windows(config({{"model_type", R"("mistral")"}, {"sliding_window", "null"}})), (Windows{0, 0}));
+  EXPECT_EQ(windows(config({{"model_type", R"("mistral")"}})), (Windows{4096, 4096}));
   EXPECT_EQ(
-      config({{"model_type", R"("mistral")"}, {"layer_types", R"(["full_attention", "sliding_attention"])"}}).windows,
+      windows(config({{"model_type", R"("mistral")"}, {"layer_types", R"(["full_attention", "sliding_attention"])"}})),
       (Windows{0, 4096}));
   Settings qwen = {{"model_type", R"("qwen2")"}, {"sliding_window", "8"}, {"max_window_layers", "1"}};
-  EXPECT_EQ(config(qwen).windows, (Windows{0, 0}));
+  EXPECT_EQ(windows(config(qwen)), (Windows{0, 0}));
   qwen["use_sliding_window"] = "true";
-  EXPECT_EQ(config(qwen).windows, (Windows{0, 8}));
+  EXPECT_EQ(windows(config(qwen)), (Windows{0, 8}));
   qwen["layer_types"] = R"(["sliding_attention", "full_attention"])";
-  EXPECT_EQ(config(qwen).windows, (Windows{8, 0}));
+  EXPECT_EQ(windows(config(qwen)), (Windows{8, 0}));
+}
+
+TEST(Config, GoesByModelTypeAndElseByArchitecture) {
+  EXPECT_EQ(config({{"architectures", R"(["Qwen2ForCausalLM"])"}}).architecture, "LlamaForCausalLM");
+  EXPECT_EQ(config({{"architectures", R"(["Qwen2ForCausalLM"])"}, {"model_type", ""}}).architecture,
+            "Qwen2ForCausalLM");
+  EXPECT_TRUE(refuses_config("model_type is granite",
+                             {{"architectures", R"(["LlamaForCausalLM"])"}, {"model_type", R"("granite")"}}));
 }
 
 TEST(Config, RefusesWithTheTrueReason) {
-  EXPECT_TRUE(refuses_config("GPT2LMHeadModel", {{"architectures", R"(["GPT2LMHeadModel"])"}, {"hidden_size", ""}}));
+  EXPECT_TRUE(
+      refuses_config("gpt2 (GPT2LMHeadModel)",
+                     {{"model_type", R"("gpt2")"}, {"architectures", R"(["GPT2LMHeadModel"])"}, {"hidden_size", ""}}));
+  EXPECT_TRUE(refuses_config("code of its own", {{"architectures", R"(["OwnForCausalLM"])"},
+                                                 {"auto_map", R"({"AutoModelForCausalLM": "own.Own"})"}}));
+  for (const auto& [key, value] : Settings{{"is_causal", "false"},
+                                           {"attention_chunk_size", "8"},
+                                           {"num_kv_shared_layers", "1"},
+                                           {"per_layer_config", R"({"1": {"rms_norm_eps": 1}})"}})
+    EXPECT_TRUE(refuses_config(key + " is ", {{key, value}}));
   EXPECT_TRUE(refuses_config("quantized (fp8)", {{"quantization_config", R"({"quant_method": "fp8"})"}}));
   EXPECT_TRUE(refuses_config("hidden_act is gelu", {{"hidden_act", R"("gelu")"}}));
   EXPECT_TRUE(refuses_config("rope_scaling.type is dynamic", {{"rope_scaling", R"({"type": "dynamic"})"}}));

@@ -75,11 +75,17 @@ void scale_yarn(RopeConfig& rope, ConfigReader& config, double trained, double f
 }
 
 double read_theta(ConfigReader& config, double usual, std::vector<std::string>& assumed) {
-  const JsonField field =
-      config.read({scaling("rope_theta"), "rope_parameters.rope_theta", "rope_theta"}, canonical(usual));
-  if (field && field.number() <= 1) field.refuse("must be greater than 1");
+  const JsonField field = config.read({scaling("rope_theta"), "rope_theta"}, canonical(usual));
   if (!field) assumed.push_back(fmt::format("rope_theta={}", usual));
-  return field ? field.number() : usual;
+  const double theta = field ? field.number() : usual;
+  if (theta <= 1) field.refuse("must be greater than 1");
+  const JsonField hidden = config.peek("rope_parameters.rope_theta");
+  if (hidden && !config.peek(scaling("rope_theta")) && hidden.number() != theta) {
+    hidden.refuse(fmt::format(
+        "is {}, but beside rope_scaling transformers ignores it and takes {}; move the scaling into rope_parameters",
+        hidden.number(), theta));
+  }
+  return theta;
 }
 
 }  // namespace
