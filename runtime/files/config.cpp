@@ -38,8 +38,8 @@ std::optional<std::string> difference(const ConfigFiles& files, const Checkpoint
     const std::string found = field ? canonical(field) : unset;
     if (found == value || (or_more && number_in(found) > number_in(value))) return std::nullopt;
     if (std::exchange(last_named, field.name()) == field.name()) continue;
-    said += concat(said.empty() ? "" : ", and ", field.name(), " is ", field ? field.dump() : "not set", " in ",
-                   fs::path(field.file()).filename().string(), " (built for ", value.substr(0, 60),
+    said += concat(said.empty() ? "" : ", and ", field.name(), " is ", field.is_absent() ? "not set" : field.dump(),
+                   " in ", fs::path(field.file()).filename().string(), " (built for ", value.substr(0, 60),
                    or_more ? " or more)" : ")");
   }
   return said;

@@ -213,9 +213,9 @@ TEST_F(Checkpoint, InTheCallersMemoryIsCheckedAndLeftAlone) {
 
 TEST_F(Checkpoint, OfACutModelMayHoldMoreLayersOrFewer) {
   const CheckpointRules rules = checkpoint_rules(save_and_open().cut(1));
-  EXPECT_NO_THROW(runtime::Checkpoint::open(folder.path(), rules).check({}));
+  EXPECT_NO_THROW(runtime::Checkpoint::open(folder / "", rules).check({}));
   configure({{"num_hidden_layers", "1"}});
-  EXPECT_NO_THROW(runtime::check_config(folder.path(), rules));
+  EXPECT_NO_THROW(runtime::check_config(folder / "", rules));
 }
 
 TEST_F(Checkpoint, IsFoundInTheHubCacheByItsId) {
@@ -223,7 +223,7 @@ TEST_F(Checkpoint, IsFoundInTheHubCacheByItsId) {
   for (const char* name : {"refs", "snapshots/old", "snapshots/new"}) make_folder(repository / name);
   write_file(repository / "refs/main", "new\n");
   write_file(repository / "snapshots/new/config.json", tiny_config());
-  setenv("MEGALOOM_TEST_CACHE", folder.path().c_str(), 1);
+  setenv("MEGALOOM_TEST_CACHE", (folder / "").c_str(), 1);
   setenv("HF_HUB_CACHE", "${MEGALOOM_TEST_CACHE}/.", 1);
   EXPECT_TRUE(refuses("has no weights", [] { open_workload("owner/tiny"); }));
   write_safetensors(repository / "snapshots/new/model.safetensors", tensors);

@@ -20,7 +20,7 @@ std::string complaint(const Settings& built, const Settings& loaded, const std::
   if (!generation.empty()) write_file(folder / "generation_config.json", generation);
   const CheckpointRules rules = checkpoint_rules(tiny_model(built));
   try {
-    runtime::check_config(folder.path(), rules);
+    runtime::check_config(folder / "", rules);
   } catch (const Error& error) {
     return error.what();
   }

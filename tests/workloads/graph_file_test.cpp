@@ -82,7 +82,7 @@ TEST_F(GraphFiles, AreRefusedWithThePlaceAndTheCause) {
       {"/extents/0/max", 9000, "extents[0].max must be a whole number from 1 to 8192"},
       {"/outputs/0/name", "x", "outputs[0] (x): an input or an output has this name"},
       {"/weights_from", "missing.safetensors", "missing.safetensors, which does not exist"},
-      {"/weights_from", "weights.safetensors", "the weights lack down.weight"},
+      {"/weights_from", "weights.safetensors", "the weights lack norm.weight"},
       {"/megaloom_graph", 2, "megaloom_graph is 2, and this Megaloom reads up to 1"}};
   for (const auto& [pointer, value, message] : mistakes) {
     json file = example_json("gated_mlp.json");
