@@ -12,6 +12,8 @@ auto with_public_errors(const Work& work) {
     return work();
   } catch (const megaloom::Error& error) {
     throw Error(exit_code(error.failure()), error.what());
+  } catch (const std::bad_alloc&) {
+    throw Error(exit_code(Failure::kEnvironment), "out of host memory");
   } catch (const std::exception& error) {
     throw Error(static_cast<int>(Failure::kBug), error.what());
   }

@@ -1,6 +1,6 @@
 #include <nlohmann/json.hpp>
 
-#include "core/support/files.h"
+#include "core/support/outputs.h"
 #include "errors.h"
 #include "workloads/graph_file/graph_file.h"
 #include "workloads/graph_file/limits.h"
@@ -107,8 +107,7 @@ void Graph::save(const std::string& path) const {
     const std::string text = format_graph_file(contents_->root);
     const Workload read =
         read_graph_file(JsonField::parse(text, path), path, std::filesystem::path(path).parent_path());
-    check_outputs({path}, {read.files.begin() + 1, read.files.end()});
-    write_file(path, text);
+    write_output(path, text, {read.files.begin() + 1, read.files.end()});
   });
 }
 

@@ -3,29 +3,16 @@
 #include "core/compile.h"
 #include "core/version.h"
 #include "errors.h"
-#include "export/bundle.h"
+#include "export/export.h"
 #include "profiler/simulator/simulator.h"
 
 namespace megaloom::api {
 namespace {
 
-struct Opened {
-  explicit Opened(const Candidate& candidate)
-      : workload(open_workload(candidate.workload)), card(open_calibration(candidate.target)) {
-    if (candidate.layers < 0 || candidate.layers > (workload.is_graph_file ? 0 : workload.config.layers()) ||
-        candidate.context < 1) {
-      throw InputError("layers must be from 0 to {}, and context above 0",
-                       workload.is_graph_file ? 0 : workload.config.layers());
-    }
-    if (candidate.layers > 0) workload = workload.cut(candidate.layers);
-    workload.check_context(candidate.context);
-    target = {.workers = card.workers, .batch = candidate.batch, .context = candidate.context};
-  }
-
-  Workload workload;
-  Calibration card;
-  Target target;
-};
+StepShapes shape_of(const Candidate& candidate, const Workload& workload) {
+  if (candidate.layers < 0 || candidate.context < 1) throw InputError("layers must be 0 or more, and context above 0");
+  return {{candidate.batch}, workload.graph.is_decoder() ? std::vector{candidate.context} : std::vector<int>()};
+}
 
 }  // namespace
 
@@ -33,18 +20,21 @@ std::string version() { return megaloom::version(); }
 
 double predicted_us(const Candidate& candidate) {
   return with_public_errors([&] {
-    const auto [workload, card, target] = Opened(candidate);
+    const Workload workload = open_first_layers(candidate.workload, candidate.layers);
+    const Calibration card = open_calibration(candidate.target);
+    const Target target = shape_of(candidate, workload).only_target(workload, card.workers);
     return predict(compile(workload.graph, candidate.knobs, target), card);
   });
 }
 
 void export_bundle(const Candidate& candidate, const std::string& folder, const std::string& prefix) {
   with_public_errors([&] {
-    const auto [workload, card, target] = Opened(candidate);
-    const std::string chosen = choose_prefix(workload, prefix);
-    check_bundle_folder(folder, workload, {}, false);
-    write_bundle(folder, bundle_files(workload, default_buckets(workload, candidate.knobs, target, {card}), chosen),
-                 false);
+    const Workload workload = open_first_layers(candidate.workload, candidate.layers);
+    megaloom::export_bundle(workload, {.folder = folder,
+                                       .prefix = prefix,
+                                       .backend = {candidate.target.empty() ? "h100" : candidate.target},
+                                       .pinned = candidate.knobs,
+                                       .shape = shape_of(candidate, workload)});
   });
 }
 

@@ -8,29 +8,26 @@
 #include "cli/commands.h"
 #include "cli/selection.h"
 #include "core/support/error.h"
+#include "core/support/numbers.h"
+#include "core/support/outputs.h"
 #include "core/support/text.h"
 #include "core/version.h"
+#include "workloads/requests.h"
 
 namespace megaloom::cli {
 namespace {
 
 constexpr int kLargest = 1 << 30;
+constexpr const char* kOutputs = "Outputs";
 
-/// "1,2,3", and the same as Python prints it: "[1, 2, 3]". Always decimal.
-std::vector<int> parse_integers(const std::string& flag, const std::string& text, int least) {
-  constexpr const char* kSeparators = ", \t\r\n[]";
-  std::vector<int> values;
-  for (std::size_t at = text.find_first_not_of(kSeparators); at != std::string::npos;) {
-    const std::string word = text.substr(at, text.find_first_of(kSeparators, at) - at);
-    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), values.emplace_back());
-    if (error != std::errc() || end != word.data() + word.size() || values.back() < least || values.back() > kLargest) {
-      throw InputError("{}: '{}' is not a whole number from {} to {}", flag, word, least, kLargest);
-    }
-    at = text.find_first_not_of(kSeparators, at + word.size());
-  }
+template <class Number>
+std::vector<Number> parse_list(const char* flag, const std::string& text, Number least, Number most = kLargest) {
+  std::vector<Number> values = parse_numbers(flag, text, least, most);
   if (values.empty()) throw InputError("{} is empty; give it numbers, as in 1,2,3", flag);
   return values;
 }
+
+std::string is_named(const std::string& path) { return path.empty() ? "names no file" : ""; }
 
 double parse_seconds(const char* flag, const std::string& text) {
   const std::map<std::string, double> units = {{"", 1}, {"ms", 1e-3}, {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}};
@@ -65,7 +62,7 @@ class Command {
 
   void count(const char* flag, int& value, const char* description, int most = kLargest) {
     const auto take = [flag, &value, most](const std::string& text) {
-      const std::vector<int> values = parse_integers(flag, text, 1);
+      const std::vector<int> values = parse_list(flag, text, 1);
       if (values.size() > 1) throw InputError("{} takes one number, not '{}'", flag, text);
       if (values.front() > most) throw InputError("{} is at most {}, not {}", flag, most, values.front());
       value = values.front();
@@ -75,9 +72,32 @@ class Command {
 
   void list(const char* flag, std::vector<int>& values, const char* description) {
     const auto take = [flag, &values](const std::string& text) {
-      for (const int value : parse_integers(flag, text, 1)) values.push_back(value);
+      for (const int value : parse_list(flag, text, 1)) values.push_back(value);
     };
     each(flag, take, description)->type_name("N,...");
+  }
+
+  template <class Number>
+  void number(const char* flag, Number& value, std::type_identity_t<Number> least, std::type_identity_t<Number> most,
+              const char* description) {
+    const auto take = [=, &value](const std::string& text) { value = parse_number(flag, text, least, most); };
+    each(flag, take, description)->type_name("N");
+  }
+
+  /// A negative seed wraps around.
+  template <class Seed>
+  void seed(Seed& value, const char* description) {
+    const auto take = [&value](const std::string& text) {
+      value = text.starts_with('-') ? static_cast<Seed>(parse_number<int64_t>("--seed", text, INT64_MIN, 0))
+                                    : parse_number<Seed>("--seed", text, 0, std::numeric_limits<Seed>::max());
+    };
+    each("--seed", take, description)->type_name("N");
+  }
+
+  /// Before the command runs, what such a flag names is checked against everything that the command reads.
+  template <class Paths>
+  CLI::Option* output(const char* flag, Paths& paths, const char* description) {
+    return app_.add_option(flag, paths, description)->group(kOutputs)->type_name("FILE")->allow_extra_args(false);
   }
 
   void duration(const char* flag, double& seconds, const char* description) {
@@ -95,6 +115,12 @@ class Command {
 
   Command& stored() {
     app_.add_option("--db", options_.database, "The SQLite file of trials")->capture_default_str();
+    return *this;
+  }
+
+  Command& tuned() {
+    app_.add_option("--db", options_.winners, "Use the winners in this database; --set overrides single knobs")
+        ->check(is_named);
     return *this;
   }
 
@@ -132,7 +158,7 @@ class Command {
     (*this)->add_flag("--stored", options_.pins_are_stored)->group("");  // internal, for the workbench
     count("--tp", options_.ranks, "Shard the model over this many ranks");
     each(
-        "--devices", [&all = options_.devices](const std::string& text) { all = parse_integers("--devices", text, 0); },
+        "--devices", [&all = options_.devices](const std::string& text) { all = parse_list("--devices", text, 0); },
         "The GPU of each rank: 0,1 or, to share one, 0,0")
         ->type_name("N,...");
     return *this;
@@ -145,14 +171,12 @@ class Command {
                     "Where tokens go among experts: uniform (default), skewed, or a file");
     app_.add_option("--target", options_.target,
                     "The card to plan and predict for: h100, h200, or a file from calibrate");
-    app_.add_option_function<std::vector<double>>(
-            "--link",
-            [&link = options_.link](const std::vector<double>& given) { link = Link{given[0], 1e3 * given[1]}; },
-            "What predictions assume between GPUs: GB/s out of each, and microseconds (default 450,2)")
-        ->delimiter(',')
-        ->expected(2)
-        ->allow_extra_args(false)
-        ->check(CLI::Range(1e-3, 1e6))
+    const auto take = [&link = options_.link](const std::string& text) {
+      const std::vector<double> given = parse_numbers("--link", text, 1e-3, 1e6);
+      if (given.size() != 2) throw InputError("--link takes a rate and a latency, as in 450,2");
+      link = {given[0], 1e3 * given[1]};
+    };
+    each("--link", take, "What predictions assume between GPUs: GB/s out of each, and microseconds (default 450,2)")
         ->type_name("RATE,LATENCY");
     return *this;
   }
@@ -182,38 +206,35 @@ class Command {
 };
 
 void add_run(CLI::App& app, Options& options) {
-  Command command = Command(app, options, "run", "Generate tokens, or run a graph file").workload().serving();
+  Command command = Command(app, options, "run", "Generate tokens, or run a graph file").workload().serving().tuned();
   command->add_option("--device", options.device, "Where to run (default cuda)")
       ->check(CLI::IsMember({"cuda", "emulator", "reference"}));
   const auto take = [&options](const std::string& text) {
-    options.prompts.push_back(parse_integers("--prompt-ids", text, 0));
+    options.prompts.push_back(parse_list("--prompt-ids", text, 0));
   };
   command.each("--prompt-ids", take, "One sequence's token ids; repeat it for a batch")->type_name("ID,...");
+  const auto read = [&options](const std::string& path) {
+    std::ranges::move(read_prompts(path), std::back_inserter(options.prompts));
+  };
+  command.each("--prompts", read, "Token ids, a sequence on each line; - for standard input")->type_name("FILE");
   command.count("--new-tokens", options.new_tokens, "Tokens to generate for each sequence (default 16)");
-  command->add_option("--temperature", options.sampling.temperature, "0, the default, takes the best token")
-      ->check(CLI::Range(0.0, 1e3));
-  command->add_option("--top-k", options.sampling.top_k, "Draw from the best k tokens; 0 for all")
-      ->check(CLI::Range(0, kLargest));
-  command->add_option("--top-p", options.sampling.top_p, "Draw from the best tokens that hold this much probability")
-      ->check(CLI::Range(1e-9, 1.0));
-  command->add_option("--seed", options.sampling.seed, "Of the first prompt's draws; each later prompt adds one");
+  Sampling& sampling = options.sampling;
+  command.number("--temperature", sampling.temperature, 0, 1e3F, "0, the default, takes the best token");
+  command.number("--top-k", sampling.top_k, 0, kLargest, "Draw from the best k tokens; 0 for all");
+  command.number("--top-p", sampling.top_p, 1e-9F, 1, "Draw from the best tokens that hold this much probability");
+  command.seed(sampling.seed, "Of the first prompt's draws; each later prompt adds one");
   command->add_flag("--ignore-eos", options.ignore_eos, "Go on past an end-of-sequence token");
-  command->add_option("--logits", options.logits, "Write every new token's logits to a safetensors file");
-  command->add_option("--save-routing", options.saved_routing,
-                      "Write every new token's experts to a file for --routing");
+  command.output("--logits", options.logits, "Write every new token's logits to a safetensors file");
+  command.output("--save-routing", options.saved_routing, "Write every new token's experts to a file for --routing");
   command
       .each(
           "--inputs", [&options](const std::string& path) { options.inputs.push_back(path); },
           "A program's inputs, as safetensors; repeat it for more steps")
       ->type_name("FILE");
-  command
-      .each(
-          "--outputs", [&options](const std::string& path) { options.outputs.push_back(path); },
-          "Where to write the outputs of each")
-      ->type_name("FILE");
+  command.output("--outputs", options.outputs, "Where to write the outputs of each");
   command->callback([app = command.operator->(), &options] {
-    for (const char* flag : {"--prompt-ids", "--new-tokens", "--temperature", "--top-k", "--top-p", "--seed",
-                             "--ignore-eos", "--logits", "--save-routing", "--chunk", "--kv-tokens"}) {
+    for (const char* flag : {"--prompt-ids", "--prompts", "--new-tokens", "--temperature", "--top-k", "--top-p",
+                             "--seed", "--ignore-eos", "--logits", "--save-routing", "--chunk", "--kv-tokens"}) {
       if (app->count(flag) > 0) options.generating_flag = flag;
     }
   });
@@ -224,11 +245,12 @@ void add_profile(CLI::App& app, Options& options) {
                         .workload()
                         .shapes()
                         .prompt()
-                        .measured();
+                        .measured()
+                        .tuned();
   command.count("--steps", options.steps, "Steps to record (default 1)");
-  command->add_option("-o,--output", options.output, "Save the trace");
-  command->add_option("--perfetto", options.perfetto, "Write Chrome trace JSON");
-  command->add_option("--csv", options.csv, "Write a row per task");
+  command.output("-o,--output", options.output, "Save the trace");
+  command.output("--perfetto", options.perfetto, "Write Chrome trace JSON");
+  command.output("--csv", options.csv, "Write a row per task");
   command->add_option("--diff", options.diff, "Compare with an earlier trace, by operator");
 }
 
@@ -242,10 +264,10 @@ void add_tune(CLI::App& app, Options& options) {
   command->get_option("--replay")->excludes("--device");
   command.duration("--budget", options.budget_seconds, "Time to search, over all shapes: 90s, 1m30s, 2h (default 60s)");
   command.count("--trials", options.trials, "Trials over all shapes at most, stored ones included");
-  command->add_option("--weights", options.weights, "Of the shapes, batch by batch: their shares of the search")
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->check(CLI::Range(1e-6, 1e9));
+  const auto weigh = [&all = options.weights](const std::string& text) {
+    std::ranges::copy(parse_list("--weights", text, 1e-6, 1e9), std::back_inserter(all));
+  };
+  command.each("--weights", weigh, "Of the shapes, batch by batch: their shares of the search")->type_name("W,...");
   const auto vary = [&varied = options.varied](const std::string& text) {
     std::istringstream words(text);
     std::string knob;
@@ -257,7 +279,7 @@ void add_tune(CLI::App& app, Options& options) {
       ->type_name("KNOB[=VALUE,...]");
   command->add_option("--search", options.search, "The strategy (default guided)")
       ->check(CLI::IsMember({"guided", "random", "exhaustive"}));
-  command->add_option("--seed", options.seed, "Seeds the order of the search");
+  command.seed(options.seed, "Seeds the order of the search");
 }
 
 void add_results(CLI::App& app, Options& options) {
@@ -275,12 +297,13 @@ void add_results(CLI::App& app, Options& options) {
         ->add_option_function<std::string>(
             flag, [&path](const std::string& text) { path = text.empty() ? "-" : text; }, description)
         ->expected(0, 1)
+        ->group(kOutputs)
         ->type_name("[FILE]");
   };
   file_or_output("--csv", options.csv, "Write a row per trial");
   file_or_output("--t4", options.t4, "Write one study in Kernel Tuner's T4 format");
-  command->add_option("--html", options.html, "Write a report with convergence and timeline plots");
-  command->add_option("--trace", options.output, "Write the trace of one study's winner");
+  command.output("--html", options.html, "Write a report with convergence and timeline plots");
+  command.output("--trace", options.output, "Write the trace of one study's winner");
 }
 
 void add_check(CLI::App& app, Options& options) {
@@ -290,29 +313,37 @@ void add_check(CLI::App& app, Options& options) {
   command->add_option("--target", options.target,
                       "Check predicted winners against the simulator, in place of measured ones");
   command.executed();
-  command->add_option("--tolerance", options.tolerance_percent, "Percent slower that still passes")
-      ->capture_default_str()
-      ->check(CLI::Range(0.0, 1e3));
-  command->add_option("--junit", options.junit, "Write JUnit XML");
-  command->add_option("--markdown", options.markdown, "Write a summary");
+  command.number("--tolerance", options.tolerance_percent, 0, 1e3, "Percent slower that still passes (default 3)");
+  command.output("--junit", options.junit, "Write JUnit XML");
+  command.output("--markdown", options.markdown, "Write a summary");
 }
 
 void add_export(CLI::App& app, Options& options) {
   Command command = Command(app, options, "export", "Write kernels as a folder that builds without Megaloom")
                         .workload()
                         .shapes()
-                        .measured();
+                        .measured()
+                        .tuned();
   command->get_option("--batch")->description(
       "The most sequences of a step (default 1), or tokens of a program's (default all that it allows)");
   command->get_option("--device")->description("Check the kernels on the GPU, or fail");
   command->add_option("-o,--output", options.output, "The folder to write")->required();
-  command->add_option("--db", options.winners, "Take the winners in this database, in place of default plans")
-      ->excludes("--set", "--batch", "--context", "--routing")
-      ->check([](const std::string& text) { return text.empty() ? "names no file" : ""; });
+  command->get_option("--db")->excludes("--batch", "--context", "--routing");
   command.count("--chunk", options.chunk,
                 "Tokens of the largest step, which prompts fill; 1 for no prefill (default 512)", kMaxStepTokens);
   command->add_option("--prefix", options.prefix, "Of every C name (default: from the workload's name)");
-  command->add_flag("--force", options.force, "Write into a folder that is not empty");
+  command->add_flag("--force", options.force, "Replace a bundle, or write beside other files");
+}
+
+/// No command can skip this, and a flag that it adds is taken for an input unless it says otherwise.
+void check_files(const CLI::App& command, Options& options) {
+  options.read = {"/dev/stdin"};
+  for (const CLI::Option* flag : command.get_options()) {
+    std::ranges::copy(flag->results(),
+                      std::back_inserter(flag->get_group() == kOutputs ? options.written : options.read));
+  }
+  if (command.get_name() == "results") std::erase(options.written, "-");
+  check_outputs(options.written, options.read);
 }
 
 }  // namespace
@@ -327,24 +358,20 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
   Command(app, options, "inspect", "Show a model's shapes, memory, floor and knobs").workload().shapes().prompt();
   Command compiling =
       Command(app, options, "compile", "Write a plan, its CUDA source and its cubin").workload().shapes().prompt();
-  compiling->add_option("-o,--output", options.output, "The folder to write")
-      ->required()
-      ->check([](const std::string& text) { return text.empty() ? "names no folder" : ""; });
+  compiling->add_option("-o,--output", options.output, "The folder to write")->required()->check(is_named);
   compiling->add_flag("--dump-ir", options.dump_ir, "Also write every stage of the compiler");
   Command writing = Command(app, options, "graph", "Write a built-in model as a graph file, to edit").model();
-  writing->add_option("-o,--output", options.output, "The file to write")
-      ->required()
-      ->check([](const std::string& text) { return text.empty() ? "names no file" : ""; });
+  writing.output("-o,--output", options.output, "The file to write")->required()->check(is_named);
   add_run(app, options);
   Command timing = Command(app, options, "bench", "Time a step beside the floor and the baselines")
                        .workload()
                        .shapes()
                        .prompt()
                        .measured()
-                       .serving();
+                       .serving()
+                       .tuned();
   auto* requests =
-      timing
-          ->add_option("--requests", options.requests, "Serve the JSON Lines of prompt and output lengths in this file")
+      timing->add_option("--requests", options.requests, "Serve the requests of this trace, in JSON Lines or CSV")
           ->excludes("--target", "--context", "--prompt", "--routing");
   for (const char* flag : {"--chunk", "--kv-tokens"}) timing->get_option(flag)->needs(requests);
   add_profile(app, options);
@@ -353,7 +380,7 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
   add_check(app, options);
   add_export(app, options);
   Command(app, options, "calibrate", "Measure this GPU for the cost model")
-      ->add_option("-o,--output", options.output, "Also write the result, for --target");
+      .output("-o,--output", options.output, "Also write the result, for --target");
   Command(app, options, "gui", "Open the desktop workbench").pass_on();
   Command working(app, options, "worker", "Internal: what tune and check start");
   working->group("")->add_option("--orders", options.orders);
@@ -383,8 +410,8 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
       {"export", {export_bundle, kTimes}}, {"gui", {gui, kNone}},
       {"graph", {graph, kNone}},           {"worker", {worker, kNone}}};
   const auto [command, use] = commands.at(app.get_subcommands().front()->get_name());
-  place_ranks(options, use);
-  if (options.pins_are_stored) update_stored_pins(options);
+  check_files(*app.get_subcommands().front(), options);
+  complete_pins(options, use);
   return [options, command] { command(options); };
 }
 

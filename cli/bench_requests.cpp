@@ -35,7 +35,7 @@ void bench_requests(const Options& options) {
   const std::vector<RecordedRequest> requests = read_requests(options.requests);
   EngineShape shape = shape_for(requests, options, workload);
   runtime::CudaDevice device;
-  const std::vector<Plan> buckets = plan_buckets(workload.graph, options.pinned, shape, device.workers());
+  const std::vector<Plan> buckets = select_buckets(options, workload, device, shape.buckets(device.workers()));
   if (buckets.front().mode == LaunchMode::kGraph) throw InputError("launch=graph has no serving loop");
   fit_cache(shape.cache, buckets, device);
   announce_weights(workload);

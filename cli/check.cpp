@@ -1,27 +1,26 @@
 #include "cli/report.h"
 #include "cli/selection.h"
-#include "core/support/files.h"
 #include "core/support/interrupt.h"
 #include "core/support/log.h"
+#include "core/support/outputs.h"
 #include "tuner/reports/reports.h"
 
 namespace megaloom::cli {
 
 void check(const Options& options) {
   using Outcome = CheckResult::Outcome;
-  check_outputs({options.junit, options.markdown}, {options.database, options.recording});
   Database database(options.database, Database::Mode::kRead);
   const CheckSettings settings = {
-      {options.target, options.recording}, options.workload, options.tolerance_percent / 100};
-  if (settings.backend == BackendChoice{} && options.executor == "local")
+      {options.target, options.recording}, options.workload, options.tolerance_percent / 100, options.written};
+  if (settings.backend.is_gpu() && options.executor == "local")
     require_driver("--target checks predicted winners without a GPU");
   const std::unique_ptr<Executor> executor = select_executor(options);
   const InterruptWatch watch([&] { executor->abandon(); });
-  const Machine machine = describe(*executor, settings.backend);
+  const Machine machine = executor->describe(settings.backend);
   const std::vector<CheckResult> results = check_winners(*executor, machine, database, settings);
 
-  if (!options.junit.empty()) write_file(options.junit, checks_to_junit(results));
-  if (!options.markdown.empty()) write_file(options.markdown, checks_to_markdown(results, machine));
+  if (!options.junit.empty()) write_output(options.junit, checks_to_junit(results));
+  if (!options.markdown.empty()) write_output(options.markdown, checks_to_markdown(results, machine));
   Json checks = Json::array();
   for (const CheckResult& result : results) {
     const StoredStudy& study = result.study;

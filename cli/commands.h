@@ -6,10 +6,7 @@
 #include "core/ir/knobs.h"
 #include "core/ir/sampling.h"
 #include "profiler/simulator/calibration.h"
-
-namespace megaloom {
-struct Workload;
-}
+#include "workloads/shapes.h"
 
 namespace megaloom::cli {
 
@@ -29,6 +26,10 @@ struct Options {
   std::string device;
   std::string target;
   bool json = false;
+  std::string winners;  ///< a database whose winners stand in for the default knobs
+
+  std::vector<std::string> written;  ///< the value of every flag that names an output file
+  std::vector<std::string> read;     ///< every other argument, since any may name an input
 
   std::string output;
   bool dump_ir = false;
@@ -78,11 +79,12 @@ struct Options {
   std::string junit;
   std::string markdown;
 
-  std::string winners;  ///< a database, if export is to use one
   std::string prefix;
   bool force = false;
 
   std::vector<std::string> passed_on;
+
+  [[nodiscard]] StepShapes shapes() const { return {batches, contexts, prompt, routing}; }
 };
 
 void doctor(const Options& options);

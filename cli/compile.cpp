@@ -9,29 +9,33 @@
 #include "codegen/nvrtc.h"
 #include "core/ir/print.h"
 #include "core/support/files.h"
+#include "core/support/outputs.h"
 #include "profiler/simulator/calibration.h"
 
 namespace megaloom::cli {
 
 void compile(const Options& options) {
   const Workload workload = select_workload(options);
-  const Calibration card = open_calibration(options.target.empty() ? "h100" : options.target);
+  const Calibration card = open_calibration(options.target);
   std::map<std::filesystem::path, std::string> files;
   const StageDump dump = [&files](const std::string& stage, const std::string& text) {
     files[fmt::format("ir/{}-{}.txt", files.size(), stage)] = text;
   };
   const Plan plan =
-      megaloom::compile(workload.graph, options.pinned, only_one(select_targets(options, workload, card.workers)),
+      megaloom::compile(workload.graph, options.pinned, options.shapes().only_target(workload, card.workers),
                         options.dump_ir ? dump : nullptr);
   files["plan.txt"] = print_plan(plan);
   files["kernel.cu"] = emit_source(plan);
   const Binary cubin = compile_cubin(files["kernel.cu"]);
   files["kernel.cubin"] = cubin.image;
   for (const EmbeddedFile& header : embedded_files()) files[std::string("include/") + header.path] = header.contents;
+  std::vector<std::string> paths;
   for (const auto& [name, contents] : files) {
     make_folder((options.output / name).parent_path());
-    write_file(options.output / name, contents);
+    paths.push_back(options.output / name);
   }
+  for (const auto& inputs : {options.read, workload.files}) check_outputs(paths, inputs);
+  for (const auto& [name, contents] : files) write_file(options.output / name, contents);
 
   const Resources resources = parse_resources(cubin.log);
   if (options.json) {

@@ -104,9 +104,9 @@ void print_text(const Workload& workload, const Plan& plan, const Calibration& c
 
 void inspect(const Options& options) {
   const Workload workload = select_workload(options);
-  const Calibration card = open_calibration(options.target.empty() ? "h100" : options.target);
+  const Calibration card = open_calibration(options.target);
   const Plan plan =
-      megaloom::compile(workload.graph, options.pinned, only_one(select_targets(options, workload, card.workers)));
+      megaloom::compile(workload.graph, options.pinned, options.shapes().only_target(workload, card.workers));
   announce_weights(workload);
   if (options.json) return print_json(describe(workload, plan, card));
   print_text(workload, plan, card);

@@ -2,10 +2,9 @@
 
 #include "cli/profile_report.h"
 #include "cli/selection.h"
-#include "core/compile.h"
 #include "core/support/error.h"
-#include "core/support/files.h"
 #include "core/support/log.h"
+#include "core/support/outputs.h"
 #include "profiler/trace/export.h"
 #include "profiler/trace/file.h"
 
@@ -14,18 +13,10 @@ namespace {
 
 trace::Trace record(const Options& options) {
   const Workload workload = select_workload(options);
-  check_outputs({options.output, options.perfetto, options.csv}, workload.files);
-  const std::unique_ptr<Backend> backend = select_backend(options);
-  const Target target = only_one(select_targets(options, workload, backend->machine()));
-  const Plan plan = megaloom::compile(workload.graph, options.pinned, target);
-  if (plan.mode == LaunchMode::kGraph) {
-    throw InputError("launch=graph has no per-SM timeline; every measured trace holds that baseline's kernels anyway");
-  }
-  if (std::ssize(plan.tasks) * options.steps > trace::kMaxRecords) {
-    throw InputError("--steps {} would pass a trace's limit of {} spans; record fewer", options.steps,
-                     trace::kMaxRecords);
-  }
-  announce_source(options, backend->machine());
+  const std::unique_ptr<Backend> backend = choose_backend(options).open();
+  const Machine machine = backend->machine();
+  const Plan plan = select_plan(options, workload, machine, options.shapes().only_target(workload, machine.workers));
+  announce_source(options, machine);
   announce_weights(workload);
   return megaloom::profile(*backend, workload, plan, options.steps);
 }
@@ -34,7 +25,7 @@ trace::Trace open(const Options& options) {
   if (!trace::is_trace_file(options.workload)) return record(options);
   if (!options.pinned.empty() || !options.batches.empty() || !options.contexts.empty() || options.layers != 0 ||
       options.prompt != 0 || !options.routing.empty() || options.steps != 1 || !options.device.empty() ||
-      !options.target.empty()) {
+      !options.target.empty() || !options.winners.empty()) {
     throw InputError("{}: a recorded trace has its own shape, knobs, steps and device; drop those flags",
                      options.workload);
   }
@@ -44,14 +35,13 @@ trace::Trace open(const Options& options) {
 }  // namespace
 
 void profile(const Options& options) {
-  check_outputs({options.output, options.perfetto, options.csv}, {options.workload, options.diff});
   const std::optional<trace::Trace> other =
       options.diff.empty() ? std::nullopt : std::optional(trace::load(options.diff));
   const trace::Trace trace = open(options);
   for (const std::string& text : trace.notices) notice(text);
   if (!options.output.empty()) trace::save(trace, options.output);
-  if (!options.perfetto.empty()) write_file(options.perfetto, trace::to_perfetto(trace));
-  if (!options.csv.empty()) write_file(options.csv, trace::to_csv(trace));
+  if (!options.perfetto.empty()) write_output(options.perfetto, trace::to_perfetto(trace));
+  if (!options.csv.empty()) write_output(options.csv, trace::to_csv(trace));
 
   if (!options.json) return other ? print_difference(*other, trace) : print_profile(trace);
   Json report = profile_to_json(trace);

@@ -20,6 +20,8 @@ std::string replay_command(const BenchResult& result, const Options& options, co
   command += machine.source == Source::kMeasured
                  ? " --device cuda"
                  : " --target " + shell_quoted(options.target.empty() ? card : options.target);
+  if (machine.source == Source::kPredicted && options.link != Link())
+    command += fmt::format(" --link {},{}", options.link.bytes_per_ns, options.link.latency / 1e3);
   for (const auto& [name, value] : result.changed_knobs) command += fmt::format(" --set {}={}", name, value);
   return command;
 }

@@ -1,8 +1,8 @@
 #include <deque>
 
 #include "cli/report.h"
-#include "core/support/files.h"
 #include "core/support/log.h"
+#include "core/support/outputs.h"
 #include "core/support/statistics.h"
 #include "tuner/reports/reports.h"
 
@@ -90,7 +90,7 @@ bool export_trials(Database& database, const std::vector<StudyTrials>& studies, 
     if (path == "-") {
       std::fwrite(contents.data(), 1, contents.size(), stdout);
     } else {
-      write_file(path, contents);
+      write_output(path, contents);
     }
   }
   return std::ranges::count(files, "-", &std::pair<std::string, std::string>::first) == 0;
@@ -99,14 +99,9 @@ bool export_trials(Database& database, const std::vector<StudyTrials>& studies, 
 }  // namespace
 
 void results(const Options& options) {
-  std::vector<std::string> inputs = options.merged;
-  inputs.push_back(options.database);
   const std::vector<std::string> outputs = {options.csv, options.t4, options.html, options.output};
   if (std::ranges::count(outputs, "-") + (options.json ? 1 : 0) > 1)
     throw InputError("only one thing can go to standard output; name a file for the others");
-  std::vector<std::string> files = outputs;
-  std::erase(files, "-");
-  check_outputs(files, inputs);
 
   std::deque<Database> others;
   for (const std::string& path : options.merged) others.emplace_back(path, Database::Mode::kRead);

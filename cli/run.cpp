@@ -2,7 +2,6 @@
 
 #include "cli/report.h"
 #include "cli/selection.h"
-#include "core/compile.h"
 #include "core/reference/reference.h"
 #include "core/support/error.h"
 #include "core/support/files.h"
@@ -26,9 +25,10 @@ std::vector<Generated> run_stepwise(runtime::Device& device, KernelBuilder build
                                     const Options& options, const GenerationRequest& request) {
   if (options.kv_tokens != 0) throw InputError("--kv-tokens needs the serving loop, which ranks and launch=graph lack");
   const runtime::CacheSize size = {static_cast<int>(request.prompts.size()), static_cast<int>(request.context())};
-  const Plan plan = megaloom::compile(
-      workload.graph, options.pinned,
-      {.workers = device.workers(), .batch = std::min(size.sequences, kMaxSequences), .context = size.context});
+  const Target step = {
+      .workers = device.workers(), .batch = std::min(size.sequences, kMaxSequences), .context = size.context};
+  const Plan plan =
+      plan_step(workload.graph, options.pinned, step, select_winners(options, workload, device.name(), step));
   require_memory(plan.resident_bytes(size.pages(plan.kv_page_tokens)) + plan.activation_bytes(), device.free_bytes(),
                  device.name());
   announce_weights(workload);
@@ -46,7 +46,7 @@ std::vector<Generated> run_kernel(runtime::Device& device, KernelBuilder build, 
   }
   EngineShape shape = shape_for(request, options.chunk);
   shape.cache.tokens = options.kv_tokens;
-  const std::vector<Plan> buckets = plan_buckets(workload.graph, options.pinned, shape, device.workers());
+  const std::vector<Plan> buckets = select_buckets(options, workload, device, shape.buckets(device.workers()));
   fit_cache(shape.cache, buckets, device);
   announce_weights(workload);
   return Engine(device, build, workload, buckets, shape.cache).generate(request);
@@ -77,12 +77,12 @@ void write_routing(const std::string& path, const std::vector<Generated>& result
 
 void run(const Options& options) {
   const Workload workload = select_workload(options);
-  if (options.device == "reference" && !options.pinned.empty())
-    throw InputError("the reference has no knobs; drop --set");
+  if (options.device == "reference" && (!options.pinned.empty() || !options.winners.empty()))
+    throw InputError("the reference has no knobs; drop --set and --db");
   if (!options.generating_flag.empty()) require_decoder(workload, options.generating_flag.c_str());
   if (!workload.graph.is_decoder()) return run_program(options, workload);
   if (options.prompts.empty() || !options.inputs.empty() || !options.outputs.empty())
-    throw InputError("a language model needs --prompt-ids, and takes no --inputs or --outputs");
+    throw InputError("a language model needs --prompt-ids or --prompts, and takes no --inputs or --outputs");
   workload.check_generation();
   const GenerationRequest request = {options.prompts,
                                      options.new_tokens,
@@ -91,7 +91,6 @@ void run(const Options& options) {
                                      options.sampling,
                                      !options.saved_routing.empty()};
   request.validate(workload.config.vocabulary, workload.config.rope.context);
-  check_outputs({options.logits, options.saved_routing}, workload.files);
   if (request.keep_routes && workload.graph.routers.empty())
     throw InputError("--save-routing needs a model with experts, and this one has none");
   const Sampling& sampling = options.sampling;
@@ -99,7 +98,7 @@ void run(const Options& options) {
     throw InputError("--top-k and --top-p need a --temperature above 0");
 
   // The reference keeps no weights, but would read a model that is larger than memory from disk at every step.
-  const std::optional<Runner> runner = select_runner(options, 2 * workload.graph.parameters());
+  const std::optional<Runner> runner = open_runner(options.device, 2 * workload.graph.parameters());
   const std::vector<Generated> results = runner ? run_kernel(*runner->device, runner->build, workload, options, request)
                                                 : run_reference(workload, request);
 

@@ -113,12 +113,15 @@ Plan compile(const Graph& graph, const Knobs& pinned, const Target& target, cons
   return plan;
 }
 
-Plan compile_leniently(const Graph& graph, const Knobs& pinned, const Target& target) {
-  Knobs taken = resident_knobs(pinned);
+Plan compile_leniently(const Graph& graph, const Knobs& pinned, const Target& target, const Knobs& fallbacks) {
+  std::vector<std::pair<std::string, std::string>> wishes(pinned.begin(), pinned.end());
+  std::ranges::copy_if(fallbacks, std::back_inserter(wishes),
+                       [&](const auto& knob) { return !pinned.contains(knob.first); });
+  Knobs taken = resident_knobs({wishes.begin(), wishes.end()});
   Plan plan = compile(graph, taken, target);
   // One pin may bring another's knob into being, so they go round until none is added.
   for (std::size_t before = ~std::size_t{0}; std::exchange(before, taken.size()) != taken.size();) {
-    for (const auto& pin : pinned) {
+    for (const auto& pin : wishes) {
       const auto knob = std::ranges::find(plan.knobs, pin.first, &Knob::name);
       Knobs more = taken;
       if (knob == plan.knobs.end() || knob->value == pin.second || !more.insert(pin).second) continue;

@@ -21,7 +21,7 @@ Verdict parse_verdict(const std::string& text) {
 }  // namespace
 
 Database::Database(const std::filesystem::path& path, Mode mode) : connection_(path, mode == Mode::kWrite) {
-  migrate(connection_, mode == Mode::kWrite);
+  require_schema(connection_, mode == Mode::kWrite);
 }
 
 StoredStudy Database::open_study(const Study& study, const Origin& origin) {
@@ -66,6 +66,10 @@ std::vector<Trial> Database::best(StudyId study, std::int64_t count) {
 
 std::int64_t Database::count_trials(StudyId study) {
   return connection_.integer("SELECT count(*) FROM trials WHERE study = ?", {study});
+}
+
+std::string Database::last_tuned(StudyId study) {
+  return connection_.text("SELECT max(created_at) FROM trials WHERE study = ?", {study});
 }
 
 void Database::add(StudyId study, const std::vector<Trial>& trials, Conflict conflict) {
@@ -114,10 +118,7 @@ void Database::set_winner(StudyId study, const Winner& winner, const Origin& ori
 }
 
 std::string Database::winner_trace(StudyId study) {
-  std::string bytes;
-  connection_.query("SELECT trace FROM studies WHERE id = ?", {study},
-                    [&](const sqlite::Row& row) { bytes = row.text(0); });
-  return bytes;
+  return connection_.text("SELECT trace FROM studies WHERE id = ?", {study});
 }
 
 std::vector<StoredStudy> Database::select_studies(const std::string& clause, const std::vector<sqlite::Value>& values) {

@@ -10,7 +10,7 @@ namespace megaloom {
 /// The store of trials. Several processes may use one file at once.
 class Database {
  public:
-  /// Reading needs the file to exist, and never changes it: an older version is migrated in memory.
+  /// Reading needs the file to exist, and never changes it.
   enum class Mode : std::uint8_t { kWrite, kRead };
   explicit Database(const std::filesystem::path& path, Mode mode = Mode::kWrite);
 
@@ -24,6 +24,8 @@ class Database {
   /// The fastest trials that are ok.
   std::vector<Trial> best(StudyId study, std::int64_t count);
   std::int64_t count_trials(StudyId study);
+  /// When its latest trial ran, in ISO 8601. Unlike the order of the ids, this survives a merge.
+  std::string last_tuned(StudyId study);
 
   enum class Conflict : std::uint8_t { kKeep, kReplaceFailed };
   /// Commits at once. `conflict` says what becomes of a trial that is already stored with these knobs.

@@ -4,10 +4,7 @@
 
 namespace megaloom {
 
-/// The version that this build writes.
-int schema_version();
-
-/// Brings a new or older file to today's schema. Refuses, untouched, a newer one or another program's.
-void migrate(sqlite::Connection& connection, bool in_place);
+/// Gives an empty file its tables. Refuses, untouched, a file of another version or of another program.
+void require_schema(sqlite::Connection& connection, bool may_write);
 
 }  // namespace megaloom

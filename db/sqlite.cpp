@@ -29,7 +29,7 @@ std::string Row::text(int column) const {
   return bytes == nullptr ? "" : std::string(bytes, sqlite3_column_bytes(statement_, column));
 }
 
-// The journal stays in its default mode: WAL does not work on network file systems.
+// The journal stays in its default mode: WAL cannot be read from a read-only folder, nor kept on a network disk.
 Connection::Connection(const std::filesystem::path& path, bool creates)
     : path_(path.string()), handle_(nullptr, sqlite3_close) {
   sqlite3* handle = nullptr;
@@ -45,14 +45,10 @@ Connection::Connection(const std::filesystem::path& path, bool creates)
 }
 
 void Connection::detach() {
-  sqlite3* copy = nullptr;
-  const int opened = sqlite3_open(":memory:", &copy);
-  decltype(handle_) owner(copy, sqlite3_close);
-  check(opened);
-  sqlite3_backup* backup = sqlite3_backup_init(copy, "main", handle_.get(), "main");
-  sqlite3_backup_step(backup, -1);
-  check(sqlite3_backup_finish(backup));
-  handle_ = std::move(owner);
+  sqlite3* handle = nullptr;
+  const int result = sqlite3_open(":memory:", &handle);
+  handle_.reset(handle);
+  check(result);
 }
 
 void Connection::script(const char* sql) { check(sqlite3_exec(handle_.get(), sql, nullptr, nullptr, nullptr)); }
@@ -73,6 +69,12 @@ void Connection::query(const char* sql, const std::vector<Value>& values,
 std::int64_t Connection::integer(const char* sql, const std::vector<Value>& values) {
   std::int64_t found = 0;
   query(sql, values, [&found](const Row& row) { found = row.integer(0); });
+  return found;
+}
+
+std::string Connection::text(const char* sql, const std::vector<Value>& values) {
+  std::string found;
+  query(sql, values, [&found](const Row& row) { found = row.text(0); });
   return found;
 }
 

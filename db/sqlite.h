@@ -35,14 +35,15 @@ class Connection {
   /// A file that may not be written opens for reading.
   explicit Connection(const std::filesystem::path& path, bool creates = true);
 
-  /// Goes on with a copy in memory, and leaves the file as it is.
+  /// Goes on with an empty database in memory, and leaves the file as it is.
   void detach();
 
   /// Several statements, with no values.
   void script(const char* sql);
   void query(const char* sql, const std::vector<Value>& values, const std::function<void(const Row&)>& on_row = {});
-  /// The first column of the last row, or 0.
+  /// The first column of the last row, or else 0 or no text.
   std::int64_t integer(const char* sql, const std::vector<Value>& values = {});
+  std::string text(const char* sql, const std::vector<Value>& values);
   /// All or nothing. Takes the write lock first, so that writers queue instead of deadlocking.
   void transaction(const std::function<void()>& work);
 

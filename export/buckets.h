@@ -1,9 +1,6 @@
 #pragma once
 
-#include "core/ir/plan.h"
-#include "db/database.h"
-#include "profiler/simulator/calibration.h"
-#include "workloads/workload.h"
+#include "db/studies/winners.h"
 
 namespace megaloom {
 
@@ -34,10 +31,7 @@ struct BucketChoice {
 Buckets default_buckets(const Workload& workload, const Knobs& pinned, const Target& target,
                         const BucketChoice& choice);
 
-/// The winners for one card, and default plans for the step sizes between them. With an empty `device`, the card is
-/// that of the latest measured winner, or failing that of the latest predicted one. `placement` may pin the knob
-/// `devices`.
-Buckets winning_buckets(const Workload& workload, Database& database, const std::string& device, int chunk,
-                        const Knobs& placement = {}, const Link& link = {});
+/// The winners, and default plans for the step sizes between them.
+Buckets winning_buckets(const Workload& workload, Database& database, const WinnerQuery& query, int chunk);
 
 }  // namespace megaloom

@@ -6,7 +6,6 @@
 #include "codegen/emit.h"
 #include "codegen/nvrtc.h"
 #include "core/support/error.h"
-#include "core/support/files.h"
 #include "core/support/parallel.h"
 #include "core/support/sha256.h"
 #include "core/support/text.h"
@@ -197,23 +196,6 @@ FileTree bundle_files(const Workload& workload, const Buckets& buckets, const st
                                           : program_expectation(workload));
   files["manifest.json"] = manifest_text(workload, buckets, prefix, files);
   return files;
-}
-
-void check_bundle_folder(const std::filesystem::path& folder, const Workload& workload, std::vector<std::string> inputs,
-                         bool force) {
-  inputs.insert(inputs.end(), workload.files.begin(), workload.files.end());
-  inputs.push_back(workload.argument);
-  check_folder(folder, inputs, force);
-}
-
-void write_bundle(const std::filesystem::path& folder, const FileTree& files, bool force) {
-  // An earlier bundle's files go even where this one has none in their place.
-  std::set<std::string> outdated;
-  const auto earlier = nlohmann::json::parse(read_file(folder / "manifest.json").value_or(""), nullptr, false);
-  if (earlier.contains("megaloom_bundle") && earlier.contains("sha256")) {
-    for (const auto& [path, sum] : earlier["sha256"].items()) outdated.insert(path);
-  }
-  write_folder(folder, files, force, outdated);
 }
 
 }  // namespace megaloom

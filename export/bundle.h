@@ -16,9 +16,4 @@ void check_on_gpu(const Workload& workload, Buckets& buckets);
 /// The same arguments give the same bytes.
 FileTree bundle_files(const Workload& workload, const Buckets& buckets, const std::string& prefix);
 
-/// Refuses a folder that holds the workload's files or any of `inputs`, and without `force` one that holds anything.
-void check_bundle_folder(const std::filesystem::path& folder, const Workload& workload, std::vector<std::string> inputs,
-                         bool force);
-void write_bundle(const std::filesystem::path& folder, const FileTree& files, bool force);
-
 }  // namespace megaloom

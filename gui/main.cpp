@@ -5,6 +5,7 @@
 #include "core/support/error.h"
 #include "core/support/files.h"
 #include "core/support/log.h"
+#include "core/support/outputs.h"
 #include "gui/application.h"
 #include "gui/explore/explore_panel.h"
 #include "gui/main_window.h"

@@ -181,6 +181,7 @@ void MainWindow::take(const QString& path, const Document& document) {
   // Qt reads "[*]" in a title as a placeholder.
   setWindowTitle(QString(name).replace("[*]", "[*][*]"));
   if (path != kSamplePath) remember(path);
+  opened_ = path.toStdString();
   if (const auto* timeline = std::get_if<SharedTimeline>(&document)) {
     show_stored(*timeline, name);
     show_tab(pinned_.timeline ? kCompare : kTimeline);

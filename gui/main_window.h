@@ -117,6 +117,7 @@ class MainWindow : public QMainWindow {
   QComboBox* colour_;
   QLineEdit* search_;
   QAction* critical_path_ = nullptr;
+  std::string opened_;  ///< the file on show, which no save may replace
   QAction* loaders_ = nullptr;
   QAction* pin_ = nullptr;
   QAction* back_ = nullptr;

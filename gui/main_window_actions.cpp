@@ -7,6 +7,7 @@
 #include <QSettings>
 #include <QStackedWidget>
 
+#include "core/support/outputs.h"
 #include "core/version.h"
 #include "gui/explore/explore_panel.h"
 #include "gui/explore/job_panel.h"
@@ -181,6 +182,7 @@ void MainWindow::choose_image() {
 
 void MainWindow::export_image(const QString& path) {
   try {
+    check_outputs({path.toStdString()}, {opened_});
     save_image(pages_->currentWidget() == tabs_ ? *tabs_->currentWidget() : *pages_, path);
   } catch (const std::exception& error) {
     complain(to_qt(error.what()));
@@ -191,7 +193,8 @@ void MainWindow::save_trace() {
   QString path = ask_where_to_save(this, "Save trace", {"Traces (*.trace)"});
   if (path.isEmpty()) return;
   saver_.run(
-      [timeline = shown_.timeline, path]() -> QString {
+      [timeline = shown_.timeline, path, opened = opened_]() -> QString {
+        check_outputs({path.toStdString()}, {opened});
         trace::save(timeline->trace, path.toStdString());
         return {path};
       },

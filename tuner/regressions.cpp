@@ -5,8 +5,9 @@
 
 #include "core/compile.h"
 #include "core/support/error.h"
+#include "core/support/outputs.h"
 #include "core/support/statistics.h"
-#include "db/studies/study.h"
+#include "db/studies/winners.h"
 #include "profiler/measure/bench.h"
 
 namespace megaloom {
@@ -41,23 +42,26 @@ void judge(const Answer& answer, double tolerance, CheckResult& result) {
   }
 }
 
-void replay_winner(Executor& executor, const Machine& machine, const Trial& winner, const CheckSettings& settings,
-                   CheckResult& result) {
-  const auto& [id, key, origin, winner_id, winner_us, floor_us] = result.study;
-  const Job job = {settings.workload.empty() ? origin.argument : settings.workload,
-                   origin.layers,
-                   machine.workers,
-                   key.batch,
-                   key.context,
-                   key.routing,
-                   resident_knobs(winner.knobs)};
-  if (const Workload workload = job.open_workload(); study_of(workload, {}, machine, job.resident).graph == key.graph) {
-    const Knobs knobs = compile_leniently(workload.graph, winner.knobs, job.target_in(workload)).changed_knobs();
-    return judge(executor.call({Order::Kind::kCompare, settings.backend, job, {knobs}}), settings.tolerance, result);
-  }
-  result.detail = "it is of another model than " + job.workload;
-  if (settings.workload.empty())
-    throw InputError("{} is no longer the model that study {} tuned; name that one after check", job.workload, id);
+/// None if the study is not of the workload that now lies there.
+std::optional<Order> order_for(const StoredStudy& study, const Knobs& winner, int workers,
+                               const CheckSettings& settings) {
+  const Job job = {settings.workload.empty() ? study.origin.argument : settings.workload,
+                   study.origin.layers,
+                   workers,
+                   study.key.batch,
+                   study.key.context,
+                   study.key.routing,
+                   resident_knobs(winner)};
+  const Workload workload = job.open_workload();
+  check_outputs(settings.outputs, workload.files);
+  check_outputs(settings.outputs, {job.workload});
+  if (graph_key(workload, job.resident) != study.key.graph) return std::nullopt;
+  BackendChoice backend = settings.backend;
+  backend.link = link_named_in(study.key.toolchain);
+  return Order{Order::Kind::kCompare,
+               backend,
+               job,
+               {compile_leniently(workload.graph, winner, job.target_in(workload)).changed_knobs()}};
 }
 
 }  // namespace
@@ -74,27 +78,41 @@ const char* to_text(CheckResult::Outcome outcome) {
 std::vector<CheckResult> check_winners(Executor& executor, const Machine& machine, Database& database,
                                        const CheckSettings& settings) {
   const std::string device = study_of({}, {}, machine).device;
-  std::vector<StoredStudy> studies = database.studies();
-  std::set<std::tuple<std::string, int, int, std::string>> checked;
-  std::vector<CheckResult> results;
-  std::ranges::reverse(studies);
-  for (const StoredStudy& study : studies) {
-    const Study& key = study.key;
-    if (study.winner == 0) continue;
-    CheckResult& result = *results.insert(results.begin(), {study});
-    if (key.source != machine.source || key.device != device) {
-      result.detail = fmt::format("it was {} on {}", to_text(key.source), key.device);
-    } else if (!checked.emplace(key.graph, key.batch, key.context, key.routing).second) {
-      result.detail = "a later study replaces it";
+  std::map<StudyId, CheckResult> results;
+  std::map<StudyId, Order> orders;
+  std::vector<StoredStudy> outdated;
+  std::set<StudyShape> seen;
+  for (const StoredStudy& study : won_studies(database)) {
+    std::string& detail = (results[study.id] = {study}).detail;
+    if (study.key.source != machine.source || study.key.device != device) {
+      detail = fmt::format("it was {} on {}", to_text(study.key.source), study.key.device);
+    } else if (!seen.insert(shape_of(study.key)).second) {
+      detail = "a later study replaces it";
+    } else if (auto order = order_for(study, database.trial(study.winner).knobs, machine.workers, settings)) {
+      orders[study.id] = std::move(*order);
+    } else if (!settings.workload.empty()) {
+      detail = "it is of another model than " + settings.workload;
     } else {
-      replay_winner(executor, machine, database.trial(study.winner), settings, result);
+      detail = "its workload has been edited and tuned again";
+      outdated.push_back(study);
     }
   }
-  if (std::ranges::all_of(results, [](const CheckResult& result) { return result.outcome == Outcome::kSkipped; })) {
+  for (const StoredStudy& study : outdated) {
+    const std::string& name = study.origin.argument;
+    if (std::ranges::any_of(orders, [&](const auto& one) { return is_same_file(one.second.job.workload, name); }))
+      continue;
+    throw InputError("{} is no longer the model that study {} tuned; tune it again, or name that model after check",
+                     name, study.id);
+  }
+  if (orders.empty()) {
     throw InputError("{}: has no winner that was {} on {}{}; run tune here first", database.path(),
                      to_text(machine.source), device, settings.workload.empty() ? "" : " for " + settings.workload);
   }
-  return results;
+  for (const auto& [id, order] : orders) judge(executor.call(order), settings.tolerance, results[id]);
+  std::vector<CheckResult> all;
+  all.reserve(results.size());
+  for (auto& [id, result] : results) all.push_back(std::move(result));
+  return all;
 }
 
 }  // namespace megaloom

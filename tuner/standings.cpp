@@ -4,17 +4,18 @@
 
 namespace megaloom {
 
-Standings::Standings(const Machine& machine, const Target& target, const TuneSettings& settings, SearchSpace& space,
-                     Search& search, Database& database, const StoredStudy& study, const TuneObserver& observe)
+Standings::Standings(const Machine& machine, const Target& target, const BackendChoice& backend, const Origin& origin,
+                     SearchSpace& space, Search& search, Database& database, const StoredStudy& study,
+                     const TuneObserver& observe)
     : machine_(machine),
       space_(space),
       search_(search),
       database_(database),
       study_(study),
       observe_(observe),
-      backend_(settings.backend),
-      job_{settings.origin.argument,
-           settings.origin.layers,
+      backend_(backend),
+      job_{origin.argument,
+           origin.layers,
            target.workers,
            target.batch,
            target.context,

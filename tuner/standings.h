@@ -5,13 +5,17 @@
 
 namespace megaloom {
 
+/// Told of the fastest trial so far, whenever that or the counts change.
+using TuneObserver = std::function<void(const TrialCounts&, const std::optional<BenchResult>&)>;
+
 /// A study's trials within one space, and the incumbent whose times put them all on one scale. Whatever it learns goes
 /// to the database, the search and the observer.
 class Standings {
  public:
   /// Starts from the stored trials.
-  Standings(const Machine& machine, const Target& target, const TuneSettings& settings, SearchSpace& space,
-            Search& search, Database& database, const StoredStudy& study, const TuneObserver& observe);
+  Standings(const Machine& machine, const Target& target, const BackendChoice& backend, const Origin& origin,
+            SearchSpace& space, Search& search, Database& database, const StoredStudy& study,
+            const TuneObserver& observe);
 
   /// By their changes.
   [[nodiscard]] const std::map<Knobs, Trial>& trials() const { return trials_; }

@@ -1,6 +1,9 @@
 #include "tuner/tune.h"
 
+#include <numeric>
+
 #include "core/support/log.h"
+#include "core/support/outputs.h"
 #include "core/support/text.h"
 #include "profiler/trace/analysis.h"
 #include "profiler/trace/file.h"
@@ -88,25 +91,78 @@ void run_trials(Executor& executor, Search& search, Standings& standings, const 
   }
 }
 
-}  // namespace
-
-BenchResult tune(Executor& executor, const Machine& machine, const Workload& workload, const Target& target,
-                 Database& database, const TuneSettings& settings, const TuneObserver& observe) {
+BenchResult tune_shape(Executor& executor, const Machine& machine, const Workload& workload, const Target& target,
+                       Database& database, const TuneSettings& settings, const Origin& origin,
+                       const TuneObserver& observe) {
   SearchSpace space(workload.graph, target, settings.pinned, settings.varied, card_of(settings, machine));
-  const StoredStudy study = database.open_study(study_of(workload, target, machine, settings.pinned), settings.origin);
+  const StoredStudy study = database.open_study(study_of(workload, target, machine, settings.pinned), origin);
   const std::unique_ptr<Search> search = open_search(space, settings, machine, database, study);
-  Standings standings(machine, target, settings, space, *search, database, study, observe);
+  Standings standings(machine, target, settings.backend, origin, space, *search, database, study, observe);
   run_trials(executor, *search, standings, settings, machine.source);
 
   BenchResult result = hold_final(executor, standings, space, workload, machine.bytes_per_us,
                                   settings.pinned.empty() ? "default" : "pinned");
-  if (!beats_outsider(executor, standings, result)) return result;
+  if (!beats_outsider(executor, standings, result)) {
+    notice(fmt::format("trial {} stays the stored winner: no candidate of this tune is clearly faster", study.winner));
+    return result;
+  }
   const Answer traced = executor.call(standings.order(Order::Kind::kTrace, {result.changed_knobs}));
   if (!traced.is_ok(0))
     notice("the winner has no trace: " + (traced.timings.empty() ? "its worker was lost" : traced.timings[0].detail));
-  database.set_winner(study.id, {result.knobs, result.median_us, result.floor_us, traced.trace}, settings.origin,
-                      space.is_whole() || standings.has_met_winner());
+  // The size of a KV page is the user's choice and not the search's, so the latest one stands even if it is slower.
+  const bool has_new_page =
+      study.winner != 0 && resident_knobs(database.trial(study.winner).knobs) != resident_knobs(result.knobs);
+  database.set_winner(study.id, {result.knobs, result.median_us, result.floor_us, traced.trace}, origin,
+                      space.is_whole() || standings.has_met_winner() || has_new_page);
   return result;
+}
+
+TuneSettings share_of(TuneSettings settings, double share) {
+  const auto trials = static_cast<int64_t>(static_cast<double>(settings.trials) * share + 1e-6);
+  settings.trials = settings.trials > 0 ? std::max<int64_t>(trials, 1) : INT64_MAX;
+  settings.budget *= share;
+  return settings;
+}
+
+}  // namespace
+
+double TuneProgress::weighted_us() const {
+  double weights = 0;
+  double mean = 0;
+  for (const BenchResult& result : best) weights += result.weight;
+  for (const BenchResult& result : best) mean += result.median_us * result.weight / weights;
+  return mean;
+}
+
+void tune(Executor& executor, const Machine& machine, const Workload& workload, const StepShapes& shapes,
+          const std::string& database, const TuneSettings& settings,
+          const std::function<void(const TuneProgress&)>& observe) {
+  if (is_same_file(database, settings.backend.recording))
+    throw InputError("{}: this command already reads or writes that file; choose another with --db", database);
+  const std::vector<Target> targets = shapes.targets(workload, machine.workers);
+  for (const Target& target : targets) plan_within(machine, workload, settings.pinned, target);
+  const std::vector<double> weights = settings.weights.empty() ? std::vector(targets.size(), 1.0) : settings.weights;
+  if (weights.size() != targets.size())
+    throw InputError("--weights has {} numbers for {} shapes", weights.size(), targets.size());
+  Database store(database);
+
+  TuneProgress progress;
+  for (std::size_t shape = 0; shape < targets.size(); ++shape) {
+    const TrialCounts before = progress.counts;
+    const auto note_best = [&](const std::optional<BenchResult>& best) {
+      progress.best.resize(shape);
+      if (best) progress.best.emplace_back(*best).weight = weights[shape];
+      observe(progress);
+    };
+    const TuneObserver note = [&](const TrialCounts& own, const std::optional<BenchResult>& best) {
+      progress.counts = {before.added + own.added, before.reused + own.reused, before.failed + own.failed};
+      note_best(best);
+    };
+    const Origin origin = {workload.name, workload.argument, workload.kept_layers, weights[shape],
+                           machine.bytes_per_us};
+    const double share = weights[shape] / std::reduce(weights.begin(), weights.end());
+    note_best(tune_shape(executor, machine, workload, targets[shape], store, share_of(settings, share), origin, note));
+  }
 }
 
 }  // namespace megaloom

@@ -9,16 +9,15 @@ namespace megaloom {
 
 enum class Strategy : std::uint8_t { kGuided, kRandom, kExhaustive };
 
-/// One shape's part in a tune.
 struct TuneSettings {
-  Origin origin;
   BackendChoice backend;
   Knobs pinned;
   Varied varied;
   Strategy strategy = Strategy::kGuided;
   std::chrono::duration<double> budget{};
-  int64_t trials = 0;  ///< in all, stored ones included
+  int64_t trials = 0;  ///< in all, stored ones included; 0 for as many as the budget allows
   unsigned seed = 0;
+  std::vector<double> weights;  ///< of the shapes, which share the budget and the trials by them; none for equal ones
 };
 
 struct TrialCounts {
@@ -27,12 +26,18 @@ struct TrialCounts {
   int failed = 0;
 };
 
-/// Told of the fastest trial so far, whenever that or the counts change.
-using TuneObserver = std::function<void(const TrialCounts&, const std::optional<BenchResult>&)>;
+struct TuneProgress {
+  TrialCounts counts;
+  std::vector<BenchResult> best;  ///< of each shape so far
 
-/// Searches at one shape, storing each trial as it ends and repeating none that is stored. The finalists are then
-/// timed again beside the default and the incumbent, which stays unless one of them is clearly faster.
-BenchResult tune(Executor& executor, const Machine& machine, const Workload& workload, const Target& target,
-                 Database& database, const TuneSettings& settings, const TuneObserver& observe);
+  [[nodiscard]] double weighted_us() const;
+};
+
+/// Searches at each shape, storing each trial as it ends and repeating none that is stored. A shape's finalists are
+/// then timed again beside the default and the incumbent, which stays unless one of them is clearly faster. `observe`
+/// is told whenever the progress changes, and last of the winners.
+void tune(Executor& executor, const Machine& machine, const Workload& workload, const StepShapes& shapes,
+          const std::string& database, const TuneSettings& settings,
+          const std::function<void(const TuneProgress&)>& observe);
 
 }  // namespace megaloom

@@ -15,7 +15,13 @@ struct RecordedRequest {
   [[nodiscard]] int positions() const { return prompt_tokens + output_tokens - 1; }
 };
 
-/// Reads JSON Lines of prompt and output lengths. The result is in order of arrival, the first at 0.
+// Both take a file, a pipe, or "-" for standard input.
+
+/// JSON Lines or CSV of prompt and output lengths, under our names or those of the Mooncake, Azure and BurstGPT traces.
+/// The result is in order of arrival, the first at 0. Requests that failed, and so have no tokens, are left out.
 std::vector<RecordedRequest> read_requests(const std::filesystem::path& path);
+
+/// A sequence of token ids on each line.
+std::vector<std::vector<int>> read_prompts(const std::filesystem::path& path);
 
 }  // namespace megaloom

@@ -13,20 +13,24 @@
 #include <system_error>
 
 #include "core/support/error.h"
+#include "core/support/files.h"
 
 namespace megaloom {
 namespace {
 
-bool receive_all(int socket, void* destination, std::size_t size, Channel::Deadline deadline) {
+bool receive_all(int socket, void* destination, std::size_t size) {
   for (std::size_t done = 0; done < size;) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-    pollfd readable = {socket, POLLIN};
-    if (poll(&readable, 1, 100) <= 0) continue;
     const ssize_t count = recv(socket, static_cast<char*>(destination) + done, size - done, 0);
     if (count == 0 || (count < 0 && errno != EINTR)) return false;
     done += std::max<ssize_t>(count, 0);
   }
   return true;
+}
+
+/// By a signal or a debugger. The state follows the name, which is in brackets.
+bool is_stopped(int pid) {
+  const std::string status = read_file(fmt::format("/proc/{}/stat", pid)).value_or("");
+  return status.find(") T ") != std::string::npos || status.find(") t ") != std::string::npos;
 }
 
 std::vector<char*> pointers_to(std::vector<std::string>& words) {
@@ -47,11 +51,11 @@ void Channel::send(const std::string& message) const {
   }
 }
 
-std::optional<std::string> Channel::receive(Deadline deadline) const {
+std::optional<std::string> Channel::receive() const {
   std::uint64_t size = 0;
-  if (!receive_all(socket_, &size, sizeof size, deadline)) return std::nullopt;
+  if (!receive_all(socket_, &size, sizeof size)) return std::nullopt;
   std::string message(size, '\0');
-  return receive_all(socket_, message.data(), size, deadline) ? std::optional(std::move(message)) : std::nullopt;
+  return receive_all(socket_, message.data(), size) ? std::optional(std::move(message)) : std::nullopt;
 }
 
 Child::Child(std::vector<std::string> command, std::vector<std::string> settings) {
@@ -82,6 +86,16 @@ Child::Child(std::vector<std::string> command, std::vector<std::string> settings
 Child::~Child() {
   if (pid_ != 0) end();
   close(socket_);
+}
+
+// Ticks are counted and no clock is read, so that a pause of this process costs one tick.
+bool Child::stirs_within(std::chrono::duration<double> time) const {
+  constexpr std::chrono::milliseconds kTick(100);
+  for (pollfd readable = {socket_, POLLIN}; poll(&readable, 1, kTick.count()) <= 0;) {
+    if (!is_stopped(pid_)) time -= kTick;
+    if (time.count() <= 0) return false;
+  }
+  return true;
 }
 
 void Child::kill() const {

@@ -10,14 +10,12 @@ namespace megaloom {
 /// Whole messages over a socket.
 class Channel {
  public:
-  using Deadline = std::chrono::steady_clock::time_point;
-
   explicit Channel(int socket = -1) : socket_(socket) {}
 
   /// A peer that is gone shows at the next receive.
   void send(const std::string& message) const;
-  /// Nothing if the peer is gone or the deadline passes.
-  [[nodiscard]] std::optional<std::string> receive(Deadline deadline = Deadline::max()) const;
+  /// Nothing if the peer is gone.
+  [[nodiscard]] std::optional<std::string> receive() const;
 
  private:
   int socket_;
@@ -34,6 +32,8 @@ class Child {
   Child& operator=(const Child&) = delete;
 
   [[nodiscard]] Channel channel() const { return Channel(socket_); }
+  /// Whether it speaks or ends within so much time, of which none counts while either process is paused.
+  [[nodiscard]] bool stirs_within(std::chrono::duration<double> time) const;
   /// From any thread.
   void kill() const;
   /// Kills it if need be, and says how it ended.

@@ -1,12 +1,15 @@
 #include "core/support/files.h"
 
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <atomic>
 #include <cerrno>
+#include <cstdio>
 #include <cstdlib>
 #include <fstream>
-#include <sstream>
+#include <tuple>
 
 #include "core/support/error.h"
 
@@ -20,53 +23,45 @@ namespace {
               fmt::format("{}: cannot be written: {}", path.string(), cause.message()));
 }
 
-std::error_code write_in_place(const fs::path& path, std::string_view contents) {
-  std::ofstream file(path, std::ios::binary);
-  file.write(contents.data(), static_cast<std::streamsize>(contents.size()));
-  file.close();
-  return file ? std::error_code() : std::error_code(errno, std::generic_category());
+/// With a `model`, the file gets its owner and mode before it holds anything.
+std::error_code write_in_place(const fs::path& path, std::string_view contents, const struct stat* model = nullptr) {
+  std::FILE* file = std::fopen(path.c_str(), "wbe");
+  if (file == nullptr) return {errno, std::generic_category()};
+  if (model != nullptr) {
+    // Only root may give a file away, but anyone may keep it in a group of theirs.
+    std::ignore = fchown(fileno(file), geteuid() == 0 ? model->st_uid : geteuid(), model->st_gid);
+    fchmod(fileno(file), model->st_mode);
+  }
+  const bool is_whole = contents.empty() || std::fwrite(contents.data(), contents.size(), 1, file) == 1;
+  return std::fclose(file) == 0 && is_whole ? std::error_code() : std::error_code(errno, std::generic_category());
 }
 
 }  // namespace
 
 std::optional<std::string> read_file(const fs::path& path) {
-  const std::ifstream file(path, std::ios::binary);
-  if (!file) return std::nullopt;
-  std::ostringstream contents;
-  contents << file.rdbuf();
-  return std::move(contents).str();
+  std::ifstream file(path, std::ios::binary);
+  std::string contents;
+  for (std::array<char, 1 << 14> block{}; file.read(block.data(), block.size()).gcount() > 0;)
+    contents.append(block.data(), file.gcount());
+  return file.eof() ? std::optional(std::move(contents)) : std::nullopt;
 }
 
 void write_file(const fs::path& path, std::string_view contents) {
-  std::error_code ignored;
-  if (fs::is_other(path, ignored) || fs::is_symlink(path, ignored)) {
+  struct stat old = {};
+  const bool exists = lstat(path.c_str(), &old) == 0;
+  if (exists && !S_ISREG(old.st_mode)) {
     if (const std::error_code error = write_in_place(path, contents)) cannot_write(path, error);
     return;
   }
   static std::atomic<int> drafts = 0;
   const fs::path draft = fmt::format("{}.{}-{}.part", path.string(), getpid(), drafts++);
-  std::error_code error = write_in_place(draft, contents);
+  std::error_code error = write_in_place(draft, contents, exists ? &old : nullptr);
   if (!error) fs::rename(draft, path, error);
-  if (error) {
-    fs::remove(draft, ignored);
-    cannot_write(path, error);
-  }
-}
-
-void check_outputs(const std::vector<std::string>& outputs, std::vector<std::string> inputs) {
-  std::error_code ignored;
-  const auto resolve = [&](const fs::path& path) { return fs::weakly_canonical(fs::path(".") / path, ignored); };
-  for (const std::string& path : outputs) {
-    if (path.empty() || fs::is_other(path, ignored)) continue;
-    if (fs::is_directory(path, ignored)) cannot_write(path, std::make_error_code(std::errc::is_a_directory));
-    const fs::path decisive = fs::exists(path, ignored) ? fs::path(path) : (fs::path(".") / path).parent_path();
-    if (access(decisive.c_str(), W_OK) != 0) cannot_write(path, {errno, std::generic_category()});
-    for (const std::string& other : inputs) {
-      if (resolve(other) != resolve(path)) continue;
-      throw InputError("{}: this command already reads or writes that file; choose another name", path);
-    }
-    inputs.push_back(path);
-  }
+  if (!error) return;
+  std::remove(draft.c_str());
+  // A file that is mounted into a container cannot be renamed over.
+  if (error == std::errc::device_or_resource_busy) error = write_in_place(path, contents);
+  if (error) cannot_write(path, error);
 }
 
 void make_folder(const fs::path& path) {

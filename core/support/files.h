@@ -4,19 +4,15 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace megaloom {
 
 /// The whole file, or nothing if it cannot be read.
 std::optional<std::string> read_file(const std::filesystem::path& path);
 
-/// Readers see the old contents or the new, never a part. Devices and pipes are written in place.
+/// Readers see the old contents or the new, never a part, and a replaced file keeps its mode. Devices and pipes are
+/// written in place. A name that a user gave goes to write_output instead.
 void write_file(const std::filesystem::path& path, std::string_view contents);
-
-/// Fails now where write_file would after a long computation, and where an output is an input or another output.
-/// Empty names are skipped.
-void check_outputs(const std::vector<std::string>& outputs, std::vector<std::string> inputs);
 
 void make_folder(const std::filesystem::path& path);
 

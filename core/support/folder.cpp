@@ -1,92 +1,122 @@
+// New files are drafted inside the folder and renamed into place one by one. So the folder itself, which may be a mount
+// point, and whatever else it holds never move.
+
 #include "core/support/folder.h"
 
+#include <dirent.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
+#include <memory>
 
 #include "core/support/error.h"
 #include "core/support/files.h"
+#include "core/support/text.h"
 
 namespace megaloom {
+namespace fs = std::filesystem;
 namespace {
 
-using Path = std::filesystem::path;
+constexpr const char* kDrafts = ".megaloom-drafts";
+/// Lists the files that are ours, for as long as old and new ones are mixed.
+constexpr const char* kJournal = ".megaloom-unfinished";
 
-Path real_folder(const Path& folder) {
+fs::path real_folder(const fs::path& folder) {
   std::error_code ignored;
-  const Path real = std::filesystem::weakly_canonical(std::filesystem::absolute(folder), ignored);
+  const fs::path real = fs::weakly_canonical(fs::absolute(folder), ignored);
   return real.has_filename() ? real : real.parent_path();
 }
 
-bool is_real_folder(const Path& path) { return std::filesystem::is_directory(std::filesystem::symlink_status(path)); }
+bool is_vacant(const fs::path& folder) {
+  std::error_code ignored;
+  return std::ranges::all_of(fs::directory_iterator(folder, ignored), [](const fs::path& entry) {
+    return entry.filename() == kDrafts || entry.filename() == "lost+found";
+  });
+}
 
-/// Moves what `old` holds and `now` lacks.
-void carry_over(const Path& old, const Path& now, const Path& within, const std::set<std::string>& outdated) {
-  for (const Path& entry : std::vector<Path>(std::filesystem::directory_iterator(old / within), {})) {
-    const Path name = within / entry.filename();
-    const bool holds_outdated =
-        std::ranges::any_of(outdated, [&](const std::string& one) { return one.starts_with(name.string() + "/"); });
-    if (is_real_folder(entry) &&
-        (is_real_folder(now / name) || (holds_outdated && std::filesystem::create_directory(now / name)))) {
-      carry_over(old, now, name, outdated);
-      if (std::filesystem::is_empty(now / name)) std::filesystem::remove(now / name);
-    } else if (!outdated.contains(name) && !std::filesystem::exists(now / name)) {
-      std::filesystem::rename(entry, now / name);
+void refuse_collisions(const fs::path& folder, const FileTree& files, const std::set<std::string>& ours) {
+  for (const auto& [name, contents] : files) {
+    for (fs::path part = name; !part.empty(); part = part.parent_path()) {
+      const bool is_fine = fs::is_directory(folder / part) ? part != name : ours.contains(part);
+      if (is_fine || !fs::exists(fs::symlink_status(folder / part))) continue;
+      throw InputError("{}: is in the way, and Megaloom did not write it; move it, or name another folder",
+                       (folder / part).string());
     }
   }
 }
 
+void swap_in(const fs::path& folder, const FileTree& files, std::set<std::string> ours) {
+  for (const auto& [name, contents] : files) ours.insert(name);
+  write_file(folder / kJournal, join(ours, "\n"));
+  for (const std::string& name : ours) {
+    if (files.contains(name) || fs::is_directory(folder / name)) continue;
+    // With the folders that it leaves empty.
+    for (fs::path part = name; !part.empty() && (part == name ? unlink : rmdir)((folder / part).c_str()) == 0;)
+      part = part.parent_path();
+  }
+  for (const auto& [name, contents] : files) {
+    const fs::path draft = folder / kDrafts / name;
+    if (fs::exists(folder / name)) fs::permissions(draft, fs::status(folder / name).permissions());
+    make_folder((folder / name).parent_path());
+    fs::rename(draft, folder / name);
+  }
+  fs::remove(folder / kJournal);
+}
+
 }  // namespace
 
-void check_folder(const Path& folder, const std::vector<std::string>& inputs, bool force) {
-  const Path real = real_folder(folder);
+void check_folder(const fs::path& folder, const std::vector<std::string>& inputs, bool force) {
+  fs::path real = real_folder(folder);
   std::error_code ignored;
-  const auto holds = [&](const Path& other) {
-    return std::filesystem::exists(other, ignored) && std::ranges::mismatch(real, real_folder(other)).in1 == real.end();
+  const auto holds = [&](const fs::path& other) {
+    return fs::exists(other, ignored) && std::ranges::mismatch(real, real_folder(other)).in1 == real.end();
   };
   if (folder.empty() || holds(".") || std::ranges::any_of(inputs, holds)) {
     throw InputError("'{}' holds the working folder or one of this command's inputs; name a folder of its own",
                      folder.string());
   }
-  if (std::filesystem::exists(real, ignored)) {
-    if (!std::filesystem::is_directory(real, ignored))
-      throw InputError("{}: is a file; name a folder", folder.string());
-    if (!force && !std::filesystem::is_empty(real, ignored))
-      throw InputError("{}: is not empty; name a new folder, or add --force", folder.string());
-  }
-  Path parent = real.parent_path();
-  while (!std::filesystem::exists(parent, ignored) && parent.has_relative_path()) parent = parent.parent_path();
-  if (access((parent / ".").c_str(), W_OK) != 0)
+  if (fs::exists(real, ignored) && !fs::is_directory(real, ignored))
+    throw InputError("{}: is a file; name a folder", folder.string());
+  if (!force && !is_vacant(real))
+    throw InputError("{}: is not empty; name a new folder, or add --force", folder.string());
+  while (!fs::exists(real, ignored) && real.has_relative_path()) real = real.parent_path();
+  if (access((real / ".").c_str(), W_OK) != 0)
     throw InputError("{}: cannot be written: {}", folder.string(), std::generic_category().message(errno));
 }
 
-void write_folder(const Path& folder, const FileTree& files, bool force, const std::set<std::string>& outdated) {
+void write_folder(const fs::path& folder, const FileTree& files, bool force, std::set<std::string> earlier) {
+  const bool is_new = !fs::exists(folder);
+  make_folder(folder);
+  const std::unique_ptr<DIR, int (*)(DIR*)> lock(opendir(folder.c_str()), closedir);
+  if (lock && flock(dirfd(lock.get()), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    throw InputError("{}: another command is writing this folder", folder.string());
   check_folder(folder, {}, force);
-  const Path real = real_folder(folder);
-  const Path draft = fmt::format("{}.{}.part", real.string(), getpid());
-  const Path old = fmt::format("{}.{}.old", real.string(), getpid());
-  std::error_code error;
+
+  std::ifstream journal(folder / kJournal);
+  for (std::string name; std::getline(journal, name);) earlier.insert(name);
+  std::erase_if(earlier, [](const fs::path& name) { return name.is_absolute() || std::ranges::count(name, "..") > 0; });
+  const auto tidy = [&] {
+    std::error_code ignored;
+    fs::remove_all(folder / kDrafts, ignored);
+    if (is_new) rmdir(folder.c_str());  // unless it was filled
+  };
   try {
+    refuse_collisions(folder, files, earlier);
     for (const auto& [name, contents] : files) {
-      make_folder((draft / name).parent_path());
-      write_file(draft / name, contents);
+      make_folder((folder / kDrafts / name).parent_path());
+      write_file(folder / kDrafts / name, contents);
     }
-    if (force && std::filesystem::exists(real)) std::filesystem::rename(real, old);
-    std::filesystem::rename(draft, real);  // which replaces an empty folder and no other
-  } catch (const std::exception& failure) {
-    std::filesystem::remove_all(draft, error);
-    if (force) std::filesystem::rename(old, real, error);
-    if (dynamic_cast<const Error*>(&failure) != nullptr) throw;
-    throw InputError("{}: cannot be replaced: {}", folder.string(), failure.what());
+    swap_in(folder, files, std::move(earlier));
+  } catch (const fs::filesystem_error& failure) {
+    tidy();
+    throw InputError("{}: cannot be written: {}", folder.string(), failure.what());
+  } catch (const Error&) {
+    tidy();
+    throw;
   }
-  if (!force || !std::filesystem::exists(old)) return;
-  try {
-    carry_over(old, real, {}, outdated);
-    std::filesystem::remove_all(old);
-  } catch (const std::filesystem::filesystem_error& failure) {
-    throw EnvironmentError("{} was written, but some of its earlier files are still in {}: {}", folder.string(),
-                           old.string(), failure.code().message());
-  }
+  tidy();
 }
 
 }  // namespace megaloom

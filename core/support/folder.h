@@ -15,9 +15,10 @@ using FileTree = std::map<std::string, std::string>;
 /// where we stand.
 void check_folder(const std::filesystem::path& folder, const std::vector<std::string>& inputs, bool force);
 
-/// Readers see all of the new files or none. Without `force` the folder must be empty or absent. With it, what the
-/// folder holds stays, except for files that are written anew or `outdated`.
+/// Without `force` the folder must be empty or absent. With it, the files that an `earlier` call wrote are replaced or
+/// removed, and all others stay where they are: one that is in the way is refused. Nothing changes before every new
+/// file is on the disk, and the next call repairs what an interrupted one left.
 void write_folder(const std::filesystem::path& folder, const FileTree& files, bool force,
-                  const std::set<std::string>& outdated = {});
+                  std::set<std::string> earlier = {});
 
 }  // namespace megaloom

@@ -32,11 +32,12 @@ std::optional<Finished> run_process(const std::vector<std::string>& command, std
   posix_spawnattr_destroy(&attributes);
   if (error != 0) return std::nullopt;
 
-  const auto deadline = std::chrono::steady_clock::now() + limit;
+  // Ticks are counted and no clock is read, so that Ctrl-Z does not use up the limit.
+  constexpr std::chrono::milliseconds kTick(2);
   int status = 0;
-  while (waitpid(child, &status, WNOHANG) == 0) {
-    if (std::chrono::steady_clock::now() > deadline) kill(child, SIGKILL);
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
+  for (std::chrono::milliseconds left = limit; waitpid(child, &status, WNOHANG) == 0; left -= kTick) {
+    if (left.count() < 0) kill(child, SIGKILL);
+    std::this_thread::sleep_for(kTick);
   }
   return Finished{WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
                   read_file(folder / "out").value_or(""), read_file(folder / "err").value_or("")};

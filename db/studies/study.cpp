@@ -13,8 +13,7 @@ namespace megaloom {
 std::string current_generator() { return fmt::format("{} {}", version(), generator_fingerprint()); }
 
 Study study_of(const Workload& workload, const Target& target, const Machine& machine, const Knobs& pinned) {
-  // Ranks make it another problem, with a winner of its own.
-  return {fingerprint(print_graph(workload.graph) + (pinned.contains("devices") ? pinned.at("devices") : "")),
+  return {graph_key(workload, pinned),
           target.batch,
           target.context,
           fmt::format("{}, {} SMs", machine.device, machine.workers),
@@ -22,6 +21,14 @@ Study study_of(const Workload& workload, const Target& target, const Machine& ma
           current_generator(),
           machine.source,
           routing_to_text(target.routing, workload.graph.routers)};
+}
+
+std::string graph_key(const Workload& workload, const Knobs& pinned) {
+  return fingerprint(print_graph(workload.graph) + (pinned.contains("devices") ? pinned.at("devices") : ""));
+}
+
+StudyShape shape_of(const Study& study) {
+  return {study.graph, study.batch, study.context, study.routing, link_suffix(link_named_in(study.toolchain))};
 }
 
 }  // namespace megaloom

@@ -5,7 +5,7 @@
 #include <QSvgGenerator>
 #include <QWidget>
 
-#include "core/support/files.h"
+#include "core/support/outputs.h"
 
 namespace megaloom::gui {
 
@@ -25,7 +25,7 @@ void save_image(QWidget& widget, const QString& path) {
   } else {
     widget.grab().save(&bytes, "PNG");
   }
-  write_file(path.toStdString(), {bytes.data().constData(), static_cast<std::size_t>(bytes.size())});
+  write_output(path.toStdString(), {bytes.data().constData(), static_cast<std::size_t>(bytes.size())});
 }
 
 }  // namespace megaloom::gui

@@ -5,6 +5,8 @@
 #include "codegen/kernels.h"
 #include "core/compile.h"
 #include "core/support/error.h"
+#include "core/support/files.h"
+#include "core/support/log.h"
 #include "core/support/parallel.h"
 #include "core/support/statistics.h"
 #include "profiler/simulator/simulator.h"
@@ -59,8 +61,6 @@ Eigen::VectorXd errors_of(const Calibration& card, const std::vector<Probe>& pro
   return errors;
 }
 
-}  // namespace
-
 std::vector<Probe> run_probes(Backend& backend) {
   std::vector<Probe> probes;
   for (const ProbeSet& set : probe_sets()) {
@@ -77,6 +77,8 @@ std::vector<Probe> run_probes(Backend& backend) {
   }
   return probes;
 }
+
+}  // namespace
 
 Calibration fit_calibration(Calibration card, const std::vector<Probe>& probes) {
   constexpr int kRounds = 8;
@@ -104,6 +106,24 @@ Calibration fit_calibration(Calibration card, const std::vector<Probe>& probes) 
 double median_error(const Calibration& card, const std::vector<Probe>& probes) {
   const Eigen::VectorXd errors = (errors_of(card, probes).array().exp() - 1).abs();
   return median({errors.begin(), errors.end()});
+}
+
+Calibrated calibrate(Backend& gpu) {
+  gpu.measure_read_rate();
+  const Machine machine = gpu.machine();
+  Calibration start = open_calibration("h200");
+  start.name = machine.device;
+  start.workers = machine.workers;
+  start.memory_bytes = machine.free_bytes;
+  start.bytes_per_ns = machine.bytes_per_us / 1e3;
+  std::vector<Probe> probes = run_probes(gpu);
+  const Calibration card = fit_calibration(start, probes);
+  if (const auto kept = calibration_path(machine.device)) {
+    make_folder(kept->parent_path());
+    write_file(*kept, to_json(card));
+    notice("tune on this GPU will use " + kept->string());
+  }
+  return {card, std::move(probes)};
 }
 
 }  // namespace megaloom

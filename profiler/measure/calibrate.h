@@ -10,14 +10,20 @@ struct Probe {
   double measured_us = 0;
 };
 
-/// Checks and times small models under knobs that each lean on another of the simulator's times.
-std::vector<Probe> run_probes(Backend& backend);
-
 /// Fits the simulator's times to the probes by least squares, starting from `card` and staying near it where they
 /// say nothing.
 Calibration fit_calibration(Calibration card, const std::vector<Probe>& probes);
 
 /// The median of the simulator's relative errors.
 double median_error(const Calibration& card, const std::vector<Probe>& probes);
+
+struct Calibrated {
+  Calibration card;
+  std::vector<Probe> probes;
+};
+
+/// Times small models under knobs that each lean on another of the simulator's times, and fits those. The result is
+/// kept for later tunes on this kind of GPU.
+Calibrated calibrate(Backend& gpu);
 
 }  // namespace megaloom

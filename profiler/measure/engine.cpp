@@ -2,7 +2,6 @@
 
 #include <thread>
 
-#include "core/compile.h"
 #include "core/support/error.h"
 #include "core/support/parallel.h"
 
@@ -15,34 +14,6 @@ EngineShape shape_for(const GenerationRequest& request, int chunk) {
   const bool has_chunks = tokens > std::ssize(request.prompts);
   return {{sequences, static_cast<int>(request.context())},
           has_chunks ? static_cast<int>(std::clamp<int64_t>(chunk, 2, tokens)) : 1};
-}
-
-std::vector<Target> bucket_targets(const EngineShape& shape, int workers) {
-  const int sequences = shape.cache.sequences;
-  const auto target_of = [&](int tokens) {
-    return Target{
-        .workers = workers, .batch = tokens, .context = shape.cache.context, .sequences = std::min(tokens, sequences)};
-  };
-  const int largest = shape.chunk > 1 ? std::max({shape.chunk, sequences, kMaxNarrowBatch + 1}) : sequences;
-  std::vector<int> sizes = {1, 4, kMaxNarrowBatch, 64, 128, 256, 1024};
-  std::erase_if(sizes, [&](int size) { return size >= (size <= kMaxNarrowBatch ? sequences : largest); });
-  sizes.insert(sizes.end(), {sequences, largest});
-  std::ranges::sort(sizes);
-  sizes.erase(std::ranges::unique(sizes).begin(), sizes.end());
-  std::vector<Target> targets(sizes.size());
-  std::ranges::transform(sizes, targets.begin(), target_of);
-  return targets;
-}
-
-std::vector<Plan> plan_buckets(const Graph& graph, const Knobs& pinned, const EngineShape& shape, int workers) {
-  const std::vector<Target> targets = bucket_targets(shape, workers);
-  std::vector<Plan> plans(targets.size());
-  parallel_for(std::ssize(targets), [&](int64_t index) {
-    const Target& target = targets[index];
-    plans[index] = target.batch == shape.cache.sequences ? compile(graph, pinned, target)
-                                                         : compile_leniently(graph, pinned, target);
-  });
-  return plans;
 }
 
 void fit_cache(runtime::CacheSize& cache, const std::vector<Plan>& plans, const runtime::Device& device) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "codegen/buckets.h"
 #include "codegen/kernels.h"
 #include "runtime/engine/server.h"
 #include "validate/generate.h"
@@ -11,15 +12,14 @@ namespace megaloom {
 struct EngineShape {
   runtime::CacheSize cache;
   int chunk = 1;  ///< tokens of the largest step; 1 if no prompt is longer than that
+
+  [[nodiscard]] BucketShape buckets(int workers) const {
+    return {{.workers = workers, .batch = cache.sequences, .context = cache.context}, chunk};
+  }
 };
 
 /// The least that serves a request at once, with steps of at most `chunk` tokens.
 EngineShape shape_for(const GenerationRequest& request, int chunk);
-
-/// What plans must be made for, to serve every step of a shape. Smallest first: a step runs on the first that fits it.
-std::vector<Target> bucket_targets(const EngineShape& shape, int workers);
-/// Those plans. The pins must suit the one for a full batch; each other takes those that it can.
-std::vector<Plan> plan_buckets(const Graph& graph, const Knobs& pinned, const EngineShape& shape, int workers);
 
 /// A model that serves requests. Everything is compiled and loaded here, and nothing later. The workload must outlive
 /// it.

@@ -3,11 +3,16 @@
 #include "core/support/error.h"
 #include "core/version.h"
 #include "profiler/measure/bench.h"
+#include "profiler/trace/file.h"
 #include "profiler/trace/validate.h"
 
 namespace megaloom {
 
 trace::Trace profile(Backend& backend, const Workload& workload, const Plan& plan, int steps) {
+  if (plan.mode == LaunchMode::kGraph)
+    throw InputError("launch=graph has no per-SM timeline; every measured trace holds that baseline's kernels anyway");
+  if (std::ssize(plan.tasks) * steps > trace::kMaxRecords)
+    throw InputError("--steps {} would pass a trace's limit of {} spans; record fewer", steps, trace::kMaxRecords);
   backend.measure_read_rate();
   const Machine machine = backend.machine();
   return with_provenance(backend.evaluator(workload, plan)->trace(plan, baselines_of(workload, plan), steps), machine,

@@ -50,10 +50,7 @@ class SimulatedBackend : public Backend {
     // Predictions from two calibrations cannot be ranked together either.
     return {.device = card_.name,
             .toolchain = "NVRTC " + nvrtc_version(),
-            .timer = "the simulator, calibration " + fingerprint(to_json(card_)).substr(0, 8) +
-                     (card_.link == Link()
-                          ? ""
-                          : fmt::format(", links of {} GB/s and {} ns", card_.link.bytes_per_ns, card_.link.latency)),
+            .timer = "the simulator, calibration " + fingerprint(to_json(card_)).substr(0, 8) + link_suffix(card_.link),
             .method = "the simulator",
             .workers = card_.workers,
             .free_bytes = card_.memory_bytes,
@@ -71,9 +68,7 @@ class SimulatedBackend : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> open_simulator(const std::string& target, const Link& link) {
-  Calibration card = open_calibration(target);
-  card.link = link;
-  return std::make_unique<SimulatedBackend>(std::move(card));
+  return std::make_unique<SimulatedBackend>(open_calibration(target, link));
 }
 
 }  // namespace megaloom

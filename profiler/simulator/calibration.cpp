@@ -1,6 +1,7 @@
 #include "profiler/simulator/calibration.h"
 
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "codegen/cache.h"
 #include "core/support/error.h"
@@ -46,14 +47,34 @@ Calibration read_calibration(const JsonField& root) {
   return card;
 }
 
-}  // namespace
-
-Calibration open_calibration(const std::string& target) {
-  if (lower_case(target) == "h100") return hopper("H100", std::int64_t{79} << 30, 3200);
+Calibration find_calibration(const std::string& target) {
+  if (target.empty() || lower_case(target) == "h100") return hopper("H100", std::int64_t{79} << 30, 3200);
   if (lower_case(target) == "h200") return hopper("H200", std::int64_t{139} << 30, 4600);
   if (std::error_code ignored; std::filesystem::exists(target, ignored))
     return read_calibration(JsonField::read(target));
   throw InputError("--target {} is not known; choose h100 or h200, or give a file from calibrate", target);
+}
+
+}  // namespace
+
+std::string link_suffix(const Link& link) {
+  return link == Link() ? "" : fmt::format(", links of {} GB/s and {} ns", link.bytes_per_ns, link.latency);
+}
+
+Link link_named_in(const std::string& text) {
+  Link link;
+  if (const std::size_t at = text.find(", links of "); at != std::string::npos) {
+    std::istringstream words(text.substr(at));
+    std::string word;
+    words >> word >> word >> word >> link.bytes_per_ns >> word >> word >> link.latency;
+  }
+  return link.bytes_per_ns > 0 && link.latency > 0 ? link : Link();
+}
+
+Calibration open_calibration(const std::string& target, const Link& link) {
+  Calibration card = find_calibration(target);
+  card.link = link;
+  return card;
 }
 
 std::string to_json(const Calibration& card) {

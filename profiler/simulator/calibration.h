@@ -16,6 +16,10 @@ struct Link {
   bool operator==(const Link&) const = default;
 };
 
+/// What a link adds to the name of the simulator's timer: nothing for the default. And back, from a text that holds it.
+std::string link_suffix(const Link& link);
+Link link_named_in(const std::string& text);
+
 /// What the simulator knows of a card. Times are nanoseconds.
 struct Calibration {
   std::string name;
@@ -57,8 +61,8 @@ inline constexpr std::array<std::pair<const char*, double Calibration::*>, 13> k
     {"token_ns_per_kb", &Calibration::token_ns_per_kb},
 }};
 
-/// "h100", "h200", or a file from `calibrate`.
-Calibration open_calibration(const std::string& target);
+/// "h100", "h200", or a file from `calibrate`. With no name, an H100.
+Calibration open_calibration(const std::string& target, const Link& link = {});
 std::string to_json(const Calibration& card);
 
 /// Where `calibrate` keeps its result for a GPU of this name, if there is a cache.

@@ -7,7 +7,7 @@ namespace megaloom::trace {
 /// How an operator's tasks reach the events of one event tensor.
 struct GraphEdge {
   std::uint32_t op = 0;
-  std::string map;      ///< as the compiler prints it; none in a trace of version 1
+  std::string map;      ///< as the compiler prints it
   int most_events = 0;  ///< that one task reaches
 };
 

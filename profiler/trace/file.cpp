@@ -10,7 +10,7 @@
 #include <sstream>
 
 #include "core/support/error.h"
-#include "core/support/files.h"
+#include "core/support/outputs.h"
 #include "profiler/trace/compressed_stream.h"
 #include "profiler/trace/validate.h"
 
@@ -131,9 +131,9 @@ void read_version(std::istream& file, const std::string& name) {
   if (!kMagic.starts_with(prefix.substr(0, kMagic.size()))) throw InputError("{}: not a Megaloom trace", name);
   if (prefix.size() < kMagic.size() + sizeof version) throw InputError("{}: the trace is cut off; copy it again", name);
   std::memcpy(&version, &prefix[kMagic.size()], sizeof version);
-  if (version < 1 || version > kFormatVersion) {
-    throw InputError("{}: has trace format {} and this Megaloom reads 1 to {}; upgrade Megaloom", name, version,
-                     kFormatVersion);
+  if (version != kFormatVersion) {
+    throw InputError("{}: has trace format {} and this Megaloom reads format {}; {}", name, version, kFormatVersion,
+                     version > kFormatVersion ? "upgrade Megaloom" : "record it again");
   }
 }
 
@@ -153,7 +153,6 @@ Trace read_trace(std::istream& file, const std::string& name) {
   } catch (const nlohmann::json::exception& error) {
     stream.damaged(std::string(error.what()).substr(0, 120));
   }
-  if (trace.provenance.argument.empty()) trace.provenance.argument = trace.provenance.workload;  // version 1
   if (const auto contradiction = find_contradiction(trace)) stream.damaged(*contradiction);
   return trace;
 }
@@ -180,7 +179,7 @@ std::string encode(const Trace& trace) {
   return contents;
 }
 
-void save(const Trace& trace, const std::filesystem::path& path) { write_file(path, encode(trace)); }
+void save(const Trace& trace, const std::filesystem::path& path) { write_output(path, encode(trace)); }
 
 Trace decode(const std::string& bytes, const std::string& name) {
   std::istringstream stream(bytes);

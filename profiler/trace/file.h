@@ -13,7 +13,7 @@ inline constexpr std::int64_t kMaxRecords = 50'000'000;
 bool is_trace_file(const std::filesystem::path& path);
 
 void save(const Trace& trace, const std::filesystem::path& path);
-/// Refuses a file that is cut off, corrupt or newer.
+/// Refuses a file that is cut off, corrupt or of another version.
 Trace load(const std::filesystem::path& path);
 
 /// The bytes of such a file. `name` stands for it in errors.

@@ -174,7 +174,7 @@ TEST_F(Cli, BadInputGetsOneLineAndExitTwo) {
   expect_exit(2, "choose h100 or h200", {"bench", model, "--target", "a100"});
   expect_exit(2, "is not a time", {"tune", model, "--budget", "1x"});
   expect_exit(2, "need a --temperature", {"run", model, "--prompt-ids", "1", "--top-p", "0.5"});
-  expect_exit(2, "already reads or writes", {"run", model, "--prompt-ids", "1", "--logits", model + "/./config.json"});
+  expect_exit(2, "of a model's checkpoint", {"run", model, "--prompt-ids", "1", "--logits", model + "/./config.json"});
   expect_exit(2, "already reads or writes", {"profile", model, "-o", folder / "x", "--csv", folder / "x"});
   write_file(folder / "requests", R"({"prompt_tokens": 5, "output_tokens": 5}
 {"id": "huge", "input_len": 5000, "output_len": 1})");

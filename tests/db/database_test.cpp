@@ -3,7 +3,6 @@
 #include <thread>
 
 #include "core/support/files.h"
-#include "db/schema.h"
 #include "tests/support/support.h"
 
 namespace megaloom::test {
@@ -45,8 +44,12 @@ TEST(Database, RefusesOtherFilesUntouched) {
   sqlite::Connection(folder / "foreign").script("CREATE TABLE notes (text)");
   const Database current(folder / "newer");
   sqlite::Connection(folder / "newer").script("PRAGMA user_version = 999");
-  const std::map<std::string, std::string> reasons = {
-      {"text", "not a database"}, {"foreign", "belongs to another program"}, {"newer", "schema version 999"}};
+  const Database other(folder / "older");
+  sqlite::Connection(folder / "older").script("PRAGMA user_version = 1");
+  const std::map<std::string, std::string> reasons = {{"text", "not a database"},
+                                                      {"foreign", "belongs to another program"},
+                                                      {"newer", "schema version 999"},
+                                                      {"older", "schema version 1 "}};
   for (const auto& reason : reasons) {
     const auto before = read_file(folder / reason.first);
     EXPECT_TRUE(refuses(reason.second, [&] { const Database database(folder / reason.first); }));
@@ -74,22 +77,19 @@ TEST(Database, TakesEightWritersAndAReaderOnANewFile) {
   EXPECT_EQ(database.trials(database.open_study(kStudy, {}).id).size(), 40);
 }
 
-TEST(Database, OpensAFileOfEverySchemaVersionAndReadingLeavesItAlone) {
-  for (int version = 1; version <= schema_version(); ++version) {
-    const TemporaryFolder folder;
-    std::filesystem::copy(fixture(fmt::format("formats/v{}.db", version)), folder / "db");
-    const auto before = read_file(folder / "db");
-    for (const Database::Mode mode : {Database::Mode::kRead, Database::Mode::kWrite}) {
-      EXPECT_EQ(read_file(folder / "db"), before);
-      Database database(folder / "db", mode);
-      const std::vector<Trial> trials = database.trials(1);
-      ASSERT_EQ(trials.size(), 3);
-      EXPECT_EQ(trials[0].knobs.at("launch"), "megakernel");
-      EXPECT_GT(trials[0].samples_us.at(0), 0);
-      EXPECT_EQ(database.best(1, 9).size(), 3);
-      EXPECT_EQ(database.trial(database.study(1).winner).study, 1);
-    }
-    EXPECT_EQ(sqlite::Connection(folder / "db").integer("SELECT count(*) FROM pragma_foreign_key_check"), 0);
+TEST(Database, OpensAReleasedFileAndReadingLeavesItAlone) {
+  const TemporaryFolder folder;
+  std::filesystem::copy(fixture("formats/v2.db"), folder / "db");
+  const auto before = read_file(folder / "db");
+  for (const Database::Mode mode : {Database::Mode::kRead, Database::Mode::kWrite}) {
+    EXPECT_EQ(read_file(folder / "db"), before);
+    Database database(folder / "db", mode);
+    const std::vector<Trial> trials = database.trials(1);
+    ASSERT_EQ(trials.size(), 3);
+    EXPECT_EQ(trials[0].knobs.at("launch"), "megakernel");
+    EXPECT_GT(trials[0].samples_us.at(0), 0);
+    EXPECT_EQ(database.best(1, 9).size(), 3);
+    EXPECT_EQ(database.trial(database.study(1).winner).study, 1);
   }
 }
 

@@ -1,7 +1,7 @@
-#include "export/bundle.h"
 #include "codegen/kernels.h"
 #include "core/compile.h"
 #include "emulator/emulated_device.h"
+#include "export/export.h"
 #include "profiler/simulator/calibration.h"
 #include "runtime/device/cuda_device.h"
 #include "tests/support/graphs.h"

@@ -35,7 +35,7 @@ struct Exporting : Replayed {
 
   [[nodiscard]] Buckets winners(const char* device = "") const {
     Database file(database, Database::Mode::kRead);
-    return winning_buckets(tiny_model(), file, device, 512);
+    return winning_buckets(tiny_model(), file, {device, 132}, 512);
   }
 };
 
@@ -62,7 +62,7 @@ TEST_F(Exporting, GivesTheSameBytesTwiceWithNoPathOfThisMachine) {
 }
 
 TEST_F(Exporting, KeepsSomeonesFiles) {
-  write_folder(folder / "taken", {{"README.md", "mine"}, {"src/own.cpp", "mine"}, {".git/HEAD", "mine"}}, false);
+  write_folder(folder / "taken", {{"NOTES.md", "mine"}, {"src/own.cpp", "mine"}, {".git/HEAD", "mine"}}, false);
   const FileTree before = tree_of(folder / "taken");
   const Finished refused = run_megaloom(command("taken"));
   EXPECT_EQ(refused.exit_code, 2);
@@ -73,7 +73,7 @@ TEST_F(Exporting, KeepsSomeonesFiles) {
 
   for (const char* prefix : {"earlier", "later"}) json_of(command("taken", {"--force", "--prefix", prefix}));
   const FileTree after = tree_of(folder / "taken");
-  EXPECT_TRUE(after.at("src/own.cpp") == "mine" && after.at(".git/HEAD") == "mine" && after.at("README.md") != "mine");
+  EXPECT_TRUE(after.at("src/own.cpp") == "mine" && after.at(".git/HEAD") == "mine" && after.at("NOTES.md") == "mine");
   EXPECT_TRUE(after.contains("include/later/api.h") && !std::filesystem::exists(folder / "taken/include/earlier"));
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder / ""), {}), 2) << "a draft was left";
 }
@@ -95,7 +95,9 @@ TEST_F(Exporting, TakesTheMeasuredWinnersAndFillsTheSizesBetween) {
     EXPECT_TRUE(buckets.all[other].source == Source::kPredicted && !buckets.all[other].ran_on_gpu);
   EXPECT_EQ(buckets.notices.size(), 2U);
 
-  EXPECT_TRUE(refuses("has no winner", [&] { static_cast<void>(winners("H100")); }));
+  for (const char* other : {"H100", "H20", "NVIDIA H20", "NVIDIA H200 NVL"})
+    EXPECT_TRUE(refuses("has no winner", [&] { static_cast<void>(winners(other)); })) << other;
+  EXPECT_EQ(winners("H200").card, "NVIDIA H200");
   store_winner(Source::kMeasured, 2, 128, {{"kv_page", "16"}});
   EXPECT_TRUE(refuses("kv_page", [&] { static_cast<void>(winners()); }));
 }
@@ -108,7 +110,7 @@ TEST_F(Exporting, TakesTheWinnersOfTheRanksThatWereAskedFor) {
 
   store_winner(Source::kMeasured, 2, 128, {{"devices", "0,0"}, {"qkv.placement", "spread"}});
   Database file(database, Database::Mode::kRead);
-  const Buckets buckets = winning_buckets(tiny_model(), file, "", 16, shared);
+  const Buckets buckets = winning_buckets(tiny_model(), file, {.pinned = shared}, 16);
   std::vector<Knobs> knobs(buckets.all.size());
   std::ranges::transform(buckets.all, knobs.begin(), [](const Bucket& bucket) { return bucket.plan.changed_knobs(); });
   EXPECT_EQ(knobs, (std::vector<Knobs>{shared, {{"devices", "0,0"}, {"qkv.placement", "spread"}}, shared}));

@@ -79,7 +79,7 @@ INSTANTIATE_TEST_SUITE_P(BatchAndSteps, Soak, testing::Values(std::pair(4, 100'0
 std::vector<int> serve_waves(runtime::Device& device, const Knobs& knobs, int steps) {
   const Workload workload = tiny_model();
   const EngineShape shape = {{12, 256}, 16};
-  Engine engine(device, build_for_gpu, workload, plan_buckets(workload.graph, knobs, shape, device.workers()),
+  Engine engine(device, build_for_gpu, workload, plan_buckets(workload.graph, knobs, shape.buckets(device.workers())),
                 shape.cache);
   std::mt19937 random(0);
   const auto draw = [&random](unsigned most) { return 1 + static_cast<int>(random() % most); };

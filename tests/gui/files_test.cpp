@@ -49,7 +49,7 @@ TEST_F(Files, ThatCannotBeOpenedGetAMessageAndLoseNothing) {
 }
 
 TEST_F(Files, ThatAreReadOnlyOrOldOpenUnchanged) {
-  for (const char* name : {"v1.db", "v2.db", "v1.trace", "v2.trace"}) {
+  for (const char* name : {"v2.db", "v2.trace"}) {
     const std::filesystem::path copy = folder / (std::string(name) + ".copy");
     std::filesystem::copy_file(fixture("formats") / name, copy);
     chmod(copy.c_str(), 0444);
@@ -61,7 +61,7 @@ TEST_F(Files, ThatAreReadOnlyOrOldOpenUnchanged) {
 }
 
 TEST_F(Files, ThatAreStillBeingCopiedOpenOnceTheyAreWhole) {
-  for (const char* name : {"formats/v1.trace", "sweeps/qwen3-0.6b-h200.db"}) {
+  for (const char* name : {"measured.trace", "sweeps/qwen3-0.6b-h200.db"}) {
     const std::string bytes = read_file(fixture(name)).value_or("");
     write_file(folder / "arriving", bytes.substr(0, bytes.size() / 2));
     open(folder / "arriving");
@@ -155,13 +155,13 @@ TEST_F(Files, HaveTheirNamesShownAsPlainText) {
 
 TEST_F(Files, OpenByDropAndAreRememberedWithTheLayout) {
   QMimeData dragged;
-  dragged.setUrls({QUrl::fromLocalFile(fixture("formats/v1.trace").c_str())});
+  dragged.setUrls({QUrl::fromLocalFile(fixture("measured.trace").c_str())});
   QDragEnterEvent entering({400, 300}, Qt::CopyAction, &dragged, Qt::LeftButton, {});
   QDropEvent dropping({400, 300}, Qt::CopyAction, &dragged, Qt::LeftButton, {});
   QApplication::sendEvent(&window, &entering);
   QApplication::sendEvent(&window, &dropping);
   settle();
-  EXPECT_TRUE(contains(headline(), "v1.trace"));
+  EXPECT_TRUE(contains(headline(), "measured.trace"));
   window.addDockWidget(Qt::RightDockWidgetArea, &part<QDockWidget>("Selection"));
   window.close();
 
@@ -171,7 +171,7 @@ TEST_F(Files, OpenByDropAndAreRememberedWithTheLayout) {
   next.findChild<QAction*>("reset layout")->trigger();
   EXPECT_EQ(next.dockWidgetArea(dock), Qt::BottomDockWidgetArea);
   next.findChild<QMenu*>("recent")->actions().front()->trigger();
-  EXPECT_TRUE(eventually([&] { return next.windowTitle() == "v1.trace"; }));
+  EXPECT_TRUE(eventually([&] { return next.windowTitle() == "measured.trace"; }));
 }
 
 TEST(GuiProgram, TakesAScreenshotWithNoDisplayAndRefusesBadInput) {
@@ -181,7 +181,7 @@ TEST(GuiProgram, TakesAScreenshotWithNoDisplayAndRefusesBadInput) {
                                          "QT_SCALE_FACTOR=2", binary_folder() / "megaloom", "gui"});
     return run_process(arguments).value_or(Finished{-1});
   };
-  const Finished shot = gui({fixture("formats/v1.trace"), "--screenshot", folder / "shot.png"});
+  const Finished shot = gui({fixture("measured.trace"), "--screenshot", folder / "shot.png"});
   EXPECT_EQ(shot.exit_code, 0);
   EXPECT_EQ(shot.errors, "");
   EXPECT_EQ(QImage((folder / "shot.png").c_str()).size(), QSize(3200, 2000));

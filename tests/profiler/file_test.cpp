@@ -51,9 +51,11 @@ TEST_F(TraceFile, ThatIsCutOffCorruptOrNewerIsRefused) {
     // A few bytes of a compressed stream decide nothing.
     EXPECT_TRUE(refuses("the trace is c", [&] { load(damaged); }) || bytes_of(load(damaged)) == bytes) << at;
   }
-  std::string newer = bytes;
-  newer[16] = 99;
-  EXPECT_TRUE(refuses("has trace format 99", [&] { load(newer); }));
+  for (const int version : {1, 99}) {
+    std::string other = bytes;
+    other[16] = static_cast<char>(version);
+    EXPECT_TRUE(refuses(fmt::format("has trace format {} ", version), [&] { load(other); }));
+  }
   EXPECT_TRUE(refuses("not a Megaloom trace", [&] { load("{\"traceEvents\": []}"); }));
 }
 
@@ -80,20 +82,18 @@ TEST_F(TraceFile, WithNonsenseInsideIsRefusedOrHarmless) {
   EXPECT_TRUE(refuses("span 3 is impossible", [&] { load(bytes_of(original)); }));
 }
 
-TEST_F(TraceFile, OfEveryFormatVersionOpens) {
-  for (std::uint32_t version = 1; version <= trace::kFormatVersion; ++version) {
-    const Trace trace = trace::load(fixture(fmt::format("formats/v{}.trace", version)));
-    EXPECT_EQ(trace.provenance.source, version == 1 ? Source::kMeasured : Source::kPredicted);
-    EXPECT_FALSE(trace.provenance.argument.empty());
-    EXPECT_EQ(trace.event_tensors[0].waiters.empty(), version == 1);
-    EXPECT_EQ(trace.spans.size(), trace.tasks.size());
-    EXPECT_EQ(trace.task_name(0), "embed(0,0)");
-    EXPECT_EQ(trace.activities.empty(), version > 1);
-  }
+TEST_F(TraceFile, OfTheReleasedFormatOpens) {
+  const Trace trace = trace::load(fixture("formats/v2.trace"));
+  EXPECT_EQ(trace.provenance.source, Source::kPredicted);
+  EXPECT_FALSE(trace.provenance.argument.empty());
+  EXPECT_FALSE(trace.event_tensors[0].waiters.empty());
+  EXPECT_EQ(trace.spans.size(), trace.tasks.size());
+  EXPECT_EQ(trace.task_name(0), "embed(0,0)");
+  EXPECT_FALSE(trace::load(fixture("measured.trace")).activities.empty());
 }
 
 TEST(Perfetto, HasNoOverlapOnATrackAndEveryArrowEndsInASlice) {
-  const nlohmann::json all = nlohmann::json::parse(trace::to_perfetto(trace::load(fixture("formats/v1.trace"))));
+  const nlohmann::json all = nlohmann::json::parse(trace::to_perfetto(trace::load(fixture("measured.trace"))));
   const auto ns = [](const nlohmann::json& time) { return std::llround(time.get<double>() * 1e3); };
   std::map<int, std::map<int64_t, int64_t>> slices;
   for (const nlohmann::json& event : all["traceEvents"]) {

@@ -47,7 +47,7 @@ TEST(LaneIndex, KeepsAShortMatchInSight) {
 }
 
 TEST(LaneIndex, FindsTheSpanUnderAnyMoment) {
-  const Timeline timeline(trace::load(fixture("formats/v1.trace")));
+  const Timeline timeline(trace::load(fixture("measured.trace")));
   for (const trace::Span& span : timeline.trace.spans) {
     const auto worker = static_cast<int>(span.worker);
     const trace::Time last = span.picked_up + span.finished - 1;
@@ -64,7 +64,7 @@ TEST(LaneIndex, FindsTheSpanUnderAnyMoment) {
 }
 
 TEST(Timeline, CurvesAndRangesAgreeWithTheAnalysis) {
-  const Timeline timeline(trace::load(fixture("formats/v1.trace")));
+  const Timeline timeline(trace::load(fixture("measured.trace")));
   const trace::Analysis& analysis = timeline.analysis;
   const auto start = static_cast<double>(timeline.start);
   const auto end = static_cast<double>(timeline.end);

@@ -21,7 +21,7 @@ TEST(Serving, RequestsWaitForPagesAndNoneIsLostOrCorrupted) {
 
 TEST(Serving, EveryBucketTakesThePinsThatItCanWhateverTheirOrder) {
   const Knobs pinned = {{"scheduler", "dynamic"}, {"early_push", "off"}, {"signal", "counter"}};
-  for (const Plan& plan : plan_buckets(tiny_model().graph, pinned, {{8, 64}, 100}, 4)) {
+  for (const Plan& plan : plan_buckets(tiny_model().graph, pinned, {{.workers = 4, .batch = 8, .context = 64}, 100})) {
     EXPECT_EQ(plan.chosen_knobs().at("early_push"), "off") << plan.target.batch;
   }
 }
@@ -39,7 +39,7 @@ TEST(Serving, CompilesNothingForAnyBatchAndGivesEachRequestItsSoloLogits) {
   const Workload workload = small_model();
   const EngineShape shape = {{kMaxSequences, 40}, 128};
   const auto device = emulator::make_device(2);
-  Engine engine(*device, counting, workload, plan_buckets(workload.graph, {}, shape, 2), shape.cache);
+  Engine engine(*device, counting, workload, plan_buckets(workload.graph, {}, shape.buckets(2)), shape.cache);
   const int built = builds;
 
   GenerationRequest request = {{}, 1};
@@ -63,7 +63,7 @@ TEST(Serving, ReturnsToTheHostOnlyToChangeBucketAndRefusesWhatCanNeverFit) {
   const Workload workload = small_model();
   const EngineShape shape = {{1, 100, 64}, 16};
   const auto device = emulator::make_device();
-  const std::vector<Plan> buckets = plan_buckets(workload.graph, {}, shape, device->workers());
+  const std::vector<Plan> buckets = plan_buckets(workload.graph, {}, shape.buckets(device->workers()));
   check_buckets(*device, build_for_emulator, workload, buckets);
   Engine engine(*device, build_for_emulator, workload, buckets, shape.cache);
   const ReplayResult result = replay(engine.server(), {{"one", 40, 20}}, 200);
@@ -91,19 +91,6 @@ TEST(Sampling, FollowsTheDistributionThatItsSettingsDescribe) {
   expect_shares({1, 0, 0.7F}, {0, 0.667, 0, 0.333});
   expect_shares({1, 2, 0.6F}, {0, 1, 0, 0});
   EXPECT_EQ(draw_token(std::vector<float>{NAN, NAN}, {}, 0), -1);
-}
-
-TEST(Requests, AreReadInOrderOfArrivalHoweverTheFileWasSaved) {
-  const TemporaryFolder folder;
-  write_file(folder / "r",
-             "\xEF\xBB\xBF{\"prompt_tokens\": 5, \"output_tokens\": 2.0, \"arrival_s\": 10.5}\r\n\r\n"
-             "{\"input_length\": 7, \"output_length\": 3, \"arrival_s\": 10}");
-  const std::vector<RecordedRequest> requests = read_requests(folder / "r");
-  ASSERT_EQ(requests.size(), 2);
-  EXPECT_EQ(requests[0].prompt_tokens, 7);
-  EXPECT_EQ(requests[1].arrival_seconds, 0.5);
-  write_file(folder / "r", "\n{\"prompt_tokens\": 5}");
-  EXPECT_TRUE(refuses("r:2: output_tokens is missing", [&] { read_requests(folder / "r"); }));
 }
 
 }  // namespace

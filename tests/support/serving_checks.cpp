@@ -33,8 +33,8 @@ void expect_requests_survive_a_full_cache(runtime::Device& device, KernelBuilder
   const Workload workload =
       tiny_model({{"eos_token_id", "[3, 50, 51, 52, 120]"}, {"hidden_size", "64"}, {"intermediate_size", "64"}});
   const EngineShape shape = {{12, 48, 200}, 24};
-  Engine engine(device, build, workload, plan_buckets(workload.graph, {{"kv_page", "8"}}, shape, device.workers()),
-                shape.cache);
+  Engine engine(device, build, workload,
+                plan_buckets(workload.graph, {{"kv_page", "8"}}, shape.buckets(device.workers())), shape.cache);
   Server& server = engine.server();
 
   struct Record {

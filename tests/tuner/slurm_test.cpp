@@ -1,4 +1,4 @@
-// These run under scripts/with-slurm.
+// These run under scripts/with-slurm. tests/cases/executors.py has those that need no Slurm.
 
 #include <future>
 
@@ -10,6 +10,7 @@ namespace {
 struct Slurm : Replayed {
   void SetUp() override {
     if (!environment("MEGALOOM_TEST_SLURM")) GTEST_SKIP() << "run this under scripts/with-slurm";
+    setenv("MEGALOOM_NFS_DELAY", "0", 1);
     record([](Trial& trial) { trial.samples_us.assign(2000, trial.changes.size() == 2 ? 90 : 100); });
   }
 

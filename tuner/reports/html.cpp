@@ -2,6 +2,7 @@
 #include <array>
 #include <cmath>
 
+#include "core/support/error.h"
 #include "core/support/text.h"
 #include "profiler/trace/file.h"
 #include "tuner/reports/reports.h"
@@ -122,8 +123,12 @@ std::string section(const StudyTrials& one, Database& database) {
   }
   text += fmt::format("</table>\n<h3>Convergence, {}</h3>\n{}", source, convergence_plot(trials, best.front()));
   const std::string bytes = database.winner_trace(study.id);
-  return bytes.empty() ? text
-                       : text + timelines(trace::decode(bytes, fmt::format("{}, study {}", database.path(), study.id)));
+  if (bytes.empty()) return text;
+  try {
+    return text + timelines(trace::decode(bytes, "The winner's trace"));
+  } catch (const InputError& error) {
+    return text + "<p>" + markup_text(error.what()) + "</p>\n";  // the trials are still worth showing
+  }
 }
 
 }  // namespace

@@ -24,6 +24,8 @@ class Executor {
 
   /// For when no other order is out. An order that is lost is sent again, twice at most.
   Answer call(const Order& order);
+  /// Asks a worker, so that this process never opens the GPU.
+  Machine describe(const BackendChoice& backend);
 };
 
 struct ExecutorSettings {

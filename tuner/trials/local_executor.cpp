@@ -15,8 +15,6 @@
 namespace megaloom {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 /// Leaves the order's kernels in the cache, where its worker will find them.
 void prebuild(const Order& order, const Workload& workload) {
   parallel_for(std::ssize(order.candidates), [&](int64_t index) {
@@ -52,9 +50,9 @@ class WorkerProcess {
  private:
   Answer attempt(const Order& order) {
     constexpr std::chrono::hours kLongestLoad(1);
-    if (!child_) {
+    if (!child_ || order.backend != backend_) {
       child_ = std::make_unique<Child>(std::vector<std::string>{settings_.program, "worker"}, environment_);
-      job_ = {};
+      std::tie(backend_, job_) = std::pair(order.backend, Job());
     }
     if (order.kind == Order::Kind::kDescribe || job_ != order.job) {
       Answer opened =
@@ -68,12 +66,13 @@ class WorkerProcess {
   }
 
   Answer exchange(const Order& order, std::chrono::duration<double> timeout) {
-    const Clock::time_point deadline = Clock::now() + std::chrono::duration_cast<Clock::duration>(timeout);
+    bool hung = false;
     std::optional<std::string> reply;
     {
       const std::stop_callback on_stop(stop_, [this] { child_->kill(); });
       child_->channel().send(encode(std::vector{order}));
-      reply = child_->channel().receive(deadline);
+      hung = !child_->stirs_within(timeout);
+      if (!hung) reply = child_->channel().receive();
     }
     has_died_ = !reply;
     if (reply) {
@@ -82,7 +81,6 @@ class WorkerProcess {
       if (faulted || (order.kind == Order::Kind::kTime && answer.timings.empty())) child_.reset();
       return answer;
     }
-    const bool hung = Clock::now() > deadline;
     const std::string ending = std::exchange(child_, nullptr)->end();
     const Timing death =
         hung ? Timing{Verdict::kHang, fmt::format("the worker gave no answer in {:.0f} s", timeout.count())}
@@ -95,6 +93,7 @@ class WorkerProcess {
   std::vector<std::string> environment_;
   std::stop_token stop_;
   std::unique_ptr<Child> child_;
+  BackendChoice backend_;
   Job job_;
   bool has_died_ = false;
 };
@@ -143,7 +142,7 @@ class LocalExecutor : public Executor {
   }
 
   void add_other_workers(const Answer& description) {
-    const bool on_gpus = description.order.backend == BackendChoice{};
+    const bool on_gpus = description.order.backend.is_gpu();
     const int most = on_gpus ? description.machine.gpus : std::max(settings_.jobs, 1);
     device_ = description.machine.device;
     for (auto index = static_cast<int>(workers_); index < (settings_.jobs > 0 ? std::min(settings_.jobs, most) : most);
@@ -232,6 +231,12 @@ Answer Executor::call(const Order& order) {
     if (!answers[0].timings.empty() || !answers[0].machine.device.empty()) break;
   }
   return answers[0];
+}
+
+Machine Executor::describe(const BackendChoice& backend) {
+  Machine machine = call({Order::Kind::kDescribe, backend}).machine;
+  if (machine.device.empty()) throw EnvironmentError("no worker lived to describe its GPU");
+  return machine;
 }
 
 std::unique_ptr<Executor> run_locally(const ExecutorSettings& settings) {

@@ -7,7 +7,7 @@
 namespace megaloom {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Link, bytes_per_ns, latency)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BackendChoice, target, recording, link)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BackendChoice, target, recording, link, is_fallback)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Job, workload, layers, workers, batch, context, routing, resident, incumbent)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, kind, backend, job, candidates, hopeless)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Machine, source, device, toolchain, timer, method, workers, gpus, free_bytes,

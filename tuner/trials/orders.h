@@ -4,18 +4,9 @@
 
 #include "core/support/error.h"
 #include "db/trial.h"
-#include "profiler/measure/evaluator.h"
+#include "profiler/measure/selection.h"
 
 namespace megaloom {
-
-/// Which backend a worker opens: the GPU, unless one of these is set.
-struct BackendChoice {
-  std::string target;
-  std::string recording;
-  Link link;
-
-  bool operator==(const BackendChoice&) const = default;
-};
 
 /// One shape of one workload. A worker keeps it loaded from order to order.
 struct Job {

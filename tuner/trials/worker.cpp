@@ -33,6 +33,8 @@ class Worker {
       carry_out(order, answer);
     } catch (const Error& error) {
       std::tie(answer.error, answer.failure) = std::tuple(error.what(), error.failure());
+    } catch (const std::bad_alloc&) {
+      std::tie(answer.error, answer.failure) = std::tuple("a worker is out of host memory", Failure::kEnvironment);
     }
     return answer;
   }
@@ -55,11 +57,7 @@ class Worker {
   }
 
   void open_backend(const BackendChoice& choice) {
-    if (!choice.recording.empty()) {
-      backend_ = open_recording(choice.recording);
-    } else {
-      backend_ = choice.target.empty() ? open_gpu() : open_simulator(choice.target, choice.link);
-    }
+    backend_ = choice.recording.empty() ? choice.open() : open_recording(choice.recording);
     backend_->measure_read_rate();
   }
 

@@ -1,0 +1,70 @@
+#include "export/export.h"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "core/support/files.h"
+#include "core/support/log.h"
+#include "core/support/text.h"
+#include "runtime/device/cuda_device.h"
+
+namespace megaloom {
+namespace {
+
+Calibration card_of(const BackendChoice& backend) {
+  if (!backend.is_gpu()) return open_calibration(backend.target, backend.link);
+  const runtime::CudaDevice gpu;
+  Calibration card = calibration_for(gpu.name());
+  std::tie(card.name, card.workers, card.link) = std::tuple(gpu.name(), gpu.workers(), backend.link);
+  return card;
+}
+
+Buckets choose_buckets(const Workload& workload, const ExportSettings& settings) {
+  const Calibration card = card_of(settings.backend);
+  if (settings.database.empty()) {
+    Target largest = settings.shape.only_target(workload, card.workers);
+    if (settings.shape.batches.empty() && !workload.graph.is_decoder()) largest.batch = workload.graph.most_tokens();
+    return default_buckets(workload, settings.pinned, largest, {card, settings.chunk});
+  }
+  Database database(settings.database, Database::Mode::kRead);
+  const WinnerQuery query = {settings.backend.is_fallback ? "" : card.name, card.workers, settings.pinned, card.link};
+  return winning_buckets(workload, database, query, settings.chunk);
+}
+
+bool has_gpus_for(const Ranks& ranks) {
+  const int gpus = runtime::CudaDevice::count();
+  if (std::ranges::max(ranks.devices) < gpus) return true;
+  notice(fmt::format("the ranks are on GPUs {}, and this machine shows {}", join(ranks.devices, ","), gpus));
+  return false;
+}
+
+}  // namespace
+
+Exported export_bundle(const Workload& workload, const ExportSettings& settings) {
+  const std::string prefix = choose_prefix(workload, settings.prefix);
+  std::vector<std::string> inputs = settings.inputs;
+  inputs.insert(inputs.end(), workload.files.begin(), workload.files.end());
+  if (std::filesystem::is_regular_file(workload.argument)) inputs.push_back(workload.argument);
+  check_folder(settings.folder, inputs, settings.force);
+
+  Buckets buckets = choose_buckets(workload, settings);
+  for (const std::string& text : buckets.notices) notice(text);
+  if (settings.backend.is_gpu() && (settings.needs_gpus || has_gpus_for(buckets.ranks())))
+    check_on_gpu(workload, buckets);
+  const FileTree files = bundle_files(workload, buckets, prefix);
+  write_bundle(settings.folder, files, settings.force);
+  return {std::move(buckets), prefix, files.at("manifest.json")};
+}
+
+void write_bundle(const std::filesystem::path& folder, const FileTree& files, bool force) {
+  std::set<std::string> earlier;
+  const auto manifest = nlohmann::json::parse(read_file(folder / "manifest.json").value_or(""), nullptr, false);
+  if (manifest.contains("megaloom_bundle") && manifest.contains("sha256")) {
+    earlier.insert("manifest.json");
+    for (const auto& [path, sum] : manifest["sha256"].items()) earlier.insert(path);
+  }
+  write_folder(folder, files, force, earlier);
+}
+
+}  // namespace megaloom

@@ -1,0 +1,84 @@
+#include "validate/runner.h"
+
+#include "core/reference/reference.h"
+#include "core/support/error.h"
+#include "core/support/log.h"
+#include "emulator/emulated_device.h"
+#include "runtime/device/cuda_device.h"
+#include "runtime/device/cuda_driver.h"
+#include "validate/program_checks.h"
+
+namespace megaloom {
+namespace {
+
+Inputs seeded_inputs(const Workload& workload) {
+  Inputs seeded;
+  int64_t sequences = 1;
+  for (const TokenAxis& axis : workload.graph.token_axes)
+    sequences =
+        std::min<int64_t>(sequences * seeded.token_shape.emplace_back(axis.name.empty() ? axis.size : 1), INT32_MAX);
+  const int64_t length = seeded.token_shape.back() = std::min<int64_t>(workload.graph.token_axes.back().size, 4);
+  if (sequences * length > workload.graph.most_tokens())
+    throw InputError("{}: its constant axes make too many tokens", workload.name);
+  seeded.rows = program_rows(workload, static_cast<int>(sequences * length), static_cast<int>(length), 0);
+  return seeded;
+}
+
+std::vector<Outputs> run_all(Decoder& program, const std::vector<Inputs>& steps) {
+  std::vector<Outputs> all(steps.size());
+  std::ranges::transform(steps, all.begin(), [&](const Inputs& step) { return outputs_of(program, step.rows); });
+  return all;
+}
+
+}  // namespace
+
+void require_driver(const char* alternative) {
+  try {
+    runtime::driver();
+  } catch (const Error& error) {
+    throw EnvironmentError("{}; {}", error.what(), alternative);
+  }
+}
+
+std::optional<Runner> open_runner(const std::string& device, int64_t reference_bytes) {
+  if (device == "emulator") return Runner{emulator::make_device(), build_for_emulator};
+  if (device != "reference") {
+    require_driver("--device emulator or reference runs without a GPU");
+    return Runner{std::make_unique<runtime::CudaDevice>(), build_for_gpu};
+  }
+  require_memory(reference_bytes, emulator::make_device()->free_bytes(), "this machine");
+  return std::nullopt;
+}
+
+std::vector<Inputs> program_steps(const Workload& workload, const std::vector<std::string>& files) {
+  std::vector<Inputs> all(files.size());
+  std::ranges::transform(files, all.begin(),
+                         [&](const std::string& path) { return read_inputs(path, workload.graph); });
+  if (!all.empty()) return all;
+  if (workload.example) return {workload.example->inputs};
+  notice("no --inputs and no example; using seeded random inputs");
+  return {seeded_inputs(workload)};
+}
+
+Target target_for(const std::vector<Inputs>& steps, int workers) {
+  Target target = {.workers = workers};
+  for (const Inputs& step : steps) target.batch = std::max(target.batch, static_cast<int>(step.rows.size()));
+  return target;
+}
+
+std::vector<Outputs> run_steps(const Runner& runner, const Workload& workload, const Plan& plan,
+                               const std::vector<Inputs>& steps, bool is_example) {
+  runtime::Device& device = *runner.device;
+  require_memory(plan.device_bytes(), device.free_bytes(), device.name());
+  if (workload.graph.holds<Custom>() && !is_example)
+    proven_kernel(device, runner.build, workload, plan.changed_knobs(), plan.target.batch);
+  LoadedProgram loaded(device, runner.build(plan), workload.graph, *workload.weights);
+  return run_all(loaded.session, steps);
+}
+
+std::vector<Outputs> run_steps_on_reference(const Workload& workload, const std::vector<Inputs>& steps) {
+  Reference reference(workload.graph, *workload.weights);
+  return run_all(reference, steps);
+}
+
+}  // namespace megaloom
