@@ -1,5 +1,6 @@
 #include "workloads/tensor_file.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 
@@ -24,7 +25,9 @@ template <class Stored>
 std::vector<float> converted(std::span<const std::byte> bytes) {
   std::vector<Stored> stored(bytes.size() / sizeof(Stored));
   std::memcpy(stored.data(), bytes.data(), bytes.size());
-  return {stored.begin(), stored.end()};
+  std::vector<float> values(stored.size());
+  std::ranges::transform(stored, values.begin(), [](Stored one) { return within_bf16(static_cast<double>(one)); });
+  return values;
 }
 
 std::vector<float> values_of(const SafetensorsFile& file, const Port& port, const Inputs& inputs) {
@@ -61,6 +64,9 @@ Outputs side_by_side(const SafetensorsFile& file, const std::vector<Port>& ports
       if (port.type == DType::kI32 && (values[index] < 0 || values[index] >= static_cast<float>(port.limit)))
         throw InputError("{}: value {} of {} is {:.0f}, and must be from 0 to {}", file.path(), index, port.name,
                          values[index], port.limit - 1);
+      if (port.limit > 0 && std::isfinite(values[index]) && std::abs(values[index]) >= static_cast<float>(port.limit))
+        throw InputError("{}: value {} of {} is {}, and the graph is accurate in bfloat16 only between -{} and {}",
+                         file.path(), index, port.name, values[index], port.limit, port.limit);
       rows[index / port.view.width].push_back(values[index]);
     }
   }
@@ -68,6 +74,11 @@ Outputs side_by_side(const SafetensorsFile& file, const std::vector<Port>& ports
 }
 
 }  // namespace
+
+float within_bf16(double value) {
+  constexpr double kLargest = from_bf16(0x7F7F);
+  return static_cast<float>(std::isfinite(value) ? std::clamp(value, -kLargest, kLargest) : value);
+}
 
 std::vector<int64_t> whole_shape(const Inputs& inputs, const Port& port) {
   std::vector<int64_t> shape = inputs.token_shape;

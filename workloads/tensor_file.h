@@ -27,6 +27,9 @@ Outputs read_outputs(const std::filesystem::path& path, const Graph& graph, cons
 /// As float32.
 void write_outputs(const std::filesystem::path& path, const Graph& graph, const Inputs& inputs, const Outputs& outputs);
 
+/// Keeps a finite value finite in bfloat16. The lowest float32, which masks often hold, would round to minus infinity.
+float within_bf16(double value);
+
 std::vector<int64_t> whole_shape(const Inputs& inputs, const Port& port);
 
 }  // namespace megaloom

@@ -9,13 +9,14 @@ namespace {
 
 Eigen::ArrayXf reduced(const Eigen::ArrayXf& run, Reduce::Kind kind, float epsilon) {
   const auto one = [](float value) { return Eigen::ArrayXf::Constant(1, value); };
+  const auto exp = [](float value) { return std::exp(value); };  // Eigen's own never reaches zero
   switch (kind) {
     case Reduce::Kind::kSum: return one(run.sum());
     case Reduce::Kind::kMean: return one(run.mean());
-    case Reduce::Kind::kMax: return one(run.maxCoeff());
-    case Reduce::Kind::kMin: return one(run.minCoeff());
-    case Reduce::Kind::kSoftmax: return reduced(run, Reduce::Kind::kLogSoftmax, 0).exp();
-    case Reduce::Kind::kLogSoftmax: return run - run.maxCoeff() - std::log((run - run.maxCoeff()).exp().sum());
+    case Reduce::Kind::kMax: return one(run.hasNaN() ? NAN : run.maxCoeff());
+    case Reduce::Kind::kMin: return one(run.hasNaN() ? NAN : run.minCoeff());
+    case Reduce::Kind::kSoftmax: return reduced(run, Reduce::Kind::kLogSoftmax, 0).unaryExpr(exp);
+    case Reduce::Kind::kLogSoftmax: return run - run.maxCoeff() - std::log((run - run.maxCoeff()).unaryExpr(exp).sum());
     case Reduce::Kind::kLayerNorm: break;
   }
   return (run - run.mean()) / std::sqrt((run - run.mean()).square().mean() + epsilon);

@@ -59,7 +59,7 @@ TaskGrid SelfAttention::tile(const TileContext& context) const {
                     {"kQueries", queries},
                     {"kKeys", keys},
                     {"kCausal", causal}},
-                   (queries + 2 * keys) * (2 * head_dim + 16)},
+                   (queries + 2 * keys) * (2 * head_dim + 16) + 4 * kConsumerWarps},
           .operands = {output, query, key, value},
           .turns = ceil_div(batch, causal ? 2 * keys : keys),
           .varies = causal && batch > queries};

@@ -79,6 +79,7 @@ TEST_F(GraphFiles, AreRefusedWithThePlaceAndTheCause) {
       {"/nodes/5", R"({"name": "y", "op": "gather", "inputs": ["up.weight", "x"]})"_json, "must be an int32 input"},
       {"/inputs/0/shape", {"tokens", 4096, 4096}, "inputs[0].shape has more than 1048576 values for each token"},
       {"/inputs/0/shape", {4, 512}, "inputs[0].shape must have an extent"},
+      {"/inputs/0/limit", 0, "inputs[0].limit must be a whole number from 1 to"},
       {"/extents/0/max", 9000, "extents[0].max must be a whole number from 1 to 8192"},
       {"/outputs/0/name", "x", "outputs[0] (x): an input or an output has this name"},
       {"/weights_from", "missing.safetensors", "missing.safetensors, which does not exist"},

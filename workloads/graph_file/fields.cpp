@@ -6,6 +6,7 @@
 #include "core/support/error.h"
 #include "core/support/text.h"
 #include "workloads/graph_file/limits.h"
+#include "workloads/tensor_file.h"
 
 namespace megaloom::graph_file {
 namespace {
@@ -93,7 +94,7 @@ class ExpressionParser {
     const auto [end, error] = std::from_chars(&text_[at_], text_.data() + text_.size(), value);
     if (error != std::errc()) fail("expected a number that fits float32");
     at_ = end - text_.data();
-    return Expression::constant(value);
+    return Expression::constant(within_bf16(value));
   }
 
   const JsonField& field_;

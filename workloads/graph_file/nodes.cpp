@@ -10,6 +10,8 @@
 namespace megaloom::graph_file {
 namespace {
 
+const std::vector<std::string> kInputKeys = {"name", "shape", "type", "limit"};
+
 template <class Mapped>
 std::vector<std::string> names_in(const std::map<std::string, Mapped>& map) {
   const auto keys = std::views::keys(map);
@@ -26,7 +28,7 @@ std::vector<TokenAxis> token_axes_of(const JsonField& root) {
   }
   const std::vector<JsonField> inputs = list_of(root["inputs"]);
   if (inputs.empty()) root["inputs"].refuse("must list at least one");
-  allow_only(inputs[0], {"name", "shape", "type"});
+  allow_only(inputs[0], kInputKeys);
   std::vector<TokenAxis> axes;
   for (const JsonField& axis : list_of(inputs[0]["shape"])) {
     if (axis.is_text() && !extents.contains(axis.text()))
@@ -46,7 +48,8 @@ class NodeReader {
       : root_(root), locate_(locate), builder_(token_axes_of(root)) {}
 
   Graph read() && {
-    for (const JsonField& input : list_of(root_["inputs"])) add_input(input);
+    const std::vector<JsonField> inputs = list_of(root_["inputs"]);
+    for (const JsonField& input : inputs) add_input(input);
     for (const JsonField& weight : list_of(root_["weights"])) {
       allow_only(weight, {"name", "shape"});
       define(weight, builder_.weight(name_of(weight["name"]), shape_of(weight["shape"], {})));
@@ -57,7 +60,11 @@ class NodeReader {
     if (builder_.rows().graph().is_decoder() != outputs.empty())
       root_["outputs"].refuse(outputs.empty() ? "must list at least one" : "must be left out of a graph with a sample");
     for (const JsonField& output : outputs) at(output, [&] { add_output(output); });
-    return std::move(builder_).finish();
+    Graph graph = std::move(builder_).finish();
+    for (std::size_t index = 0; index < inputs.size(); ++index) {
+      if (const JsonField limit = inputs[index]["limit"]) graph.inputs[index].limit = limit.integer(1, 1 << 24);
+    }
+    return graph;
   }
 
  private:
@@ -89,11 +96,12 @@ class NodeReader {
   }
 
   void add_input(const JsonField& input) {
-    allow_only(input, {"name", "shape", "type"});
+    allow_only(input, kInputKeys);
     const std::string name = name_of(input["name"]);
     const Shape shape = shape_of(input["shape"], builder_.token_axes());
     if (!input["type"] || one_of(input["type"], {"bfloat16", "int32"}) == "bfloat16")
       return define(input, {.view = builder_.rows().input(name, shape), .shape = shape});
+    if (input["limit"]) input["limit"].refuse("must be left out of an int32 input, whose tables limit it");
     if (!shape.empty()) input["shape"].refuse("must end with an extent: an int32 input has one value for each token");
     define(input, {.view = builder_.rows().indices(name), .kind = Value::Kind::kIndices});
   }

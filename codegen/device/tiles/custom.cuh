@@ -52,7 +52,10 @@ class CustomTask : public Config {
     return over_warps(lane_sum(value), [](float a, float b) { return a + b; });
   }
   static MEGALOOM_DEVICE float max(float value) {
-    return over_warps(lane_max(value), [](float a, float b) { return maximum(a, b); });
+    MEGALOOM_UNROLL
+    for (int lanes = 1; lanes < 32; lanes *= 2)
+      value = functions::maximum(value, as_float(shuffle_xor(as_bits(value), lanes)));
+    return over_warps(value, [](float a, float b) { return functions::maximum(a, b); });
   }
 
  private:

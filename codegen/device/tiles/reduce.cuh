@@ -54,6 +54,7 @@ class Reduce {
   static constexpr int kLength = Config::kLength;
   static constexpr int kResults = kNormalizes ? kLength : 1;
   static constexpr int kLanes = Config::kLanes;
+  static constexpr float kLowest = -3.40282347e38F;
 
   /// What is known of some values.
   struct Summary {
@@ -62,9 +63,9 @@ class Reduce {
     float spread = 0;  ///< the sum of exp(value - level), or of the squared deviations
 
     static MEGALOOM_DEVICE Summary of(float value) {
-      // A masked score is minus infinity, and two of those have no difference.
+      // Two minus infinities have no difference, so the level stays finite. NaN and plus infinity make the sum NaN.
       if constexpr (kKind == kSoftmax || kKind == kLogSoftmax)
-        return {1, maximum(value, -3e38F), value < -3e38F ? 0.0F : 1.0F};
+        return {1, maximum(value, kLowest), value < kLowest ? 0 : 1 + 0 * value};
       return {1, value, 0};
     }
 
@@ -77,6 +78,8 @@ class Reduce {
       count += other.count;
       if constexpr (kKind == kSum || kKind == kMean) {
         level += other.level;
+      } else if constexpr (kKind == kMax) {
+        level = functions::maximum(level, other.level);
       } else if constexpr (kKind == kMin) {
         level = functions::minimum(level, other.level);
       } else if constexpr (kKind == kLayerNorm) {
@@ -93,8 +96,10 @@ class Reduce {
 
     [[nodiscard]] MEGALOOM_DEVICE float result(float value) const {
       if constexpr (kKind == kMean) return level * (1.0F / kLength);
-      if constexpr (kKind == kSoftmax) return functions::exp(value - level) * reciprocal(spread);
-      if constexpr (kKind == kLogSoftmax) return value - level - logarithm(spread);
+      // Fused with a multiplication in the prologue, the subtraction would leave a huge mask's rounding error.
+      const float below = value == level ? 0 : value - level;
+      if constexpr (kKind == kSoftmax) return functions::exp(below) * reciprocal(spread);
+      if constexpr (kKind == kLogSoftmax) return below - logarithm(spread);
       if constexpr (kKind == kLayerNorm)
         return (value - level) * reciprocal_root(spread * (1.0F / kLength) + Config::kEpsilon);
       return level;

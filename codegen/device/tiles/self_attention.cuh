@@ -38,7 +38,13 @@ class SelfAttention {
       if (under_way) sync_consumers();
       keys.stage(consumer, memory.keys, under_way);
       values.stage(consumer, memory.values, under_way);
+      const u32 nonfinite_in_warp = warp_max(values.nonfinite());
+      if (thread_index() % 32 == 0) memory.nonfinite[thread_index() / 32] = nonfinite_in_warp;
       sync_consumers();
+      // The tokens of a block may be of several sequences, and one's NaN must not reach the others.
+      u32 nonfinite = 0;
+      MEGALOOM_UNROLL
+      for (const u32 of_warp : memory.nonfinite) nonfinite |= of_warp;
       keys = Rows<kKeys>(consumer, kKey, head / Config::kGroup, first_key + kKeys, end_key);
       values = Rows<kKeys>(consumer, kValue, head / Config::kGroup, first_key + kKeys, end_key);
       MEGALOOM_NO_UNROLL
@@ -48,7 +54,7 @@ class SelfAttention {
           return token >= starts[half] && (Config::kCausal ? token <= tokens[half] : token < starts[half] + length);
         };
         softmax.attend([&](int key) { return memory.keys[block + key]; },
-                       [&](int key) { return memory.values[block + key]; }, sees);
+                       [&](int key) { return memory.values[block + key]; }, sees, nonfinite != 0);
       }
     }
     softmax.store([&](int row) {
@@ -68,6 +74,7 @@ class SelfAttention {
     alignas(16) Row queries[Config::kQueries];
     Row keys[kKeys];
     Row values[kKeys];
+    u32 nonfinite[kConsumerWarps];
   };
 
   /// One thread's share of a head of some tokens, on its way. Those from `end` on are zeros.
@@ -89,6 +96,14 @@ class SelfAttention {
         if (vector < kCount * kVectors)
           reinterpret_cast<Words<4>*>(rows[vector / kVectors])[vector % kVectors] = pieces_[piece];
       }
+    }
+
+    /// Not zero if a value is NaN or infinite: adding 1 to its exponent then carries into the sign.
+    [[nodiscard]] MEGALOOM_DEVICE u32 nonfinite() const {
+      u32 carries = 0;
+      MEGALOOM_UNROLL
+      for (int i = 0; i < 4 * kPieces; ++i) carries |= (pieces_[i / 4].word[i % 4] & 0x7F807F80) + 0x00800080;
+      return carries & 0x80008000;
     }
 
    private:

@@ -6,12 +6,14 @@
 
 namespace megaloom::device::functions {
 
-using device::maximum;
 using device::silu;
 
 MEGALOOM_DEVICE float pow(float base, float exponent) { return power(base, exponent); }
+/// Gives NaN if either is NaN, as PyTorch does. The device's own gives the other one.
+MEGALOOM_DEVICE float maximum(float a, float b) { return a >= b ? a : (a < b ? b : a + b); }
 MEGALOOM_DEVICE float minimum(float a, float b) { return -maximum(-a, -b); }
 MEGALOOM_DEVICE float less(float a, float b) { return a < b ? 1 : 0; }
+MEGALOOM_DEVICE float less_equal(float a, float b) { return a <= b ? 1 : 0; }
 MEGALOOM_DEVICE float where(float condition, float a, float b) { return condition != 0 ? a : b; }
 MEGALOOM_DEVICE float neg(float x) { return -x; }
 MEGALOOM_DEVICE float abs(float x) { return x < 0 ? -x : x; }

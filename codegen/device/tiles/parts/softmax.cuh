@@ -32,13 +32,18 @@ class Softmax {
   /// This lane holds a part of two rows.
   [[nodiscard]] MEGALOOM_DEVICE int row(int half) const { return lane_ / 4 + 8 * half; }
 
-  /// `key_of(i)` and `value_of(i)` are addresses of finite values, even where `sees(half, i)` is false.
+  /// `key_of(i)` and `value_of(i)` are readable addresses, even where `sees(half, i)` is false. A NaN or an infinity
+  /// among the values also reaches the rows that do not see it, unless the whole warp says `has_nonfinite`.
   template <class KeyOf, class ValueOf, class Sees>
-  MEGALOOM_DEVICE void attend(KeyOf key_of, ValueOf value_of, Sees sees) {
+  MEGALOOM_DEVICE void attend(KeyOf key_of, ValueOf value_of, Sees sees, bool has_nonfinite = false) {
     float scores[2][4] = {};
     score(scores[0], key_of(row(0)));
     score(scores[1], key_of(row(1)));
     const Words<4> weights = weigh(scores, sees);
+    if (has_nonfinite) [[unlikely]] {
+      accumulate_seen(weights, value_of, sees);
+      return;
+    }
     const char* const rows[4] = {value_of(own_key(0)), value_of(own_key(1)), value_of(own_key(2)),
                                  value_of(own_key(3))};
     accumulate(weights, rows);
@@ -174,6 +179,26 @@ class Softmax {
       for (int i = 0; i < 8; ++i) {
         mma(sums_[chunk][i], weights, pair_halves(values[0].word[i / 2], values[1].word[i / 2], i % 2 == 1),
             pair_halves(values[2].word[i / 2], values[3].word[i / 2], i % 2 == 1));
+      }
+    }
+  }
+
+  /// One key at a time. The tensor core multiplies the values that a row does not see by zero, and 0 x NaN is NaN.
+  template <class ValueOf, class Sees>
+  MEGALOOM_DEVICE void accumulate_seen(Words<4> weights, ValueOf value_of, Sees sees) {
+    MEGALOOM_NO_UNROLL
+    for (int key = 0; key < 16; ++key) {
+      MEGALOOM_UNROLL
+      for (int half = 0; half < kHalves; ++half) {
+        const u32 pair = shuffle_xor(key < 8 ? weights.word[half] : weights.word[2 + half], lane_ % 4 ^ key % 8 / 2);
+        const float weight = key % 2 == 0 ? low_bf16(pair) : high_bf16(pair);
+        if (!sees(half, key)) continue;
+        MEGALOOM_UNROLL
+        for (int i = 0; i < 2 * kValueChunks; ++i) {
+          const Words<4> values = read(value_of(key), i / 2 * 8 + lane_ % 4 * 2 + i % 2);
+          MEGALOOM_UNROLL
+          for (int j = 0; j < 8; ++j) sums_[i / 2][j][2 * half + i % 2] += weight * bf16_at(values, j);
+        }
       }
     }
   }
