@@ -3,10 +3,12 @@
 
     megaloom_torch.py block.pt2 -o block.json       or, from Python:       convert(program, "block.json")
 
-Every input's leading dimensions, up to its last dynamic one, count tokens.
+Every input's leading dimensions, up to its last dynamic one, count tokens. A program whose result bfloat16 would spoil
+is refused, like one with an unsupported operator.
 """
 
 import argparse
+import itertools
 import json
 import math
 import operator
@@ -15,16 +17,30 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import sympy
 import torch
 from safetensors.torch import save_file
+from torch import Tensor
 from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
+# The limits of a graph file, as docs/graph-files.md states them.
 MOST_TOKENS = 8192
+MOST_ITEMS = 4096
+MOST_AXES = 8
+MOST_PARTS = 64
+MOST_INDICES = 2**24
+WIDEST_ROW = 2**20
+WIDEST_ROWS = 2**26
+LARGEST_MATMUL = 2**30
+LARGEST_HEAD = 256
+NAME = re.compile(r"[\w./:-]{0,199}[\w/:-]", re.ASCII)
+
+BFLOAT16 = torch.finfo(torch.bfloat16)
+INTEGERS = (torch.int32, torch.int64)
 
 # Of the operator's arguments, in their order. Those that are numbers are written in.
 EXPRESSIONS = {
@@ -37,11 +53,11 @@ EXPRESSIONS = {
     "div": "{0} / {1}",
     "reciprocal": "1 / {0}",
     "square": "{0} * {0}",
-    "log1p": "log(1 + {0})",
+    "log1p": "where(less(abs({0}), 0.001), {0}, log(1 + {0}))",
     "lt": "less({0}, {1})",
     "gt": "less({1}, {0})",
-    "le": "1 - less({1}, {0})",
-    "ge": "1 - less({0}, {1})",
+    "le": "less_equal({0}, {1})",
+    "ge": "less_equal({1}, {0})",
     "where": "where({0}, {1}, {2})",
     "masked_fill": "where({1}, {2}, {0})",
     "clamp": "minimum(maximum({0}, {1}), {2})",
@@ -50,19 +66,24 @@ EXPRESSIONS = {
     "hardtanh": "minimum(maximum({0}, {1}), {2})",
     "relu6": "minimum(relu({0}), 6)",
     "leaky_relu": "where(less({0}, 0), {1} * {0}, {0})",
-    "elu": "{2} * where(less({0}, 0), {1} * (exp({3} * {0}) - 1), {0})",
-    "softplus": "softplus({1} * {0}) / {1}",
+    "elu": "{2} * where(less({0}, 0), {1} * where(less(abs({3} * {0}), 0.001), {3} * {0}, exp({3} * {0}) - 1), {0})",
+    "softplus": "where(less({2}, {1} * {0}), {0}, softplus({1} * {0}) / {1})",
     "log_sigmoid": "-softplus(-{0})",
     "mish": "{0} * tanh(softplus({0}))",
     "hardsigmoid": "minimum(relu({0} + 3), 6) / 6",
     "hardswish": "{0} * minimum(relu({0} + 3), 6) / 6",
 }
 REDUCTIONS = {"sum": "sum", "mean": "mean", "amax": "max", "amin": "min"}
+COMPARISONS = {"lt", "gt", "le", "ge"}
+MATMULS = {"linear", "addmm", "matmul", "mm", "bmm", "scaled_dot_product_attention"}
+CASTS = {"to", "_to_copy", "type_as"}
 # Their elements stay in order.
-RESHAPES = set(
+RESHAPES = CASTS | set(
     "view _unsafe_view reshape flatten unflatten squeeze unsqueeze view_as reshape_as "
-    "contiguous clone alias detach to _to_copy type_as".split()
+    "contiguous clone alias detach".split()
 )
+# Of a graph file. They compute nothing.
+VIEWS = {"reshape", "transpose", "slice", "broadcast"}
 
 
 class UnsupportedError(ValueError):
@@ -91,6 +112,43 @@ class Value:
         return [factor for factor in self.factors if isinstance(factor, int)]
 
 
+class Values(dict[Node, Value]):
+    def __missing__(self, node: Node) -> Value:
+        raise UnsupportedError("needs a tensor that depends on the inputs where it has a weight")
+
+
+def op_of(node: Node) -> str:
+    schema = getattr(node.target, "_schema", None)
+    return schema.name.removeprefix("aten::") if schema else ""
+
+
+def function_of(node: Node) -> Callable[..., Any]:
+    return cast(Callable[..., Any], node.target)
+
+
+def arguments_of(node: Node) -> dict[str, Any]:
+    """In the order of the operator's schema, with its defaults."""
+    schema = getattr(node.target, "_schema", None)
+    return {
+        argument.name: node.args[index]
+        if index < len(node.args)
+        else node.kwargs.get(argument.name, argument.default_value)
+        for index, argument in enumerate(schema.arguments if schema else [])
+    }
+
+
+def draws_random_numbers(node: Node) -> bool:
+    given = arguments_of(node)
+    rate = given.get("p") if "dropout" in op_of(node) else given.get("dropout_p")
+    is_idle = rate == 0 or given.get("train") is False or given.get("training") is False
+    return torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()) and not is_idle
+
+
+def dtype_of(node: Node) -> torch.dtype:
+    dtype: torch.dtype = node.meta["val"].dtype
+    return dtype
+
+
 def shape_of(node: Node) -> list[Any]:
     return [
         size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size) for size in node.meta["val"].shape
@@ -98,7 +156,7 @@ def shape_of(node: Node) -> list[Any]:
 
 
 def is_data(node: Node) -> bool:
-    return isinstance(node.meta.get("val"), torch.Tensor | list | tuple)
+    return isinstance(node.meta.get("val"), Tensor | list | tuple)
 
 
 def source_line(node: Node) -> str:
@@ -107,20 +165,70 @@ def source_line(node: Node) -> str:
     return "{}:{}: {}".format(*(part.strip() for part in own[-1])) if own else "no source line was recorded"
 
 
+def refusal(node: Node, why: object) -> UnsupportedError:
+    return UnsupportedError(f"{node.target} {why}; at {source_line(node)}")
+
+
 def literal(number: float) -> str:
-    if abs(number) > 3e38:
-        return "log(0)" if number < 0 else "(-log(0))"
-    return f"({float(number)!r})" if number < 0 else repr(float(number) if abs(number) > 1e-37 else 0.0)
+    if math.isnan(number):
+        return "(0 / 0)"
+    if number < 0:
+        return f"(-{literal(-number)})"
+    if math.isinf(number):
+        return "(-log(0))"
+    if 0 < number < BFLOAT16.tiny:  # an expression holds no subnormal number
+        return f"({literal(number * 2**32)} / {2**32})" if number > 2**-150 else "0.0"
+    return repr(min(float(number), BFLOAT16.max))
+
+
+def within_bfloat16(tensor: Tensor) -> Tensor:
+    """As float32. Finite values stay finite: the lowest float32, which masks often hold, would round to -inf."""
+    wide = tensor if tensor.dtype == torch.float64 else tensor.float()
+    return wide.clamp(BFLOAT16.min, BFLOAT16.max).where(wide.isfinite(), wide).float()
+
+
+def check_tensor(node: Node) -> None:
+    dtype = dtype_of(node)
+    if dtype.is_complex or (dtype.is_floating_point and dtype.itemsize < 2):
+        raise UnsupportedError(f"works in {dtype}, and graph files have only bfloat16")
+    if 0 in shape_of(node):
+        raise UnsupportedError("works on an empty tensor")
+
+
+def check_cast(source: Node, result: Node) -> None:
+    """A graph file has no casts, so one must change no value but by rounding."""
+    before, after = dtype_of(source), dtype_of(result)
+    keeps_values = (
+        after.is_floating_point or before == torch.bool or (after in INTEGERS and not before.is_floating_point)
+    )
+    if before != after and (op_of(result) == "view" or not keeps_values):
+        raise UnsupportedError(f"turns {before} into {after}")
+
+
+def shares_heads_in_order(queries: list[list[Factor]], keys: list[list[Factor]]) -> bool:
+    """Given the dimensions that count sequences and heads, whether each key head serves adjacent query heads."""
+    padding: list[list[Factor]] = [[1]] * (len(queries) - len(keys))
+    pairs = list(itertools.dropwhile(lambda pair: pair[0] == pair[1], zip(queries, padding + keys, strict=False)))
+    if not pairs:
+        return len(keys) <= len(queries)
+    # Keys may have fewer heads in one dimension, after any sequences that are folded into it, and none in later ones.
+    ((*outer, heads), theirs), *later = pairs
+    key_heads = math.prod(Value("", theirs[len(outer) :]).own_shape)
+    divides = isinstance(heads, int) and theirs[: len(outer)] == outer and heads % key_heads == 0
+    return divides and all(math.prod(Value("", inner).own_shape) == 1 for _, inner in later)
 
 
 class Converter:
     def __init__(self, program: ExportedProgram) -> None:
         self.program = program
         self.file: dict[str, Any] = {key: [] for key in ("extents", "inputs", "weights", "nodes", "outputs")}
-        self.weights: dict[str, torch.Tensor] = {}
+        self.weights: dict[str, Tensor] = {}
         self.fixed: dict[Node, Any] = {}  # what depends on no input is computed here
         self.stored_names: dict[Node, str] = {}
-        self.values: dict[Node, Value] = {}
+        self.values = Values()
+        self.computed: list[Node] = []  # all that depends on an input, in order
+        self.indices: set[str] = set()  # the integer inputs
+        self.width = 0  # of all results together
         self.token_sizes: list[Any] = []
         self.token_axes: list[str | int] = []
         self.names: set[str] = set()
@@ -136,9 +244,12 @@ class Converter:
                 self.add_input(node)
         results = nodes[-1].args[0]
         if len(results) != len(self.program.graph_signature.user_outputs):
-            raise UnsupportedError("the program changes a buffer or an input; call eval() before exporting it")
+            raise refusal(results[0], "changes a buffer or an input; call eval() before exporting the program")
         if not self.values or not all(isinstance(result, Node) and is_data(result) for result in results):
             raise UnsupportedError("the program must take tensors, and return nothing but tensors")
+        self.stored_names = {
+            node: name for node, name in self.stored_names.items() if NAME.fullmatch(name) and name not in self.names
+        }
         self.names |= set(self.stored_names.values())
         needed = set(results)
         for node in reversed(nodes):
@@ -154,15 +265,15 @@ class Converter:
         try:
             work(node)
         except UnsupportedError as error:
-            raise UnsupportedError(f"{node.target} {error}; at {source_line(node)}") from None
+            raise refusal(node, error) from None
 
     def add_input(self, node: Node) -> None:
         shape = shape_of(node)
         count = max((axis + 1 for axis, size in enumerate(shape) if not size.is_number), default=0)
         if count == 0 or (self.token_sizes and shape[:count] != self.token_sizes):
             raise UnsupportedError(
-                f"input {node.name} must begin with the dynamic dimensions that all inputs share; "
-                "name them in torch.export's dynamic_shapes"
+                f"input '{node.name}' must begin with a dynamic dimension, the same as in every other input. Pass "
+                "dynamic_shapes to torch.export.export, for example {0: torch.export.Dim('tokens', max=1024)}"
             )
         for axis, size in enumerate([] if self.token_sizes else shape[:count]):
             self.token_axes.append(int(size) if size.is_number else "tokens" if axis == count - 1 else f"batch{axis}")
@@ -172,10 +283,34 @@ class Converter:
                 self.file["extents"].append({"name": self.token_axes[-1], "max": most})
         self.token_sizes = shape[:count]
         own = [int(size) for size in shape[count:]]
-        kind = "bfloat16" if node.meta["val"].is_floating_point() else "int32"
+        self.at(next(filter(is_data, node.users), node), lambda _: self.check_input(node, own))
+        kind = "int32" if dtype_of(node) in INTEGERS else "bfloat16"
+        self.indices.update([node.name] if kind == "int32" else [])
         self.file["inputs"].append({"name": node.name, "shape": [*self.token_axes, *own], "type": kind})
         self.values[node] = Value(node.name, [*self.tokens(), *own])
         self.names.add(node.name)
+
+    def check_input(self, node: Node, own: list[int]) -> None:
+        check_tensor(node)
+        self.check_shape(own)
+        if not dtype_of(node).is_floating_point and (own or dtype_of(node) not in INTEGERS):
+            raise UnsupportedError(
+                f"reads the input '{node.name}' of {dtype_of(node)}. An input must hold floats, or one index for each "
+                "token; pass a mask as floats"
+            )
+        if math.prod(axis for axis in self.token_axes if isinstance(axis, int)) > MOST_TOKENS:
+            raise UnsupportedError(f"takes more than {MOST_TOKENS} tokens")
+
+    def check_shape(self, own: list[int]) -> None:
+        if len(self.token_axes + own) > MOST_AXES or math.prod(own) > WIDEST_ROW:
+            raise UnsupportedError(
+                f"needs the shape {self.token_axes + own}, and a tensor may have at most {MOST_AXES} dimensions and "
+                f"{WIDEST_ROW} values for each token"
+            )
+
+    def check_numbers(self, names: Sequence[str]) -> None:
+        for name in self.indices.intersection(names):
+            raise UnsupportedError(f"computes with the integer input '{name}', which can only index an embedding")
 
     def add_output(self, node: Node) -> None:
         shape, count = shape_of(node), len(self.token_sizes)
@@ -183,8 +318,10 @@ class Converter:
         if shape[:count] != self.token_sizes or factors[: len(self.tokens())] != self.tokens():
             raise UnsupportedError("is an output, so it must begin with the inputs' dynamic dimensions")
         name = self.reshaped(self.values[node], [int(size) for size in shape[count:]])
-        outputs = self.file["outputs"]
-        outputs.append({"name": f"output{len(outputs) or ''}", "from": name})
+        self.check_numbers([name])
+        self.stem = f"output{len(self.file['outputs']) or ''}"
+        exact = {} if dtype_of(node).is_floating_point else {"type": "float32"}  # bfloat16 counts only up to 256
+        self.file["outputs"].append({"name": self.fresh_name(), "from": name, **exact})
 
     def tokens(self) -> list[Token]:
         return [Token(axis) for axis, size in enumerate(self.token_sizes) if size != 1]
@@ -196,6 +333,9 @@ class Converter:
         return name
 
     def emit(self, op: str, inputs: Sequence[str], **attributes: Any) -> str:
+        self.check_numbers(inputs if op != "gather" else [])
+        if attributes.get("shape", [])[: len(self.token_axes)] == self.token_axes:
+            self.check_shape(attributes["shape"][len(self.token_axes) :])
         name = self.fresh_name("-" + op if op in ("reshape", "transpose") and not self.stem.startswith(op) else "")
         self.file["nodes"].append({"name": name, "op": op, "inputs": list(inputs), **attributes})
         return name
@@ -218,7 +358,11 @@ class Converter:
         name = self.stored_names[node]
         if name not in self.weights:
             keeps_type = tensor.dtype in (torch.bfloat16, torch.float16)
-            self.weights[name] = (tensor if keeps_type else tensor.float()).contiguous().clone()
+            if tensor.dim() > MOST_AXES or max(tensor.shape, default=1) > WIDEST_ROW:
+                raise UnsupportedError(
+                    f"has a weight with over {MOST_AXES} dimensions, or one longer than {WIDEST_ROW}"
+                )
+            self.weights[name] = (tensor if keeps_type else within_bfloat16(tensor)).contiguous().clone()
             self.file["weights"].append({"name": name, "shape": list(tensor.shape)})
         return name if shape in (None, list(tensor.shape)) else self.emit("reshape", [name], shape=shape)
 
@@ -284,24 +428,45 @@ class Converter:
     def add_node(self, node: Node) -> None:
         if node.op != "call_function":
             raise UnsupportedError("is not supported")
+        if draws_random_numbers(node):
+            raise UnsupportedError("draws random numbers; call eval() before exporting, or pass them as an input")
         if all(source in self.fixed for source in node.all_input_nodes):
             arguments, keywords = torch.fx.map_arg((node.args, node.kwargs), self.fixed.get)
-            self.fixed[node] = node.target(*arguments, **keywords)
+            self.fixed[node] = function_of(node)(*arguments, **keywords)
             return
+        for one in (node, *node.all_input_nodes):
+            if isinstance(one.meta.get("val"), Tensor):
+                check_tensor(one)
+        earlier = len(self.file["nodes"])
+        self.lower(node)
+        self.computed.append(node)
+        own = self.values[node].own_shape if node in self.values else []
+        self.check_shape([math.prod(own)])
+        # A bias or a gain makes a result of its own.
+        results = sum(len(new["inputs"]) for new in self.file["nodes"][earlier:] if new["op"] not in VIEWS)
+        self.width += results * math.prod(own)
+        if self.width > WIDEST_ROWS or max(len(self.file["nodes"]), len(self.weights)) >= MOST_ITEMS:
+            raise UnsupportedError(
+                f"is past what a graph file holds: {MOST_ITEMS} nodes or weights, and {WIDEST_ROWS} values a token"
+            )
+
+    def lower(self, node: Node) -> None:
         if node.target is operator.getitem:
-            return self.piece(node, *node.args)
-        schema = getattr(node.target, "_schema", None)
-        op = schema.name.removeprefix("aten::") if schema else ""
-        given = [
-            node.args[index] if index < len(node.args) else node.kwargs.get(argument.name, argument.default_value)
-            for index, argument in enumerate(schema.arguments if schema else [])
-        ]
+            return self.piece(node, *cast(tuple[Node, int], node.args))
+        op, given = op_of(node), list(arguments_of(node).values())
+        if op not in RESHAPES | {"expand", "slice"} and not all(map(is_data, node.all_input_nodes)):
+            raise UnsupportedError("computes with a dynamic size")
         if op in ("split", "split_with_sizes", "chunk", "unbind"):
             return
-        if op in RESHAPES or (op == "dropout" and not (given[1] and given[2])):
-            if not node.meta["val"].is_floating_point() and given[0].meta["val"].is_floating_point():
-                raise UnsupportedError("makes integers")
+        if op in RESHAPES or op == "dropout":
+            check_cast(given[0], node)
             self.values[node] = self.values[given[0]]
+        elif op == "add" and dtype_of(node) == torch.bool:
+            self.expression(node, "maximum({0}, {2} * {1})", given)
+        elif op in COMPARISONS and isinstance(given[1], int | float) and dtype_of(given[0]).is_floating_point:
+            # PyTorch rounds the number to the tensor's type, which decides ties.
+            node.update_arg(1, torch.tensor(given[1], dtype=torch.float64).to(dtype_of(given[0])).item())
+            self.expression(node, EXPRESSIONS[op], node.args)
         elif op in EXPRESSIONS and not (op == "div" and len(given) > 2 and given[2]):
             limits = [-math.inf, math.inf] if op == "clamp" else [0, 0]
             self.expression(
@@ -310,6 +475,7 @@ class Converter:
                 [limits[index - 1] if one is None and index < 3 else one for index, one in enumerate(given)],
             )
         elif op in REDUCTIONS:
+            check_cast(given[0], node)
             self.reduction(node, REDUCTIONS[op], *given[:3])
         elif hasattr(self, "op_" + op.lstrip("_")):
             getattr(self, "op_" + op.lstrip("_"))(node, *given)
@@ -318,9 +484,10 @@ class Converter:
 
     def expression(self, node: Node, text: str, given: Sequence[Any]) -> None:
         tensors = list(dict.fromkeys(one for one in given if isinstance(one, Node)))
-        if not all(map(is_data, tensors)):
-            raise UnsupportedError("computes with a dynamic size")
-        if any(one in self.values and one.meta["val"].dtype in (torch.int32, torch.int64) for one in tensors):
+        if any(
+            one in self.values and not dtype_of(one).is_floating_point and dtype_of(one) != torch.bool
+            for one in tensors
+        ):
             raise UnsupportedError("computes with integers")
         words = ["abcde"[tensors.index(one)] if isinstance(one, Node) else literal(one or 0) for one in given]
         names, layout = self.aligned(tensors, len(shape_of(node)))
@@ -336,6 +503,7 @@ class Converter:
 
     def sliced(self, node: Node, source: Node, dimension: int, start: int, end: int, step: int = 1) -> None:
         name, layout = self.plain(source)
+        step = min(step, end - start)
         name = self.emit("slice", [name], axis=self.own_axis(layout, dimension), start=start, end=end, step=step)
         shape = shape_of(source)
         shape[dimension] = len(range(start, end, step))
@@ -343,12 +511,11 @@ class Converter:
         self.values[node] = Value(name, [factor for tokens, size in pairs for factor in tokens or [int(size)]])
 
     def piece(self, node: Node, whole: Node, index: int) -> None:
-        op = str(whole.target).split(".")[1]
-        position = 1 if op == "unbind" else 2
-        dimension = whole.args[position] if len(whole.args) > position else whole.kwargs.get("dim", 0)
-        self.own_axis(self.plain(whole.args[0])[1], dimension)
-        sizes = [1 if op == "unbind" else int(part.shape[dimension]) for part in whole.meta["val"]]
-        self.sliced(node, whole.args[0], dimension, sum(sizes[:index]), sum(sizes[: index + 1]))
+        given = arguments_of(whole)
+        source, dimension = given["self"], given["dim"]
+        self.own_axis(self.plain(source)[1], dimension)
+        sizes = [1 if op_of(whole) == "unbind" else int(part.shape[dimension]) for part in whole.meta["val"]]
+        self.sliced(node, source, dimension, sum(sizes[:index]), sum(sizes[: index + 1]))
 
     def op_slice(self, node: Node, source: Node, dimension: int, start: Any, end: Any, step: int) -> None:
         size = shape_of(source)[dimension]
@@ -391,9 +558,14 @@ class Converter:
             raise UnsupportedError("mixes tokens, which only scaled_dot_product_attention may")
         self.define(node, self.emit("broadcast", [name], shape=self.token_axes + [int(size) for size in own]), layout)
 
+    def joined(self, names: list[str], axis: int) -> str:
+        while len(names) > MOST_PARTS:
+            names = [self.joined(names[:MOST_PARTS], axis), *names[MOST_PARTS:]]
+        return self.emit("concatenate", names, axis=axis)
+
     def op_cat(self, node: Node, parts: Sequence[Node], dimension: int) -> None:
         names, layout = self.aligned(parts, len(shape_of(node)))
-        self.define(node, self.emit("concatenate", names, axis=self.own_axis(layout, dimension)), layout)
+        self.define(node, self.joined(names, self.own_axis(layout, dimension)), layout)
 
     def op_stack(self, node: Node, parts: Sequence[Node], dimension: int) -> None:
         names, layout = self.aligned(parts, len(shape_of(node)) - 1)
@@ -402,7 +574,7 @@ class Converter:
         axis = self.own_axis(layout, dimension)
         own[axis] = 1
         names = [self.emit("reshape", [name], shape=self.token_axes + own) for name in names]
-        self.define(node, self.emit("concatenate", names, axis=axis), layout)
+        self.define(node, self.joined(names, axis), layout)
 
     def op_gelu(self, node: Node, source: Node, approximation: str) -> None:
         self.expression(node, "gelu_tanh({0})" if approximation == "tanh" else "gelu({0})", [source])
@@ -410,6 +582,8 @@ class Converter:
     def along_last(self, node: Node, op: str, source: Node, weights: Sequence[Node | None], **attributes: Any) -> None:
         name, layout = self.plain(source)
         self.own_axis(layout, -1)
+        if attributes.get("epsilon", 1) < BFLOAT16.tiny:
+            raise UnsupportedError("needs an eps above 0")
         self.define(node, self.emit(op, [name, *(self.weight(one) for one in weights if one)], **attributes), layout)
 
     def op_softmax(self, node: Node, source: Node, dimension: int, *_: Any, op: str = "softmax") -> None:
@@ -427,10 +601,20 @@ class Converter:
     def op_rms_norm(self, node: Node, source: Node, shape: list[int], gain: Any, epsilon: float | None) -> None:
         if len(shape) > 1:
             raise UnsupportedError("must be over the last dimension")
-        self.along_last(node, "rms_norm", source, [gain], epsilon=epsilon or torch.finfo(torch.float32).eps)
+        usual = torch.finfo(torch.promote_types(dtype_of(source), torch.float32)).eps
+        self.along_last(node, "rms_norm", source, [gain], epsilon=usual if epsilon is None else epsilon)
+
+    def check_matmul(self, node: Node, left: Node) -> None:
+        """All but one row for each token times a weight runs as a reduction over the products."""
+        results, inner = math.prod(self.values[node].own_shape), int(shape_of(left)[-1])
+        if results > shape_of(node)[-1] and results * inner > LARGEST_MATMUL:
+            raise UnsupportedError(f"makes more than {LARGEST_MATMUL} products for each token")
 
     def op_linear(self, node: Node, source: Node, weight: Node, bias: Node | None) -> None:
+        if len(shape_of(weight)) != 2 or (bias and len(shape_of(bias)) > 1):
+            raise UnsupportedError("needs a matrix as its weight, and a vector as its bias")
         self.along_last(node, "linear", source, [weight, bias])
+        self.check_matmul(node, source)
 
     def op_addmm(self, node: Node, bias: Node, source: Node, weight: Node, beta: float, alpha: float) -> None:
         if beta != 1 or alpha != 1 or len(shape_of(bias)) > 1:
@@ -442,19 +626,21 @@ class Converter:
 
     def op_matmul(self, node: Node, left: Node, right: Node) -> None:
         if right in self.fixed and self.fixed[right].dim() == 2:
-            return self.along_last(node, "matmul", left, [right])
+            self.along_last(node, "matmul", left, [right])
+            return self.check_matmul(node, left)
         if min(len(shape_of(left)), len(shape_of(right))) < 2:
             raise UnsupportedError("needs two dimensions on each side")
         names, layout = self.aligned([left, right], len(shape_of(node)))
         for dimension in (-1, -2):
             self.own_axis(layout, dimension)
         self.define(node, self.emit("matmul", names), layout)
+        self.check_matmul(node, left)
 
     op_mm = op_bmm = op_matmul
 
     def op_embedding(self, node: Node, table: Node, ids: Node, *_: Any) -> None:
-        if self.values[ids].own_shape:
-            raise UnsupportedError("must take one id for each token")
+        if self.values[ids].name not in self.indices:
+            raise UnsupportedError("must take its ids straight from an input, one for each token")
         name = self.emit("gather", [self.weight(table), self.values[ids].name])
         self.values[node] = Value(name, [*self.values[ids].factors, int(shape_of(node)[-1])])
 
@@ -462,38 +648,183 @@ class Converter:
         *heads, mask, dropout, causal, scale = given[:7]
         if mask is not None or dropout:
             raise UnsupportedError("cannot take a mask or dropout; use is_causal")
-        names, layouts = [], []
+        size = shape_of(node)[-1]
+        if any(shape_of(one)[-1] != size for one in heads) or not size.is_number or size % 8 or size > LARGEST_HEAD:
+            raise UnsupportedError(f"needs one head size for all three: a multiple of 8, up to {LARGEST_HEAD}")
+        if scale is not None and not 1e-30 < scale < 1e30:
+            raise UnsupportedError("needs a scale above 0")
+        size = int(size)
+        names, layouts, leading = [], [], []
         for one in heads:
             dimensions = self.dimensions(self.values[one], shape_of(one)) if one in self.values else [[], []]
             layouts.append([factor for factors in dimensions for factor in factors if isinstance(factor, Token)])
-            if dimensions[-2] != self.tokens()[-1:] or not shape_of(one)[-1].is_number or layouts[-1] != layouts[0]:
+            if dimensions[-2] != self.tokens()[-1:] or layouts[-1] != layouts[0]:
                 raise UnsupportedError("must attend along the inputs' last dynamic dimension")
-            size = int(shape_of(one)[-1])
+            leading.append(dimensions[:-2])
             names.append(self.reshaped(self.values[one], [math.prod(self.values[one].own_shape) // size, size]))
+        if leading[1] != leading[2] or not shares_heads_in_order(leading[0], leading[1]):
+            raise UnsupportedError("may share keys and values only among adjacent heads; expand them first")
         name = self.emit("attention", names, causal=causal, **({} if scale is None else {"scale": scale}))
         result = Value(name, [math.prod(self.values[heads[0]].own_shape) // size, size])
         like = self.values[heads[0]]
         self.values[node] = Value(self.reshaped(result, like.own_shape), like.factors)
 
 
+def rounded(value: Any) -> Any:
+    is_float = isinstance(value, Tensor) and value.is_floating_point()
+    return within_bfloat16(value).bfloat16().float() if is_float else value
+
+
+def in_float32(argument: Any) -> Any:
+    if isinstance(argument, torch.dtype) and argument.is_floating_point:
+        return torch.float32
+    is_finite = isinstance(argument, float) and math.isfinite(argument)
+    return max(BFLOAT16.min, min(argument, BFLOAT16.max)) if is_finite else argument
+
+
+def relative_error(actual: Tensor, expected: Tensor, pieces: int = 1) -> float:
+    """The largest of any piece. As in Megaloom's checks, a NaN is expected of nothing."""
+    size = expected.double().nan_to_num(0, 0, 0)
+    actual, expected = (one.double().clamp(BFLOAT16.min, BFLOAT16.max) for one in (actual, expected))
+    difference = (actual - expected).nan_to_num(math.inf).masked_fill(expected.isnan(), 0)
+    pairs = zip(difference.tensor_split(pieces), size.tensor_split(pieces), strict=True)
+    return max(float(off.norm() / whole.norm()) if off.any() else 0.0 for off, whole in pairs)
+
+
+class Rehearsal:
+    """Runs a converted program twice in PyTorch: as it is, and rounding to bfloat16 about where Megaloom does."""
+
+    def __init__(self, converter: Converter, inputs: dict[Node, Any]) -> None:
+        self.converter = converter
+        interpreter = torch.fx.Interpreter(converter.program.graph_module, garbage_collect_values=False)
+        with torch.random.fork_rng(devices=[]), torch.no_grad():
+            self.outputs: Sequence[Tensor] = interpreter.run(initial_env=dict(inputs))
+            self.exact = interpreter.env
+            self.ours: dict[Node, Any] = {}
+            for node in converter.computed:
+                self.ours[node] = self.compute(node)
+        nodes = sum(node["op"] not in VIEWS for node in converter.file["nodes"])
+        self.tolerance = 0.02 * math.sqrt(2 + nodes / 16)
+        self.error = max(map(self.output_error, converter.program.graph.output_node().args[0]))
+
+    def value(self, node: Node) -> Any:
+        return self.ours[node] if node in self.ours else rounded(self.exact[node])
+
+    def compute(self, node: Node) -> Any:
+        """Values stay float32 along a chain of elementwise operators, and into a reduction."""
+        op = op_of(node)
+        read = (lambda one: rounded(self.value(one))) if op in MATMULS else self.value
+        arguments, keywords = pytree.tree_map(in_float32, torch.fx.map_arg((node.args, node.kwargs), read))
+        if op in RESHAPES:  # which would depend on strides and types that rounding changes
+            result = arguments[0].reshape(self.exact[node].shape)
+            result = result.float() if dtype_of(node).is_floating_point else result.to(dtype_of(node))
+        else:
+            result = function_of(node)(*arguments, **keywords)
+        is_stored = op in MATMULS or op in REDUCTIONS or sum(map(is_data, node.users)) > 1
+        return rounded(result) if is_stored else result
+
+    def output_error(self, node: Node) -> float:
+        """Over as few tokens at a time as make 64 values, which is how Megaloom compares it with the example."""
+        tokens = math.prod(self.exact[node].shape[: len(self.converter.token_axes)])
+        ours, exact = (one.reshape(tokens, -1) for one in (rounded(self.value(node)), self.exact[node]))
+        return relative_error(ours, exact, max(tokens // math.ceil(64 / exact.shape[1]), 1))
+
+    def added_error(self, node: Node) -> float:
+        def error(one: Node) -> float:
+            return (
+                min(relative_error(self.value(one), self.exact[one]), 1) if isinstance(self.exact[one], Tensor) else 0
+            )
+
+        return error(node) - max(map(error, node.all_input_nodes))
+
+    def require_accuracy(self, case: str) -> None:
+        if self.error > self.tolerance:
+            raise refusal(
+                max(self.converter.computed, key=self.added_error),
+                f"needs more precision than bfloat16 has: {case}, the output would have a relative error of "
+                f"{self.error:.2g}. Compute this part in PyTorch, and pass its result as an input",
+            )
+
+
+def example_of(program: ExportedProgram) -> dict[Node, Any]:
+    """The value of every placeholder. A program without example inputs gets small random ones."""
+    stored = {**program.state_dict, **program.constants}
+    given = iter(pytree.tree_leaves(program.example_inputs or []))
+    example = {}
+    for node, spec in zip(program.graph.nodes, program.graph_signature.input_specs, strict=False):
+        if spec.target is not None:
+            example[node] = stored[spec.target]
+        elif program.example_inputs is not None:
+            example[node] = next(given)
+        elif is_data(node):
+            least = {size: max(bounds.lower, 2) for size, bounds in program.range_constraints.items() if size.is_symbol}
+            noise = torch.rand([int(size.subs(least)) for size in shape_of(node)], generator=torch.Generator())
+            example[node] = noise.to(node.meta["val"].device, dtype_of(node))
+        else:
+            example[node] = node.meta["val"]
+    return example
+
+
+def probe_large_inputs(converter: Converter, example: dict[Node, Any]) -> None:
+    """An example's positions, times and angles are usually small, and bfloat16 is too coarse only for later ones."""
+    periodic = [node for node in converter.computed if op_of(node) in ("sin", "cos")]
+    upstream = set(periodic)
+    for node in reversed(converter.computed):
+        upstream.update(node.all_input_nodes if node in upstream else [])
+
+    def spoils_an_angle(node: Node, limit: int) -> bool:
+        noise = torch.rand(example[node].shape, generator=torch.Generator()) * 2 - 1
+        run = Rehearsal(converter, example | {node: (noise * limit).to(example[node])})
+        return run.error > run.tolerance and max(map(run.added_error, periodic)) > run.tolerance
+
+    inputs = [node for node in example if node in converter.values]
+    for node, port in zip(inputs, converter.file["inputs"], strict=True):
+        values = example[node]
+        if not values.is_floating_point():
+            continue
+        largest = float(values.nan_to_num(0, 0, 0).abs().max())
+        if math.prod(converter.values[node].own_shape) == 1 and largest > 1 and values.equal(values.round()):
+            later = Rehearsal(converter, example | {node: values + 1001})
+            later.require_accuracy(f"once '{node.name}' counts past 1000")
+        limit = widest = 4096
+        while node in upstream and limit > largest and limit > 1 and spoils_an_angle(node, limit):
+            limit //= 2
+        if limit < widest:
+            port["limit"] = max(limit, math.floor(largest) + 1)
+
+
+def can_be_checked(converter: Converter, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
+    """Whether Megaloom would take this example."""
+    return (
+        math.prod(inputs[0].shape[: len(converter.token_axes)]) <= MOST_TOKENS
+        and all(one.is_floating_point() or 0 <= one.min() <= one.max() < MOST_INDICES for one in inputs)
+        and all(one.isfinite().any() for one in outputs)
+    )
+
+
 def convert(program: ExportedProgram, path: str | Path) -> None:
     """Writes nothing if it raises UnsupportedError."""
     path = Path(path)
-    converter = Converter(program.run_decompositions({}))
+    decomposed = program.run_decompositions({})
+    decomposed.example_inputs = program.example_inputs
+    converter = Converter(decomposed)
     converter.run()
+    example = example_of(decomposed)
+    rehearsal = Rehearsal(converter, example)
+    rehearsal.require_accuracy("on the example")
+    probe_large_inputs(converter, example)
+
     file: dict[str, Any] = {"megaloom_graph": 1, **converter.file}
     tensors = {}
     if converter.weights:
         file["weights_from"] = path.stem + ".weights.safetensors"
         tensors[file["weights_from"]] = converter.weights
-    if program.example_inputs is not None:
-        arguments, keywords = program.example_inputs
-        with torch.no_grad():
-            results = program.module()(*arguments, **keywords)
-        values = [one for one in pytree.tree_leaves((arguments, keywords, results)) if isinstance(one, torch.Tensor)]
+    inputs = [value for node, value in example.items() if node in converter.values]
+    outputs = [output if output.is_floating_point() else output.float() for output in rehearsal.outputs]
+    if program.example_inputs is not None and can_be_checked(converter, inputs, outputs):
         name = path.stem + ".example.safetensors"
         file["example"] = {"inputs": name, "outputs": name}
-        ports = zip(file["inputs"] + file["outputs"], values, strict=True)
+        ports = zip(file["inputs"] + file["outputs"], inputs + outputs, strict=True)
         tensors[name] = {port["name"]: value.detach().cpu().contiguous().clone() for port, value in ports}
     for name, contents in tensors.items():
         save_file(contents, path.with_name(name))
