@@ -1,7 +1,6 @@
 #include "validate/checker.h"
 
-#include <cmath>
-#include <random>
+#include <algorithm>
 #include <utility>
 
 #include "core/compile.h"
@@ -13,77 +12,12 @@
 namespace megaloom {
 namespace {
 
-constexpr int kSteps = 3;
 constexpr int kReferenceLayers = 2;
 
-using Steps = std::vector<std::vector<Row>>;
-
-/// Enough steps for a narrow output to have some dozens of values.
-Steps make_program_steps(const Workload& workload, const Target& target) {
-  const Graph& graph = workload.graph;
-  const int64_t narrowest = narrowest_output(graph);
-  Steps steps;
-  for (int later = std::max<int>(kSteps, 64 / (narrowest * target.batch)) - 1; later >= 0; --later) {
-    // An odd distance, so that an example's tokens change places.
-    steps.push_back(program_rows(workload, target.batch, sequence_length_for(graph, target.batch),
-                                 later * (target.batch + 1 - target.batch % 2)));
-    int64_t token = int64_t{later} * target.batch;
-    for (Row& row : steps.back()) row.route = target.routing.route(graph.routers, token++);
-  }
-  return steps;
-}
-
-/// The last step ends at the target's context, and has its routing. Where it has more tokens than sequences, they are
-/// chunks of prompts. Experts are pinned, since rounding flips near ties between two right kernels.
-Steps make_steps(const Workload& workload, const Target& target) {
-  if (!workload.graph.is_decoder()) return make_program_steps(workload, target);
-  std::minstd_rand random(1);
-  const int sequences = target.sequence_count();
-  const int longest = static_cast<int>(ceil_div(target.batch, sequences));
-  Steps steps;
-  for (int later = std::min(kSteps, target.context / longest) - 1; later >= 0; --later) {
-    std::vector<Row>& rows = steps.emplace_back();
-    for (int sequence = 0; sequence < sequences; ++sequence) {
-      const int chunk = (target.batch + sequence) / sequences;
-      for (int left = chunk; left > 0; --left) {
-        rows.push_back(
-            {.sequence = sequence,
-             .position = target.context - later * chunk - left,
-             .token = static_cast<int>(random() % workload.config.vocabulary),
-             .route = target.routing.route(workload.graph.routers, int64_t{later} * target.batch + std::ssize(rows))});
-      }
-    }
-  }
-  return steps;
-}
-
-/// The logits of every step: of each sequence's last row and of every 16th, or of all of a program's. The decoder takes
-/// `at_once` rows at most.
-std::vector<std::vector<float>> run_steps(Decoder& decoder, const Steps& steps, int at_once = kMaxTokensWithoutCache) {
-  std::vector<std::vector<float>> all;
-  for (const std::vector<Row>& rows : steps) {
-    std::vector<int> best;
-    for (int row = 0; row < std::ssize(rows); ++row) {
-      if (row % at_once == 0)
-        best = decoder.step(std::span(rows).subspan(row, std::min<int64_t>(at_once, std::ssize(rows) - row)));
-      if (!best.empty() && row % 16 != 0 && row + 1 < std::ssize(rows) && rows[row + 1].sequence == rows[row].sequence)
-        continue;
-      const std::vector<float>& logits = all.emplace_back(decoder.logits(row % at_once));
-      if (best.empty() || std::ranges::max_element(logits) - logits.begin() == best[row % at_once]) continue;
-      throw WrongResult("the kernel chose token {}, which does not have the largest logit", best[row % at_once]);
-    }
-  }
-  return all;
-}
-
-void compare(const Workload& workload, const Outputs& actual, const Outputs& expected, const char* oracle) {
-  if (!workload.graph.is_decoder()) return static_cast<void>(compare_outputs(workload, actual, expected, oracle));
-  const double allowed = logits_tolerance(workload);
-  for (std::size_t row = 0; row < actual.size(); ++row) {
-    const double error = relative_error(actual[row], expected[row]);
-    if (error <= allowed) continue;
-    throw WrongResult("the logits differ from those of {} by {:.2g}, and {:.2g} is allowed", oracle, error, allowed);
-  }
+/// It rounds after every operator, so more often than any other plan: the measure of a model's noise.
+Kernel unfused_kernel(KernelBuilder build, const Graph& graph, Knobs knobs, const Target& target) {
+  knobs["fusion"] = "off";
+  return build(compile_leniently(graph, knobs, target));
 }
 
 /// Enough of them to hold a layer with experts, if the model has any.
@@ -93,64 +27,80 @@ Workload first_layers(const Workload& workload) {
   return workload.cut(std::max(kReferenceLayers, workload.graph.routers.empty() ? 0 : first_mixed + 1));
 }
 
-void hold_against_reference(runtime::Device& device, const Workload& workload, const Target& target,
+void compare_with_reference(runtime::Device& device, const Workload& workload, const Target& target,
                             KernelBuilder build, const Knobs& base) {
-  Steps steps = make_steps(workload, target);
-  const Kernel kernel = build(compile(workload.graph, base, target));
+  const Graph& graph = workload.graph;
+  const Plan plan = compile(graph, base, target);
+  std::vector<Passage> passages = passages_for(workload, plan);
+  const Kernel kernel = build(plan);
   Residence residence(device, kernel, *workload.weights, runtime::CacheSize{target.sequence_count(), target.context});
-  residence.seed_cache();
-  Session session(residence, workload.graph, kernel);
-  if (workload.graph.holds<Custom>()) {
+  Session session(residence, graph, kernel);
+  KernelReader reader(residence, session, graph);
+  if (graph.holds<Custom>()) {
     const auto proven = proven_program(device, build, workload, base, target.batch);
-    return compare(workload, run_steps(session, steps), run_steps(proven->session, steps),
-                   "the kernel that ran the example");
+    return Tolerance(workload).require(reader.read(passages),
+                                       KernelReader(proven->residence, proven->session, graph).read(passages),
+                                       "the kernel that ran the example");
   }
-  Reference reference(workload.graph, *workload.weights);
+  ReferenceReader oracle(graph, *workload.weights);
+  Reference& reference = oracle.reference();
   if (workload.example && !workload.example->outputs.empty())
     hold_against_example(reference, static_cast<int>(workload.example->outputs.size()), workload);
-  int shared = -1;
-  for (const Row& row : steps.front()) {
-    if (std::exchange(shared, row.sequence) != row.sequence) share_past(residence, reference, workload.graph, row);
-  }
-  Outputs actual;
-  Outputs expected;
-  // In the first step the kernel chooses its own experts, and the reference follows it and judges them.
-  for (Row& row : steps.front()) row.route.clear();
-  for (std::vector<Row>& rows : steps) {
-    const bool chooses = rows.front().route.empty();
-    std::ranges::move(run_steps(session, {rows}), std::back_inserter(actual));
-    if (chooses) follow_routes(session, rows);
-    std::ranges::move(run_steps(reference, {rows}), std::back_inserter(expected));
-    if (chooses && !(reference.regret() <= kMostRegret)) {
-      throw WrongResult("the kernel chose an expert whose score is {:.2g} too low, and {} is allowed",
-                        reference.regret(), kMostRegret);
+  // In one step the kernel chooses its own experts, and the reference follows it and judges them.
+  for (Row& row : passages.back().steps.front()) row.route.clear();
+  Readings actual;
+  Readings expected;
+  for (Passage& passage : passages) {
+    reader.begin(passage);
+    int shared = -1;
+    for (const Row& row : passage.steps.front()) {
+      if (std::exchange(shared, row.sequence) != row.sequence) share_past(residence, reference, graph, row);
+    }
+    for (std::vector<Row>& rows : passage.steps) {
+      const bool chooses = rows.front().route.empty();
+      Readings readings = reader.step(rows);
+      if (chooses) follow_routes(session, rows);
+      std::ranges::move(oracle.step(rows, readings), std::back_inserter(expected));
+      std::ranges::move(readings, std::back_inserter(actual));
+      if (chooses && !(reference.regret() <= kMostRegret)) {
+        throw WrongResult("the kernel chose an expert whose score is {:.2g} too low, and {} is allowed",
+                          reference.regret(), kMostRegret);
+      }
     }
   }
-  compare(workload, actual, expected, "the reference");
+  Tolerance(workload).require(actual, expected, "the reference", [&] {
+    Session unfused(residence, graph, unfused_kernel(build, graph, base, target));
+    const Readings third = KernelReader(residence, unfused, graph).read(passages);
+    // A fault of both kernels shows in one distance, and a fault of the default plan alone in the other.
+    std::vector<double> noise = errors_of(third, expected);
+    std::ranges::transform(noise, errors_of(third, actual), noise.begin(), std::ranges::min);
+    return noise;
+  });
 }
 
 }  // namespace
 
-double logits_tolerance(const Workload& workload) {
-  return workload.tolerance > 0 ? workload.tolerance : 0.02 * std::sqrt(workload.config.layers() + 1);
-}
+double logits_tolerance(const Workload& workload) { return usual_tolerance(workload, workload.config.layers()); }
 
 Checker::Checker(runtime::Device& device, const Workload& workload, const Target& target, KernelBuilder build,
                  const Knobs& base)
-    : workload_(workload), steps_(make_steps(workload, target)) {
-  const NvtxRange range("load and hold against the reference");
+    : workload_(workload), target_(target), build_(build), base_(base), tolerance_(workload) {
+  const NvtxRange range("load and compare with the reference");
   const Plan plan = compile(workload.graph, base, target);
   require_memory(plan.device_bytes(), device.free_bytes(), device.name());
-  hold_against_reference(device, first_layers(workload), target, build, base);
+  compare_with_reference(device, first_layers(workload), target, build, base);
   const Kernel kernel = build(plan);
+  passages_ = passages_for(workload, plan);
   residence_ = std::make_unique<Residence>(device, kernel, *workload.weights,
                                            runtime::CacheSize{target.sequence_count(), target.context});
-  expected_ = logits_of(*open(kernel));
+  expected_ = read(*open(kernel));
 }
 
 std::unique_ptr<Session> Checker::admit(Kernel kernel) {
   std::unique_ptr<Session> session = open(std::move(kernel));
-  compare(workload_, logits_of(*session), expected_, "the default plan");
+  tolerance_.require(read(*session), expected_, "the default plan", [this] {
+    return errors_of(read(*open(unfused_kernel(build_, workload_.graph, base_, target_))), expected_);
+  });
   return session;
 }
 
@@ -158,10 +108,11 @@ std::unique_ptr<Session> Checker::open(Kernel kernel) {
   return std::make_unique<Session>(*residence_, workload_.graph, std::move(kernel));
 }
 
-std::vector<std::vector<float>> Checker::logits_of(Session& session) {
+Outputs Checker::logits_of(Session& session) { return logits_in(read(session)); }
+
+Readings Checker::read(Session& session) {
   const NvtxRange range("check");
-  residence_->seed_cache();  // or an earlier kernel's rows would stand in for missing ones
-  return run_steps(session, steps_);
+  return KernelReader(*residence_, session, workload_.graph).read(passages_);
 }
 
 void check_buckets(runtime::Device& device, KernelBuilder build, const Workload& workload,
@@ -180,20 +131,20 @@ void check_buckets(runtime::Device& device, KernelBuilder build, const Workload&
   parallel_for(std::ssize(plans), [&](int64_t index) { kernels[index] = build(plans[index]); });
 
   // The reference would take minutes over the large buckets. The smallest stands in for it, a few rows at a time.
-  hold_against_reference(device, shorter, plans.front().target, build, plans.front().chosen_knobs());
+  compare_with_reference(device, shorter, plans.front().target, build, plans.front().chosen_knobs());
   for (std::size_t index = 1; index < plans.size(); ++index) {
     const Target& target = plans[index].target;
     if (!shorter.graph.is_decoder()) {
-      hold_against_reference(device, shorter, target, build, plans[index].chosen_knobs());
+      compare_with_reference(device, shorter, target, build, plans[index].chosen_knobs());
       continue;
     }
     Residence residence(device, kernels.front(), *shorter.weights, {target.sequence_count(), target.context});
-    const auto logits_of = [&](const Kernel& kernel) {
-      residence.seed_cache();
+    const auto read = [&](const Kernel& kernel) {
       Session session(residence, shorter.graph, kernel);
-      return run_steps(session, make_steps(shorter, target), kernel.manifest.batch);
+      return KernelReader(residence, session, shorter.graph, kernel.manifest.batch)
+          .read(passages_for(shorter, plans[index]));
     };
-    compare(shorter, logits_of(kernels[index]), logits_of(kernels.front()), "the smallest bucket");
+    Tolerance(shorter).require(read(kernels[index]), read(kernels.front()), "the smallest bucket");
   }
 }
 
@@ -207,17 +158,6 @@ void share_past(Residence& residence, Reference& reference, const Graph& graph, 
     if (graph.tensors[tensor].kind != TensorKind::kCache) continue;
     reference.set_cache(tensor, row.sequence, residence.read_cache(graph, tensor, row.sequence, row.position));
   }
-}
-
-double relative_error(const std::vector<float>& actual, const std::vector<float>& expected) {
-  double difference = 0;
-  double size = 0;
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    difference += std::pow(static_cast<double>(actual.at(i)) - expected[i], 2);
-    size += std::pow(static_cast<double>(expected[i]), 2);
-  }
-  if (!std::isfinite(difference)) return INFINITY;
-  return difference == 0 ? 0 : std::sqrt(difference / size);
 }
 
 }  // namespace megaloom

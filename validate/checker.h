@@ -2,14 +2,16 @@
 
 #include "codegen/kernels.h"
 #include "core/reference/reference.h"
+#include "validate/readings.h"
 #include "validate/session.h"
+#include "validate/tolerance.h"
 #include "workloads/workload.h"
 
 namespace megaloom {
 
-/// Keeps one shape of a model on a device and admits only kernels that compute it rightly. The default plan is held
-/// against the reference on the first layers; each candidate is then held against that plan at full depth. Every check
-/// takes several steps on changing tokens, from the same seeded KV cache.
+/// Keeps one shape of a model on a device and admits only kernels that compute it rightly. The default plan is compared
+/// with the reference on the first layers; each candidate is then compared with that plan at full depth. Every check
+/// takes the same passages, and compares both the logits and the rows that each layer appends to the KV cache.
 class Checker {
  public:
   /// `base` pins knobs of that default.
@@ -23,16 +25,22 @@ class Checker {
   /// A session that has not been checked.
   std::unique_ptr<Session> open(Kernel kernel);
   /// Takes a session through the steps of a check.
-  std::vector<std::vector<float>> logits_of(Session& session);
+  Outputs logits_of(Session& session);
 
-  [[nodiscard]] const std::vector<Row>& last_step() const { return steps_.back(); }
+  [[nodiscard]] const std::vector<Row>& last_step() const { return passages_.back().steps.back(); }
   [[nodiscard]] const Residence& residence() const { return *residence_; }
 
  private:
+  Readings read(Session& session);
+
   const Workload& workload_;
-  std::vector<std::vector<Row>> steps_;
+  Target target_;
+  KernelBuilder build_;
+  Knobs base_;
+  Tolerance tolerance_;
+  std::vector<Passage> passages_;
   std::unique_ptr<Residence> residence_;
-  std::vector<std::vector<float>> expected_;
+  Readings expected_;
 };
 
 /// Checks every bucket's kernel on the model's first layers. Throws WrongResult if one is wrong.
@@ -47,9 +55,7 @@ inline constexpr float kMostRegret = 0.15F;
 /// Copies the positions before a row from a device's cache to the reference's.
 void share_past(Residence& residence, Reference& reference, const Graph& graph, const Row& row);
 
-/// Of relative_error. Rounding to bfloat16 adds up like a random walk over the layers; unrelated logits differ by 1.4.
+/// The usual one at full depth.
 double logits_tolerance(const Workload& workload);
-/// |actual - expected| / |expected|; infinite if anything is not finite.
-double relative_error(const std::vector<float>& actual, const std::vector<float>& expected);
 
 }  // namespace megaloom

@@ -36,35 +36,33 @@ Residence::Residence(runtime::Device& device, const Kernel& kernel, const Weight
     ranks_[rank].weights.load(*ranks_[rank].module, kernel.manifest, provider_of(source), rank);
 }
 
-void Residence::seed_cache() {
-  // Wide enough that a few keys stand out. A flat softmax would average a wrong attention away.
-  constexpr float kSpread = 3;
+void Residence::seed_cache(float spread) {
   std::uint64_t seed = 1;
   for (Rank& rank : ranks_) {
     const runtime::Buffer& pool = rank.cache.buffer();
-    runtime::fill_random(rank.device, *rank.module, pool.address(), static_cast<int64_t>(pool.bytes() / 2), kSpread,
+    runtime::fill_random(rank.device, *rank.module, pool.address(), static_cast<int64_t>(pool.bytes() / 2), spread,
                          seed);
     seed += pool.bytes();
   }
 }
 
-std::vector<float> Residence::read_cache(const Graph& graph, TensorId cache, int sequence, int length) {
+std::vector<float> Residence::read_cache(const Graph& graph, TensorId cache, int sequence, int end, int begin) {
   const int64_t heads = graph.tensors[cache].shape[1].size / ranks();
   const int64_t dim = graph.tensors[cache].shape[3].size;
-  std::vector<float> rows(length * ranks() * heads * dim);
+  std::vector<float> rows((end - begin) * ranks() * heads * dim);
   for (int rank = 0; rank < ranks(); ++rank) {
     runtime::KvCache& own = ranks_[rank].cache;
     const int64_t page_tokens = own.view().page_tokens;
     const int64_t page_values = heads * page_tokens * dim;
-    const std::vector<int>& pages = own.reserve(sequence, length);
-    for (int64_t first = 0; first < length; first += page_tokens) {
+    const std::vector<int>& pages = own.reserve(sequence, end);
+    for (int64_t first = begin / page_tokens * page_tokens; first < end; first += page_tokens) {
       const runtime::Address address =
           own.view().pools.at(graph.tensors[cache].name) + 2 * page_values * pages[first / page_tokens];
       const auto page = download<std::uint16_t>(device(rank), address, page_values);
-      for (int64_t token = 0; token < std::min(page_tokens, length - first); ++token) {
+      for (int64_t token = std::max<int64_t>(begin - first, 0); token < std::min(page_tokens, end - first); ++token) {
         for (int64_t head = 0; head < heads; ++head) {
           std::ranges::transform(std::span(page).subspan((head * page_tokens + token) * dim, dim),
-                                 &rows[(((first + token) * ranks() + rank) * heads + head) * dim], from_bf16);
+                                 &rows[(((first + token - begin) * ranks() + rank) * heads + head) * dim], from_bf16);
         }
       }
     }

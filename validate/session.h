@@ -16,10 +16,11 @@ class Residence {
   /// `kernel` is any of the model's.
   Residence(runtime::Device& device, const Kernel& kernel, const WeightSource& source, const runtime::CacheSize& size);
 
-  /// Fills the cache with seeded noise, as if every sequence had a long past.
-  void seed_cache();
-  /// The first positions of a sequence in one cache tensor, as [position, heads x head size].
-  std::vector<float> read_cache(const Graph& graph, TensorId cache, int sequence, int length);
+  /// Fills the cache with seeded noise, as if every sequence had a long past. The usual spread is wide enough that a
+  /// few keys stand out: a flat softmax would average a wrong attention away.
+  void seed_cache(float spread = 3);
+  /// A sequence's positions from `begin` up to `end` in one cache tensor, as [position, heads x head size].
+  std::vector<float> read_cache(const Graph& graph, TensorId cache, int sequence, int end, int begin = 0);
 
   [[nodiscard]] int ranks() const { return static_cast<int>(ranks_.size()); }
   [[nodiscard]] runtime::Device& device(int rank = 0) const { return ranks_[rank].device; }

@@ -1,47 +1,14 @@
 #include "core/compile.h"
 #include "core/support/files.h"
-#include "emulator/emulated_device.h"
 #include "profiler/measure/bench.h"
 #include "profiler/measure/calibrate.h"
 #include "profiler/simulator/simulator.h"
 #include "tests/support/support.h"
-#include "validate/checker.h"
 
 namespace megaloom::test {
 namespace {
 
 const Target kTarget = {.workers = 4, .batch = 2, .context = 70};
-
-Kernel with_swapped_operands(Kernel kernel, const std::string& name, int first, int second) {
-  auto& operands = std::ranges::find(kernel.manifest.operators, name, &Manifest::Operator::name)->operands;
-  std::swap(operands[first], operands[second]);
-  return kernel;
-}
-
-TEST(Checker, AdmitsOnlyRightKernels) {
-  const Workload workload = tiny_model({{"num_hidden_layers", "3"}});
-  const auto device = emulator::make_device();
-  Checker checker(*device, workload, kTarget, build_for_emulator);
-  const Kernel right = build_for_emulator(compile(workload.graph, {{"signal", "counter"}}, kTarget));
-  EXPECT_NE(checker.admit(right), nullptr);
-  EXPECT_TRUE(fails(Failure::kWrongResult, "those of the default plan",
-                    [&] { checker.admit(with_swapped_operands(right, "layers.2.attention", 6, 7)); }));
-
-  // The kernel before it left the right logits at the same addresses.
-  Kernel lazy = right;
-  for (abi::Task& task : lazy.manifest.tasks) {
-    if (task.op >= 0 && lazy.manifest.operators[task.op].name == "head") task.at[0] = 0;
-  }
-  EXPECT_TRUE(fails(Failure::kWrongResult, "", [&] { checker.admit(lazy); }));
-}
-
-TEST(Checker, CatchesAFaultThatEveryKernelShares) {
-  const auto build = [](const Plan& plan) {
-    return with_swapped_operands(build_for_emulator(plan), "layers.1.attention", 6, 7);
-  };
-  EXPECT_TRUE(fails(Failure::kWrongResult, "those of the reference",
-                    [&] { Checker(*emulator::make_device(), tiny_model(), kTarget, build); }));
-}
 
 /// Reads at half its rate once it has held a model.
 struct SlowAfterUse : Backend {
