@@ -683,7 +683,7 @@ def in_float32(argument: Any) -> Any:
 
 
 def relative_error(actual: Tensor, expected: Tensor, pieces: int = 1) -> float:
-    """The largest of any piece. As in Megaloom's checks, a NaN is expected of nothing."""
+    """The largest of any piece. As in Megaloom's checks, an expected NaN is not compared."""
     size = expected.double().nan_to_num(0, 0, 0)
     actual, expected = (one.double().clamp(BFLOAT16.min, BFLOAT16.max) for one in (actual, expected))
     difference = (actual - expected).nan_to_num(math.inf).masked_fill(expected.isnan(), 0)
@@ -697,7 +697,7 @@ class Rehearsal:
     def __init__(self, converter: Converter, inputs: dict[Node, Any]) -> None:
         self.converter = converter
         interpreter = torch.fx.Interpreter(converter.program.graph_module, garbage_collect_values=False)
-        with torch.random.fork_rng(devices=[]), torch.no_grad():
+        with torch.no_grad():
             self.outputs: Sequence[Tensor] = interpreter.run(initial_env=dict(inputs))
             self.exact = interpreter.env
             self.ours: dict[Node, Any] = {}
@@ -731,9 +731,8 @@ class Rehearsal:
 
     def added_error(self, node: Node) -> float:
         def error(one: Node) -> float:
-            return (
-                min(relative_error(self.value(one), self.exact[one]), 1) if isinstance(self.exact[one], Tensor) else 0
-            )
+            exact = self.exact[one]
+            return min(relative_error(self.value(one), exact), 1) if isinstance(exact, Tensor) else 0
 
         return error(node) - max(map(error, node.all_input_nodes))
 
