@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(Megaloom VERSION 0.1.0 LANGUAGES CXX)
+project(Megaloom VERSION 0.1.0 LANGUAGES C CXX)
 
 option(MEGALOOM_TESTS "Build the tests" ON)
 option(MEGALOOM_GUI "Build the desktop workbench, which needs Qt 6" OFF)
@@ -13,9 +13,8 @@ include(cmake/Component.cmake)
 # A component sees its own headers and those of the components that it uses, and no others.
 megaloom_component(manifest FOLDER manifest)
 megaloom_component(core FOLDER core USES manifest fmt::fmt Threads::Threads PRIVATE Eigen3::Eigen ${MD_LIBRARY})
-megaloom_component(runtime FOLDER runtime EXCEPT bundle/* USES manifest cuda_headers ${CMAKE_DL_LIBS}
+megaloom_component(runtime FOLDER runtime EXCEPT c/* USES manifest cuda_headers ${CMAKE_DL_LIBS}
                    PRIVATE nlohmann_json::nlohmann_json)
-megaloom_component(bundle FOLDER runtime/bundle USES runtime)
 megaloom_component(emulator FOLDER emulator USES core runtime PRIVATE Boost::context)
 megaloom_component(codegen FOLDER codegen USES core PRIVATE nvrtc)
 megaloom_component(workloads FOLDER workloads USES core runtime PRIVATE nlohmann_json::nlohmann_json)
@@ -28,7 +27,7 @@ megaloom_component(measure FOLDER profiler/measure USES capture simulator PRIVAT
 megaloom_component(db FOLDER db EXCEPT studies/* USES core PRIVATE SQLite::SQLite3 nlohmann_json::nlohmann_json)
 megaloom_component(studies FOLDER db/studies USES db measure)
 megaloom_component(tuner FOLDER tuner USES studies PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json)
-megaloom_component(export FOLDER export USES studies PRIVATE nlohmann_json::nlohmann_json)
+megaloom_component(export FOLDER export EXCEPT self_test/* USES studies PRIVATE nlohmann_json::nlohmann_json)
 megaloom_component(cli FOLDER cli EXCEPT main.cpp USES tuner export PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 set_property(SOURCE core/version.cpp PROPERTY COMPILE_DEFINITIONS MEGALOOM_VERSION="${PROJECT_VERSION}")
@@ -42,9 +41,15 @@ file(GLOB_RECURSE generator_sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEP
 megaloom_embed(codegen HEADER codegen/embedded.h FUNCTION embedded_files FINGERPRINTED ${generator_sources}
                FILES ${device_sources} manifest/abi.h manifest/serving_abi.h emulator/machine.h emulator/primitives.h)
 file(GLOB_RECURSE bundled_sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS manifest/* runtime/*.h runtime/*.cpp
-     export/templates/*.in export/templates/*.py)
-list(FILTER bundled_sources EXCLUDE REGEX "runtime/files/json")
+     export/self_test/* export/templates/*.in export/templates/*.py)
+list(FILTER bundled_sources EXCLUDE REGEX no_linked_package)
 megaloom_embed(export HEADER export/sources.h FUNCTION bundle_sources FILES ${bundled_sources})
+file(GLOB_RECURSE json_headers RELATIVE ${JSON_INCLUDE_DIR} ${JSON_INCLUDE_DIR}/nlohmann/*.hpp)
+megaloom_embed(export HEADER export/sources.h FUNCTION json_headers FOLDER ${JSON_INCLUDE_DIR} FILES ${json_headers})
+
+# Bundles compile these themselves. Here they are built only to be checked.
+add_library(self_tests OBJECT export/self_test/decoder.cpp export/self_test/program.cpp)
+target_link_libraries(self_tests PRIVATE export)
 
 add_executable(megaloom cli/main.cpp)
 target_link_libraries(megaloom PRIVATE cli)

@@ -11,7 +11,7 @@ namespace {
 
 StepShapes shape_of(const Candidate& candidate, const Workload& workload) {
   if (candidate.layers < 0 || candidate.context < 1) throw InputError("layers must be 0 or more, and context above 0");
-  return {{candidate.batch}, workload.graph.is_decoder() ? std::vector{candidate.context} : std::vector<int>()};
+  return {{candidate.batch}, workload.graph.has_cache() ? std::vector{candidate.context} : std::vector<int>()};
 }
 
 }  // namespace

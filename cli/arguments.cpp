@@ -128,10 +128,10 @@ class Command {
   Command& executed() {
     app_.add_option("--replay", options_.recording, "Take times from the trials in this database, in place of a GPU")
         ->excludes("--target");
-    app_.add_option("--executor", options_.executor, "Where workers run (default local)")
+    app_.add_option("--executor", options_.executor, "Where trial processes run (default local)")
         ->check(CLI::IsMember({"local", "slurm"}));
-    count("--jobs", options_.jobs, "Workers: GPUs here (default all), or tasks of a Slurm array (default 4)");
-    duration("--timeout", options_.timeout_seconds, "After which a trial's worker is killed (default 5m)");
+    count("--jobs", options_.jobs, "Trial processes: GPUs here (default all), or tasks of a Slurm array (default 4)");
+    duration("--timeout", options_.timeout_seconds, "After which a trial process is killed (default 5m)");
     each(
         "--sbatch", [&all = options_.sbatch_arguments](const std::string& text) { all.push_back(text); },
         "An argument for sbatch, as in --sbatch=--partition=gpu")
@@ -154,9 +154,9 @@ class Command {
       if (equals == std::string::npos) throw InputError("--set takes KNOB=VALUE, not '{}'", text);
       pinned[text.substr(0, equals)] = text.substr(equals + 1);
     };
-    each("--set", pin, "Pin a knob; inspect lists them")->type_name("KNOB=VALUE");
+    each("--set", pin, "Fix a knob (a compiler setting) at a value; inspect lists them")->type_name("KNOB=VALUE");
     (*this)->add_flag("--stored", options_.pins_are_stored)->group("");  // internal, for the workbench
-    count("--tp", options_.ranks, "Shard the model over this many ranks");
+    count("--tp", options_.ranks, "Tensor parallelism: shard the model over this many ranks");
     each(
         "--devices", [&all = options_.devices](const std::string& text) { all = parse_list("--devices", text, 0); },
         "The GPU of each rank: 0,1 or, to share one, 0,0")
@@ -166,30 +166,32 @@ class Command {
 
   Command& shapes() {
     list("--batch", options_.batches, "Sequences per step, or a program's tokens (default 1)");
-    list("--context", options_.contexts, "Positions per sequence (default 128)");
+    list("--context", options_.contexts, "Context length of each sequence (default 128)");
     app_.add_option("--routing", options_.routing,
                     "Where tokens go among experts: uniform (default), skewed, or a file");
     app_.add_option("--target", options_.target,
-                    "The card to plan and predict for: h100, h200, or a file from calibrate");
+                    "The GPU to plan and predict for: h100, h200, or a file from calibrate");
     const auto take = [&link = options_.link](const std::string& text) {
       const std::vector<double> given = parse_numbers("--link", text, 1e-3, 1e6);
       if (given.size() != 2) throw InputError("--link takes a rate and a latency, as in 450,2");
       link = {given[0], 1e3 * given[1]};
     };
-    each("--link", take, "What predictions assume between GPUs: GB/s out of each, and microseconds (default 450,2)")
+    each("--link", take,
+         "The interconnect that predictions assume: GB/s out of each GPU, and microseconds (default 450,2)")
         ->type_name("RATE,LATENCY");
     return *this;
   }
 
   Command& prompt() {
-    count("--prompt", options_.prompt, "In place of a batch, one step that takes a prompt of this many tokens");
+    count("--prompt", options_.prompt, "In place of a batch, one prefill step of this many tokens");
     app_.get_option("--prompt")->excludes("--batch");
     return *this;
   }
 
   Command& serving() {
-    count("--chunk", options_.chunk, "Tokens of the largest step, which prompts fill (default 512)", kMaxStepTokens);
-    count("--kv-tokens", options_.kv_tokens, "Positions in the KV cache; requests wait for room");
+    count("--chunk", options_.chunk, "Token budget of a step, for chunked prefill (default 512)", kMaxStepTokens);
+    count("--kv-tokens", options_.kv_tokens,
+          "Positions in the KV cache; when it is full, requests wait or are preempted");
     return *this;
   }
 
@@ -219,10 +221,14 @@ void add_run(CLI::App& app, Options& options) {
   command.each("--prompts", read, "Token ids, a sequence on each line; - for standard input")->type_name("FILE");
   command.count("--new-tokens", options.new_tokens, "Tokens to generate for each sequence (default 16)");
   Sampling& sampling = options.sampling;
-  command.number("--temperature", sampling.temperature, 0, 1e3F, "0, the default, takes the best token");
-  command.number("--top-k", sampling.top_k, 0, kLargest, "Draw from the best k tokens; 0 for all");
-  command.number("--top-p", sampling.top_p, 1e-9F, 1, "Draw from the best tokens that hold this much probability");
-  command.seed(sampling.seed, "Of the first prompt's draws; each later prompt adds one");
+  command.number("--temperature", sampling.temperature, 0, 1e3F, "Sampling temperature; 0, the default, is greedy");
+  command.number("--top-k", sampling.top_k, 0, kLargest, "Sample from the best k tokens; 0 for all");
+  command.number("--top-p", sampling.top_p, 0, 1, "Sample from the best tokens that hold this much probability");
+  const auto penalize = [&options](const std::string& text) {
+    options.repetition_penalty = parse_number("--repetition-penalty", text, 1e-3F, 1e3F);
+  };
+  command.each("--repetition-penalty", penalize, "Above 1, repeats are less likely (default: the checkpoint's)")->type_name("N");
+  command.seed(sampling.seed, "Seeds the first prompt's sampling; each later prompt adds one");
   command->add_flag("--ignore-eos", options.ignore_eos, "Go on past an end-of-sequence token");
   command.output("--logits", options.logits, "Write every new token's logits to a safetensors file");
   command.output("--save-routing", options.saved_routing, "Write every new token's experts to a file for --routing");
@@ -233,8 +239,9 @@ void add_run(CLI::App& app, Options& options) {
       ->type_name("FILE");
   command.output("--outputs", options.outputs, "Where to write the outputs of each");
   command->callback([app = command.operator->(), &options] {
-    for (const char* flag : {"--prompt-ids", "--prompts", "--new-tokens", "--temperature", "--top-k", "--top-p",
-                             "--seed", "--ignore-eos", "--logits", "--save-routing", "--chunk", "--kv-tokens"}) {
+    for (const char* flag :
+         {"--prompt-ids", "--prompts", "--new-tokens", "--temperature", "--top-k", "--top-p", "--repetition-penalty",
+          "--seed", "--ignore-eos", "--logits", "--save-routing", "--chunk", "--kv-tokens"}) {
       if (app->count(flag) > 0) options.generating_flag = flag;
     }
   });
@@ -255,7 +262,7 @@ void add_profile(CLI::App& app, Options& options) {
 }
 
 void add_tune(CLI::App& app, Options& options) {
-  Command command = Command(app, options, "tune", "Search for the fastest right kernel")
+  Command command = Command(app, options, "tune", "Search for the fastest correct kernel")
                         .workload()
                         .shapes()
                         .measured()
@@ -267,7 +274,7 @@ void add_tune(CLI::App& app, Options& options) {
   const auto weigh = [&all = options.weights](const std::string& text) {
     std::ranges::copy(parse_list("--weights", text, 1e-6, 1e9), std::back_inserter(all));
   };
-  command.each("--weights", weigh, "Of the shapes, batch by batch: their shares of the search")->type_name("W,...");
+  command.each("--weights", weigh, "Each shape's share of the search, batch by batch")->type_name("W,...");
   const auto vary = [&varied = options.varied](const std::string& text) {
     std::istringstream words(text);
     std::string knob;
@@ -308,7 +315,7 @@ void add_results(CLI::App& app, Options& options) {
 
 void add_check(CLI::App& app, Options& options) {
   Command command =
-      Command(app, options, "check", "Replay the stored winners, and fail if one is wrong or slower").stored();
+      Command(app, options, "check", "Rerun the stored winners, and fail if one is wrong or slower").stored();
   command->add_option("WORKLOAD", options.workload, "Check only this model, wherever it lay when it was tuned");
   command->add_option("--target", options.target,
                       "Check predicted winners against the simulator, in place of measured ones");
@@ -329,9 +336,9 @@ void add_export(CLI::App& app, Options& options) {
   command->get_option("--device")->description("Check the kernels on the GPU, or fail");
   command->add_option("-o,--output", options.output, "The folder to write")->required();
   command->get_option("--db")->excludes("--batch", "--context", "--routing");
-  command.count("--chunk", options.chunk,
-                "Tokens of the largest step, which prompts fill; 1 for no prefill (default 512)", kMaxStepTokens);
-  command->add_option("--prefix", options.prefix, "Of every C name (default: from the workload's name)");
+  command.count("--chunk", options.chunk, "Token budget of a step; 1 for no prefill kernel (default 512)",
+                kMaxStepTokens);
+  command->add_option("--prefix", options.prefix, "The prefix of every C name (default: from the workload's name)");
   command->add_flag("--force", options.force, "Replace a bundle, or write beside other files");
 }
 
@@ -355,15 +362,18 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
   app.set_version_flag("--version", version());
   app.require_subcommand(0, 1);
   Command(app, options, "doctor", "Check the GPU, the driver and the toolkit");
-  Command(app, options, "inspect", "Show a model's shapes, memory, floor and knobs").workload().shapes().prompt();
+  Command(app, options, "inspect", "Show a model's shapes, memory use, memory floor and knobs")
+      .workload()
+      .shapes()
+      .prompt();
   Command compiling =
       Command(app, options, "compile", "Write a plan, its CUDA source and its cubin").workload().shapes().prompt();
   compiling->add_option("-o,--output", options.output, "The folder to write")->required()->check(is_named);
-  compiling->add_flag("--dump-ir", options.dump_ir, "Also write every stage of the compiler");
+  compiling->add_flag("--dump-ir", options.dump_ir, "Also write the IR after every compiler pass");
   Command writing = Command(app, options, "graph", "Write a built-in model as a graph file, to edit").model();
   writing.output("-o,--output", options.output, "The file to write")->required()->check(is_named);
   add_run(app, options);
-  Command timing = Command(app, options, "bench", "Time a step beside the floor and the baselines")
+  Command timing = Command(app, options, "bench", "Time a step, and compare it with the memory floor and the baselines")
                        .workload()
                        .shapes()
                        .prompt()

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -43,6 +44,7 @@ struct Options {
   std::string logits;
   std::string saved_routing;
   Sampling sampling;
+  std::optional<float> repetition_penalty;
 
   std::string requests;
   int chunk = 512;

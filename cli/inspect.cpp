@@ -90,7 +90,7 @@ void print_text(const Workload& workload, const Plan& plan, const Calibration& c
                mixture.width, workload.graph.routers.size());
   }
   fmt::print("\nAt batch {}{}, on an {}:\n", plan.target.batch,
-             workload.graph.is_decoder() ? fmt::format(" and context {}", plan.target.context) : "", card.name);
+             workload.graph.has_cache() ? fmt::format(" and context {}", plan.target.context) : "", card.name);
   fmt::print("  memory {}{}\n", human_bytes(plan.device_bytes()),
              plan.device_bytes() > card.memory_bytes ? ", which does not fit" : "");
   fmt::print("  floor  {:.1f} us predicted, to read {}\n\nKnobs:\n",

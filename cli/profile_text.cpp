@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "cli/profile_report.h"
+#include "core/ops/sample.h"
 #include "core/support/log.h"
 #include "core/support/text.h"
 #include "profiler/trace/analysis.h"
@@ -22,6 +23,8 @@ void print_summary(const Trace& trace, const Analysis& analysis) {
   const trace::Provenance& origin = trace.provenance;
   fmt::print("{}\n\n", headline(trace));
   fmt::print("span      {:9.1f} us {}", analysis.span_us, to_text(origin.source));
+  if (std::ranges::count(trace.operators, Sample::kName, &trace::Operator::tile) > 0 && analysis.span_us > 0)
+    fmt::print(" ({:.0f} tokens/s)", 1e6 * origin.batch / analysis.span_us);
   if (trace.steps.size() > 1) fmt::print(", the mean of {} steps", trace.steps.size());
   if (analysis.kernel_us > 0) fmt::print("; {:.1f} us by CUPTI", analysis.kernel_us);
   fmt::print("\nfloor     {:9.1f} us, so {:.1f} us are over it\n", analysis.floor_us,

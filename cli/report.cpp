@@ -61,7 +61,7 @@ Json to_json(const std::vector<BenchResult>& results, const Options& options, co
   return rows;
 }
 
-std::string context_cell(const Graph& graph, int context) { return graph.is_decoder() ? std::to_string(context) : "-"; }
+std::string context_cell(const Graph& graph, int context) { return graph.has_cache() ? std::to_string(context) : "-"; }
 
 void print_results(const std::vector<BenchResult>& results, const Options& options, const Workload& workload,
                    const Machine& machine) {
@@ -78,6 +78,8 @@ void print_results(const std::vector<BenchResult>& results, const Options& optio
   }
   fmt::print("{:>5} {:>8} {:>9} {:>9} {:>10} {:>9}", options.prompt > 0 ? "chunk" : "batch", "context", "read", "floor",
              to_text(machine.source), "of floor");
+  const bool has_cache = workload.graph.has_cache();
+  if (has_cache) fmt::print(" {:>9}", "tokens/s");
   std::map<std::string, double> columns;
   for (const BenchResult& result : results) columns.insert(result.baselines.begin(), result.baselines.end());
   for (const auto& [name, time] : columns) fmt::print(" {:>17}", name);
@@ -85,6 +87,7 @@ void print_results(const std::vector<BenchResult>& results, const Options& optio
     fmt::print("\n{:>5} {:>8} {:>9} {:>9.1f} {:>10.1f} {:>8.0f}%", result.batch,
                context_cell(workload.graph, result.context), human_bytes(result.floor_bytes), result.floor_us,
                result.median_us, 100 * result.floor_us / result.median_us);
+    if (has_cache) fmt::print(" {:>9.0f}", 1e6 * result.batch / result.median_us);
     for (const auto& column : columns) {
       const auto time = result.baselines.find(column.first);
       fmt::print(" {:>17}", time == result.baselines.end()

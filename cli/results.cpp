@@ -28,7 +28,8 @@ Json trial_to_json(const StoredStudy& study, const Trial& trial) {
 }
 
 std::string time_of(const StoredStudy& study, const Trial& trial) {
-  return trial.is_ok() ? fmt::format("{:.1f} us {}", trial.scaled_us, to_text(study.key.source))
+  return trial.is_ok() ? fmt::format("{:.1f} us {}{}", trial.scaled_us, to_text(study.key.source),
+                                     token_rate(study.key, trial, trial.scaled_us))
                        : to_text(trial.verdict);
 }
 
@@ -60,10 +61,12 @@ void list_trials(Database& database, const std::vector<StudyTrials>& studies) {
                                             study.origin.label, key.batch, key.context,
                                             key.routing.empty() ? "" : ", routing ", key.routing_name(),
                                             to_text(key.source), key.device, database.count_trials(study.id))));
-    if (study.winner != 0)
-      fmt::print("  trial {} won its final with {:.1f} us {}\n", study.winner, study.winner_us, to_text(key.source));
+    if (study.winner != 0) {
+      fmt::print("  trial {} won with {:.1f} us {}{}\n", study.winner, study.winner_us, to_text(key.source),
+                 trials.empty() ? "" : token_rate(key, trials.front(), study.winner_us));
+    }
     for (const Trial& trial : trials) {
-      fmt::print("{:>8} {:>22}  {}\n", trial.id, time_of(study, trial),
+      fmt::print("{:>8}  {:36}  {}\n", trial.id, time_of(study, trial),
                  trial.changes.empty() ? "default" : one_line(to_text(trial.changes)));
     }
   }

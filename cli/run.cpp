@@ -6,8 +6,8 @@
 #include "core/support/error.h"
 #include "core/support/files.h"
 #include "core/support/text.h"
-#include "profiler/measure/engine.h"
 #include "validate/generate.h"
+#include "validate/served_model.h"
 #include "workloads/checkpoint/safetensors.h"
 #include "workloads/routing_file.h"
 
@@ -20,36 +20,14 @@ std::vector<Generated> run_reference(const Workload& workload, const GenerationR
   return generate(reference, kMaxSequences, request);
 }
 
-/// Ranks and the kernel-per-operator baseline have no serving loop, so the host drives them.
-std::vector<Generated> run_stepwise(runtime::Device& device, KernelBuilder build, const Workload& workload,
-                                    const Options& options, const GenerationRequest& request) {
-  if (options.kv_tokens != 0) throw InputError("--kv-tokens needs the serving loop, which ranks and launch=graph lack");
-  const runtime::CacheSize size = {static_cast<int>(request.prompts.size()), static_cast<int>(request.context())};
-  const Target step = {
-      .workers = device.workers(), .batch = std::min(size.sequences, kMaxSequences), .context = size.context};
-  const Plan plan =
-      plan_step(workload.graph, options.pinned, step, select_winners(options, workload, device.name(), step));
-  require_memory(plan.resident_bytes(size.pages(plan.kv_page_tokens)) + plan.activation_bytes(), device.free_bytes(),
-                 device.name());
-  announce_weights(workload);
-  const Kernel kernel = build(plan);
-  Residence residence(device, kernel, *workload.weights, size);
-  Session session(residence, workload.graph, kernel);
-  return generate(session, plan.target.batch, request);
-}
-
 std::vector<Generated> run_kernel(runtime::Device& device, KernelBuilder build, const Workload& workload,
                                   const Options& options, const GenerationRequest& request) {
-  const Knobs& pinned = options.pinned;
-  if (pinned.contains("devices") || (pinned.contains("launch") && pinned.at("launch") == "graph")) {
-    return run_stepwise(device, build, workload, options, request);
-  }
   EngineShape shape = shape_for(request, options.chunk);
   shape.cache.tokens = options.kv_tokens;
   const std::vector<Plan> buckets = select_buckets(options, workload, device, shape.buckets(device.workers()));
-  fit_cache(shape.cache, buckets, device);
+  ServedModel model(device, build, workload, buckets, shape.cache);
   announce_weights(workload);
-  return Engine(device, build, workload, buckets, shape.cache).generate(request);
+  return model.generate(request);
 }
 
 void write_logits(const std::string& path, const std::vector<Generated>& results, int64_t vocabulary) {
@@ -89,7 +67,8 @@ void run(const Options& options) {
                                      options.ignore_eos ? std::vector<int>() : workload.config.stop_tokens,
                                      !options.logits.empty(),
                                      options.sampling,
-                                     !options.saved_routing.empty()};
+                                     !options.saved_routing.empty(),
+                                     options.repetition_penalty.value_or(workload.config.repetition_penalty)};
   request.validate(workload.config.vocabulary, workload.config.rope.context);
   if (request.keep_routes && workload.graph.routers.empty())
     throw InputError("--save-routing needs a model with experts, and this one has none");

@@ -16,8 +16,9 @@ void complete_pins(Options& options, KernelUse use) {
                                options.pinned);
   if (const auto devices = options.pinned.find("devices");
       predicts && devices != options.pinned.end() && !devices->second.ends_with(devices->second[0])) {
-    notice(fmt::format("links are taken to carry {} GB/s out of each GPU, after {} us; --link changes that",
-                       options.link.bytes_per_ns, options.link.latency / 1e3));
+    notice(fmt::format(
+        "predicting for an interconnect with {} GB/s out of each GPU and a latency of {} us; --link changes that",
+        options.link.bytes_per_ns, options.link.latency / 1e3));
   }
   if (!options.pins_are_stored) return;
   const Workload workload = select_workload(options);

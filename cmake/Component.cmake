@@ -19,16 +19,18 @@ function(megaloom_component name)
   target_link_libraries(${name} PUBLIC ${arg_USES} PRIVATE ${arg_PRIVATE})
 endfunction()
 
-# Defines FUNCTION of HEADER as the text of FILES. With FINGERPRINTED, also a hash of those and of FILES.
+# Defines FUNCTION of HEADER as the text of FILES, which lie in FOLDER or the project. With FINGERPRINTED, also a hash of those and of FILES.
 function(megaloom_embed target)
-  cmake_parse_arguments(arg "" "HEADER;FUNCTION" "FILES;FINGERPRINTED" ${ARGN})
+  cmake_parse_arguments(arg "" "HEADER;FUNCTION;FOLDER" "FILES;FINGERPRINTED" ${ARGN})
+  cmake_path(APPEND PROJECT_SOURCE_DIR "${arg_FOLDER}" OUTPUT_VARIABLE folder)
+  list(TRANSFORM arg_FILES PREPEND ${folder}/ OUTPUT_VARIABLE inputs)
   set(output ${PROJECT_BINARY_DIR}/${arg_FUNCTION}.cpp)
   add_custom_command(
     OUTPUT ${output}
     COMMAND ${CMAKE_COMMAND} -DOUTPUT=${output} "-DFILES=${arg_FILES}" "-DFINGERPRINTED=${arg_FINGERPRINTED}"
-            -DHEADER=${arg_HEADER} -DFUNCTION=${arg_FUNCTION} -P cmake/Embed.cmake
-    DEPENDS ${arg_FILES} ${arg_FINGERPRINTED} cmake/Embed.cmake
-    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+            -DHEADER=${arg_HEADER} -DFUNCTION=${arg_FUNCTION} -P ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
+    DEPENDS ${inputs} ${arg_FINGERPRINTED} cmake/Embed.cmake
+    WORKING_DIRECTORY ${folder}
     VERBATIM)
   target_sources(${target} PRIVATE ${output})
 endfunction()

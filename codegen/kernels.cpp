@@ -4,6 +4,7 @@
 #include "codegen/host_compiler.h"
 #include "codegen/manifest.h"
 #include "codegen/nvrtc.h"
+#include "core/support/parallel.h"
 
 namespace megaloom {
 
@@ -11,6 +12,12 @@ Kernel build_for_gpu(const Plan& plan) { return {make_manifest(plan), compile_cu
 
 Kernel build_for_emulator(const Plan& plan) {
   return {make_manifest(plan), compile_for_emulator(emit_source(plan)).image};
+}
+
+std::vector<Kernel> build_all(KernelBuilder build, const std::vector<Plan>& plans) {
+  std::vector<Kernel> kernels(plans.size());
+  parallel_for(std::ssize(plans), [&](int64_t index) { kernels[index] = build(plans[index]); });
+  return kernels;
 }
 
 }  // namespace megaloom

@@ -15,6 +15,7 @@ using abi::u32;
 
 static_assert(static_cast<int>(Space::kMailbox) == static_cast<int>(Manifest::Space::kMailbox));
 static_assert(Ranks::kMost == abi::kMostRanks);
+static_assert(TaskGrid::kGroupOperands == abi::kGroupOperands);
 static_assert(kConsumerWarps == abi::kConsumerWarps);
 
 void add_tensors(const Plan& plan, Manifest& manifest) {
@@ -22,7 +23,11 @@ void add_tensors(const Plan& plan, Manifest& manifest) {
   for (std::size_t id = 0; id < plan.graph.tensors.size(); ++id) {
     const Tensor& tensor = plan.graph.tensors[id];
     const auto& [space, offset, row_stride] = plan.memory.tensors[id];
-    manifest.tensors.push_back({tensor.name, static_cast<Manifest::Space>(space), offset, row_stride});
+    manifest.tensors.push_back({tensor.name, static_cast<Manifest::Space>(space), offset, row_stride,
+                                space == Space::kExchange ? row_stride * tensor.rows(plan.target.bounds()) : 0});
+    if (space == Space::kCache)
+      manifest.pools.push_back(
+          {static_cast<int>(id), static_cast<int>(tensor.shape[1].size), static_cast<int>(tensor.width())});
     if (space != Space::kWeights) continue;
     layout += fmt::format("{}@{}+{};", tensor.name, offset, tensor.packed_bytes());
     if (tensor.kind == TensorKind::kConstant) manifest.constants.push_back({offset, tensor.values});
@@ -48,11 +53,10 @@ void add_tensors(const Plan& plan, Manifest& manifest) {
   manifest.weight_layout = fingerprint(layout);
 }
 
-std::vector<View> operands_of(const TaskGrid& grid) {
+std::vector<View> operands_of(const TaskGrid& grid, int64_t count) {
   std::vector<View> operands = grid.operands;
   if (!grid.grouping) return operands;
-  if (operands.size() > abi::kGroupMembers) throw Bug("{} has no operands left for its grouping", grid.name);
-  operands.resize(abi::kGroupMembers);
+  operands.resize(count - abi::kGroupOperands);
   const Grouping& grouping = grid.grouping;
   operands.insert(operands.end(), {grouping.members(), grouping.prefix_sum(), grouping.blocks(), grouping.keys});
   return operands;
@@ -69,31 +73,45 @@ void add_operators(const Plan& plan, const TileTable& tiles, Manifest& manifest)
                               .has_blocks = grid.has_blocks(),
                               .slots = static_cast<unsigned char>(grid.grouping.slots)},
                              static_cast<int>(grid.shape.size())};
-    for (const View& view : operands_of(grid)) {
+    for (const View& view : operands_of(grid, plan.shared.operands)) {
       const int rank = grid.sent_bytes > 0 ? static_cast<int>(op.operands.size()) - 1 : -1;
       op.operands.push_back({view.tensor, view ? view.offset * size_of(plan.graph[view].type) : 0, rank});
     }
+    op.strided = grid.strided.tensor;
     manifest.operators.push_back(std::move(op));
   }
+}
+
+/// 0 if some layer sees all positions.
+int longest_window(const Graph& graph) {
+  int64_t longest = 0;
+  for (const Node& node : graph.nodes) {
+    const auto* chunks = std::get_if<ChunkAttention>(&node.op);
+    if (const auto* attention = chunks != nullptr ? &chunks->attention : std::get_if<Attention>(&node.op))
+      longest = std::max(longest, attention->visible(INT32_MAX));
+  }
+  return longest == INT32_MAX ? 0 : static_cast<int>(longest);
 }
 
 }  // namespace
 
 Manifest make_manifest(const Plan& plan) {
   Manifest manifest = {.batch = plan.target.batch,
-                       .takes_chunks = plan.family == TileFamily::kWgmma,
+                       .takes_chunks = plan.tiles.takes_chunks,
                        .devices = plan.ranks.devices,
                        .persistent = plan.mode != LaunchMode::kGraph,
-                       .threads = plan.family == TileFamily::kWgmma ? abi::kWideBlockThreads : abi::kBlockThreads,
+                       .threads = plan.tiles.is_wide() ? abi::kWideBlockThreads : abi::kBlockThreads,
                        .shared_bytes = static_cast<int>(plan.shared.bytes()),
                        .ring_pages = plan.shared.ring_pages,
                        .pages_in_flight = plan.shared.pages_in_flight,
+                       .operands = static_cast<int>(plan.shared.operands),
                        .weight_bytes = plan.memory.weight_bytes,
                        .kv_page_tokens = plan.kv_page_tokens,
                        .cache_bytes_per_token = plan.memory.cache_bytes_per_token,
-                       .exchange_bytes = plan.memory.exchange_bytes,
                        .workspace_bytes = plan.memory.workspace_bytes,
                        .mailbox_row_bytes = plan.memory.mailbox_row_bytes};
+  manifest.vocabulary = static_cast<int>(plan.graph.vocabulary());
+  manifest.window = longest_window(plan.graph);
   const TileTable tiles(plan);
   add_tensors(plan, manifest);
   add_operators(plan, tiles, manifest);

@@ -27,16 +27,24 @@ LaunchMode choose_mode(const Ranks& ranks, KnobReader& knobs) {
   return mode == "barriers" ? LaunchMode::kBarriers : LaunchMode::kGraph;
 }
 
-TileFamily choose_family(const Target& target, KnobReader& knobs) {
+TileTraits choose_tiles(const Target& target, LaunchMode mode, KnobReader& knobs) {
+  using enum TileTraits::Signals;
   std::vector<std::string> choices = {"mma", "wgmma"};
   if (target.batch > kMaxNarrowBatch || target.sequence_count() < target.batch) choices = {"wgmma"};
-  return knobs.choose("tiles", choices, choices.front(), "the family of matrix tiles") == "mma" ? TileFamily::kMma
-                                                                                                : TileFamily::kWgmma;
+  // Some wgmma tiles cannot poll, and with many tokens polling would cost more than it saves.
+  if (knobs.choose("tiles", choices, choices.front(), "the tensor-core instruction of the matmuls") == "wgmma")
+    return {.instruction = TileTraits::Instruction::kWgmma, .takes_chunks = true};
+  TileTraits narrow = {.fuses_row_norms = true, .fuses_groupings = true};
+  if (mode == LaunchMode::kMegakernel) {
+    const std::string signal = knobs.choose("signal", {"data", "counter"}, "data", "default of every ROLE.signal");
+    narrow.signals = signal == "data" ? kUsuallyInData : kUsuallyCounters;
+  }
+  return narrow;
 }
 
 int choose_transfer_workers(const Plan& plan, KnobReader& knobs) {
   const int workers = plan.target.workers;
-  if (plan.ranks.count() == 1 || plan.mode != LaunchMode::kMegakernel || plan.family == TileFamily::kMma) return 0;
+  if (plan.ranks.count() == 1 || plan.mode != LaunchMode::kMegakernel || !plan.tiles.is_wide()) return 0;
   // They pay only where there are links, and a product long enough to hide them behind. More ranks make it shorter,
   // with as many bytes to send.
   const int usual =
@@ -46,7 +54,7 @@ int choose_transfer_workers(const Plan& plan, KnobReader& knobs) {
 }
 
 void check_limits(const Graph& graph, const Target& target) {
-  const int most_sequences = graph.is_decoder() ? kMaxSequences : graph.most_tokens();
+  const int most_sequences = graph.most_sequences();
   if (target.sequence_count() < 1 || target.sequence_count() > most_sequences) {
     throw InputError("a batch of {} is not supported; choose 1 to {}", target.sequence_count(), most_sequences);
   }
@@ -74,9 +82,10 @@ Plan compile(const Graph& graph, const Knobs& pinned, const Target& target, cons
   check_limits(graph, target);
   KnobReader knobs(pinned);
   const Ranks ranks = choose_ranks(target, knobs);
+  const LaunchMode mode = choose_mode(ranks, knobs);
   Plan plan{.target = target,
-            .mode = choose_mode(ranks, knobs),
-            .family = choose_family(target, knobs),
+            .mode = mode,
+            .tiles = choose_tiles(target, mode, knobs),
             .ranks = ranks,
             .keys = keys_for(graph, target)};
   plan.target.workers /= ranks.per_device();  // the passes see one rank's SMs
@@ -89,10 +98,10 @@ Plan compile(const Graph& graph, const Knobs& pinned, const Target& target, cons
   show("graph", print_graph, graph);
   plan.graph = shard(graph, ranks.count());
   show("sharded", print_graph, plan.graph);
-  plan.graph = fuse(std::move(plan.graph), plan.family, knobs);
+  plan.graph = fuse(std::move(plan.graph), plan.tiles, knobs);
   show("fused", print_graph, plan.graph);
-  plan.graph = split_reductions(std::move(plan.graph), plan.target, plan.family, knobs);
-  plan.graph = fuse_merges(std::move(plan.graph), plan.family, knobs);
+  plan.graph = split_reductions(std::move(plan.graph), plan.target, plan.tiles, knobs);
+  plan.graph = fuse_merges(std::move(plan.graph), plan.tiles, knobs);
   show("split", print_graph, plan.graph);
   tile(plan, knobs);
   show("tiled", print_grids, plan);

@@ -44,6 +44,7 @@ inline void sync_first_threads() {
 }
 inline void sync_warp() { machine->sync(emulator::Scope::kWarp); }
 inline bool is_elected() { return thread_index() % 32 == 0; }
+constexpr u32 kPollsPerReading = 32;
 inline void relax() { machine->await_store(); }
 inline void trap() { machine->fault("a wait within a worker timed out"); }
 inline void allow_next_kernel() {}

@@ -9,7 +9,7 @@ namespace {
 
 Buckets predicted_buckets(const Workload& workload, const Knobs& pinned, const Target& decode,
                           const BucketChoice& choice, const std::vector<TunedStep>& tuned) {
-  const int64_t chunk = workload.graph.is_decoder() ? std::min<int64_t>(choice.chunk, workload.config.rope.context) : 1;
+  const int64_t chunk = workload.graph.has_cache() ? std::min<int64_t>(choice.chunk, workload.config.rope.context) : 1;
   Buckets buckets = {choice.card.name, decode.batch};
   for (Plan& plan : plan_buckets(workload.graph, pinned, {decode, static_cast<int>(chunk)}, tuned)) {
     const double time = predict(plan, choice.card);

@@ -6,17 +6,16 @@
 #include "codegen/emit.h"
 #include "codegen/nvrtc.h"
 #include "core/support/error.h"
-#include "core/support/parallel.h"
 #include "core/support/sha256.h"
 #include "core/support/text.h"
 #include "core/version.h"
 #include "emulator/emulated_device.h"
 #include "export/generated.h"
 #include "export/sources.h"
-#include "manifest/manifest_bytes.h"
 #include "runtime/device/cuda_device.h"
 #include "validate/checker.h"
 #include "validate/program_checks.h"
+#include "workloads/package.h"
 
 namespace megaloom {
 namespace {
@@ -29,12 +28,17 @@ std::string replaced(std::string text, std::string_view part, std::string_view w
   return text;
 }
 
-/// In the sources, every public name begins with "bundle_".
-std::string with_prefix(const std::string& text, const std::string& prefix) {
-  std::string upper = prefix;
-  std::ranges::transform(upper, upper.begin(), [](unsigned char letter) { return std::toupper(letter); });
-  const std::string renamed = replaced(replaced(text, "bundle_", prefix + "_"), "BUNDLE_", upper + "_");
-  return replaced(replaced(renamed, "runtime/bundle/api.h", prefix + "/api.h"), "@PREFIX@", prefix);
+/// Every public name begins with "megaloom_" in the sources, and with "bundle_" in the templates.
+std::string with_prefix(const std::string& path, const std::string& text, const std::string& prefix) {
+  const auto upper = [](std::string name) {
+    std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::toupper(letter); });
+    return name;
+  };
+  const bool is_template = path.starts_with("export/templates/");
+  if (!is_template && !path.starts_with("runtime/c/") && !path.starts_with("export/")) return text;
+  const std::string mark = is_template ? "bundle_" : "megaloom_";
+  const std::string renamed = replaced(replaced(text, mark, prefix + "_"), upper(mark), upper(prefix) + "_");
+  return replaced(replaced(renamed, "runtime/c/api.h", prefix + "/api.h"), "@PREFIX@", prefix);
 }
 
 std::string bucket_table(const Buckets& buckets) {
@@ -50,23 +54,22 @@ void add_sources(FileTree& files, const Buckets& buckets, const std::string& pre
     if (std::string_view(file.path).starts_with("codegen/")) files[std::string("src/") + file.path] = file.contents;
   }
   const std::map<std::string, std::string> places = {
-      {"runtime/bundle/api.h", "include/" + prefix + "/api.h"},
-      {"runtime/bundle/self_tests/decoder.cpp", is_decoder ? "test/self_test.cpp" : ""},
-      {"runtime/bundle/self_tests/program.cpp", is_decoder ? "" : "test/self_test.cpp"},
+      {"runtime/c/api.h", "include/" + prefix + "/api.h"},
+      {"export/self_test/decoder.cpp", is_decoder ? "test/self_test.cpp" : ""},
+      {"export/self_test/program.cpp", is_decoder ? "" : "test/self_test.cpp"},
       {"export/templates/decoder_use.md.in", is_decoder ? "use" : ""},
       {"export/templates/program_use.md.in", is_decoder ? "" : "use"},
       {"export/templates/ranks.md.in", "ranks"},
       {"export/templates/CMakeLists.txt.in", "CMakeLists.txt"},
       {"export/templates/README.md.in", "README.md"},
+      {"export/templates/bundle_api.py", "python/" + prefix + "_api.py"},
       {"export/templates/bundle_torch.py", "python/" + prefix + "_torch.py"},
       {"export/templates/generate.py", is_decoder ? "python/generate.py" : ""}};
   for (const auto& [path, contents] : bundle_sources()) {
     const auto place = places.find(path);
-    const bool is_launcher =
-        !std::string_view(path).starts_with("runtime/bundle/") && !std::string_view(path).starts_with("export/");
-    files[place != places.end() ? place->second : std::string("src/") + path] =
-        is_launcher ? contents : with_prefix(contents, prefix);
+    files[place != places.end() ? place->second : std::string("src/") + path] = with_prefix(path, contents, prefix);
   }
+  for (const auto& [path, contents] : json_headers()) files[std::string("src/") + path] = contents;
   if (const Ranks& ranks = buckets.ranks(); ranks.count() > 1) {
     files["use"] += replaced(
         files["ranks"], "@RANKS@",
@@ -84,24 +87,30 @@ void prove_custom_tiles(const Workload& workload, const Buckets& buckets) {
   for (const Knobs& knobs : choices) proven_kernel(*emulator::make_device(), build_for_emulator, workload, knobs, 1);
 }
 
-nlohmann::ordered_json describe_bucket(const Bucket& bucket) {
+std::vector<Plan> plans_of(const Buckets& buckets) {
+  std::vector<Plan> plans(buckets.all.size());
+  std::ranges::transform(buckets.all, plans.begin(), &Bucket::plan);
+  return plans;
+}
+
+nlohmann::ordered_json describe_bucket(const Bucket& bucket, const Manifest& manifest) {
   const Plan& plan = bucket.plan;
   const Resources resources = parse_resources(compile_cubin(emit_source(plan)).log);
   return {{"tokens", plan.target.batch},
           {"context", plan.target.context},
-          {"takes_prompts", plan.family == TileFamily::kWgmma},
+          {"takes_prompts", plan.tiles.takes_chunks},
           {"source", to_text(bucket.source)},
           {"median_us", std::round(bucket.median_us * 10) / 10},
           {"tuned", bucket.is_tuned},
           {"ran_on_gpu", bucket.ran_on_gpu},
           {"registers", resources.registers},
           {"spill_bytes", resources.spill_bytes},
-          {"cubin", stem_of(bucket) + ".cubin"},
+          {"cubin", stem_of(manifest) + ".cubin"},
           {"knobs", plan.chosen_knobs()}};
 }
 
-std::string manifest_text(const Workload& workload, const Buckets& buckets, const std::string& prefix,
-                          const FileTree& files) {
+std::string manifest_text(const Workload& workload, const Buckets& buckets, const Package& package,
+                          const std::string& prefix, const FileTree& files) {
   const ModelConfig& config = workload.config;
   const Plan& first = buckets.all.front().plan;
   nlohmann::ordered_json manifest = {
@@ -127,13 +136,14 @@ std::string manifest_text(const Workload& workload, const Buckets& buckets, cons
       {"gpus", first.ranks.gpus()},
       {"max_sequences", buckets.max_sequences},
       {"page_tokens", first.kv_page_tokens}};
-  if (!workload.graph.is_decoder()) {
+  if (package.is_program()) {
     manifest["model"] = {{"name", public_name(workload)}, {"parameters", workload.graph.parameters()}};
     for (const Port& port : workload.graph.inputs) manifest["model"]["inputs"][port.name] = port.shape;
     for (const Port& port : workload.graph.outputs) manifest["model"]["outputs"][port.name] = port.shape;
     for (const char* key : {"max_sequences", "page_tokens"}) manifest.erase(key);
   }
-  for (const Bucket& bucket : buckets.all) manifest["buckets"].push_back(describe_bucket(bucket));
+  for (std::size_t index = 0; index < buckets.all.size(); ++index)
+    manifest["buckets"].push_back(describe_bucket(buckets.all[index], package.buckets[index].manifest));
   for (const auto& [path, contents] : files) manifest["sha256"][path] = sha256(contents);
   return manifest.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + "\n";
 }
@@ -168,33 +178,23 @@ std::string choose_prefix(const Workload& workload, const std::string& wanted) {
 
 void check_on_gpu(const Workload& workload, Buckets& buckets) {
   runtime::CudaDevice gpu;
-  std::vector<Plan> plans;
-  plans.reserve(buckets.all.size());
-  for (const Bucket& bucket : buckets.all) plans.push_back(bucket.plan);
-  check_buckets(gpu, build_for_gpu, workload, plans);
+  check_buckets(gpu, build_for_gpu, workload, plans_of(buckets));
   for (Bucket& bucket : buckets.all) bucket.ran_on_gpu = true;
 }
 
 FileTree bundle_files(const Workload& workload, const Buckets& buckets, const std::string& prefix) {
-  std::vector<Kernel> kernels(buckets.all.size());
-  parallel_for(std::ssize(kernels), [&](int64_t index) { kernels[index] = build_for_gpu(buckets.all[index].plan); });
+  const Package package = make_package(workload, build_all(build_for_gpu, plans_of(buckets)), buckets.max_sequences);
   if (workload.graph.holds<Custom>()) prove_custom_tiles(workload, buckets);
-  FileTree files;
-  for (std::size_t index = 0; index < kernels.size(); ++index) {
-    const std::string stem = stem_of(buckets.all[index]);
-    if (kernels[index].manifest.weight_layout != kernels[0].manifest.weight_layout) {
-      throw InputError("the kernels for {} and {} tokens pack their weights differently; pin the same fusions for all",
-                       kernels[0].manifest.batch, kernels[index].manifest.batch);
-    }
-    files[stem + ".cu"] = emit_source(buckets.all[index].plan);
-    files[stem + ".cubin"] = kernels[index].image;
-    files[stem + ".tables"] = to_bytes(kernels[index].manifest);
+  FileTree files = expectation_files(workload, package);
+  for (std::size_t index = 0; index < buckets.all.size(); ++index) {
+    const auto& [manifest, image] = package.buckets[index];
+    files[stem_of(manifest) + ".cu"] = emit_source(buckets.all[index].plan);
+    files[stem_of(manifest) + ".cubin"] = image;
   }
-  add_sources(files, buckets, prefix, workload.graph.is_decoder());
-  files["kernels/description.cpp"] = description_source(workload, buckets, prefix);
-  files.merge(workload.graph.is_decoder() ? FileTree{{"test/expected.cpp", expectation_source(workload)}}
-                                          : program_expectation(workload));
-  files["manifest.json"] = manifest_text(workload, buckets, prefix, files);
+  files[kPackageFile] = to_bytes(package);
+  files["kernels/linked.cpp"] = linked_source(package, prefix);
+  add_sources(files, buckets, prefix, !package.is_program());
+  files["manifest.json"] = manifest_text(workload, buckets, package, prefix, files);
   return files;
 }
 

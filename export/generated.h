@@ -1,18 +1,15 @@
 #pragma once
 
 #include "core/support/folder.h"
-#include "export/buckets.h"
+#include "manifest/package.h"
+#include "workloads/workload.h"
 
 namespace megaloom {
 
-/// "kernels/tokens_8", to which an ending is added.
-std::string stem_of(const Bucket& bucket);
+/// Defines linked_package() over the package's files.
+std::string linked_source(const Package& package, const std::string& prefix);
 
-// The definitions of what runtime/bundle/description.h declares.
-std::string description_source(const Workload& workload, const Buckets& buckets, const std::string& prefix);
-/// Runs the reference over a few tokens, which reads every weight once.
-std::string expectation_source(const Workload& workload);
-/// The same for a program, with the file of numbers that it links in.
-FileTree program_expectation(const Workload& workload);
+/// What the self-test compares with. It runs the reference over a few tokens, which reads every weight once.
+FileTree expectation_files(const Workload& workload, const Package& package);
 
 }  // namespace megaloom

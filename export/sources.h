@@ -4,7 +4,9 @@
 
 namespace megaloom {
 
-/// The launcher, the C interface and the templates, as they were when Megaloom was built.
+/// The runtime, the self-tests and the templates, as they were when Megaloom was built.
 std::span<const EmbeddedFile> bundle_sources();
+/// Those of nlohmann/json, so that a bundle builds with no library installed.
+std::span<const EmbeddedFile> json_headers();
 
 }  // namespace megaloom

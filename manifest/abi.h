@@ -13,7 +13,6 @@ constexpr int kConsumerWarps = 8;
 constexpr int kBlockThreads = 32 * (kConsumerWarps + 1);
 constexpr int kFeeders = 96;
 constexpr int kWideBlockThreads = kBlockThreads + kFeeders;
-constexpr int kMaxOperands = 11;
 
 /// Fills the mailbox until a producer writes. No arithmetic yields it: it is a NaN that is not the canonical one.
 constexpr u32 kPoison = 0xFFFFFFFF;
@@ -26,9 +25,17 @@ struct alignas(16) Operand {
   u32 polled;      ///< lies in the mailbox, so readers wait for the poison to go
 };
 
-/// An operator that has a grouping keeps its parts in these operands.
-enum GroupOperand : unsigned char { kGroupMembers = 7, kGroupPrefixSum, kGroupBlocks, kGroupKeys };
+/// Takes an operand's place. In bytes, for the pools of a layer's KV cache.
+struct alignas(16) CacheStrides {
+  u32 page;
+  u32 token;
+  u64 head;
+};
 
+/// An operator that has a grouping keeps its members, prefix sum, blocks and keys in its last operands.
+constexpr int kGroupOperands = 4;
+
+/// Its operands follow it: as many as the widest operator of the kernel has.
 struct alignas(16) Operator {
   short tile;
   short task_tokens;  ///< if not 0, a task runs its tile for each of this many tokens, as far as the step has them
@@ -37,7 +44,6 @@ struct alignas(16) Operator {
   unsigned char slots;  ///< keys of one token
   unsigned char group_waits;
   unsigned char group_notifies;
-  Operand operands[kMaxOperands];  // NOLINT(modernize-avoid-c-arrays)
 };
 
 struct alignas(16) Task {
@@ -98,6 +104,17 @@ struct Stall {
   u32 actual;
 };
 
+/// What the host reads after its steps.
+struct Alarms {
+  enum Subject : u32 { kNothing, kIndex, kPosition, kSequence, kPage };  // NOLINT(performance-enum-size)
+
+  u32 aborted;  ///< set by the first wait that times out; every other wait then gives up too
+  /// The first input that was out of range.
+  u32 bad_subject;
+  int bad_row;
+  int bad_value;
+};
+
 // Trace records. Each has one 64-bit reading of the clock; its other times are the low halves of later readings.
 
 struct alignas(16) WarpTimes {
@@ -138,13 +155,38 @@ struct TraceBuffers {
 /// How a row's next token is chosen. At temperature 0 it is the best one.
 struct alignas(32) Sampling {
   float temperature;
-  int top_k;  ///< 0 for all
-  float top_p;
+  int top_k;    ///< 0 for all
+  float top_p;  ///< 0 or 1 for all
   int position;
   u64 seed;
+
+  // Read only in the serving loop.
+  int follower;    ///< within a prompt, the token whose log-probability is wanted; or -1
+  short slot;      ///< -1 unless its request has more to say
+  short logprobs;  ///< its place in their ring, or -1
+};
+
+/// A language model's inputs, with the ends of their ranges.
+struct StepRows {
+  int* token_ids;
+  int* positions;
+  int* sequences;
+  u32 vocabulary;
+  u32 context;
+  u32 sequence_count;
+  int window;  ///< the longest of any layer; 0 for all positions
+};
+
+struct PageTable {
+  int* table;  ///< [sequence][page]: where each sequence keeps its KV rows
+  int table_stride;
+  int page_tokens;
+  u32 pages;
 };
 
 struct Serving;
+
+constexpr int kWaitShift = 16;
 
 constexpr int kMostRanks = 8;
 
@@ -155,20 +197,22 @@ struct Peer {
 };
 
 struct LaunchArgs {
-  const Operator* operators;  ///< [operator][set]
-  const Task* tasks;          ///< [turn][worker], then those of the ready queues
+  const void* operators;  ///< [operator][set], with their operands
+  const Task* tasks;      ///< [turn][worker], then those of the ready queues
   const Link* links;
   const Gate* gates;
   int queue_shards;
   int turns;
   int tokens;
   int sequence_tokens;  ///< of each sequence of a program's step
-  /// If set, the launch takes up to `most_steps` steps, each as the serving loop plans it.
-  const Serving* serving;
-  u32 most_steps;
+  StepRows rows;
+  PageTable cache;
+  bool checks_rows;
 
-  const int* page_table;  ///< [sequence][page]: where each sequence keeps its KV rows
-  int page_table_stride;
+  const Serving* serving;  ///< set if the serving loop's planner wrote the rows, or will
+  u32 most_steps;          ///< if not 0, the launch plans up to so many steps itself
+  int bucket;
+  bool pauses_for_host;  ///< it ends whenever a request has ended, or needs a page
 
   int ring_pages;
   int pages_in_flight;
@@ -180,8 +224,8 @@ struct LaunchArgs {
   u32 mailbox_row_bytes;
   u64 mailbox_set_bytes;
 
-  u64 timeout_ns;
-  u32* aborted;   ///< set by the first wait that times out; every other wait then gives up too
+  u32 wait_limit;  ///< in units of 2^kWaitShift ns
+  Alarms* alarms;
   Stall* stalls;  ///< one per worker
 
   TraceBuffers trace;  ///< only for a kernel compiled with tracing

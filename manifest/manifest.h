@@ -1,11 +1,12 @@
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
 
 #include "manifest/abi.h"
+#include "manifest/error.h"
 
 namespace megaloom {
 
@@ -18,6 +19,14 @@ struct Manifest {
     Space space = Space::kNone;
     std::int64_t offset = 0;  ///< in a cache, per position of the pool
     std::int64_t row_stride = 0;
+    std::int64_t bytes = 0;  ///< of an input or an output
+  };
+
+  /// State that outlives a step: `width` bfloat16 values for each head of each position.
+  struct Pool {
+    int tensor = -1;
+    int heads = 0;
+    int width = 0;
   };
 
   /// A checkpoint tensor, and where it goes.
@@ -42,9 +51,10 @@ struct Manifest {
 
   struct Operator {
     std::string name;
-    abi::Operator record{};  ///< without its operands
-    int rank = 0;            ///< of its grid
+    abi::Operator record{};
+    int rank = 0;  ///< of its grid
     std::vector<Operand> operands;
+    int strided = -1;  ///< a pool whose strides follow them
   };
 
   struct Launch {
@@ -62,15 +72,18 @@ struct Manifest {
   int shared_bytes = 0;
   int ring_pages = 0;
   int pages_in_flight = 0;
+  int operands = 0;  ///< that every operator has room for
 
   std::string weight_layout;  ///< kernels with the same one can share loaded weights
   std::int64_t weight_bytes = 0;
   std::vector<Weight> weights;
   std::vector<Constant> constants;
 
+  int vocabulary = 0;  ///< 0 for a program
+  int window = 0;      ///< the most positions that any layer sees; 0 for all
+  std::vector<Pool> pools;
   int kv_page_tokens = 0;
   std::int64_t cache_bytes_per_token = 0;
-  std::int64_t exchange_bytes = 0;
   std::int64_t workspace_bytes = 0;
   std::int64_t mailbox_row_bytes = 0;
   std::vector<Tensor> tensors;
@@ -83,6 +96,13 @@ struct Manifest {
   std::vector<std::string> counters;  ///< their events' names
   std::vector<Launch> launches;
 
+  /// An input or an output.
+  [[nodiscard]] const Tensor& exchanged(const std::string& name) const {
+    const auto found = std::ranges::find_if(
+        tensors, [&](const Tensor& tensor) { return tensor.space == Space::kExchange && tensor.name == name; });
+    require(found != tensors.end(), "the kernel has no input or output named ", name);
+    return *found;
+  }
   [[nodiscard]] bool shares_gpu() const { return devices.front() == devices.back(); }
 };
 

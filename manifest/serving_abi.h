@@ -1,6 +1,7 @@
 #pragma once
 
-// What the serving loop shares with the host, and what it keeps between launches.
+// What the serving loop shares with the host, and what it keeps between launches. The host owns the KV pages and puts
+// requests into slots. Between two steps the device takes up what is new, reports, and lays out the next step's rows.
 
 #include "manifest/abi.h"
 
@@ -8,61 +9,114 @@
 namespace megaloom::abi {
 
 constexpr int kMaxSlots = 128;  ///< sequences that run at once
-constexpr int kEntries = 256;   ///< requests that the device can see, running or waiting
-constexpr u32 kOutputRing = 16384;
 constexpr int kMaxBuckets = 12;
+constexpr int kMostStops = 64;
+constexpr int kMostBiases = 1024;
+constexpr int kMostTopLogprobs = 20;
+constexpr u32 kReportRing = 16384;
+constexpr u32 kLogprobRing = 4096;
+
+struct Penalties {
+  float repetition = 1;  ///< of tokens in the prompt or the output
+  float presence = 0;    ///< this and the next, of tokens in the output
+  float frequency = 0;
+};
+
+struct Bias {
+  int token;
+  float value;
+};
+
+/// What a request's draws remember of one token of the vocabulary.
+struct alignas(8) TokenHistory {
+  static constexpr u32 kInPrompt = 1;
+  static constexpr u32 kPerOutput = 2;
+
+  float bias;
+  u32 uses;
+};
 
 struct Request {
   Sampling sampling;
+  Penalties penalties;
+  float min_p;
+  u32 arrival;      ///< earlier prompts go first
+  int has_history;  ///< it has penalties or biases
+  int bias_count;
   int prompt_length;
-  int most_length;  ///< of the prompt and the new tokens together
-  int ignores_stops;
+  int length;        ///< of its known tokens: after a preemption, more than the prompt
+  int cached;        ///< positions that its pages hold already
+  int most_length;   ///< of the prompt and the new tokens together
+  int first_scored;  ///< rows from this position on give log-probabilities
+  int top_logprobs;
+  int stop_count;
+  int stops[kMostStops];
 };
 
-enum Finish : u32 { kRunning, kStopped, kLengthReached, kCancelled, kNoLogits };
+/// All that the host has to say to a slot, in one word, since each read crosses the bus.
+struct Order {
+  static constexpr u32 kTurn = 1U << 31;  ///< flips with each new request
+  static constexpr u32 kCancelled = 1U << 30;
+  static constexpr u32 kPages = kCancelled - 1;  ///< the count of the request's pages
+};
 
-struct alignas(16) Output {
-  u32 entry;
-  int token;  ///< -1 with a cancellation that came between tokens
-  int row;    ///< of the step's logits
-  u32 finish;
+enum Finish : u32 { kRunning, kStopped, kLengthReached, kCancelled, kNoLogits, kFailed };
+
+/// What a step did for one slot.
+struct alignas(16) Report {
+  short slot;
+  short row;  ///< of the logits that gave the token
+  int token;  ///< -1 within a prompt, and with a cancellation that came between tokens
+  int cached;
+  unsigned short logprob_rows;  ///< its last ones, whose log-probabilities come next in their ring
+  unsigned short finish;
+};
+
+/// Of the token that follows a row, and of the likeliest ones, from the logits as the model gave them.
+struct Logprobs {
+  float chosen;
+  int top_tokens[kMostTopLogprobs];
+  float top[kMostTopLogprobs];
 };
 
 /// In host memory that the device maps. Each count has one writer, and only grows.
-struct HostQueue {
-  u32 submitted;
-  u32 delivered;
-  u32 queue[kEntries];  ///< entries, in the order of their submission
-  u32 cancelled[kEntries];
-  Request requests[kEntries];
+struct Channel {
+  u32 reports_read;
+  u32 logprobs_read;
+  u32 orders[kMaxSlots];
+  Request requests[kMaxSlots];
+  Bias biases[kMaxSlots][kMostBiases];
 
-  alignas(128) u32 produced;
+  alignas(128) u32 reports_written;
   int wanted_bucket;
-  Output outputs[kOutputRing];
+  int planned_tokens;  ///< for a host that launches each step itself
+  Report reports[kReportRing];
+  Logprobs logprobs[kLogprobRing];
 };
 
 struct Slot {
-  u32 in_use;
-  u32 entry;
-  u32 arrival;
+  u32 turn;
+  int is_running;
   int pages;
-  int position;  ///< tokens that are in the cache
+  int cached;
+  int length;
   int last_token;
-  int row;  ///< of the step under way whose token is this sequence's next, or -1
-  Request request;
+  int last_row;  ///< of the step under way, counted from 1; 0 if it has none
+  u32 first_logprobs;
+  int logprob_rows;
 };
 
 struct Tallies {
-  u32 admitted;
-  u32 produced;
-  int free_pages;
+  u32 reports;
+  u32 logprobs;
 };
 
 struct ServingState {
-  u32 reports;  ///< this and the ticket are zero at each launch
+  u32 arrivals;  ///< this and the ticket are zero at each launch
   alignas(32) u32 ticket;
   alignas(32) Tallies tallies;
   Slot slots[kMaxSlots];
+  Request requests[kMaxSlots];
 };
 
 struct Bucket {
@@ -70,25 +124,22 @@ struct Bucket {
   int takes_chunks;  ///< several tokens of a step may belong to one sequence
 };
 
-/// One bucket's view of the server.
 struct Serving {
   ServingState* state;
-  HostQueue* host;
-  const u32* prompts;  ///< [entry][prompt_stride], on the host
-  int prompt_stride;
+  TokenHistory* histories;  ///< [slot][history_stride]
+  int history_stride;
+
+  Channel* channel;
+  const u32* tokens;  ///< [slot][token_stride], on the host
+  const u32* pages;   ///< [slot][page_stride], on the host
+  int token_stride;
+  int page_stride;
+
   int slots;
-  int* page_table;
-  int* free_pages;  ///< a stack
   int page_tokens;
-  const int* stop_tokens;
-  int stop_count;
   Bucket buckets[kMaxBuckets];  ///< smallest first
   int bucket_count;
 
-  int bucket;
-  int* token_ids;
-  int* positions;
-  int* sequences;
   Sampling* sampling;
   const int* next_tokens;
 };

@@ -27,16 +27,29 @@ list(FILTER sources EXCLUDE REGEX "^(mocks|benchmarks|support|gui|fuzz)/")
 add_executable(megaloom-tests support/main.cpp ${sources})
 set_property(SOURCE device/library_test.cpp PROPERTY COMPILE_OPTIONS -fno-strict-aliasing)
 target_link_libraries(megaloom-tests PRIVATE test_support)
-add_dependencies(megaloom-tests megaloom api ampere_driver emulated_driver)
+add_dependencies(megaloom-tests megaloom api runtime_api ampere_driver emulated_driver)
+add_subdirectory(export)
 gtest_discover_tests(megaloom-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER -Slurm.*)
 add_test(NAME Slurm COMMAND ${PROJECT_SOURCE_DIR}/scripts/with-slurm $<TARGET_FILE:megaloom-tests> --gtest_filter=Slurm.*)
 set_tests_properties(Slurm PROPERTIES SKIP_RETURN_CODE 77)
 
-find_package(Python3 3.10 COMPONENTS Interpreter)
-if(Python3_FOUND)
-  add_test(NAME BenchmarkTable COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/scripts/benchmark_table_test.py
-                                       $<TARGET_FILE:megaloom>)
-endif()
+function(add_python_test name script)
+  add_test(NAME Python.${name} COMMAND ${PROJECT_SOURCE_DIR}/scripts/with-python ${CMAKE_CURRENT_SOURCE_DIR}/${script}
+                                       $<TARGET_FILE:megaloom> ${ARGN})
+  # The cost starts these long ones first, and one thread each leaves the other cores to the other tests.
+  set_tests_properties(Python.${name} PROPERTIES SKIP_RETURN_CODE 77 COST 100
+                       ENVIRONMENT "OMP_NUM_THREADS=1;MEGALOOM_CACHE=$<TARGET_FILE_DIR:megaloom>/test-cache")
+endfunction()
+
+foreach(group files traces executors checkpoints numerics)
+  add_python_test(cases.${group} cases/run.py ${group})
+endforeach()
+add_python_test(hf_parity oracle/hf_parity.py --device emulator --short)
+add_python_test(bundle_parity oracle/bundle_parity.py --emulated --runtime $<TARGET_FILE:runtime_api>)
+add_python_test(torch_parity oracle/torch_parity.py)
+add_python_test(benchmark_table scripts/benchmark_table_test.py)
+# Python cannot load a library that was built with AddressSanitizer.
+set_tests_properties(Python.bundle_parity PROPERTIES DISABLED ${MEGALOOM_SANITIZE})
 
 # scripts/fuzz links this with libFuzzer. Every build compiles it, to keep it working.
 add_library(fuzz_readers OBJECT fuzz/readers.cpp)
@@ -58,12 +71,10 @@ if(MEGALOOM_GUI)
   list(APPEND benchmarks gui)
 endif()
 
+# They have limits of time, so scripts/benchmark runs them, and no test does.
 foreach(subject ${benchmarks})
   add_executable(megaloom-${subject}-benchmark benchmarks/${subject}_benchmark.cpp)
   target_link_libraries(megaloom-${subject}-benchmark PRIVATE tuner)
-  add_test(NAME Benchmark.${subject} COMMAND megaloom-${subject}-benchmark)
-  # Its limits are for an optimized build with the machine to itself.
-  set_tests_properties(Benchmark.${subject} PROPERTIES RUN_SERIAL ON DISABLED ${MEGALOOM_SANITIZE})
 endforeach()
 if(MEGALOOM_GUI)
   target_link_libraries(megaloom-gui-benchmark PRIVATE gui)

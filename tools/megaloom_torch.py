@@ -608,7 +608,7 @@ class Converter:
         """All but one row for each token times a weight runs as a reduction over the products."""
         results, inner = math.prod(self.values[node].own_shape), int(shape_of(left)[-1])
         if results > shape_of(node)[-1] and results * inner > LARGEST_MATMUL:
-            raise UnsupportedError(f"makes more than {LARGEST_MATMUL} products for each token")
+            raise UnsupportedError(f"makes more than {LARGEST_MATMUL} multiplications for each token")
 
     def op_linear(self, node: Node, source: Node, weight: Node, bias: Node | None) -> None:
         if len(shape_of(weight)) != 2 or (bias and len(shape_of(bias)) > 1):

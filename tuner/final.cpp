@@ -19,7 +19,7 @@ std::vector<Knobs> finalists(const Standings& standings, const Knobs& start) {
         std::ranges::any_of(trials, [](const auto& one) { return one.second.verdict == Verdict::kWrongResult; });
     throw Error(is_wrong ? Failure::kWrongResult : Failure::kBug,
                 "no candidate works; the first failed with: " +
-                    (trials.empty() ? "a lost worker" : trials.begin()->second.detail));
+                    (trials.empty() ? "a lost trial process" : trials.begin()->second.detail));
   }
   std::vector<Knobs> chosen;
   std::size_t challengers = 0;
@@ -65,7 +65,7 @@ BenchResult hold_final(Executor& executor, Standings& standings, const SearchSpa
     const std::size_t count = all.size();
     all.insert(all.end(), baselines.begin(), baselines.end());
     const Answer answer = executor.call(standings.order(Order::Kind::kCompare, all));
-    if (answer.timings.empty()) throw Bug("workers died three times while they compared the finalists");
+    if (answer.timings.empty()) throw Bug("trial processes died three times while they compared the finalists");
     standings.require_same_machine(answer.machine);
     const bool has_failures = standings.overturn_failures(answer, count);
     const bool faulted = answer.timings.back().verdict == Verdict::kFault;

@@ -17,7 +17,8 @@ using Outcome = CheckResult::Outcome;
 
 void judge(const Answer& answer, double tolerance, CheckResult& result) {
   if (!answer.is_ok(0)) {
-    const Timing timing = answer.timings.empty() ? Timing{Verdict::kFault, "its worker was lost"} : answer.timings[0];
+    const Timing timing =
+        answer.timings.empty() ? Timing{Verdict::kFault, "its trial process was lost"} : answer.timings[0];
     result.outcome = timing.verdict == Verdict::kWrongResult ? Outcome::kWrong : Outcome::kBroken;
     result.detail = fmt::format("{}: {}", to_text(timing.verdict), timing.detail);
     return;

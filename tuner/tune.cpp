@@ -14,7 +14,7 @@ namespace megaloom {
 namespace {
 
 std::map<std::string, double> stalls_by_knob(const std::string& trace_bytes) {
-  const trace::Analysis analysis = trace::analyze(trace::decode(trace_bytes, "a worker's trace"));
+  const trace::Analysis analysis = trace::analyze(trace::decode(trace_bytes, "a trial process's trace"));
   std::map<std::string, double> shares;
   for (const trace::Cause& cause : analysis.causes) {
     shares[cause.knob] += cause.over_floor_us / std::max(analysis.span_us - analysis.floor_us, 1.0);
@@ -108,7 +108,8 @@ BenchResult tune_shape(Executor& executor, const Machine& machine, const Workloa
   }
   const Answer traced = executor.call(standings.order(Order::Kind::kTrace, {result.changed_knobs}));
   if (!traced.is_ok(0))
-    notice("the winner has no trace: " + (traced.timings.empty() ? "its worker was lost" : traced.timings[0].detail));
+    notice("the winner has no trace: " +
+           (traced.timings.empty() ? "its trial process was lost" : traced.timings[0].detail));
   // The size of a KV page is the user's choice and not the search's, so the latest one stands even if it is slower.
   const bool has_new_page =
       study.winner != 0 && resident_knobs(database.trial(study.winner).knobs) != resident_knobs(result.knobs);

@@ -1,10 +1,23 @@
 #include "validate/generate.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/support/error.h"
+#include "runtime/engine/generate.h"
 
 namespace megaloom {
+namespace {
+
+/// As transformers does, once for each token that has occurred.
+int draw_with_penalty(std::vector<float> scores, const Row& row, std::set<int> seen, const std::vector<int>& output,
+                      float penalty) {
+  seen.insert(output.begin(), output.end());
+  for (const int token : seen) scores[token] = scores[token] > 0 ? scores[token] / penalty : scores[token] * penalty;
+  return draw_token(scores, row.sampling, row.position);
+}
+
+}  // namespace
 
 std::int64_t GenerationRequest::context() const {
   std::int64_t longest = 0;
@@ -16,11 +29,6 @@ Sampling GenerationRequest::sampling_of(std::size_t prompt) const {
   Sampling own = sampling;
   own.seed += prompt;
   return own;
-}
-
-int require_token(int token) {
-  if (token < 0) throw WrongResult("every logit of a step is NaN; do the weights hold NaNs or infinities?");
-  return token;
 }
 
 void GenerationRequest::validate(std::int64_t vocabulary, std::int64_t max_context) const {
@@ -46,7 +54,7 @@ std::vector<Generated> generate(Decoder& decoder, int batch, const GenerationReq
     }
     if (rows.empty()) return results;
 
-    const std::vector<int> best = decoder.step(rows);
+    std::vector<int> best = decoder.step(rows);
     std::vector<Row> next;
     for (int index = 0; index < std::ssize(rows); ++index) {
       const int sequence = rows[index].sequence;
@@ -56,7 +64,11 @@ std::vector<Generated> generate(Decoder& decoder, int batch, const GenerationReq
         continue;
       }
       Generated& result = results[sequence];
-      result.tokens.push_back(require_token(best[index]));
+      if (const std::vector<int>& prompt = request.prompts[sequence]; request.repetition_penalty != 1) {
+        best[index] = draw_with_penalty(decoder.logits(index), rows[index], {prompt.begin(), prompt.end()},
+                                        result.tokens, request.repetition_penalty);
+      }
+      result.tokens.push_back(runtime::require_token(best[index]));
       if (request.keep_logits) {
         const std::vector<float> logits = decoder.logits(index);
         result.logits.insert(result.logits.end(), logits.begin(), logits.end());

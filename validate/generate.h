@@ -14,6 +14,7 @@ struct GenerationRequest {
   bool keep_logits = false;
   Sampling sampling;
   bool keep_routes = false;
+  float repetition_penalty = 1;
 
   /// Each prompt draws with a seed of its own: the request's, plus its index.
   [[nodiscard]] Sampling sampling_of(std::size_t prompt) const;
@@ -31,10 +32,7 @@ struct Generated {
   bool operator==(const Generated&) const = default;
 };
 
-/// Passes a drawn token on, or throws WrongResult if there was none to draw.
-int require_token(int token);
-
-/// Generation by the host, for decoders with no serving loop: up to `batch` sequences a step, a token of each.
+/// The plain loop that the engine is compared with: up to `batch` sequences a step, and a token of each.
 std::vector<Generated> generate(Decoder& decoder, int batch, const GenerationRequest& request);
 
 }  // namespace megaloom

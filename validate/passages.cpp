@@ -68,7 +68,7 @@ class DecoderSteps {
 }  // namespace
 
 std::vector<Passage> passages_for(const Workload& workload, const Plan& plan) {
-  if (!workload.graph.is_decoder()) return {program_passage(workload, plan.target)};
+  if (!workload.graph.has_cache()) return {program_passage(workload, plan.target)};
   DecoderSteps steps(workload, plan.target);
   const int context = plan.target.context;
   const int chunk = steps.longest_chunk();

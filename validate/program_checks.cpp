@@ -26,9 +26,10 @@ std::unique_ptr<LoadedProgram> load_and_prove(runtime::Device& device, const Ker
 std::vector<Row> program_rows(const Workload& workload, int tokens, int length, int first) {
   std::vector<Row> rows;
   for (int token = 0; token < tokens; ++token) {
-    Row& row = rows.emplace_back(Row{token / length, token % length, first + token});
-    if (workload.example)
-      row.inputs = workload.example->inputs.rows[row.token % workload.example->inputs.rows.size()].inputs;
+    Row& row = rows.emplace_back(Row{token / length, token % length});
+    const auto& example = workload.example;
+    row.inputs = example ? example->inputs.rows[(first + token) % example->inputs.rows.size()].inputs
+                         : seeded_inputs(workload.graph.inputs, first + token);
   }
   return rows;
 }
@@ -98,7 +99,7 @@ double hold_against_example(Decoder& program, int batch, const Workload& workloa
     const std::vector<Row> rows =
         program_rows(workload, batch / length * length, length, static_cast<int>(actual.size()));
     std::ranges::move(outputs_of(program, rows), std::back_inserter(actual));
-    for (const Row& row : rows) expected.push_back(given[row.token % given.size()]);
+    while (expected.size() < actual.size()) expected.push_back(given[expected.size() % given.size()]);
   }
   return compare_outputs(workload, actual, expected, "the example");
 }

@@ -81,7 +81,7 @@ Readings KernelReader::step(std::span<const Row> rows) {
 /// Every row of a program. Of a decoder, each sequence's last row and every 16th. Among zeros, the sequences of a large
 /// batch take turns: reading logits takes longer than computing them.
 bool KernelReader::reads_logits(std::span<const Row> rows, int row) const {
-  if (!graph_.is_decoder()) return true;
+  if (!graph_.has_cache()) return true;
   const int sequence = rows[row].sequence;
   if (!has_past_ && rows.back().sequence >= kMaxNarrowBatch && (sequence + steps_) % 4 != 0) return false;
   return row % 16 == 0 || row + 1 == std::ssize(rows) || rows[row + 1].sequence != sequence;

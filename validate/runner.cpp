@@ -11,7 +11,7 @@
 namespace megaloom {
 namespace {
 
-Inputs seeded_inputs(const Workload& workload) {
+Inputs usual_inputs(const Workload& workload) {
   Inputs seeded;
   int64_t sequences = 1;
   for (const TokenAxis& axis : workload.graph.token_axes)
@@ -57,7 +57,7 @@ std::vector<Inputs> program_steps(const Workload& workload, const std::vector<st
   if (!all.empty()) return all;
   if (workload.example) return {workload.example->inputs};
   notice("no --inputs and no example; using seeded random inputs");
-  return {seeded_inputs(workload)};
+  return {usual_inputs(workload)};
 }
 
 Target target_for(const std::vector<Inputs>& steps, int workers) {

@@ -9,16 +9,6 @@
 namespace megaloom {
 namespace {
 
-runtime::WeightProvider provider_of(const WeightSource& source) {
-  const auto find = [&source](const std::string& name) -> runtime::SourceTensor {
-    const std::optional<StoredTensor> stored = source.find(name);
-    if (!stored) return {};
-    if (stored->type == StoredType::kBf16) return {abi::kSourceBf16, stored->bytes};
-    return {stored->type == StoredType::kF16 ? abi::kSourceF16 : abi::kSourceF32, stored->bytes};
-  };
-  return {find, [&source](std::span<const std::byte> bytes) { source.release(bytes); }};
-}
-
 template <class Value>
 std::vector<Value> download(runtime::Device& device, runtime::Address address, int64_t count) {
   std::vector<Value> values(count);
@@ -28,12 +18,25 @@ std::vector<Value> download(runtime::Device& device, runtime::Address address, i
 
 }  // namespace
 
-Residence::Residence(runtime::Device& device, const Kernel& kernel, const WeightSource& source,
+Residence::Residence(runtime::Device& first_device, const Kernel& kernel, const WeightSource& source,
                      const runtime::CacheSize& size) {
   // Every peer is found before any weight is loaded.
-  for (const int ordinal : kernel.manifest.devices) ranks_.emplace_back(device.peer(ordinal), kernel, size);
-  for (int rank = 0; rank < ranks(); ++rank)
+  for (const int ordinal : kernel.manifest.devices) ranks_.emplace_back(first_device.peer(ordinal), kernel, size);
+  std::vector<int> table;
+  for (int sequence = 0; sequence < size.sequences; ++sequence) {
+    for (int first = 0; first < size.context; first += kernel.manifest.kv_page_tokens)
+      table.push_back(page_of(sequence, first));
+  }
+  for (int rank = 0; rank < ranks(); ++rank) {
+    device(rank).upload(runtime::address_of(cache(rank).view().table.table), std::as_bytes(std::span(table)));
     ranks_[rank].weights.load(*ranks_[rank].module, kernel.manifest, provider_of(source), rank);
+  }
+}
+
+/// Backwards, so that a tile which ignored the page table would be wrong.
+int Residence::page_of(int sequence, int64_t position) const {
+  const abi::PageTable& table = cache().view().table;
+  return static_cast<int>(table.pages - 1 - (sequence * table.table_stride + position / table.page_tokens));
 }
 
 void Residence::seed_cache(float spread) {
@@ -49,15 +52,14 @@ void Residence::seed_cache(float spread) {
 std::vector<float> Residence::read_cache(const Graph& graph, TensorId cache, int sequence, int end, int begin) {
   const int64_t heads = graph.tensors[cache].shape[1].size / ranks();
   const int64_t dim = graph.tensors[cache].shape[3].size;
+  const auto pool = std::ranges::count(std::span(graph.tensors).first(cache), TensorKind::kCache, &Tensor::kind);
   std::vector<float> rows((end - begin) * ranks() * heads * dim);
   for (int rank = 0; rank < ranks(); ++rank) {
-    runtime::KvCache& own = ranks_[rank].cache;
-    const int64_t page_tokens = own.view().page_tokens;
+    const runtime::CacheView& own = ranks_[rank].cache.view();
+    const int64_t page_tokens = own.table.page_tokens;
     const int64_t page_values = heads * page_tokens * dim;
-    const std::vector<int>& pages = own.reserve(sequence, end);
     for (int64_t first = begin / page_tokens * page_tokens; first < end; first += page_tokens) {
-      const runtime::Address address =
-          own.view().pools.at(graph.tensors[cache].name) + 2 * page_values * pages[first / page_tokens];
+      const runtime::Address address = own.pools.at(pool).address + 2 * page_values * page_of(sequence, first);
       const auto page = download<std::uint16_t>(device(rank), address, page_values);
       for (int64_t token = std::max<int64_t>(begin - first, 0); token < std::min(page_tokens, end - first); ++token) {
         for (int64_t head = 0; head < heads; ++head) {
@@ -74,7 +76,6 @@ Session::Session(Residence& residence, const Graph& graph, Kernel kernel)
     : residence_(residence),
       manifest_(std::move(kernel.manifest)),
       routers_(graph.routers),
-      is_decoder_(graph.is_decoder()),
       inputs_(graph.inputs),
       outputs_(graph.outputs),
       team_(make_launchers(kernel.image)) {}
@@ -89,28 +90,21 @@ std::vector<runtime::Launcher*> Session::make_launchers(const std::string& image
   return all;
 }
 
-void Session::retire(int sequence) {
-  for (int rank = 0; rank < residence_.ranks(); ++rank) residence_.cache(rank).release(sequence);
-}
-
 std::vector<int> Session::step(std::span<const Row> rows) {
   const NvtxRange range("step");
   tokens_ = static_cast<int>(rows.size());
-  if (is_decoder_) {
-    write_tokens(rows);
-  } else {
-    write_inputs(rows);
-  }
+  write_inputs(rows);
+  write_sampling(rows);
   write_pins(rows);
   repeat();
   team_.finish();
-  if (!is_decoder_) return {};
+  if (manifest_.vocabulary == 0) return {};
   const auto tokens_of = [this](int rank) {
     return download<int>(residence_.device(rank), launchers_[rank].rows(kNextTokens).address, tokens_);
   };
   std::vector<int> tokens = tokens_of(0);
   for (int rank = 1; rank < residence_.ranks(); ++rank) {
-    if (tokens_of(rank) != tokens) throw WrongResult("rank {} drew other tokens than rank 0", rank);
+    if (tokens_of(rank) != tokens) throw WrongResult("rank {} sampled other tokens than rank 0", rank);
   }
   return tokens;
 }
@@ -134,9 +128,7 @@ std::vector<float> Session::logits(int row) {
 }
 
 std::vector<std::vector<int>> Session::routes() {
-  return read_routes(residence_.device(), routers_, tokens_, [this](const Router& router) {
-    return launcher().rows(manifest_.tensors[router.chosen.tensor].name);
-  });
+  return read_routes(residence_.device(), launcher(), routers_, tokens_);
 }
 
 template <class Value>
@@ -147,25 +139,15 @@ void Session::write(const std::string& input, const std::vector<Value>& values, 
   }
 }
 
-void Session::write_tokens(std::span<const Row> rows) {
-  const int64_t vocabulary = std::ranges::find(inputs_, kTokenIds, &Port::name)->limit;
-  std::vector<abi::Sampling> sampling;
-  for (const Row& row : rows) {
-    if (row.token < 0 || row.token >= vocabulary || row.position < 0) {
-      throw Bug("token {} at position {} would read outside the model", row.token, row.position);
-    }
-    for (int rank = 0; rank < residence_.ranks(); ++rank)
-      residence_.cache(rank).reserve(row.sequence, row.position + 1);
-    sampling.push_back(to_abi(row.sampling, row.position));
-  }
-  write(kTokenIds, column(rows, &Row::token));
-  write(kPositions, column(rows, &Row::position));
-  write(kSequenceIds, column(rows, &Row::sequence));
+void Session::write_sampling(std::span<const Row> rows) {
+  if (manifest_.vocabulary == 0) return;
+  std::vector<abi::Sampling> sampling(rows.size());
+  std::ranges::transform(rows, sampling.begin(), [](const Row& row) { return to_abi(row.sampling, row.position); });
   write(kSampling, sampling);
 }
 
 void Session::write_inputs(std::span<const Row> rows) {
-  sequence_tokens_ = sequence_length(rows);
+  sequence_tokens_ = manifest_.pools.empty() ? sequence_length(rows) : 0;
   for (std::size_t index = 0; index < inputs_.size(); ++index) {
     const Port& port = inputs_[index];
     const int64_t width = port.view.width / parts_of(port);
@@ -196,16 +178,26 @@ void Session::write_pins(std::span<const Row> rows) {
   }
 }
 
-std::vector<std::vector<int>> read_routes(runtime::Device& device, const std::vector<Router>& routers, int rows,
-                                          const std::function<runtime::Launcher::Rows(const Router&)>& rows_of) {
+std::vector<std::vector<int>> read_routes(runtime::Device& device, const runtime::Launcher& launcher,
+                                          const std::vector<Router>& routers, int rows) {
   std::vector<std::vector<int>> routes(rows);
   for (const Router& router : routers) {
-    const auto [address, stride] = rows_of(router);
+    const auto [address, stride] = launcher.rows(launcher.manifest().tensors[router.chosen.tensor].name);
     const std::vector<int> words = download<int>(device, address, rows * stride / 4);
     for (int row = 0; row < rows; ++row)
       std::copy_n(&words[row * stride / 4], router.top_k, std::back_inserter(routes[row]));
   }
   return routes;
+}
+
+runtime::WeightProvider provider_of(const WeightSource& source) {
+  const auto find = [&source](const std::string& name) -> runtime::SourceTensor {
+    const std::optional<StoredTensor> stored = source.find(name);
+    if (!stored) return {};
+    if (stored->type == StoredType::kBf16) return {abi::kSourceBf16, stored->bytes};
+    return {stored->type == StoredType::kF16 ? abi::kSourceF16 : abi::kSourceF32, stored->bytes};
+  };
+  return {find, [&source](std::span<const std::byte> bytes) { source.release(bytes); }};
 }
 
 abi::Sampling to_abi(const Sampling& sampling, int position) {

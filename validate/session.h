@@ -11,10 +11,12 @@
 namespace megaloom {
 
 /// A model on a device and its peers: each rank's weights and KV cache. Every kernel of that model can run over them.
+/// Each sequence has its pages from the start.
 class Residence {
  public:
   /// `kernel` is any of the model's.
-  Residence(runtime::Device& device, const Kernel& kernel, const WeightSource& source, const runtime::CacheSize& size);
+  Residence(runtime::Device& first_device, const Kernel& kernel, const WeightSource& source,
+            const runtime::CacheSize& size);
 
   /// Fills the cache with seeded noise, as if every sequence had a long past. The usual spread is wide enough that a
   /// few keys stand out: a flat softmax would average a wrong attention away.
@@ -25,7 +27,7 @@ class Residence {
   [[nodiscard]] int ranks() const { return static_cast<int>(ranks_.size()); }
   [[nodiscard]] runtime::Device& device(int rank = 0) const { return ranks_[rank].device; }
   [[nodiscard]] const runtime::Weights& weights(int rank = 0) const { return ranks_[rank].weights; }
-  runtime::KvCache& cache(int rank = 0) { return ranks_[rank].cache; }
+  [[nodiscard]] const runtime::KvCache& cache(int rank = 0) const { return ranks_[rank].cache; }
 
  private:
   struct Rank {
@@ -41,6 +43,8 @@ class Residence {
     runtime::KvCache cache;
   };
 
+  [[nodiscard]] int page_of(int sequence, int64_t position) const;
+
   std::deque<Rank> ranks_;
 };
 
@@ -52,7 +56,7 @@ class Session : public Decoder {
   std::vector<int> step(std::span<const Row> rows) override;
   std::vector<float> logits(int row) override;
   std::vector<std::vector<int>> routes() override;
-  void retire(int sequence) override;
+  void retire(int /*sequence*/) override {}
 
   /// Queues the last step again, without waiting for it: what a timer measures.
   void repeat() { team_.enqueue(tokens_, sequence_tokens_); }
@@ -66,14 +70,13 @@ class Session : public Decoder {
   std::vector<runtime::Launcher*> make_launchers(const std::string& image);
   /// The ranks that each have a part of a port.
   [[nodiscard]] int parts_of(const Port& port) const { return port.is_split ? residence_.ranks() : 1; }
-  void write_tokens(std::span<const Row> rows);
+  void write_sampling(std::span<const Row> rows);
   void write_inputs(std::span<const Row> rows);
   void write_pins(std::span<const Row> rows);
 
   Residence& residence_;
   Manifest manifest_;
   std::vector<Router> routers_;
-  bool is_decoder_;
   std::vector<Port> inputs_;
   std::vector<Port> outputs_;
   std::vector<std::unique_ptr<runtime::Module>> modules_;
@@ -84,10 +87,11 @@ class Session : public Decoder {
   bool has_pins_ = false;
 };
 
-/// The routes of a step's first rows. `rows_of` finds one of its kernel's outputs.
-std::vector<std::vector<int>> read_routes(runtime::Device& device, const std::vector<Router>& routers, int rows,
-                                          const std::function<runtime::Launcher::Rows(const Router&)>& rows_of);
+/// Of a step's first rows.
+std::vector<std::vector<int>> read_routes(runtime::Device& device, const runtime::Launcher& launcher,
+                                          const std::vector<Router>& routers, int rows);
 
+runtime::WeightProvider provider_of(const WeightSource& source);
 abi::Sampling to_abi(const Sampling& sampling, int position);
 
 /// Throws, before anything is allocated, unless `bytes` fit in `available`.

@@ -214,7 +214,7 @@ std::vector<RecordedRequest> read_requests(const std::filesystem::path& path) {
       ++failed;
     } else if (requests.push_back(request); std::abs(request.arrival_seconds - requests[0].arrival_seconds) > kDay) {
       throw InputError(
-          "{}: its {} is over a day from the first request's; replay a part of the trace, or mend the unit", place,
+          "{}: its {} is over a day from the first request's; replay a part of the trace, or correct the unit", place,
           time == nullptr ? "arrival" : time);
     }
   });

@@ -17,8 +17,8 @@ Workload open_first_layers(const std::string& name, int layers) {
 }
 
 void require_decoder(const Workload& workload, const char* asker) {
-  if (!workload.graph.is_decoder())
-    throw InputError("{} needs a whole language model, and {} draws no tokens", asker, workload.name);
+  if (!workload.graph.has_cache())
+    throw InputError("{} needs a whole language model, and {} samples no tokens", asker, workload.name);
 }
 
 std::vector<Target> StepShapes::targets(const Workload& workload, int workers) const {

@@ -56,7 +56,7 @@ View GraphBuilder::embedding(const std::string& role, View ids, View table) {
 
 View GraphBuilder::rms_norm(const std::string& role, View input, View gain, float epsilon) {
   require(gain.width == input.width || (input.width % gain.width == 0 && gain.width % kRowAlignment == 0), role,
-          "the gain must span the row, or equal groups of it that are a multiple of 8 wide");
+          "the norm's weight must span the row, or equal groups of it that are a multiple of 8 wide");
   return append(role, RmsNorm{activation(role, input.width), input, {gain, epsilon}});
 }
 
@@ -117,6 +117,11 @@ View GraphBuilder::attention(const std::string& role, View query, View key, View
 
 View GraphBuilder::sample(const std::string& role, View scores) {
   require(graph_[scores].type == DType::kF32, role, "the scores must be float32");
+  for (Port& port : graph_.inputs) {
+    if (port.name == kTokenIds) port.source = Port::Source::kToken;
+    if (port.name == kPositions) port.source = Port::Source::kPosition;
+    if (port.name == kSequenceIds) port.source = Port::Source::kSequence;
+  }
   const View best = graph_.add({scope_ + role, TensorKind::kActivation, DType::kI32, {Extent(kTokens)}});
   return append(role,
                 Sample{best, scores, graph_.add({kSampling, TensorKind::kInput, DType::kI32, {Extent(kTokens), 8}})});

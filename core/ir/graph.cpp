@@ -8,6 +8,17 @@ View Node::output() const {
   return std::visit([](const auto& concrete) { return concrete.output; }, op);
 }
 
+std::vector<View> Node::outputs() const {
+  std::vector<View> views = std::visit(
+      [](const auto& concrete) {
+        if constexpr (requires { concrete.outputs(); }) return concrete.outputs();
+        return std::vector{concrete.output};
+      },
+      op);
+  std::erase(views, View());
+  return views;
+}
+
 std::vector<View*> Node::mutable_inputs() {
   std::vector<View*> views = std::visit([](auto& concrete) { return concrete.inputs(); }, op);
   std::erase_if(views, [](const View* view) { return !*view; });
@@ -35,7 +46,7 @@ View Graph::find(const std::string& name) const {
 std::vector<bool> Graph::used_tensors() const {
   std::vector<bool> used(tensors.size());
   for (const Node& node : nodes) {
-    used[node.output().tensor] = true;
+    for (const View& output : node.outputs()) used[output.tensor] = true;
     for (const View& input : node.inputs()) used[input.tensor] = true;
   }
   return used;

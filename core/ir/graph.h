@@ -13,6 +13,8 @@ struct Node {
   Operator op;
 
   [[nodiscard]] std::string name() const { return scope + role; }
+  [[nodiscard]] std::vector<View> outputs() const;
+  /// The first of them.
   [[nodiscard]] View output() const;
   /// The operands in use.
   [[nodiscard]] std::vector<View> inputs() const;
@@ -21,12 +23,16 @@ struct Node {
 
 /// An input or an output, as the caller sees it.
 struct Port {
+  /// Where an input's values come from: the caller, or what the engine knows of a row.
+  enum class Source { kCaller, kToken, kPosition, kSequence };
+
   std::string name;
   View view;
   DType type = DType::kBf16;
   std::vector<int64_t> shape;  ///< of one token
   int64_t limit = 0;           ///< integers must be below it
   bool is_split = false;       ///< each rank has its share of the columns
+  Source source = Source::kCaller;
 };
 
 /// One of the axes that come before every port's own. Together they count the tokens, and the last runs along a
@@ -38,7 +44,7 @@ struct TokenAxis {
   [[nodiscard]] std::string text() const { return name.empty() ? std::to_string(size) : name; }
 };
 
-/// One step of a tensor program. Nodes are in dependency order, and each writes one whole tensor.
+/// One step of a tensor program. Nodes are in dependency order, and each writes whole tensors.
 struct Graph {
   std::vector<Tensor> tensors;
   std::vector<Node> nodes;
@@ -60,6 +66,12 @@ struct Graph {
   }
   /// Whether it takes token ids and draws the next ones. Any other graph is a program, from its inputs to its outputs.
   [[nodiscard]] bool is_decoder() const { return holds<Sample>(); }
+  /// The tokens that it draws from, or 0.
+  [[nodiscard]] int64_t vocabulary() const { return is_decoder() ? outputs.front().shape.front() : 0; }
+  /// Whether sequences have a past that later steps read, so that a step's cost depends on the context.
+  [[nodiscard]] bool has_cache() const { return std::ranges::count(tensors, TensorKind::kCache, &Tensor::kind) > 0; }
+  /// Of one step.
+  [[nodiscard]] int most_sequences() const { return has_cache() ? kMaxSequences : most_tokens(); }
   /// Whether a token's outputs depend on the others of its sequence.
   [[nodiscard]] bool mixes_tokens() const;
   /// Of a program's step.

@@ -74,7 +74,7 @@ bool Plan::is_bound_by_latency() const {
     ++products;
     bytes += graph[linear->weight].packed_bytes();
   }
-  return graph.is_decoder() && mode != LaunchMode::kGraph && bytes < products * target.workers * 128 * 1024;
+  return graph.has_cache() && mode != LaunchMode::kGraph && bytes < products * target.workers * 128 * 1024;
 }
 
 int64_t Plan::floor_bytes() const {

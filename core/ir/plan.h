@@ -97,16 +97,17 @@ struct MemoryLayout {
 
 /// A worker's shared memory: control block, tile scratch, then the ring.
 struct SharedLayout {
-  static constexpr int64_t kControlBytes = 2048;
-  static constexpr int64_t kSchedulerBytes = 2176;  ///< the serving loop's scratch
+  static constexpr int64_t kPlannerBytes = 2176;  ///< the serving loop's scratch
   static constexpr int kMaxRingPages = 14;
 
+  int64_t operands = 0;  ///< that the control block holds for each task in hand
   int64_t scratch_bytes = 0;
   int64_t page_bytes = 0;
   int ring_pages = 0;
   int pages_in_flight = 0;
 
-  [[nodiscard]] int64_t bytes() const { return kControlBytes + scratch_bytes + page_bytes * ring_pages; }
+  [[nodiscard]] int64_t control_bytes() const { return round_up(984 + 96 * operands, 1024); }
+  [[nodiscard]] int64_t bytes() const { return control_bytes() + scratch_bytes + page_bytes * ring_pages; }
 };
 
 /// Everything that the compiler decided. The first half is symbolic; tasks and events are it at the target's bounds.
@@ -114,7 +115,7 @@ struct Plan {
   Target target;
   std::vector<Knob> knobs;
   LaunchMode mode = LaunchMode::kMegakernel;
-  TileFamily family = TileFamily::kMma;
+  TileTraits tiles;
   Ranks ranks;
   int transfer_workers = 0;  ///< of each rank, which only send
   int kv_page_tokens = 0;

@@ -83,23 +83,24 @@ std::string print_graph(const Graph& graph) {
   std::vector<bool> printed(graph.tensors.size());
   for (const Node& node : graph.nodes) {
     std::vector<View> views = node.inputs();
-    views.push_back(node.output());
+    std::ranges::copy(node.outputs(), std::back_inserter(views));
     for (const View& view : views) {
       const Tensor& tensor = graph[view];
       if (printed[view.tensor]) continue;
       printed[view.tensor] = true;
       text += fmt::format("{} {}: {}{}\n",
-                          name_of(tensor.kind, "input", "output", "activation", "weight", "constant", "cache"),
+                          name_of(tensor.kind, "input", "output", "activation", "weight", "constant", "cache", "table"),
                           tensor.name, name_of(tensor.type, "bf16", "f32", "i32"), print_shape(tensor.shape));
     }
   }
   for (const Node& node : graph.nodes) {
     const std::string inputs = join(node.inputs(), ", ", [&](const View& view) { return print(graph, view); });
+    const std::string outputs = join(node.outputs(), ", ", [&](const View& view) { return print(graph, view); });
     std::visit(
         [&](const auto& op) {
           const std::string attributes = op.attributes();
-          text += fmt::format("{} = {}({}){}{}\n", print(graph, op.output), op.kName, inputs,
-                              attributes.empty() ? "" : " ", attributes);
+          text +=
+              fmt::format("{} = {}({}){}{}\n", outputs, op.kName, inputs, attributes.empty() ? "" : " ", attributes);
         },
         node.op);
   }
@@ -158,7 +159,7 @@ std::string print_queues(const Plan& plan) {
   };
   std::string text;
   for (std::size_t worker = 0; worker < plan.queues.size(); ++worker) {
-    text += fmt::format("worker {}: {}\n", worker, join(plan.queues[worker], " ", entry_name));
+    text += fmt::format("SM {}: {}\n", worker, join(plan.queues[worker], " ", entry_name));
   }
   for (std::size_t queue = 0; queue < plan.dynamic.queues.size(); ++queue) {
     const auto [begin, end] = plan.dynamic.queues[queue];
@@ -175,7 +176,7 @@ std::string print_queues(const Plan& plan) {
 
 std::string print_memory(const Plan& plan) {
   const MemoryLayout& memory = plan.memory;
-  std::string text = fmt::format("shared: {} B scratch, {} ring pages of {} B\n", plan.shared.scratch_bytes,
+  std::string text = fmt::format("shared: {} B scratch, {} ring stages of {} B\n", plan.shared.scratch_bytes,
                                  plan.shared.ring_pages, plan.shared.page_bytes);
   text +=
       fmt::format("weights: {} B\ncache: {} B a token\nexchange: {} B\nworkspace: {} B\nmailbox: 2 x {} B a token\n",
@@ -192,7 +193,7 @@ std::string print_memory(const Plan& plan) {
 
 std::string print_plan(const Plan& plan) {
   return fmt::format(
-      "# {} workers, batch up to {}, tuned for context {}\n{}\n\n# Task grids\n{}\n# Event tensors\n{}\n# Memory\n{}",
+      "# {} SMs, batch up to {}, tuned for context {}\n{}\n\n# Task grids\n{}\n# Event tensors\n{}\n# Memory\n{}",
       plan.target.workers, plan.target.batch, plan.target.context, to_text(plan.chosen_knobs()), print_grids(plan),
       print_event_tensors(plan), print_memory(plan));
 }

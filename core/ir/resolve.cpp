@@ -30,6 +30,7 @@ class Resolver {
           for (const int group : groups_reached(task, first_of[event])) events->push_back(first_of[event] + group);
         }
       }
+      drop_unused_links(task);
       for (const EventId event : task.notifies) ++plan_.events[event].count;
       for (const EventId event : task.waits) plan_.events[event].add_consumer(id);
     }
@@ -63,6 +64,15 @@ class Resolver {
   }
 
  private:
+  /// An idle task reads nothing and writes no payload, so no task waits for one. Its producers must have been counted.
+  void drop_unused_links(Task& task) const {
+    const auto is_in_data = [&](EventId event) { return plan_.lowering(event) == Lowering::kInData; };
+    std::erase_if(task.waits, [&](EventId event) { return is_in_data(event) && plan_.events[event].count == 0; });
+    if (!plan_.grids[task.grid].is_idle(task.at)) return;
+    task.waits.clear();
+    std::erase_if(task.notifies, is_in_data);
+  }
+
   [[nodiscard]] bool is_void(const Task& task) const {
     return plan_.grids[task.grid].has_blocks() && task.at[0] >= std::ssize(block_groups_[task.grid]);
   }

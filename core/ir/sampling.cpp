@@ -33,7 +33,7 @@ float lowest_kept(std::span<const float> scores, const Sampling& sampling) {
   for (const float score : kept) needed += sampling.top_p * mass(score);
   for (const float score : kept) {
     needed -= mass(score);
-    if (needed <= 0 && sampling.top_p < 1) return score;
+    if (needed <= 0 && sampling.top_p > 0 && sampling.top_p < 1) return score;
   }
   return kept.back();
 }

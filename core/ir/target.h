@@ -29,12 +29,25 @@ struct Ranks {
   [[nodiscard]] int gpus() const { return count() / per_device(); }
 };
 
-enum class TileFamily : std::uint8_t {
-  kMma,    ///< tokens on the tensor core's 8 columns, each of its own sequence; built for latency
-  kWgmma,  ///< large batches, and chunks of prompts
+/// What the choice of tiles decides.
+struct TileTraits {
+  enum class Instruction : std::uint8_t {
+    kMma,    ///< tokens on the tensor core's 8 columns; built for latency
+    kWgmma,  ///< large batches
+  };
+  enum class Signals : std::uint8_t { kOnlyCounters, kUsuallyCounters, kUsuallyInData };
+
+  Instruction instruction = Instruction::kMma;
+  Signals signals = Signals::kOnlyCounters;
+  bool takes_chunks = false;     ///< several tokens of a step may belong to one sequence
+  bool fuses_row_norms = false;  ///< into matmuls, whose inputs must then pass through registers
+  bool fuses_groupings = false;  ///< into the router's top-k, which one task must then do for all tokens
+
+  [[nodiscard]] bool is_wide() const { return instruction == Instruction::kWgmma; }
 };
 
 inline constexpr int kMaxNarrowBatch = 8;
+inline constexpr int kMaxContext = 1 << 24;
 inline constexpr int kMaxSequences = 128;
 inline constexpr int kMaxStepTokens = 512;
 inline constexpr int kMaxTokensWithoutCache = 8192;

@@ -34,12 +34,15 @@ struct Tile {
 
 /// An operator cut into SM-sized tasks. Its accesses are all that later passes know of what it does.
 struct TaskGrid {
+  static constexpr int64_t kGroupOperands = 4;
+
   std::string name;
   std::string role;
   std::vector<Extent> shape;
   std::vector<Access> accesses;
   Tile tile;
   std::vector<View> operands;  ///< in the tile's order; an unused one is empty
+  View strided;                ///< a cache whose strides the tile takes as one more operand
   /// Tiling choices that the tile reads at run time, so that candidates share a cubin.
   std::array<int64_t, 2> arguments{};
   bool polls = true;              ///< its reads can wait on in-data events
@@ -48,12 +51,18 @@ struct TaskGrid {
   int64_t stream_sharers = 1;     ///< tasks that stream the same bytes, which memory delivers once
   int64_t late_stream_bytes = 0;  ///< a typical task's share of a stream that may hold rows of this step
   bool varies = false;            ///< how long its tasks take depends on the data
+  /// Tasks from here on along the last axis do nothing at the target's context. They are there for longer ones.
+  int64_t first_idle = Span::kUnbounded;
   /// If not 0, task (p, ...) writes and notifies on rank p, and this is the bytes of a token. Its written region counts
   /// where that lands, along the axis of the senders.
   int64_t sent_bytes = 0;
   Grouping grouping;
   GroupUse group_use = GroupUse::kNone;
 
+  [[nodiscard]] int64_t operand_count() const {
+    return std::ssize(operands) + (strided ? 1 : 0) + (grouping ? kGroupOperands : 0);
+  }
+  [[nodiscard]] bool is_idle(const Coordinates& task) const { return task[shape.size() - 1] >= first_idle; }
   [[nodiscard]] bool has_blocks() const { return group_use == GroupUse::kBlocks; }
   /// Whether the loader, which runs ahead of the worker's earlier tasks, reads something that the step writes.
   [[nodiscard]] bool loader_waits() const { return has_blocks() || late_stream_bytes > 0; }

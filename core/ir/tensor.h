@@ -44,6 +44,7 @@ enum class TensorKind : std::uint8_t {
   kWeight,    ///< from a checkpoint: a matrix [rows, columns] or a vector
   kConstant,  ///< float32 values that the graph itself holds
   kCache,     ///< [sequences, heads, context, head size]; outlives the step
+  kTable,     ///< an activation that steers later tasks. Not all its readers are awaited, so its memory is its own
 };
 
 /// How ranks divide a weight among them.

@@ -10,11 +10,9 @@ class Unroller {
   explicit Unroller(const Plan& plan)
       : plan_(plan),
         ranks_(plan.ranks.count()),
-        all_{.target = plan.target,
-             .knobs = plan.knobs,
-             .mode = plan.mode,
-             .family = plan.family,
-             .shared = plan.shared} {}
+        all_{
+            .target = plan.target, .knobs = plan.knobs, .mode = plan.mode, .tiles = plan.tiles, .shared = plan.shared} {
+  }
 
   Plan unroll() && {
     for (int rank = 0; rank < ranks_; ++rank) add_tensors(rank);

@@ -11,12 +11,12 @@ std::string Attention::attributes() const {
   if (window != 0) text += fmt::format(" window={}", window);
   if (query_norm) text += fmt::format(" norm(epsilon={})", query_norm.epsilon);
   if (rotation) text += fmt::format(" rope(scale={})", rotation.scale);
-  if (splits > 1) text += fmt::format(" splits={}", splits);
+  if (parts) text += fmt::format(" splits<={}", splits.most);
   return text;
 }
 
 void Attention::evaluate(Evaluation& values) const {
-  if (query_norm || rotation || splits > 1) throw Bug("the reference runs graphs before fusion");
+  if (query_norm || rotation || parts) throw Bug("the reference runs graphs before fusion");
   const int64_t dim = head_dim();
   const Matrix queries = values.get(query);
   const Matrix new_keys = values.get(key);
@@ -44,29 +44,40 @@ void Attention::evaluate(Evaluation& values) const {
 TaskGrid Attention::tile(const TileContext& context) const {
   const int64_t dim = head_dim();
   const int64_t seen = visible(context.target.context);
-  // The tile divides each sequence's real length; this is the division at the planned one.
-  const Region history = {Span::along(0), Span::along(1), {2, 0, round_up(ceil_div(seen, splits), 16), seen}, {}};
-  // Empty past the first split, which alone appends.
-  const Region new_row = {Span::along(0), Span::along(1), Span::all(), Span::along(2, dim)};
-  const Region partial_sums = {Span::along(0), Span::along(1, group()), Span::along(2), Span::all()};
-
+  // The tile goes by each sequence's real length; these regions are those at the planned one.
+  const int64_t used = splits.at(seen);
   std::vector<Access> accesses = prologue_accesses();
-  accesses.insert(accesses.end(), {{AccessMode::kStream, key_cache.tensor, history},
-                                   {AccessMode::kStream, value_cache.tensor, history},
-                                   {AccessMode::kAppend, key_cache.tensor, new_row},
-                                   {AccessMode::kAppend, value_cache.tensor, new_row},
-                                   block_access(AccessMode::kRead, query, group() * dim),
-                                   block_access(AccessMode::kRead, key, dim),
-                                   block_access(AccessMode::kRead, value, dim),
-                                   splits > 1 ? Access{AccessMode::kWrite, output.tensor, partial_sums}
-                                              : block_access(AccessMode::kWrite, output, group() * dim)});
+  if (is_final() == (used == 1)) {
+    const Region history = {Span::along(0), Span::along(1), {2, 0, round_up(ceil_div(seen, used), 16), seen}, {}};
+    // Empty past the first split, which alone appends.
+    const Region new_row = {Span::along(0), Span::along(1), Span::all(), Span::along(2, dim)};
+    accesses.insert(accesses.end(), {{AccessMode::kStream, key_cache.tensor, history},
+                                     {AccessMode::kStream, value_cache.tensor, history},
+                                     {AccessMode::kAppend, key_cache.tensor, new_row},
+                                     {AccessMode::kAppend, value_cache.tensor, new_row}});
+  }
+  accesses.insert(accesses.end(),
+                  {block_access(AccessMode::kRead, query, group() * dim), block_access(AccessMode::kRead, key, dim),
+                   block_access(AccessMode::kRead, value, dim)});
+  if (parts) {
+    accesses.push_back({is_final() ? AccessMode::kRead : AccessMode::kWrite,
+                        parts.tensor,
+                        {Span::along(0), Span::along(1, group()), is_final() ? Span::all() : Span::along(2), {}}});
+  }
+  if (is_final()) accesses.push_back(block_access(AccessMode::kWrite, output, group() * dim));
+
+  std::vector<Tile::Constant> all_constants = constants(context);
+  all_constants.insert(all_constants.end(),
+                       {{"kUnsplitKeys", splits.unsplit_keys}, {"kSplitKeys", AttentionSplits::kSplitKeys}});
   const int64_t scratch_bytes = (group() + 2) * 2 * dim + kConsumerWarps * group() * (dim + 2) * 4;
-  return {.shape = {Extent(kTokens), kv_heads(), splits},
+  return {.shape = {Extent(kTokens), kv_heads(), is_final() ? 1 : splits.most},
           .accesses = accesses,
-          .tile = {kName, constants(context), scratch_bytes},
-          .operands = operands(output),
-          .arguments = {splits},
-          .varies = true};
+          .tile = {kName, all_constants, scratch_bytes},
+          .operands = operands(is_final() ? output : View()),
+          .strided = key_cache,
+          .arguments = {256 * splits.most + splits.tuned, splits.tuned_keys},
+          .varies = is_final() == (used == 1),
+          .first_idle = is_final() || used > 1 ? used : 0};
 }
 
 std::vector<Tile::Constant> Attention::constants(const TileContext& context) const {
@@ -78,22 +89,12 @@ std::vector<Tile::Constant> Attention::constants(const TileContext& context) con
           {"kNorm", static_cast<bool>(query_norm)},
           {"kEpsilon", query_norm.epsilon},
           {"kRope", static_cast<bool>(rotation)},
-          {"kRopeScale", rotation.scale},
-          {"kSplit", splits > 1}};
+          {"kRopeScale", rotation.scale}};
 }
 
 std::vector<View> Attention::operands(const View& result) const {
-  return {result,
-          query,
-          key,
-          value,
-          positions,
-          sequences,
-          key_cache,
-          value_cache,
-          query_norm.gain,
-          key_norm.gain,
-          rotation.frequencies};
+  return {result, query, key, value, key_cache, value_cache, query_norm.gain, key_norm.gain, rotation.frequencies,
+          parts};
 }
 
 std::vector<Access> Attention::prologue_accesses() const {

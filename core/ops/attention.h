@@ -4,6 +4,23 @@
 
 namespace megaloom {
 
+/// Into how many parts a sequence's context is cut, each for an SM. That follows its real length.
+struct AttentionSplits {
+  static constexpr int64_t kMost = 64;
+  static constexpr int64_t kSplitKeys = 128;
+
+  int64_t unsplit_keys = 0;  ///< that one SM gets through in the time of a merge
+  int64_t most = 1;
+  /// A knob's choice, which holds from half to twice the length that it was made for.
+  int64_t tuned = 0;
+  int64_t tuned_keys = 0;
+
+  [[nodiscard]] int64_t at(int64_t keys) const {
+    if (2 * keys > tuned_keys && keys < 2 * tuned_keys) return tuned;
+    return keys <= unsplit_keys ? 1 : std::min(most, ceil_div(keys, kSplitKeys));
+  }
+};
+
 /// Appends each token's key and value to its sequence's cache, then attends over that cache.
 struct Attention {
   static constexpr const char* kName = "attention";
@@ -24,9 +41,12 @@ struct Attention {
   Norm query_norm;
   Norm key_norm;
   Rotation rotation;
-  /// Above 1, the context is cut in parts and the output holds their partial sums, for AttentionMerge.
-  int64_t splits = 1;
 
+  // Set by splitting, which makes two nodes: one whose output is `parts`, and one that reads them.
+  AttentionSplits splits;
+  View parts;  ///< [tokens, heads, splits, head size + 2]: weighted values, the largest score, the sum of the weights
+
+  [[nodiscard]] bool is_final() const { return output != parts; }
   [[nodiscard]] int64_t head_dim() const { return key_cache.width; }
   [[nodiscard]] int64_t heads() const { return query.width / head_dim(); }
   [[nodiscard]] int64_t kv_heads() const { return key.width / head_dim(); }
@@ -34,8 +54,10 @@ struct Attention {
   [[nodiscard]] int64_t visible(int64_t context) const { return window == 0 ? context : std::min(window, context); }
 
   std::vector<View*> inputs() {
-    return {&query,     &key,         &value,           &positions,     &sequences,
-            &key_cache, &value_cache, &query_norm.gain, &key_norm.gain, &rotation.frequencies};
+    std::vector views = {&query,     &key,         &value,           &positions,     &sequences,
+                         &key_cache, &value_cache, &query_norm.gain, &key_norm.gain, &rotation.frequencies};
+    if (is_final()) views.push_back(&parts);
+    return views;
   }
   [[nodiscard]] std::string attributes() const;
   void evaluate(Evaluation& values) const;

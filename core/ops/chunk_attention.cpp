@@ -6,11 +6,18 @@ TaskGrid TokenRuns::tile(const TileContext& /*context*/) const {
   return {.shape = {1},
           .accesses = {{AccessMode::kRead, sequences.tensor, {Span::all()}},
                        {AccessMode::kRead, positions.tensor, {Span::all()}},
-                       {AccessMode::kWrite, output.tensor, {Span::all(), Span::all()}}},
+                       {AccessMode::kWrite, output.tensor, Region(2)},
+                       {AccessMode::kWrite, arrivals.tensor, Region(2)}},
           .tile = {kName,
-                   {{"kMostTokens", int64_t{kMaxStepTokens}}, {"kRunTokens", run_tokens}},
-                   int64_t{12} * kMaxStepTokens},
-          .operands = {output, sequences, positions}};
+                   {{"kMostTokens", int64_t{kMaxStepTokens}},
+                    {"kRunTokens", run_tokens},
+                    {"kKvHeads", kv_heads},
+                    {"kWindow", window},
+                    {"kLeastKeys", 2 * AttentionSplits::kSplitKeys},
+                    {"kMostSplits", AttentionSplits::kMost}},
+                   int64_t{16} * kMaxStepTokens},
+          .operands = {output, arrivals},
+          .arguments = {shares, pinned_splits}};
 }
 
 TaskGrid KvAppend::tile(const TileContext& context) const {
@@ -33,25 +40,29 @@ TaskGrid KvAppend::tile(const TileContext& context) const {
           .accesses = accesses,
           .tile = {kName, constants},
           .operands = attention.operands(output),
+          .strided = attention.key_cache,
           .polls = false};
 }
 
 // Which task gets which tokens depends on the sequences' lengths, so as far as regions can say, each reads everything.
 TaskGrid ChunkAttention::tile(const TileContext& context) const {
   const Target& target = context.target;
-  const int64_t tasks = std::min<int64_t>(target.workers, target.batch * attention.kv_heads() * attention.splits);
+  const int64_t tasks =
+      std::min<int64_t>(target.workers, std::max<int64_t>(target.batch, shares) * attention.kv_heads());
   const int64_t live_bytes = target.sequence_count() * attention.visible(target.context) * attention.key.width * 4;
   const int64_t rows = 16 / attention.group() * attention.group();
   std::vector<Access> accesses = {
-      {AccessMode::kScatter, output.tensor, Region(context.tensors[output.tensor].shape.size())}};
-  for (const View& whole : {query, runs, attention.key_cache, attention.value_cache}) {
+      {AccessMode::kScatter, output.tensor, Region(context.tensors[output.tensor].shape.size())},
+      {AccessMode::kScatter, parts.tensor, Region(3)}};
+  for (const View& whole : {query, runs, arrivals, attention.key_cache, attention.value_cache}) {
     accesses.push_back({AccessMode::kRead, whole.tensor, Region(context.tensors[whole.tensor].shape.size())});
   }
   return {.shape = {tasks},
           .accesses = accesses,
           .tile = {kName, attention.constants(context), kConsumerWarps * rows * (attention.head_dim() + 2) * 4},
-          .operands = {output, query, runs, attention.key_cache, attention.value_cache},
-          .arguments = {attention.splits, tasks},
+          .operands = {output, query, runs, attention.key_cache, attention.value_cache, parts, arrivals},
+          .strided = attention.key_cache,
+          .arguments = {shares, tasks},
           .polls = false,
           .late_stream_bytes = live_bytes / tasks,
           .varies = true};

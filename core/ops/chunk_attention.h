@@ -11,11 +11,17 @@ namespace megaloom {
 struct TokenRuns {
   static constexpr const char* kName = "token_runs";
 
-  View output;  ///< [tokens, 16 bytes]
+  View output;    ///< 16 bytes for each split of each run
+  View arrivals;  ///< zeros, in which the splits of a run and a head count each other
   View sequences;
   View positions;
   int64_t run_tokens = 0;
+  int64_t kv_heads = 0;
+  int64_t window = 0;
+  int64_t shares = 1;         ///< into which a step's keys are divided; a run is split by how many of them it has
+  int64_t pinned_splits = 0;  ///< the most of a run, however short. 0 leaves that to its length
 
+  [[nodiscard]] std::vector<View> outputs() const { return {output, arrivals}; }
   std::vector<View*> inputs() { return {&sequences, &positions}; }
   [[nodiscard]] std::string attributes() const { return "tokens=" + std::to_string(run_tokens); }
   [[nodiscard]] TaskGrid tile(const TileContext& context) const;
@@ -40,14 +46,15 @@ struct ChunkAttention {
 
   View output;
   View query;
+  View parts;  ///< of the runs that are split; only it reads them
   View runs;
+  View arrivals;
+  int64_t shares = 1;
   Attention attention;  ///< for its caches and its shape
 
-  /// Every warp holds whole tokens' heads in its 16 rows.
-  [[nodiscard]] int64_t run_tokens() const { return kConsumerWarps * (16 / attention.group()); }
-
-  std::vector<View*> inputs() { return {&query, &runs, &attention.key_cache, &attention.value_cache}; }
-  [[nodiscard]] std::string attributes() const { return "splits=" + std::to_string(attention.splits); }
+  [[nodiscard]] std::vector<View> outputs() const { return {output, parts}; }
+  std::vector<View*> inputs() { return {&query, &runs, &arrivals, &attention.key_cache, &attention.value_cache}; }
+  static std::string attributes() { return {}; }
   [[nodiscard]] TaskGrid tile(const TileContext& context) const;
 };
 

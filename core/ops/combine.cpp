@@ -14,7 +14,8 @@ TaskGrid Combine::tile(const TileContext& context) const {
       std::min(round_up(parts.width, run), norm ? kWidestNorm : run * std::min<int64_t>(runs_in_flight, 4));
   std::vector<Access> accesses = {
       {AccessMode::kRead, parts.tensor, {Span::along(0), Span::all(), Span::along(1, block)}},
-      block_access(AccessMode::kWrite, output, norm ? output.width : block)};
+      block_access(AccessMode::kWrite, output, block)};
+  if (norm) accesses.push_back(block_access(AccessMode::kWrite, normalized, block));
   if (residual) accesses.push_back(block_access(AccessMode::kRead, residual, block));
   if (routes) accesses.push_back({AccessMode::kRead, routes.tensor, {Span::along(0), Span::all(), Span::all()}});
   if (norm) accesses.push_back({AccessMode::kRead, norm.gain.tensor, {Span::all()}});
@@ -29,7 +30,7 @@ TaskGrid Combine::tile(const TileContext& context) const {
                     {"kNorm", static_cast<bool>(norm)},
                     {"kEpsilon", norm.epsilon}},
                    kConsumerWarps * 4},
-          .operands = {output, parts, residual, routes, norm.gain}};
+          .operands = {output, parts, residual, routes, norm.gain, normalized}};
 }
 
 }  // namespace megaloom

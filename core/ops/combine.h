@@ -10,13 +10,14 @@ struct Combine {
   static constexpr const char* kName = "combine";
   static constexpr int64_t kWidestNorm = 8192;  ///< one task then holds the row in registers
 
-  /// The sum. With a norm, the normalized sum follows it in the same row.
   View output;
   View parts;  ///< [tokens, parts, width]
   View residual;
-  View routes;  ///< whose weights the parts have, if any
-  Norm norm;
+  View routes;      ///< whose weights the parts have, if any
+  Norm norm;        ///< set by fusion
+  View normalized;  ///< the sum after that norm
 
+  [[nodiscard]] std::vector<View> outputs() const { return {output, normalized}; }
   std::vector<View*> inputs() { return {&parts, &residual, &routes, &norm.gain}; }
   [[nodiscard]] std::string attributes() const;
   [[nodiscard]] TaskGrid tile(const TileContext& context) const;

@@ -20,7 +20,8 @@ TaskGrid Embedding::tile(const TileContext& context) const {
           .tile = {kName,
                    {{"kWidth", output.width},
                     {"kBlock", block},
-                    {"kShardRows", is_sharded ? context.tensors[table.tensor].shape[0].size : 0}}},
+                    {"kRows", context.tensors[table.tensor].shape[0].size},
+                    {"kSharded", is_sharded}}},
           .operands = {output, ids, table}};
 }
 

@@ -36,7 +36,7 @@ TaskGrid grouped_product(const TileContext& context, const Grouping& grouping, c
       std::llround(groups * (1 - std::pow(1 - static_cast<double>(grouping.slots) / groups, target.batch)));
   // With one token the blocks are known; otherwise small tasks even out however many there are.
   const int waves = context.knobs.number(context.role + ".waves", {1, 16, {1, 2, 4, 8, 12}}, target.batch == 1 ? 1 : 4,
-                                         "tasks per worker, under uniform routing");
+                                         "tasks per SM, under uniform routing");
   const int64_t parts = std::max<int64_t>(int64_t{target.workers} * waves / touched, 1);
   const int64_t task_strips = round_up(ceil_div(group_rows / kFragment, parts), unit);
   const bool per_slot = context.tensors[input.tensor].shape.size() > 2;

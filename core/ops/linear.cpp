@@ -74,7 +74,7 @@ TaskGrid Linear::tile(const TileContext& context) const {
 
 TaskGrid Linear::dense_grid(const TileContext& context) const {
   const int64_t strips = ceil_div(context.tensors[weight.tensor].shape[0].size, kFragment);
-  const int waves = context.knobs.number(context.role + ".waves", {1, 16, {1, 2}}, 1, "tasks per worker, at most");
+  const int waves = context.knobs.number(context.role + ".waves", {1, 16, {1, 2}}, 1, "tasks per SM, at most");
   const int64_t task_strips = ceil_div(strips, int64_t{context.target.workers} * waves);
   const int64_t task_rows = task_strips * kFragment;
   const int64_t task_outputs = gated ? task_rows / 2 : task_rows;

@@ -3,6 +3,7 @@
 // What every operator's header needs. An operator is a plain struct with:
 //   kName                 how it prints
 //   output, inputs()      its operands; an unused one is an empty view
+//   outputs()             only if it has more than `output`: all of them, that one first
 //   attributes()          the rest of it, as text
 //   evaluate(Evaluation&) its float32 reference
 //   tile(TileContext)     its tasks, their regions and their tile; not if the split pass always replaces it

@@ -3,7 +3,6 @@
 #include <variant>
 
 #include "core/ops/attention.h"
-#include "core/ops/attention_merge.h"
 #include "core/ops/chunk_attention.h"
 #include "core/ops/collective.h"
 #include "core/ops/combine.h"
@@ -23,8 +22,8 @@
 
 namespace megaloom {
 
-using Operator = std::variant<Attention, AttentionMerge, ChunkAttention, Collective, Combine, Custom, Elementwise,
-                              Embedding, Experts, Group, KvAppend, Linear, RankSum, Reduce, RmsNorm, Rope, Route,
-                              Sample, SelfAttention, Send, TokenRuns, TopK, WideLinear>;
+using Operator = std::variant<Attention, ChunkAttention, Collective, Combine, Custom, Elementwise, Embedding, Experts,
+                              Group, KvAppend, Linear, RankSum, Reduce, RmsNorm, Rope, Route, Sample, SelfAttention,
+                              Send, TokenRuns, TopK, WideLinear>;
 
 }  // namespace megaloom

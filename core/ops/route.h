@@ -33,6 +33,7 @@ struct TopK {
   bool normalizes = false;
   Grouping grouping;  ///< set by fusion: it writes this one's table as well
 
+  [[nodiscard]] std::vector<View> outputs() const { return {output, grouping.table}; }
   std::vector<View*> inputs() { return {&scores, &pinned}; }
   [[nodiscard]] std::string attributes() const;
   [[nodiscard]] TaskGrid tile(const TileContext& context) const;

@@ -11,8 +11,9 @@ namespace {
 Tile make_tile(const WideLinear& linear, const TileContext& context, int64_t tokens, int64_t task_strips) {
   // Two strips halve the inputs read from L2. They need twice the sums.
   const bool doubles = task_strips > kConsumerWarps && tokens <= 128;
-  const int64_t stages = context.knobs.number("stages_" + std::to_string(tokens), {2, 8, {3, 4, 6}},
-                                              tokens == 64 ? 8 : 4, "chunks of a product's inputs in shared memory");
+  const int64_t stages =
+      context.knobs.number("stages_" + std::to_string(tokens), {2, 8, {3, 4, 6}}, tokens == 64 ? 8 : 4,
+                           "buffers for a matmul's activations in shared memory");
   return {WideLinear::kName,
           {{"kTokens", tokens},
            {"kStages", stages},
@@ -69,7 +70,7 @@ TaskGrid WideLinear::dense_grid(const TileContext& context) const {
   const int64_t worker_strips = ceil_div(strips * splits * blocks, context.target.workers);
   if (tokens == 64 && ceil_div(worker_strips, kConsumerWarps) == 2) usual_waves = std::max(usual_waves, 2);
   const int waves =
-      context.knobs.number(context.role + ".waves", {1, 16, {1, 2}}, usual_waves, "tasks per worker, at most");
+      context.knobs.number(context.role + ".waves", {1, 16, {1, 2}}, usual_waves, "tasks per SM, at most");
   int64_t task_strips = ceil_div(strips, std::max<int64_t>(context.target.workers * waves / (splits * blocks), 1));
   // A pass with fewer than 8 strips takes the tensor cores as long. It pays only while the weights are the limit.
   if (tokens > 128) task_strips = round_up(task_strips, kConsumerWarps);

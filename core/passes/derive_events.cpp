@@ -45,20 +45,17 @@ std::vector<bool> pollable_tensors(const Plan& plan) {
   return pollable;
 }
 
-Lowering choose_lowering(const TaskGrid& writer, bool is_pollable, const std::string& fallback, KnobReader& knobs) {
-  if (!is_pollable || fallback.empty()) return Lowering::kCounter;
-  const std::string signal =
-      knobs.choose(writer.role + ".signal", {"data", "counter"}, fallback, "how its consumers learn of its result");
+Lowering choose_lowering(const TaskGrid& writer, bool is_pollable, TileTraits::Signals signals, KnobReader& knobs) {
+  if (!is_pollable || signals == TileTraits::Signals::kOnlyCounters) return Lowering::kCounter;
+  const char* fallback = signals == TileTraits::Signals::kUsuallyInData ? "data" : "counter";
+  const std::string signal = knobs.choose(writer.role + ".signal", {"data", "counter"}, fallback,
+                                          "whether its consumers poll its result itself, or a counter");
   return signal == "data" ? Lowering::kInData : Lowering::kCounter;
 }
 
 }  // namespace
 
 std::vector<EventTensor> derive_events(const Plan& plan, KnobReader& knobs) {
-  // Some tiles of the wgmma family cannot poll, and with many tokens polling would cost more than it saves.
-  const std::string signal = plan.family == TileFamily::kMma
-                                 ? knobs.choose("signal", {"data", "counter"}, "data", "default of every ROLE.signal")
-                                 : "";
   std::vector<Edge> write_of(plan.graph.tensors.size(), Edge{.grid = -1});
   const std::vector<bool> pollable = pollable_tensors(plan);
   std::vector<EventTensor> derived;
@@ -72,11 +69,11 @@ std::vector<EventTensor> derive_events(const Plan& plan, KnobReader& knobs) {
       if (events == derived.end()) {
         const Edge& write = write_of[access.tensor];
         const Tensor& payload = plan.graph.tensors[access.tensor];
-        events = derived.insert(
-            events, {.name = payload.name,
-                     .payload = access.tensor,
-                     .lowering = choose_lowering(plan.grids[write.grid], pollable[access.tensor], signal, knobs),
-                     .notifiers = {write}});
+        events = derived.insert(events, {.name = payload.name,
+                                         .payload = access.tensor,
+                                         .lowering = choose_lowering(plan.grids[write.grid], pollable[access.tensor],
+                                                                     plan.tiles.signals, knobs),
+                                         .notifiers = {write}});
         if (plan.grids[write.grid].has_blocks()) events->grouping = plan.grids[write.grid].grouping;
       }
       events->waiters.push_back({grid, access.region});

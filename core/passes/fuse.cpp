@@ -205,7 +205,7 @@ bool fold_head_norms(Attention& attention, const RmsNorm& query, const RmsNorm& 
 
 }  // namespace
 
-Graph fuse(Graph graph, TileFamily family, KnobReader& knobs) {
+Graph fuse(Graph graph, const TileTraits& tiles, KnobReader& knobs) {
   fuse_adds(graph, &Linear::bias, true, knobs);
   merge_activations(graph);
   fuse_activations(graph);
@@ -215,7 +215,7 @@ Graph fuse(Graph graph, TileFamily family, KnobReader& knobs) {
   fuse_adds(graph, &Experts::residual, false, knobs);
   fuse_adds(graph, &Collective::residual, false, knobs);
   merge_formulas(graph, knobs);
-  if (family == TileFamily::kMma) fuse_row_norms(graph, knobs);  // wgmma's inputs never pass through registers
+  if (tiles.fuses_row_norms) fuse_row_norms(graph, knobs);
   fuse_into_attention<Rope>(graph, fold_rope, knobs);
   fuse_into_attention<RmsNorm>(graph, fold_head_norms, knobs);
   return graph;

@@ -5,7 +5,6 @@
 namespace megaloom {
 namespace {
 
-/// The normalized row goes beside the sum, in one wider tensor.
 void fuse_norms_after_sums(Graph& graph, KnobReader& knobs) {
   Rewriter rewriter(graph);
   for (const Node& node : graph.nodes) {
@@ -16,12 +15,9 @@ void fuse_norms_after_sums(Graph& graph, KnobReader& knobs) {
       continue;
     auto* sum = std::get_if<Combine>(&rewriter.writer(norm->input).op);
     if (sum == nullptr || sum->norm || sum->output != norm->input || !may_fuse(node, knobs)) continue;
-    const View normalized = {sum->output.tensor, round_up(sum->output.width, kRowAlignment), sum->output.width};
-    rewriter.redirect(norm->output, normalized);
-    rewriter.drop(node);
     sum->norm = norm->norm;
-    sum->output.width = normalized.offset + normalized.width;
-    graph.tensors[sum->output.tensor].shape.back() = sum->output.width;
+    sum->normalized = norm->output;
+    rewriter.drop(node);
   }
 }
 
@@ -59,10 +55,10 @@ void fuse_groupings(Graph& graph, KnobReader& knobs) {
 
 }  // namespace
 
-Graph fuse_merges(Graph graph, TileFamily family, KnobReader& knobs) {
+Graph fuse_merges(Graph graph, const TileTraits& tiles, KnobReader& knobs) {
   fuse_norms_after_sums(graph, knobs);
   fuse_sums_before_appends(graph, knobs);
-  if (family == TileFamily::kMma) fuse_groupings(graph, knobs);
+  if (tiles.fuses_groupings) fuse_groupings(graph, knobs);
   return graph;
 }
 

@@ -80,7 +80,7 @@ MemoryLayout plan_memory(const Plan& plan) {
   for (TensorId id = 0; id < std::ssize(graph.tensors); ++id) {
     const Tensor& tensor = graph.tensors[id];
     Placement& placement = layout.tensors[id];
-    if (tensor.kind == TensorKind::kInput || tensor.kind == TensorKind::kOutput) {
+    if (tensor.kind == TensorKind::kInput || tensor.kind == TensorKind::kOutput || tensor.kind == TensorKind::kTable) {
       const int64_t bytes = tensor.row_bytes() * tensor.rows(plan.target.bounds());
       placement = {Space::kExchange, take(layout.exchange_bytes, bytes), tensor.row_bytes()};
     } else if (used[id] && tensor.is_fixed()) {
@@ -95,15 +95,17 @@ MemoryLayout plan_memory(const Plan& plan) {
 
   Workspace workspace(plan);
   for (int writer = 0; writer < std::ssize(graph.nodes); ++writer) {
-    const TensorId id = graph.nodes[writer].output().tensor;
-    Placement& placement = layout.tensors[id];
-    if (placement.space == Space::kMailbox) placement.row_stride = layout.mailbox_row_bytes;
-    if (placement.space != Space::kNone) continue;
-    const int64_t row_bytes = graph.tensors[id].row_bytes();
-    const Interval bytes =
-        workspace.place(id, writer, row_bytes * plan.target.batch, plan.grids[writer].sent_bytes > 0);
-    placement = {Space::kWorkspace, bytes.begin, row_bytes};
-    layout.workspace_bytes = std::max(layout.workspace_bytes, bytes.end);
+    for (const View& output : graph.nodes[writer].outputs()) {
+      Placement& placement = layout.tensors[output.tensor];
+      if (placement.space == Space::kMailbox) placement.row_stride = layout.mailbox_row_bytes;
+      if (placement.space != Space::kNone) continue;
+      const int64_t row_bytes = graph[output].row_bytes();
+      const Interval bytes =
+          workspace.place(output.tensor, writer, row_bytes * graph[output].rows(plan.target.bounds()),
+                          plan.grids[writer].sent_bytes > 0);
+      placement = {Space::kWorkspace, bytes.begin, row_bytes};
+      layout.workspace_bytes = std::max(layout.workspace_bytes, bytes.end);
+    }
   }
   return layout;
 }

@@ -12,7 +12,7 @@ class Rewriter {
   explicit Rewriter(Graph& graph)
       : graph_(graph), writer_(graph.tensors.size()), readers_(graph.tensors.size()), dropped_(graph.nodes.size()) {
     for (Node& node : graph.nodes) {
-      writer_[node.output().tensor] = &node;
+      for (const View& output : node.outputs()) writer_[output.tensor] = &node;
       for (const View& input : node.inputs()) readers_[input.tensor].push_back(&node);
     }
   }

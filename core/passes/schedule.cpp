@@ -10,7 +10,7 @@ namespace {
 /// Claiming costs microseconds. The long and uneven tasks of many tokens' experts earn them back, and so do a few
 /// attention tasks that everything else waits for.
 bool gains_from_claiming(const Plan& plan) {
-  if (plan.family == TileFamily::kWgmma) return std::ranges::any_of(plan.grids, &TaskGrid::has_blocks);
+  if (plan.tiles.is_wide()) return std::ranges::any_of(plan.grids, &TaskGrid::has_blocks);
   const auto has_many_uneven_tasks = [&plan](const TaskGrid& grid) {
     return grid.varies && 32 * std::ssize(enumerate(grid.shape, plan.target.bounds())) > plan.target.workers;
   };
@@ -22,12 +22,12 @@ std::vector<bool> choose_dynamic_grids(const Plan& plan, KnobReader& knobs) {
   // Ranks that claimed in different orders could fill their SMs with tasks that wait for each other.
   if (plan.mode != LaunchMode::kMegakernel || plan.ranks.count() > 1) choices.resize(1);
   const std::string scheduler = knobs.choose(
-      "scheduler", choices, gains_from_claiming(plan) ? choices.back() : choices.front(), "how tasks reach workers");
+      "scheduler", choices, gains_from_claiming(plan) ? choices.back() : choices.front(), "how tasks get to SMs");
   std::vector<bool> dynamic(plan.grids.size(), scheduler == "dynamic");
   for (std::size_t index = 0; index < dynamic.size() && scheduler == "hybrid"; ++index) {
     const TaskGrid& grid = plan.grids[index];
     dynamic[index] = knobs.choose(grid.role + ".scheduler", {"static", "dynamic"}, grid.varies ? "dynamic" : "static",
-                                  "how its tasks reach workers") == "dynamic";
+                                  "how its tasks get to SMs") == "dynamic";
   }
   return dynamic;
 }
@@ -40,7 +40,7 @@ bool is_spread(const Plan& plan, int grid, KnobReader& knobs) {
   const auto streams = [](const Access& access) { return access.mode == AccessMode::kStream; };
   if (plan.mode == LaunchMode::kGraph || std::ranges::none_of(plan.grids[grid].accesses, streams)) return false;
   return knobs.choose(plan.grids[grid].role + ".placement", {"balanced", "spread"}, "balanced",
-                      "on the loaders that are free first, or far apart") == "spread";
+                      "on the SMs whose loaders are free first, or on SMs far apart") == "spread";
 }
 
 void fill_worker_queues(Plan& plan, KnobReader& knobs) {
@@ -85,7 +85,7 @@ void schedule(Plan& plan, KnobReader& knobs) {
   make_ready_queues(plan, choose_dynamic_grids(plan, knobs));
   if (!plan.dynamic.queues.empty()) {
     plan.dynamic.shards = knobs.number("queue_shards", {1, std::min(plan.target.workers, 32), {1, 4, 12}}, 1,
-                                       "parts of a ready queue, each with its own workers");
+                                       "shards of a ready queue, each with its own SMs");
     plan.dynamic.early_push = knobs.flag("early_push", true, "push a task when its producers have started");
   }
   fill_worker_queues(plan, knobs);

@@ -108,7 +108,7 @@ class Sharder {
 
   [[nodiscard]] int64_t share_of(int64_t size, const std::string& what, int64_t unit = 1) const {
     if (size % (ranks_ * unit) == 0) return size / ranks_;
-    throw InputError("{} ranks cannot share {} of {}{}; choose another --tp", ranks_, what, size,
+    throw InputError("{} ranks cannot evenly divide {} of {}{}; choose another --tp", ranks_, what, size,
                      unit > 1 ? fmt::format(" in multiples of {}", unit) : "");
   }
 
@@ -204,7 +204,7 @@ Graph shard(Graph graph, int ranks) {
   for (const Node& node : graph.nodes) {
     const auto* attention = std::get_if<Attention>(&node.op);
     if (attention != nullptr && attention->kv_heads() % ranks != 0)
-      throw InputError("{} ranks cannot share {} KV heads; choose another --tp", ranks, attention->kv_heads());
+      throw InputError("{} ranks cannot evenly divide {} KV heads; choose another --tp", ranks, attention->kv_heads());
   }
   Sharder sharder(graph, ranks);
   for (const Node& node : std::exchange(graph.nodes, {})) sharder.add(node);

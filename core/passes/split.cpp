@@ -8,8 +8,8 @@ namespace {
 
 class Splitter {
  public:
-  Splitter(Graph& graph, const Target& target, TileFamily family, KnobReader& knobs)
-      : graph_(graph), target_(target), wide_(family == TileFamily::kWgmma), knobs_(knobs) {}
+  Splitter(Graph& graph, const Target& target, const TileTraits& tiles, KnobReader& knobs)
+      : graph_(graph), target_(target), tiles_(tiles), knobs_(knobs) {}
 
   template <class Op>
   void split(const Node& node, const Op& /*op*/) {
@@ -17,27 +17,21 @@ class Splitter {
   }
 
   void split(const Node& node, Attention attention) {
-    const View merged = attention.output;
-    attention.splits = knobs_.number(node.role + ".splits", {1, 64, {1, 2, 4, 8, 16}}, default_splits(attention),
-                                     "parts of each sequence's context");
-    if (attention.splits > 1) {
-      attention.output =
-          temporary(node, ".parts", DType::kF32, {attention.heads(), attention.splits, attention.head_dim() + 2});
-    }
-    if (wide_) {
-      const View queries = temporary(node, ".queries", DType::kBf16, {attention.query.width});
-      ChunkAttention chunks = {attention.output, queries, {}, attention};
-      chunks.runs = runs_of(attention, chunks.run_tokens());
-      emit(node, "_append", KvAppend{queries, attention});
-      emit(node, "", chunks);
-    } else {
-      emit(node, "", attention);
-    }
-    if (attention.splits > 1) emit(node, "_merge", AttentionMerge{merged, attention.output});
+    attention.splits = choose_splits(node, attention);
+    if (tiles_.takes_chunks) return split_by_runs(node, attention);
+    if (attention.splits.most == 1) return emit(node, "", attention);
+    attention.parts =
+        temporary(node, ".parts", DType::kF32, {attention.heads(), attention.splits.most, attention.head_dim() + 2});
+    Attention parts = attention;
+    parts.output = parts.parts;
+    // The plain name goes to the one that attends at the planned context.
+    const bool is_split = attention.splits.at(attention.visible(target_.context)) > 1;
+    emit(node, is_split ? "" : "_splits", parts);
+    emit(node, is_split ? "_merge" : "", attention);
   }
 
   void split(const Node& node, const Linear& linear) {
-    if (!wide_) return emit(node, "", linear);
+    if (!tiles_.is_wide()) return emit(node, "", linear);
     WideLinear wide = {linear.output, linear.input, linear.weight, linear.bias, linear.gated, 1, {}, linear.activation};
     // A gate or an activation needs whole sums, and the final sum is bfloat16.
     if (!linear.gated && linear.activation.is_identity() && graph_[linear.output].type == DType::kBf16)
@@ -52,7 +46,7 @@ class Splitter {
   void split(const Node& node, const Route& route) {
     const int64_t experts = graph_[route.weight].shape[0].size;
     View scores;
-    if (wide_) {
+    if (tiles_.is_wide()) {
       const int64_t splits = choose_splits(node, route.input.width, experts);
       scores = temporary(node, ".scores", DType::kF32, {splits, experts});
       emit(node, "", WideLinear{.output = scores, .input = route.input, .weight = route.weight, .splits = splits});
@@ -68,7 +62,7 @@ class Splitter {
     const View hidden = temporary(node, ".hidden", DType::kBf16, {grouping.slots, experts.down.width});
     const View parts = temporary(node, ".parts", DType::kBf16, {grouping.slots, experts.output.width});
     const Expression silu = Expression::call("silu");
-    if (wide_) {
+    if (tiles_.is_wide()) {
       emit(node, "_gate_up", WideLinear{hidden, experts.input, experts.gate_up, {}, true, 1, grouping, silu});
       emit(node, "_down", WideLinear{.output = parts, .input = hidden, .weight = experts.down, .grouping = grouping});
     } else {
@@ -126,7 +120,7 @@ class Splitter {
   Grouping group(const Node& node, const View& keys, int64_t groups) {
     const int64_t rows = target_.batch * keys.width;
     Grouping grouping = {.keys = keys, .groups = groups, .slots = keys.width, .block_rows = kMaxNarrowBatch};
-    if (wide_) {
+    if (tiles_.is_wide()) {
       const int64_t usual = std::clamp<int64_t>(std::bit_ceil(static_cast<unsigned>(3 * rows / (2 * groups))), 64, 256);
       grouping.block_rows = std::stoll(knobs_.choose(node.role + ".block", {"64", "128", "256"}, std::to_string(usual),
                                                      "tokens of one expert that a task takes"));
@@ -134,31 +128,65 @@ class Splitter {
     const int64_t touched = std::min(rows, groups);
     grouping.most_blocks = std::min(touched + (rows - touched) / grouping.block_rows,
                                     groups * ceil_div(target_.batch, grouping.block_rows));
-    // Nobody waits for void tasks, which read the table. So it is an output: then its memory is never reused.
     grouping.table =
-        graph_.add({node.name() + ".table", TensorKind::kOutput, DType::kI32, {1, grouping.members().offset + rows}});
+        graph_.add({node.name() + ".table", TensorKind::kTable, DType::kI32, {1, grouping.members().offset + rows}});
     emit(node, "_group", Group{grouping.table, grouping});
     return grouping;
   }
 
-  /// Layers share one list.
-  View runs_of(const Attention& attention, int64_t run_tokens) {
-    View& runs = runs_[{attention.sequences.tensor, attention.positions.tensor, run_tokens}];
-    if (runs) return runs;
-    const Node node = {"", "token_runs"};
-    // Loaders remember that they have waited for it. So it is an output: then its memory is never reused.
-    runs = graph_.add({node.name(), TensorKind::kOutput, DType::kI32, {Extent(kTokens), 4}});
-    emit(node, "", TokenRuns{runs, attention.sequences, attention.positions, run_tokens});
-    return runs;
-  }
-
-  [[nodiscard]] int default_splits(const Attention& attention) const {
-    // A merge costs a hop, in which one worker would get through about this much of a cache.
+  AttentionSplits choose_splits(const Node& node, const Attention& attention) {
     constexpr int64_t kUnsplitBytes = int64_t{96} * 1024;
     const int64_t keys = attention.visible(target_.context);
-    if (keys * attention.head_dim() * 4 <= kUnsplitBytes) return 1;
-    const int64_t idle_workers = target_.workers / (target_.batch * attention.kv_heads());
-    return static_cast<int>(std::min(idle_workers, ceil_div(keys, 128)));
+    const int64_t spare_workers = target_.workers / (target_.batch * attention.kv_heads());
+    AttentionSplits splits = {kUnsplitBytes / (4 * attention.head_dim()),
+                              std::clamp<int64_t>(spare_workers, 1, AttentionSplits::kMost)};
+    const auto usual = static_cast<int>(splits.at(keys));
+    const int chosen = knobs_.number(node.role + ".splits", {1, AttentionSplits::kMost, {1, 2, 4, 8, 16}}, usual,
+                                     "splits of a context of about the planned length");
+    // With counters, idle splits would still cost a hop.
+    const bool is_elastic = tiles_.signals == TileTraits::Signals::kUsuallyInData;
+    splits.most = std::max<int64_t>(chosen, is_elastic ? splits.at(attention.visible(INT32_MAX)) : 1);
+    if (chosen != usual) std::tie(splits.tuned, splits.tuned_keys) = std::pair(chosen, keys);
+    return splits;
+  }
+
+  void split_by_runs(const Node& node, const Attention& attention) {
+    const TokenRuns runs = runs_of(attention);
+    const View queries = temporary(node, ".queries", DType::kBf16, {attention.query.width});
+    const int64_t split_tokens =
+        std::min(runs.shares * std::min<int64_t>(runs.run_tokens, target_.batch),
+                 target_.batch * (runs.pinned_splits > 0 ? runs.pinned_splits : AttentionSplits::kMost));
+    const View parts = graph_.add({node.name() + ".parts",
+                                   TensorKind::kActivation,
+                                   DType::kF32,
+                                   {split_tokens, attention.heads(), attention.head_dim() + 2}});
+    emit(node, "_append", KvAppend{queries, attention});
+    emit(node, "",
+         ChunkAttention{attention.output, queries, parts, runs.output, runs.arrivals, runs.shares, attention});
+  }
+
+  /// Layers share one list.
+  TokenRuns runs_of(const Attention& attention) {
+    // Every warp holds whole tokens' heads in its 16 rows.
+    const int64_t run_tokens = kConsumerWarps * (16 / attention.group());
+    const int64_t pinned = attention.splits.tuned;
+    const auto [known, is_new] = runs_.try_emplace({run_tokens, attention.window, pinned});
+    if (!is_new) return known->second;
+    const int64_t shares =
+        std::max({target_.workers / attention.kv_heads(), pinned * target_.sequence_count(), int64_t{1}});
+    const Node node = {"", runs_.size() == 1 ? "token_runs" : "token_runs_" + std::to_string(runs_.size())};
+    known->second = {
+        graph_.add({node.name(), TensorKind::kTable, DType::kI32, {1, 4 * (target_.batch + shares)}}),
+        graph_.add({node.name() + ".arrivals", TensorKind::kTable, DType::kI32, {1, shares * attention.kv_heads()}}),
+        attention.sequences,
+        attention.positions,
+        run_tokens,
+        attention.kv_heads(),
+        attention.window,
+        shares,
+        pinned};
+    emit(node, "", known->second);
+    return known->second;
   }
 
   int64_t choose_splits(const Node& node, int64_t inputs, int64_t outputs) {
@@ -167,21 +195,21 @@ class Splitter {
         ceil_div(outputs, kConsumerWarps * kFragment) * ceil_div(target_.batch, WideLinear::block_tokens(target_));
     const auto usual = static_cast<int>(std::min(target_.workers / tasks, inputs / (2 * WideLinear::kSplitUnit)));
     const int wanted =
-        knobs_.number(node.role + ".splits", {1, 16, {1, 2, 3, 4, 8}}, usual, "parts of a product's columns (split-K)");
+        knobs_.number(node.role + ".splits", {1, 16, {1, 2, 3, 4, 8}}, usual, "the matmul's split-K factor");
     return ceil_div(units, ceil_div(units, wanted));
   }
 
   Graph& graph_;
   const Target& target_;
-  bool wide_;
+  TileTraits tiles_;
   KnobReader& knobs_;
-  std::map<std::tuple<TensorId, TensorId, int64_t>, View> runs_;
+  std::map<std::array<int64_t, 3>, TokenRuns> runs_;
 };
 
 }  // namespace
 
-Graph split_reductions(Graph graph, const Target& target, TileFamily family, KnobReader& knobs) {
-  Splitter splitter(graph, target, family, knobs);
+Graph split_reductions(Graph graph, const Target& target, const TileTraits& tiles, KnobReader& knobs) {
+  Splitter splitter(graph, target, tiles, knobs);
   for (const Node& node : std::exchange(graph.nodes, {})) {
     std::visit([&](const auto& op) { splitter.split(node, op); }, node.op);
   }

@@ -45,36 +45,38 @@ void size_ring(Plan& plan, KnobReader& knobs) {
   const int64_t bytes_in_flight =
       int64_t{plan.is_bound_by_latency() ? 32 : 48} * 1024;  // more adds no bandwidth and slows every signal
   SharedLayout& shared = plan.shared;
-  shared.scratch_bytes = SharedLayout::kSchedulerBytes;
+  shared.scratch_bytes = SharedLayout::kPlannerBytes;
   for (const TaskGrid& grid : plan.grids) {
     shared.scratch_bytes = std::max(shared.scratch_bytes, round_up(grid.tile.scratch_bytes, 128));
+    // An odd number, since a loader that is short of registers copies a record in two halves.
+    shared.operands = std::max({shared.operands, grid.operand_count(), TaskGrid::kGroupOperands}) | 1;
   }
   const auto pages_in = [&shared](int64_t bytes) {
-    const int64_t pages = (bytes - SharedLayout::kControlBytes - shared.scratch_bytes) / shared.page_bytes;
+    const int64_t pages = (bytes - shared.control_bytes() - shared.scratch_bytes) / shared.page_bytes;
     return static_cast<int>(std::min<int64_t>(pages, SharedLayout::kMaxRingPages));
   };
   const int most = pages_in(plan.target.shared_bytes);
   if (most < 1) {
-    throw InputError("the tiles need {} bytes of shared memory, which leaves no room for a ring page of {}",
+    throw InputError("the tiles need {} bytes of shared memory, which leaves no room for a ring stage of {}",
                      shared.scratch_bytes, shared.page_bytes);
   }
   // A dependent kernel can start early only if its block fits beside the running one.
-  const bool overlaps = plan.mode == LaunchMode::kGraph && plan.family == TileFamily::kMma;
+  const bool overlaps = plan.mode == LaunchMode::kGraph && !plan.tiles.is_wide();
   const int preferred = overlaps ? pages_in(plan.target.shared_bytes / 2 - 1024) : most;
   shared.ring_pages = knobs.number("ring_pages", {1, most, {most / 2, most - 2, most}}, preferred,
-                                   "pages of shared memory that the loader fills ahead");
+                                   "stages of the ring in shared memory: how far the loader prefetches");
   shared.pages_in_flight = knobs.number("pages_in_flight", {1, shared.ring_pages, {1, 2, 3, 4}},
                                         static_cast<int>(ceil_div(bytes_in_flight, shared.page_bytes)),
-                                        "pages that a worker has requested and not yet received");
+                                        "ring stages that an SM has requested and not yet received");
 }
 
 }  // namespace
 
 void tile(Plan& plan, KnobReader& knobs) {
-  const bool wide = plan.family == TileFamily::kWgmma;
+  const bool wide = plan.tiles.is_wide();
   plan.shared.page_bytes =
       std::stoll(knobs.choose("page_kb", {"16", "32"}, wide || plan.is_bound_by_latency() ? "32" : "16",
-                              "size of a ring page")) *
+                              "size of a ring stage")) *
       1024;
   // Not searched: candidates share one resident cache.
   plan.kv_page_tokens = knobs.number("kv_page", {1, 1024}, 64, "positions in a page of the KV cache");

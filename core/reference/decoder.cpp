@@ -15,19 +15,31 @@ std::vector<int> pins_of(std::span<const Row> rows, int64_t router, int64_t top_
   return pins;
 }
 
-std::vector<float> input_of(const Row& row, std::span<const Port> inputs, std::size_t index) {
-  const Port& port = inputs[index];
-  std::vector<float> values(port.view.width);
-  if (!row.inputs.empty()) {
-    auto first = row.inputs.begin();
-    for (const Port& earlier : inputs.first(index)) first += earlier.view.width;
-    std::copy_n(first, values.size(), values.begin());
-  } else if (port.type == DType::kI32) {
-    values[0] = static_cast<float>(stable_hash(port.name + std::to_string(row.token)) % port.limit);
-  } else {
-    WeightSource().read({.name = port.name, .spread = 1.75F}, row.token * port.view.width, values);
+std::vector<float> seeded_inputs(std::span<const Port> inputs, int seed) {
+  std::vector<float> values;
+  for (const Port& port : inputs) {
+    values.resize(values.size() + port.view.width);
+    if (port.type == DType::kI32) {
+      values.back() = static_cast<float>(stable_hash(port.name + std::to_string(seed)) % port.limit);
+    } else {
+      WeightSource().read({.name = port.name, .spread = 1.75F}, seed * port.view.width,
+                          std::span(values).last(port.view.width));
+    }
   }
   return values;
+}
+
+std::vector<float> input_of(const Row& row, std::span<const Port> inputs, std::size_t index) {
+  switch (inputs[index].source) {
+    case Port::Source::kToken: return {static_cast<float>(row.token)};
+    case Port::Source::kPosition: return {static_cast<float>(row.position)};
+    case Port::Source::kSequence: return {static_cast<float>(row.sequence)};
+    case Port::Source::kCaller: break;
+  }
+  if (row.inputs.empty()) return std::vector<float>(inputs[index].view.width);
+  auto first = row.inputs.begin();
+  for (const Port& earlier : inputs.first(index)) first += earlier.view.width;
+  return {first, first + inputs[index].view.width};
 }
 
 }  // namespace megaloom

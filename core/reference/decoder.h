@@ -12,10 +12,10 @@ namespace megaloom {
 struct Row {
   int sequence = 0;
   int position = 0;
-  int token = 0;  ///< for a program, the seed of its inputs
+  int token = 0;
   Sampling sampling;
   std::vector<int> route;     ///< pins its experts, unless it is empty
-  std::vector<float> inputs;  ///< of a program, side by side, in the place of seeded ones
+  std::vector<float> inputs;  ///< those that the caller gives, side by side; none stands for zeros
 };
 
 inline std::vector<int> column(std::span<const Row> rows, int Row::* field) {
@@ -31,7 +31,9 @@ std::vector<int> pins_of(std::span<const Row> rows, int64_t router, int64_t top_
 /// The sequences of a program's step are equally long.
 inline int sequence_length(std::span<const Row> rows) { return rows.back().position + 1; }
 
-/// A row's values of one of a program's inputs. Seeded ones are exact in bfloat16.
+/// Random values for `Row::inputs`, exact in bfloat16.
+std::vector<float> seeded_inputs(std::span<const Port> inputs, int seed);
+/// A row's values of one input.
 std::vector<float> input_of(const Row& row, std::span<const Port> inputs, std::size_t index);
 
 /// Anything that can take a language model one step on: the reference, or a kernel on some device.

@@ -12,16 +12,11 @@ Reference::~Reference() = default;
 
 std::vector<int> Reference::step(std::span<const Row> rows) {
   values_->begin(rows);
-  if (graph_.is_decoder()) {
-    values_->set_integers(graph_.find(kTokenIds), column(rows, &Row::token));
-    values_->set_integers(graph_.find(kPositions), column(rows, &Row::position));
-  } else {
-    for (std::size_t index = 0; index < graph_.inputs.size(); ++index) {
-      const Port& port = graph_.inputs[index];
-      values_->set_rows(port.view, [&](int row) { return input_of(rows[row], graph_.inputs, index); });
-      const Matrix& all = values_->whole(port.view.tensor);
-      if (port.type == DType::kI32) values_->set_integers(port.view, {all.data(), all.data() + all.size()});
-    }
+  for (std::size_t index = 0; index < graph_.inputs.size(); ++index) {
+    const Port& port = graph_.inputs[index];
+    values_->set_rows(port.view, [&](int row) { return input_of(rows[row], graph_.inputs, index); });
+    const Matrix& all = values_->whole(port.view.tensor);
+    if (port.type == DType::kI32) values_->set_integers(port.view, {all.data(), all.data() + all.size()});
   }
   for (int64_t index = 0; index < std::ssize(graph_.routers); ++index) {
     const Router& router = graph_.routers[index];
@@ -67,6 +62,8 @@ void Reference::retire(int sequence) {
     if (graph_.tensors[tensor].kind == TensorKind::kCache) set_cache(tensor, sequence, {});
   }
 }
+
+std::span<const float> Reference::cache(TensorId cache, int sequence) const { return values_->cache(cache, sequence); }
 
 void Reference::set_cache(TensorId cache, int sequence, std::vector<float> rows) {
   values_->cache(cache, sequence) = std::move(rows);

@@ -26,6 +26,7 @@ class Reference : public Decoder {
 
   /// Gives a sequence a past: [position, heads x head size].
   void set_cache(TensorId cache, int sequence, std::vector<float> rows);
+  [[nodiscard]] std::span<const float> cache(TensorId cache, int sequence) const;
 
  private:
   const Graph& graph_;

@@ -69,7 +69,7 @@ Child::Child(std::vector<std::string> command, std::vector<std::string> settings
   std::array<int, 2> ends{};
   pid_ = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) == 0 ? fork() : -1;
   if (pid_ < 0) {
-    throw EnvironmentError("cannot start a worker: {}", std::generic_category().message(errno));
+    throw EnvironmentError("cannot start a trial process: {}", std::generic_category().message(errno));
   }
   if (pid_ == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);

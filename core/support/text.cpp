@@ -41,12 +41,6 @@ std::string suggestion(std::string_view word, const std::vector<std::string>& kn
          (known.size() > kMostListed ? "..." : "");
 }
 
-std::uint64_t stable_hash(std::string_view text) {
-  std::uint64_t hash = 0xCBF29CE484222325;
-  for (const char letter : text) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001B3;
-  return hash;
-}
-
 std::string fingerprint(std::string_view text) { return fmt::format("{:016x}", stable_hash(text)); }
 
 std::string lower_case(std::string_view text) {

@@ -5,11 +5,11 @@
 #include <string_view>
 #include <vector>
 
+#include "manifest/hash.h"
+
 namespace megaloom {
 
-/// FNV-1a. Unlike std::hash it is the same in every build, so it may be stored.
-std::uint64_t stable_hash(std::string_view text);
-/// The hash as 16 hexadecimal digits.
+/// Its stable_hash, as 16 hexadecimal digits.
 std::string fingerprint(std::string_view text);
 
 std::string lower_case(std::string_view text);

@@ -112,7 +112,7 @@ class ClaimChecker {
 }  // namespace
 
 void check_claims(const Plan& plan) {
-  if (plan.dynamic.shards > std::ssize(plan.queues)) throw Flaw("a shard of the ready queues has no worker");
+  if (plan.dynamic.shards > std::ssize(plan.queues)) throw Flaw("a shard of the ready queues has no SM");
   ClaimChecker(plan).check();
 }
 

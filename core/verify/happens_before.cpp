@@ -40,7 +40,7 @@ HappensBefore::HappensBefore(const Plan& plan)
   run_static_tasks();
   for (std::size_t worker = 0; worker < plan.queues.size(); ++worker) {
     if (worker_clocks_[worker].turns[worker] < std::ssize(plan.queues[worker]))
-      throw Flaw("a worker drains a queue twice");
+      throw Flaw("an SM drains a queue twice");
   }
 }
 
@@ -108,7 +108,7 @@ void HappensBefore::run_static_tasks() {
     }
   }
   for (std::size_t worker = 0; worker < plan_.queues.size(); ++worker) {
-    if (next_of(worker) >= 0) report_deadlock(next_of(worker), fmt::format("on worker {}", worker));
+    if (next_of(worker) >= 0) report_deadlock(next_of(worker), fmt::format("on SM {}", worker));
   }
 }
 
@@ -116,7 +116,7 @@ void HappensBefore::drain(int queue) {
   for (std::size_t worker = 0; worker < plan_.queues.size(); ++worker) {
     const int turn = worker_clocks_[worker].turns[worker]++;
     if (turn < std::ssize(plan_.queues[worker]) && plan_.queues[worker][turn] == drain_entry(queue)) continue;
-    throw Flaw(fmt::format("worker {} does not drain ready queue {} in its turn", worker, queue));
+    throw Flaw(fmt::format("SM {} does not drain ready queue {} in its turn", worker, queue));
   }
   const auto [begin, end] = plan_.dynamic.queues[queue];
   for (auto task = static_cast<TaskId>(begin); task < end; ++task) {

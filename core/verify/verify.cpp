@@ -114,7 +114,7 @@ class RaceChecker {
         fail(writes[i].task, "writes a part of", id, " that " + task_name(plan_, writes[j].task) + " writes too");
       }
     }
-    if (tensor.kind != TensorKind::kOutput && tensor.kind != TensorKind::kCache) return;
+    if (tensor.kind == TensorKind::kActivation || tensor.kind == TensorKind::kInput || tensor.is_fixed()) return;
     const Touch whole = touch(0, id, Region(tensor.shape.size()));
     if (written != whole.overlap(whole)) throw Flaw("a part of " + tensor.name + " is never written");
   }

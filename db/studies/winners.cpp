@@ -15,7 +15,7 @@ std::pair<std::string, int> card_and_workers(const Database& database, const Stu
   const std::size_t comma = study.device.rfind(", ");
   const long workers = comma == std::string::npos ? 0 : std::strtol(&study.device[comma + 2], nullptr, 10);
   if (workers < 1 || workers > 1024)
-    throw InputError("{}: '{}' is no card that Megaloom stored", database.path(), study.device);
+    throw InputError("{}: '{}' is not a GPU name that Megaloom stored", database.path(), study.device);
   return {study.device.substr(0, comma), workers};
 }
 

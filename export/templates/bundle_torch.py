@@ -1,129 +1,43 @@
 """The bundle's kernels on PyTorch tensors. Nothing is copied but the weights, which are packed once.
 
-The library is looked for in build/ beside this folder, or at the path in BUNDLE_LIBRARY.
+It needs PyTorch 2.4 or newer, and bundle_api.py beside it, which says where the library is looked for. torch.compile
+needs 2.5, or a later one where keys and values are views of one tensor.
 """
 
-import ctypes
+import enum
 import functools
 import itertools
 import os
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from ctypes import POINTER, byref, c_char, c_char_p, c_float, c_int, c_int32, c_int64, c_uint64, c_void_p
+from ctypes import byref, c_double, c_int32, c_int64, c_void_p
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
 
+import bundle_api as api
+from bundle_api import BundleError, Info, Sampling, Statistics
 
-class Info(ctypes.Structure):
-    _fields_ = [
-        ("ranks", c_int32),
-        ("gpus", c_int32),
-        ("layers", c_int32),
-        ("kv_heads", c_int32),
-        ("head_dim", c_int32),
-        ("vocabulary", c_int32),
-        ("logits_stride", c_int32),
-        ("page_tokens", c_int32),
-        ("max_tokens", c_int32),
-        ("max_sequences", c_int32),
-        ("max_context", c_int32),
-        ("weight_bytes", c_int64),
-        ("workspace_bytes", c_int64),
-        ("ports", c_int32),
-    ]
+__all__ = [
+    "Buffers",
+    "BundleError",
+    "Event",
+    "Finish",
+    "Info",
+    "Model",
+    "Program",
+    "Sampling",
+    "Statistics",
+    "devices",
+    "info",
+]
 
+OLDEST_PYTORCH = "2.4"  # the first with torch.library.custom_op
+if torch.__version__ < f"{OLDEST_PYTORCH}.0.dev0":  # which compares as a version, not as text
+    raise ImportError(f"bundle_torch needs PyTorch {OLDEST_PYTORCH} or newer, and this is {torch.__version__}")
 
-class Sampling(ctypes.Structure):
-    """Takes its fields as keywords. With none, it chooses the best token."""
-
-    _fields_ = [
-        ("temperature", c_float),
-        ("top_k", c_int32),
-        ("top_p", c_float),
-        ("counter", c_int32),
-        ("seed", c_uint64),
-        ("reserved", c_uint64),
-    ]
-
-
-_ROWS = ("token_ids", "positions", "sequence_ids", "sampling", "next_tokens", "logits")
 _DTYPES = {torch.bfloat16: 0, torch.float16: 1, torch.float32: 2}
-_OnToken = ctypes.CFUNCTYPE(c_int, c_void_p, c_int32, c_int32)
-
-
-class _Buffers(ctypes.Structure):
-    _fields_ = [
-        ("device", c_int32),
-        ("workspace", c_void_p),
-        ("workspace_bytes", c_int64),
-        ("ports", POINTER(c_void_p)),
-        *((name, c_void_p) for name in _ROWS),
-        ("keys", POINTER(c_void_p)),
-        ("values", POINTER(c_void_p)),
-        ("pages", c_int32),
-        ("page_table", c_void_p),
-        ("page_table_rows", c_int32),
-        ("page_table_stride", c_int32),
-    ]
-
-
-class _Tensor(ctypes.Structure):
-    _fields_ = [("name", c_char_p), ("data", c_void_p), ("dtype", c_int32), ("rank", c_int32), ("shape", c_int64 * 8)]
-
-
-class _Port(ctypes.Structure):
-    _fields_ = [
-        ("name", c_char_p),
-        *((name, c_int32) for name in ("is_output", "dtype", "width", "stride", "limit", "is_split")),
-    ]
-
-
-class _Request(ctypes.Structure):
-    _fields_ = [
-        ("prompt", POINTER(c_int32)),
-        ("prompt_length", c_int32),
-        ("max_new_tokens", c_int32),
-        ("ignores_eos", c_int32),
-        ("sampling", Sampling),
-        ("new_tokens", POINTER(c_int32)),
-        ("new_token_count", c_int32),
-    ]
-
-
-class BundleError(RuntimeError):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-@functools.cache
-def _library() -> ctypes.CDLL:
-    built = Path(__file__).resolve().parent.parent / "build" / "lib@PREFIX@.so"
-    return ctypes.CDLL(os.environ.get("BUNDLE_LIBRARY") or str(built))
-
-
-def _call(function: str, *arguments: Any) -> None:
-    message = (c_char * 1024)()
-    if status := getattr(_library(), "bundle_" + function)(*arguments, message):
-        raise BundleError(status, message.value.decode(errors="replace"))
-
-
-def _int32(value: int) -> c_int32:
-    """ctypes would wrap a larger one round."""
-    if not -(2**31) <= value < 2**31:
-        raise ValueError(f"{value} does not fit 32 bits")
-    return c_int32(value)
-
-
-def _integers(values: Sequence[int]) -> "ctypes.Array[c_int32]":
-    return (c_int32 * len(values))(*map(_int32, values))
-
-
-def _pointers(tensors: Sequence[torch.Tensor]) -> "ctypes.Array[c_void_p]":
-    return (c_void_p * len(tensors))(*(tensor.data_ptr() for tensor in tensors))
 
 
 def _stream_of(device: torch.device) -> c_void_p:
@@ -132,9 +46,13 @@ def _stream_of(device: torch.device) -> c_void_p:
     return c_void_p(torch.cuda.current_stream(device).cuda_stream)
 
 
+def _ordinals_of(places: Sequence[torch.device]) -> list[int]:
+    return [place.index or 0 for place in places]
+
+
 def info() -> Info:
     result = Info()
-    _call("get_info", byref(result))
+    api.call("get_package_info", api.package(), byref(result))
     return result
 
 
@@ -146,7 +64,15 @@ def devices() -> list[torch.device]:
 
 @dataclass(frozen=True)
 class Buffers:
-    """What one rank's kernels read and write. api.h describes each."""
+    """What one rank's kernels read and write. api.h describes each.
+
+    A layer's keys and values are each [pages, kv_heads, page_tokens, head_dim], and may be views of a cache that is
+    stored in any other order, as long as a head's values are adjacent:
+
+        vLLM, [blocks, heads, tokens, 2 * dim]    cache[..., :dim] and cache[..., dim:]
+        SGLang, [slots, heads, dim]               cache[:, :, None], for kernels exported with --set kv_page=1
+        FlashInfer, [pages, tokens, heads, dim]   cache.transpose(1, 2)
+    """
 
     token_ids: torch.Tensor
     positions: torch.Tensor
@@ -190,16 +116,63 @@ class Buffers:
             ("next_tokens", self.next_tokens, torch.int32, (rows,)),
             ("logits", self.logits, torch.float32, (rows, shape.logits_stride)),
             ("page_table", self.page_table, torch.int32, tuple(self.page_table.shape)),
-            *(("a layer's keys or values", one, torch.bfloat16, pool) for one in (*self.keys, *self.values)),
         ]
         device = self.logits.device
+
+        def matches(tensor: torch.Tensor, dtype: torch.dtype, size: tuple[int, ...]) -> bool:
+            return (tensor.dtype, tuple(tensor.shape), tensor.device) == (dtype, size, device)
+
         for name, tensor, dtype, size in wanted:
-            if (tensor.dtype, tuple(tensor.shape), tensor.device) != (
-                dtype,
-                size,
-                device,
-            ) or not tensor.is_contiguous():
+            if not matches(tensor, dtype, size) or not tensor.is_contiguous():
                 raise ValueError(f"{name} must be a contiguous {dtype} tensor of shape {list(size)} on {device}")
+        for tensor in self.pools():
+            if not matches(tensor, torch.bfloat16, pool) or tensor.stride(-1) != 1:
+                raise ValueError(
+                    f"keys and values must be bfloat16 on {device}, viewed as [pages, kv_heads, page_tokens, head_dim]"
+                    f" = {list(pool)} with a last stride of 1. One is {tensor.dtype} on {tensor.device}, with shape"
+                    f" {list(tensor.shape)} and strides {list(tensor.stride())}"
+                )
+
+    def pools(self) -> list[torch.Tensor]:
+        """In the order of the C interface: each layer's keys, then its values."""
+        return [tensor for layer in zip(self.keys, self.values, strict=True) for tensor in layer]
+
+
+class Finish(enum.Enum):
+    """Why a request ended."""
+
+    STOP = 1
+    LENGTH = 2
+    CANCELLED = 3
+    NO_TOKEN = 4  # every logit was NaN, or every token was banned
+    FAILED = 5  # a poll has raised the cause
+
+
+@dataclass(frozen=True)
+class Event:
+    """A token of a request, its end, or both. Only a request's last event has a finish."""
+
+    request: int
+    token: int | None
+    position: int  # counted from the start of the prompt
+    is_prompt: bool  # it only brings the log-probabilities of a token of the prompt
+    finish: Finish | None
+    cached_tokens: int  # of the prompt, which were not computed again
+    logprob: float  # 0 unless the request asked for it
+    top_logprobs: dict[int, float]  # by token, likeliest first
+
+
+def _event_of(raw: api.Event) -> Event:
+    return Event(
+        request=raw.request,
+        token=raw.token if raw.token >= 0 else None,
+        position=raw.position,
+        is_prompt=bool(raw.is_prompt),
+        finish=Finish(raw.finish) if raw.finish else None,
+        cached_tokens=raw.cached_tokens,
+        logprob=raw.logprob,
+        top_logprobs={raw.top_tokens[index]: raw.top_logprobs[index] for index in range(raw.top_count)},
+    )
 
 
 # An operator's arguments cannot be objects, so a model passes its key.
@@ -222,21 +195,23 @@ class _Kernels:
         self._read: list[torch.Tensor] = []
         self._written: list[torch.Tensor] = []
 
-    def _create(self, ranks: Sequence[_Buffers]) -> None:
-        for rank, workspace in zip(ranks, self._workspaces, strict=True):
-            rank.device = workspace.device.index or 0
+    def _create(self, ranks: Sequence[api.Buffers], pools: Sequence[torch.Tensor] = ()) -> None:
+        for rank, ordinal, workspace in zip(ranks, _ordinals_of(self._devices), self._workspaces, strict=True):
+            rank.device = ordinal
             rank.workspace = -(-workspace.data_ptr() // 256) * 256
             rank.workspace_bytes = self.info.workspace_bytes
-        _call("create", (_Buffers * len(ranks))(*ranks), self._streams(), byref(self._handle))
-        weakref.finalize(self, _library().bundle_destroy, self._handle)
+        setup = api.Setup(api.package(), api.array(api.Buffers, ranks))
+        if pools:
+            setup.pools = api.array(api.Pool, [api.Pool(pool.data_ptr(), *pool.stride()[:3]) for pool in pools])
+        api.call("create_with", byref(setup), self._streams(), byref(self._handle))
+        weakref.finalize(self, api.function("destroy"), self._handle)
         _models[self._key] = self
 
-    def _streams(self) -> "ctypes.Array[c_void_p]":
-        streams = [_stream_of(device) for device in self._devices[: self.info.gpus]]
-        return (c_void_p * len(streams))(*streams)
+    def _streams(self) -> Any:
+        return api.array(c_void_p, [_stream_of(device) for device in self._devices[: self.info.gpus]])
 
     def _run(self, function: str, *arguments: Any) -> None:
-        _call(function, self._handle, *arguments, self._streams())
+        api.call(function, self._handle, *arguments, self._streams())
 
     def load_safetensors(self, path: str | os.PathLike[str]) -> None:
         self._run("load_safetensors", os.fsencode(path))
@@ -251,14 +226,18 @@ class _Kernels:
             if tensor.dtype not in _DTYPES or tensor.device not in self._devices or not tensor.is_contiguous():
                 raise ValueError(f"{name} must be contiguous bfloat16, float16 or float32 on {self._devices[0]}")
         described = [
-            _Tensor(name.encode(), one.data_ptr(), _DTYPES[one.dtype], one.dim(), tuple(one.shape[:8]))
+            api.Tensor(name.encode(), one.data_ptr(), _DTYPES[one.dtype], one.dim(), tuple(one.shape[:8]))
             for name, one in tensors.items()
         ]
-        self._run("load_tensors", (_Tensor * len(described))(*described), len(described))
+        self._run("load_tensors", api.array(api.Tensor, described), len(described))
 
     def check(self) -> None:
-        """Waits for the streams, and raises if a step hung or faulted."""
+        """Waits for the streams, and raises if a step hung, faulted or had a row out of range."""
         self._run("check")
+
+    def set_wait_limit(self, seconds: float) -> None:
+        """For how long an SM may wait for another before the step counts as hung: 2 at first."""
+        api.call("set_wait_limit", self._handle, c_double(seconds))
 
 
 class Program(_Kernels):
@@ -274,18 +253,18 @@ class Program(_Kernels):
         self._create([self._allocate(rank) for rank in range(len(places))])
         self._widths = [(name, rows.shape[1]) for name, rows in self.outputs.items()]
 
-    def _allocate(self, rank: int) -> _Buffers:
+    def _allocate(self, rank: int) -> api.Buffers:
         tensors = []
         for index in range(self.info.ports):
-            port = _Port()
-            _call("get_port", index, byref(port))
+            port = api.Port()
+            api.call("get_package_port", api.package(), index, byref(port))
             dtype = (*_DTYPES, torch.int32)[port.dtype]
             rows = torch.zeros(self.info.max_tokens, port.stride, dtype=dtype, device=self._devices[rank])
             tensors.append(rows)
             (self._written if port.is_output else self._read).append(rows)
             named = self.rank_outputs if port.is_output else self.rank_inputs
             named[rank][port.name.decode()] = rows[:, : port.width]
-        return _Buffers(ports=_pointers(tensors))
+        return api.Buffers(ports=api.array(c_void_p, [rows.data_ptr() for rows in tensors]))
 
     def run(self, tokens: int, sequence_tokens: int = 0) -> dict[str, torch.Tensor]:
         """Runs the first rows of `inputs`, and returns views of `outputs`. Can be captured or compiled."""
@@ -303,16 +282,14 @@ class Model(_Kernels):
         super().__init__([rank.logits.device for rank in self.ranks])
         self.buffers = self.ranks[0]
         self._vocabulary = int(self.info.vocabulary)  # torch.compile cannot read a C struct
-        self._create([self._bind(rank) for rank in self.ranks])
+        self._create([self._bind(rank) for rank in self.ranks], [pool for rank in self.ranks for pool in rank.pools()])
 
-    def _bind(self, buffers: Buffers) -> _Buffers:
+    def _bind(self, buffers: Buffers) -> api.Buffers:
         buffers.check(self.info)
         self._read += [buffers.token_ids, buffers.positions, buffers.sequence_ids, buffers.sampling, buffers.page_table]
         self._written += [buffers.next_tokens, buffers.logits, *buffers.keys, *buffers.values]
-        return _Buffers(
-            **{name: getattr(buffers, name).data_ptr() for name in _ROWS},
-            keys=_pointers(buffers.keys),
-            values=_pointers(buffers.values),
+        return api.Buffers(
+            **{name: getattr(buffers, name).data_ptr() for name in api.ROWS},
             pages=len(buffers.keys[0]),
             page_table=buffers.page_table.data_ptr(),
             page_table_rows=buffers.page_table.shape[0],
@@ -329,9 +306,71 @@ class Model(_Kernels):
     ) -> int:
         """Returns the row of the logits and of next_tokens that follows the prompt."""
         row = c_int32()
-        place = (_int32(sequence), _int32(first_position))
-        self._run("prefill", _integers(prompt), len(prompt), *place, byref(sampling or Sampling()), byref(row))
+        place = (api.int32(sequence), api.int32(first_position))
+        self._run("prefill", api.integers(prompt), len(prompt), *place, byref(sampling or Sampling()), byref(row))
         return row.value
+
+    def submit(
+        self,
+        prompt: Sequence[int],
+        max_new_tokens: int,
+        sampling: Sampling | None = None,
+        *,
+        ignore_eos: bool = False,
+        stop_tokens: Sequence[int] = (),
+        min_p: float = 0.0,
+        repetition_penalty: float | None = None,
+        presence_penalty: float = 0.0,
+        frequency_penalty: float = 0.0,
+        logit_bias: Mapping[int, float] | None = None,
+        logprobs: bool = False,
+        prompt_logprobs: bool = False,
+        top_logprobs: int = 0,
+        skip_prefix_cache: bool = False,
+    ) -> int:
+        """Queues a request from any thread, and returns its id. Without a `repetition_penalty` it gets the model's.
+        Until all requests have ended, they have the rows, the cache and the page table to themselves."""
+        if repetition_penalty is not None and not repetition_penalty > 0:
+            raise ValueError("repetition_penalty must be above 0; 1 turns it off")
+        biases = [api.LogitBias(api.int32(token), bias) for token, bias in (logit_bias or {}).items()]
+        submission = api.Submission(
+            prompt=api.integers(prompt),
+            prompt_length=len(prompt),
+            max_new_tokens=api.int32(max_new_tokens),
+            ignores_eos=ignore_eos,
+            sampling=sampling or Sampling(),
+            min_p=min_p,
+            repetition_penalty=repetition_penalty or 0.0,
+            presence_penalty=presence_penalty,
+            frequency_penalty=frequency_penalty,
+            stop_tokens=api.integers(stop_tokens),
+            stop_token_count=len(stop_tokens),
+            logit_biases=api.array(api.LogitBias, biases),
+            logit_bias_count=len(biases),
+            logprobs=logprobs,
+            prompt_logprobs=prompt_logprobs,
+            top_logprobs=api.int32(top_logprobs),
+            skips_prefix_cache=skip_prefix_cache,
+        )
+        request = c_int64()
+        api.call("submit", self._handle, byref(submission), byref(request))
+        return request.value
+
+    def poll(self, wait_seconds: float = 0.0, max_events: int = 256) -> list[Event]:
+        """Returns what has happened, waiting at most so long for the first event. Requests stand still unless it is
+        called again and again. After it raises, call it on for the requests' ends."""
+        events, count = (api.Event * max_events)(), c_int32()
+        self._run("poll", events, api.int32(max_events), byref(count), api.int32(round(wait_seconds * 1e6)))
+        return [_event_of(event) for event in events[: count.value]]
+
+    def cancel(self, request: int) -> None:
+        """From any thread. Tokens that are under way may still come."""
+        api.call("cancel", self._handle, c_int64(request))
+
+    def statistics(self) -> Statistics:
+        result = Statistics()
+        api.call("get_statistics", self._handle, byref(result))
+        return result
 
     def generate(
         self,
@@ -345,11 +384,11 @@ class Model(_Kernels):
         index and a new token, and ends that prompt by returning True."""
         if not 0 < max_new_tokens <= self.info.max_context:
             raise ValueError(f"max_new_tokens must be from 1 to {self.info.max_context}")
-        requests = (_Request * len(prompts))()
+        requests = (api.Request * len(prompts))()
         for index, prompt in enumerate(prompts):
             room = (c_int32 * max_new_tokens)()
-            requests[index] = _Request(
-                _integers(prompt), len(prompt), max_new_tokens, ignore_eos, sampling or Sampling(), room
+            requests[index] = api.Request(
+                api.integers(prompt), len(prompt), max_new_tokens, ignore_eos, sampling or Sampling(), room
             )
             requests[index].sampling.seed += index
         raised: list[BaseException] = []
@@ -361,13 +400,17 @@ class Model(_Kernels):
                 raised.append(error)
                 return True
 
-        self._run("generate", requests, len(prompts), _OnToken(pass_on), None)
+        self._run("generate", requests, len(prompts), api.OnToken(pass_on), None)
         if raised:
             raise raised[0]
         return [request.new_tokens[: request.new_token_count] for request in requests]
 
 
-@torch.library.custom_op("@PREFIX@::step", mutates_args=("written",))
+# Spelled out, since PyTorch before 2.7 infers no schema from list[...].
+_STEP_SCHEMA = "(SymInt model, SymInt tokens, SymInt sequences, Tensor[] read, Tensor(a!)[] written) -> ()"
+
+
+@torch.library.custom_op("@PREFIX@::step", mutates_args=("written",), schema=_STEP_SCHEMA)
 def _step(model: int, tokens: int, sequences: int, read: list[torch.Tensor], written: list[torch.Tensor]) -> None:
     own = _models[model]
     pairs = list(zip(read + written, own._read + own._written, strict=True))
@@ -375,7 +418,7 @@ def _step(model: int, tokens: int, sequences: int, read: list[torch.Tensor], wri
     moved = [(given, home) for given, home in pairs if given.data_ptr() != home.data_ptr()]
     for given, home in moved:
         home.copy_(given)
-    own._run("run" if own.info.ports else "step", _int32(tokens), _int32(sequences))
+    own._run("run" if own.info.ports else "step", api.int32(tokens), api.int32(sequences))
     for given, home in pairs[len(read) :]:
         if given.data_ptr() != home.data_ptr():
             given.copy_(home)

@@ -4,7 +4,7 @@ import argparse
 
 from transformers import AutoTokenizer
 
-import bundle_torch  # isort: skip
+import bundle_torch
 
 
 def main() -> None:

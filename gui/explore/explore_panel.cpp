@@ -81,7 +81,7 @@ QWidget* ExplorePanel::make_fields() {
   workload_->lineEdit()->setPlaceholderText("a preset or a folder");
   layers_->setSpecialValueText("all");
   step_->addItems({"sequences", "prompt"});
-  step_->setToolTip("A step decodes this many sequences, or takes this many tokens of one prompt");
+  step_->setToolTip("A step decodes this many sequences, or prefills this many tokens of one prompt");
   card_->setToolTip("h100, h200, or a file from megaloom calibrate");
   routing_->setToolTip("uniform, skewed, or a file from megaloom run --save-routing");
   auto* widget = new QWidget;

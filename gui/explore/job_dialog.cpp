@@ -60,7 +60,7 @@ JobDialog::JobDialog(QWidget* parent, Kind kind, Candidate candidate, QString da
     setWindowTitle("Tune");
     output_->setText(database_.isEmpty() ? "megaloom.db" : database_);
     knobs_->addItem("Search them all");
-    if (!candidate_.pinned.empty()) knobs_->addItem("Pin the edited ones, and search the rest");
+    if (!candidate_.pinned.empty()) knobs_->addItem("Keep the edited ones, and search the rest");
     form->addRow("Database", output_row);
     form->addRow("Time on", device_);
     form->addRow("Budget", budget_);

@@ -166,7 +166,7 @@ QString describe_selection(const trace::Timeline& timeline, const Selection& sel
     sheet.add("task", sheet.link(span));
     if (selection.phase.state == State::kWeights) {
       add_stream(sheet, timeline.trace, span);
-      sheet.add("drawn", "as one block; in truth they came between pages");
+      sheet.add("drawn", "as one block; in fact there was a wait before each late ring stage");
     }
     if (selection.phase.state == State::kEvents || selection.neighbours.blocker) add_blocker(sheet, selection);
   } else {

@@ -45,12 +45,12 @@ std::vector<Column> trial_columns(const SharedStore& store) {
   const auto verdict = [store, trial](int row) {
     return QString(trial(row).id == store->study.winner ? "winner" : to_text(trial(row).verdict));
   };
-  return {
-      {"Trial", "", [=](int row) { return qlonglong{trial(row).id}; }, decimals(0)},
-      {"Verdict", "", verdict},
-      {formatted("µs {}", to_text(store->study.key.source)), "The median, scaled by how the incumbent ran just then",
-       [=](int row) { return if_known(trial(row).scaled_us); }, decimals(1)},
-      {"Changed knobs", "And why a trial failed", [=](int row) { return trial_details(trial(row)); }}};
+  return {{"Trial", "", [=](int row) { return qlonglong{trial(row).id}; }, decimals(0)},
+          {"Verdict", "", verdict},
+          {formatted("µs {}", to_text(store->study.key.source)),
+           "The median, scaled by the incumbent's time on that GPU at that moment",
+           [=](int row) { return if_known(trial(row).scaled_us); }, decimals(1)},
+          {"Changed knobs", "And why a trial failed", [=](int row) { return trial_details(trial(row)); }}};
 }
 
 std::vector<Column> effect_columns(const SharedStore& store) {

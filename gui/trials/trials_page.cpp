@@ -26,8 +26,8 @@ QString study_headline(const Store& store) {
   const StoredStudy& study = store.study;
   if (study.id == 0) return formatted("{} has no trials yet", store.path);
   if (study.winner == 0) return formatted("No winner yet  ·  {}", study.key.toolchain);
-  return formatted("Trial {} won its final with {:.1f} µs, floor {:.1f}  ·  {}", study.winner, study.winner_us,
-                   study.floor_us, study.key.toolchain);
+  return formatted("Trial {} won with {:.1f} µs, floor {:.1f}  ·  {}", study.winner, study.winner_us, study.floor_us,
+                   study.key.toolchain);
 }
 
 }  // namespace
@@ -50,7 +50,7 @@ TrialsPage::TrialsPage()
   trials_->set_placeholder("No trial to list.");
   effects_->set_placeholder("No trial has changed a knob yet.");
   trials_->setSelectionMode(QAbstractItemView::ExtendedSelection);
-  compare_->setToolTip("Select two trials with Ctrl, or one to hold against the default");
+  compare_->setToolTip("Select two trials with Ctrl, or one to compare with the default");
   QWidget* list =
       column_of({row_of({{search_, 1}, verdict_}), {trials_, 1}, row_of({open_, compare_, {nullptr, 1}})}, {0, 4});
   QWidget* plots = row_of({{convergence_, 1}, {accuracy_, 1}}, {0, 4});

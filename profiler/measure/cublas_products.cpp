@@ -82,7 +82,7 @@ int64_t largest_operand(const std::vector<LibraryCall>& calls, const Plan& plan)
 class LibraryStep {
  public:
   LibraryStep(std::span<const RankOnGpu> ranks, const Plan& plan) : calls_(library_calls(plan)) {
-    if (calls_.empty()) throw EnvironmentError("the graph has no product with a weight");
+    if (calls_.empty()) throw EnvironmentError("the graph has no matmul with a weight");
     const int64_t half = largest_operand(calls_, plan);
     const std::vector<std::uint16_t> inputs = noise(half / 2);
     for (const RankOnGpu& rank : ranks) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "profiler/measure/engine.h"
+#include "validate/served_model.h"
 #include "workloads/requests.h"
 
 namespace megaloom {
@@ -17,10 +17,19 @@ struct ReplayResult {
   double seconds = 0;
   Percentiles first_token;  ///< from a request's arrival, so with its time in the queue
   Percentiles per_token;    ///< between two tokens of one request
-  int launches = 0;
+  int64_t launches = 0;
+  int64_t preemptions = 0;
 };
 
 /// Submits each request at its arrival, with a prompt of seeded random tokens, and runs until all have ended.
-ReplayResult replay(runtime::Server& server, const std::vector<RecordedRequest>& requests, int64_t vocabulary);
+ReplayResult replay(runtime::Engine& engine, const std::vector<RecordedRequest>& requests, int64_t vocabulary);
+
+/// For up to `batch` of the requests at once. Refuses one that could never fit.
+EngineShape shape_for(const std::vector<RecordedRequest>& requests, const Workload& workload, int batch, int chunk,
+                      int kv_tokens);
+
+/// Replays on a GPU, after checking every bucket's kernel.
+ReplayResult check_and_replay(runtime::Device& device, const Workload& workload, const std::vector<Plan>& buckets,
+                              const EngineShape& shape, const std::vector<RecordedRequest>& requests);
 
 }  // namespace megaloom

@@ -197,13 +197,15 @@ class Simulation {
     }
     if (run.unfired > 0) return;
     if (run.inputs_ready < 0) worker.free_since = run.inputs_ready = now_;
-    const bool attends = plan_.grids[plan_.tasks[task].grid].tile.name.ends_with(Attention::kName);
+    const TaskGrid& grid = plan_.grids[plan_.tasks[task].grid];
+    const bool attends =
+        grid.tile.name == Attention::kName ? run.bytes > 0 : grid.tile.name.ends_with(Attention::kName);
     const int64_t bytes = std::min(run.bytes - run.consumed, plan_.shared.page_bytes);
     if (bytes == 0) {
       const double extra = extra_ns_.contains(task) ? extra_ns_.at(task) : 0;
       worker.busy = true;
-      if (plan_.grids[plan_.tasks[task].grid].sent_bytes > 0)
-        return agenda_.push({send(task, index) + extra, &Simulation::task_done, index});
+      if (grid.is_idle(plan_.tasks[task].at)) return agenda_.push({now_ + extra, &Simulation::task_done, index});
+      if (grid.sent_bytes > 0) return agenda_.push({send(task, index) + extra, &Simulation::task_done, index});
       return agenda_.push(
           {now_ + extra + card_.task_token * further_tokens(task) + (attends ? card_.attention_task : card_.task),
            &Simulation::task_done, index});

@@ -49,9 +49,9 @@ bool is_sound(const Trace& trace, const Step& step, const Span& span, const Span
 }  // namespace
 
 std::optional<std::string> find_contradiction(const Trace& trace) {
-  if (!within(trace.workers, 1, kMaxWorkers)) return "its count of workers is absurd";
+  if (!within(trace.workers, 1, kMaxWorkers)) return "its count of SMs is absurd";
   if (trace.provenance.bytes_per_us < 1 || !within(trace.provenance.timer_step, 0, kLargest))
-    return "its card is absurd";
+    return "its GPU's figures are absurd";
   if (trace.steps.empty()) return "it has no steps";
   if (!has_sound_plan(trace)) return "its tasks and events do not fit together";
   const auto is_timed = [](const auto& one) {

@@ -164,6 +164,17 @@ void CudaDevice::connect(const CudaDevice& other) const {
   }
 }
 
+void CudaDevice::require_reach(const std::string& name, const void* data, std::size_t bytes) const {
+  if (bytes == 0) return;
+  const Entered entered(*this);
+  for (const std::size_t offset : {std::size_t{0}, bytes - 1}) {
+    CUdeviceptr seen = 0;
+    const CUresult result =
+        driver().cuPointerGetAttribute(&seen, CU_POINTER_ATTRIBUTE_DEVICE_POINTER, address_of(data) + offset);
+    require(result == CUDA_SUCCESS, name, " is not ", bytes, " bytes of device memory that GPU ", ordinal_, " reaches");
+  }
+}
+
 int CudaDevice::count() {
   int gpus = 0;
   check(driver().cuDeviceGetCount(&gpus), "count the GPUs");
@@ -199,7 +210,8 @@ void CudaDevice::release(Address address) noexcept {
 std::shared_ptr<void> CudaDevice::allocate_mapped(std::size_t bytes) {
   const Entered entered(*this);
   void* memory = nullptr;
-  check(driver().cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP), "allocate mapped host memory");
+  check(driver().cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_PORTABLE),
+        "allocate mapped host memory");
   const auto release_mapped = [this](void* own) {
     const Entered again(*this);
     driver().cuMemFreeHost(own);

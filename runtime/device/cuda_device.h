@@ -40,6 +40,9 @@ class CudaDevice : public Device {
   /// Lets each reach the other's memory, or says why they cannot.
   void connect(const CudaDevice& other) const;
 
+  /// Refuses memory that would fault a kernel, and take the process's GPU with it.
+  void require_reach(const std::string& name, const void* data, std::size_t bytes) const;
+
   [[nodiscard]] std::string name() const override { return name_; }
   [[nodiscard]] int workers() const override { return workers_; }
   [[nodiscard]] std::int64_t free_bytes() const override;

@@ -1,8 +1,8 @@
 #include "runtime/device/cuda_driver.h"
 
 #include <dlfcn.h>
-
-#include "manifest/error.h"
+#include <algorithm>
+#include <array>
 
 namespace megaloom::runtime {
 namespace {
@@ -42,6 +42,14 @@ Driver open_driver() {
 
 }  // namespace
 
+Failure failure_of(CUresult result) {
+  // Those after which cuda.h says that the context, or the process, must go. By number, since older headers lack some.
+  constexpr std::array kSticky = {226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911};
+  if (std::ranges::count(kSticky, static_cast<int>(result)) > 0) return Failure::kFault;
+  const bool is_ours = result == CUDA_ERROR_INVALID_VALUE || result == CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
+  return is_ours ? Failure::kBug : Failure::kEnvironment;
+}
+
 const Driver& driver() {
   static const Driver kDriver = open_driver();
   return kDriver;
@@ -49,11 +57,7 @@ const Driver& driver() {
 
 void check(CUresult result, const char* action) {
   if (result == CUDA_SUCCESS) return;
-  // From 700 on, the codes are those of a kernel that went wrong.
-  const bool fault = (result >= CUDA_ERROR_ILLEGAL_ADDRESS && result <= CUDA_ERROR_LAUNCH_FAILED) ||
-                     result == CUDA_ERROR_INVALID_VALUE;
-  throw Error(fault ? Failure::kFault : Failure::kEnvironment,
-              std::string("cannot ") + action + ": " + describe(driver(), result));
+  throw Error(failure_of(result), std::string("cannot ") + action + ": " + describe(driver(), result));
 }
 
 }  // namespace megaloom::runtime

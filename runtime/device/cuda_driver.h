@@ -2,6 +2,8 @@
 
 #include <cuda.h>
 
+#include "manifest/error.h"
+
 namespace megaloom::runtime {
 
 #define MEGALOOM_DRIVER_FUNCTIONS(X)             \
@@ -59,6 +61,7 @@ struct Driver {
 /// Throws if there is no driver or no GPU.
 const Driver& driver();
 
+Failure failure_of(CUresult result);
 /// Throws unless `result` is success. `action` completes "cannot ...".
 void check(CUresult result, const char* action);
 

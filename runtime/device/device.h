@@ -6,13 +6,17 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "manifest/abi.h"
+#include "manifest/error.h"
 
 namespace megaloom::runtime {
 
 using Address = std::uint64_t;
+
+inline Address address_of(const void* pointer) { return reinterpret_cast<Address>(pointer); }
 
 struct KernelCall {
   enum class Order : std::uint8_t {
@@ -68,19 +72,40 @@ class Device {
   [[nodiscard]] virtual bool is_idle() const = 0;
 };
 
+/// Device memory that a caller has lent, and that buffers are cut from.
+class Workspace {
+ public:
+  static constexpr std::size_t kAlignment = 256;
+  static std::size_t rounded(std::size_t bytes) { return (bytes + kAlignment - 1) / kAlignment * kAlignment; }
+
+  Workspace(Address start, std::size_t bytes) : next_(start), end_(start + bytes) {}
+
+  Address take(std::size_t bytes) {
+    if (bytes > end_ - next_) throw Error(Failure::kBug, "the kernels need more workspace than they asked for");
+    return std::exchange(next_, next_ + rounded(bytes));
+  }
+
+ private:
+  Address next_;
+  Address end_;
+};
+
 class Buffer {
  public:
-  Buffer(Device& device, std::size_t bytes) : device_(device), bytes_(bytes) {
-    if (bytes > 0) address_ = device.allocate(bytes);
+  /// Without a workspace, it allocates.
+  Buffer(Device& device, std::size_t bytes, Workspace* workspace = nullptr)
+      : device_(device), bytes_(bytes), owns_(bytes > 0 && workspace == nullptr) {
+    if (bytes > 0) address_ = owns_ ? device.allocate(bytes) : workspace->take(bytes);
   }
   template <class Value>
-  Buffer(Device& device, const std::vector<Value>& values) : Buffer(device, values.size() * sizeof(Value)) {
+  Buffer(Device& device, const std::vector<Value>& values, Workspace* workspace = nullptr)
+      : Buffer(device, values.size() * sizeof(Value), workspace) {
     if (bytes_ > 0) device.upload(address_, std::as_bytes(std::span(values)));
   }
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
   ~Buffer() {
-    if (bytes_ > 0) device_.release(address_);
+    if (owns_) device_.release(address_);
   }
 
   [[nodiscard]] Address address() const { return address_; }
@@ -96,6 +121,7 @@ class Buffer {
  private:
   Device& device_;
   std::size_t bytes_;
+  bool owns_;
   Address address_ = 0;
 };
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <map>
-
 #include "manifest/manifest.h"
 #include "runtime/device/device.h"
 
@@ -18,40 +16,34 @@ struct CacheSize {
   }
 };
 
-/// Tensors, by name, whose memory belongs to someone else.
-using Bindings = std::map<std::string, Address>;
-
 /// Where a paged cache lies, whoever owns it.
 struct CacheView {
-  Bindings pools;  ///< each laid out as [page, head, token, dim]
-  int pages = 0;
-  int page_tokens = 0;
-  int* table = nullptr;  ///< [sequence][table_stride]
-  int table_stride = 0;
-  int sequences = 0;
-  int context = 0;  ///< positions of the longest sequence
+  struct Pool {
+    Address address;
+    abi::CacheStrides strides;
+  };
+
+  std::vector<Pool> pools;  ///< in the manifest's order
+  abi::PageTable table{};
+  int sequences = 0;  ///< rows of the table
+  int context = 0;    ///< positions of the longest sequence
 };
 
-/// A pool of pages for every cache tensor of a model, and the table of
-/// which sequence holds which. Either the host assigns the pages, with `reserve`, or a Server does.
+/// Of [page, head, token, width], the layout that is quickest to stream.
+abi::CacheStrides dense_strides(const Manifest::Pool& pool, int page_tokens);
+
+/// Memory for every pool of a model, and for a page table that someone else fills.
 class KvCache {
  public:
   KvCache(Device& device, const Manifest& manifest, const CacheSize& size);
-
-  /// Gives a sequence pages enough for `length` positions, and returns all that it holds, in order.
-  const std::vector<int>& reserve(int sequence, int length);
-  void release(int sequence);
 
   [[nodiscard]] const CacheView& view() const { return view_; }
   [[nodiscard]] const Buffer& buffer() const { return buffer_; }
 
  private:
-  Device& device_;
   CacheView view_;
   Buffer buffer_;
   Buffer table_;
-  std::vector<int> free_;
-  std::vector<std::vector<int>> held_;
 };
 
 }  // namespace megaloom::runtime

@@ -1,8 +1,12 @@
 #include "runtime/kernel/launcher.h"
 
 #include <algorithm>
+#include <bit>
+#include <charconv>
+#include <cstdlib>
 
 #include "manifest/error.h"
+#include "runtime/kernel/alarms.h"
 
 namespace megaloom::runtime {
 
@@ -10,17 +14,37 @@ namespace {
 
 using Space = Manifest::Space;
 
-/// Up to the end of the last input or output that is not bound.
-std::int64_t exchange_bytes(const Manifest& manifest, const Bindings& bound) {
-  if (bound.empty()) return manifest.exchange_bytes;
-  std::int64_t end = 0;
-  for (const Manifest::Tensor& tensor : manifest.tensors) {
-    if (tensor.space == Space::kExchange && !bound.contains(tensor.name))
-      end = std::max(end, tensor.offset + tensor.row_stride * manifest.batch);
-  }
-  return end;
+bool needs_memory(const Manifest::Tensor& tensor, const Bindings& bound) {
+  return tensor.space == Space::kExchange && !bound.contains(tensor.name);
 }
 
+std::size_t exchange_bytes(const Manifest& manifest, const Bindings& bound) {
+  std::size_t bytes = 0;
+  for (const Manifest::Tensor& tensor : manifest.tensors)
+    bytes += needs_memory(tensor, bound) ? Workspace::rounded(tensor.bytes) : 0;
+  return bytes;
+}
+
+Bindings bind_others(const Manifest& manifest, Bindings bound, const Buffer& exchange) {
+  Workspace rest(exchange.address(), exchange.bytes());
+  for (const Manifest::Tensor& tensor : manifest.tensors) {
+    if (needs_memory(tensor, bound)) bound[tensor.name] = rest.take(tensor.bytes);
+  }
+  return bound;
+}
+
+double usual_wait_limit() {
+  const char* text = std::getenv("MEGALOOM_WAIT_LIMIT");
+  const std::string_view given = text != nullptr && *text != '\0' ? text : "2";
+  double seconds = 0;
+  require(std::from_chars(given.data(), given.data() + given.size(), seconds).ptr == given.data() + given.size(),
+          "MEGALOOM_WAIT_LIMIT must be a number of seconds, not '", given, "'");
+  return seconds;
+}
+
+std::size_t record_bytes(const Manifest& manifest) {
+  return sizeof(abi::Operator) + manifest.operands * sizeof(abi::Operand);
+}
 int workers_of(const Manifest& manifest) {
   return std::ranges::max(manifest.launches, {}, &Manifest::Launch::blocks).blocks;
 }
@@ -39,49 +63,47 @@ std::size_t peer_bytes(const Manifest& manifest) {
 
 }  // namespace
 
-std::int64_t Launcher::device_bytes(const Manifest& manifest, const Bindings& bound, std::int64_t alignment) {
+std::int64_t Launcher::workspace_bytes(const Manifest& manifest, const Bindings& bound) {
   const std::size_t workers = workers_of(manifest);
-  std::int64_t sum = 0;
+  std::size_t sum = 0;
   for (const std::size_t bytes : std::initializer_list<std::size_t>{
-           static_cast<std::size_t>(exchange_bytes(manifest, bound)),
-           static_cast<std::size_t>(manifest.workspace_bytes), mailbox_bytes(manifest), counter_bytes(manifest),
-           workers * sizeof(abi::WorkerState), sizeof(abi::u32), workers * sizeof(abi::Stall),
-           2 * manifest.operators.size() * sizeof(abi::Operator), std::span(manifest.tasks).size_bytes(),
-           std::span(manifest.links).size_bytes(), std::span(manifest.gates).size_bytes(), step_bytes(manifest),
-           peer_bytes(manifest)}) {
-    sum += (static_cast<std::int64_t>(bytes) + alignment - 1) / alignment * alignment;
+           exchange_bytes(manifest, bound), static_cast<std::size_t>(manifest.workspace_bytes), mailbox_bytes(manifest),
+           counter_bytes(manifest), workers * sizeof(abi::WorkerState), sizeof(abi::Alarms),
+           workers * sizeof(abi::Stall), 2 * manifest.operators.size() * record_bytes(manifest),
+           std::span(manifest.tasks).size_bytes(), std::span(manifest.links).size_bytes(),
+           std::span(manifest.gates).size_bytes(), step_bytes(manifest), peer_bytes(manifest)}) {
+    sum += Workspace::rounded(bytes);
   }
-  return sum;
+  return static_cast<std::int64_t>(sum);
 }
 
 Launcher::Launcher(Device& device, Module& module, const Manifest& manifest, const Weights& weights,
-                   const CacheView& cache, Bindings bound)
+                   const CacheView& cache, Bindings bound, Workspace* workspace)
     : device_(device),
       module_(module),
       manifest_(manifest),
       weights_(weights),
       cache_(cache),
-      bound_(std::move(bound)),
       workers_(workers_of(manifest)),
-      exchange_(device, exchange_bytes(manifest, bound_)),
-      workspace_(device, manifest.workspace_bytes),
-      mailbox_(device, mailbox_bytes(manifest)),
-      counters_(device, counter_bytes(manifest)),
-      states_(device, workers_ * sizeof(abi::WorkerState)),
-      aborted_(device, sizeof(abi::u32)),
-      stalls_(device, workers_ * sizeof(abi::Stall)),
-      operators_(device, bind_operators()),
-      tasks_(device, manifest.tasks),
-      links_(device, manifest.links),
-      gates_(device, manifest.gates),
-      steps_(device, step_bytes(manifest)),
-      peers_(device, peer_bytes(manifest)),
-      args_{.operators = operators_.as<abi::Operator>(),
+      exchange_(device, exchange_bytes(manifest, bound), workspace),
+      bound_(bind_others(manifest, std::move(bound), exchange_)),
+      workspace_(device, manifest.workspace_bytes, workspace),
+      mailbox_(device, mailbox_bytes(manifest), workspace),
+      counters_(device, counter_bytes(manifest), workspace),
+      states_(device, workers_ * sizeof(abi::WorkerState), workspace),
+      alarms_(device, sizeof(abi::Alarms), workspace),
+      stalls_(device, workers_ * sizeof(abi::Stall), workspace),
+      operators_(device, bind_operators(), workspace),
+      tasks_(device, manifest.tasks, workspace),
+      links_(device, manifest.links, workspace),
+      gates_(device, manifest.gates, workspace),
+      steps_(device, step_bytes(manifest), workspace),
+      peers_(device, peer_bytes(manifest), workspace),
+      args_{.operators = operators_.as<void>(),
             .links = links_.as<abi::Link>(),
             .gates = gates_.as<abi::Gate>(),
             .queue_shards = manifest.queue_shards,
-            .page_table = cache.table,
-            .page_table_stride = cache.table_stride,
+            .cache = cache.table,
             .ring_pages = manifest.ring_pages,
             .pages_in_flight = manifest.pages_in_flight,
             .states = states_.as<abi::WorkerState>(),
@@ -90,13 +112,21 @@ Launcher::Launcher(Device& device, Module& module, const Manifest& manifest, con
             .counter_count = static_cast<abi::u32>(manifest.counters.size()),
             .mailbox_row_bytes = static_cast<abi::u32>(manifest.mailbox_row_bytes),
             .mailbox_set_bytes = mailbox_.bytes() / 2,
-            .timeout_ns = 2'000'000'000,
-            .aborted = aborted_.as<abi::u32>(),
+            .alarms = alarms_.as<abi::Alarms>(),
             .stalls = stalls_.as<abi::Stall>(),
             .peers = peers_.as<abi::Peer>(),
             .workers = workers_} {
-  if (weights.layout() != manifest.weight_layout) {
-    throw Error(Failure::kInput, "these weights were packed for another model");
+  require(weights.layout() == manifest.weight_layout, "these weights were packed for another model");
+  set_wait_limit(usual_wait_limit());
+  if (manifest.vocabulary > 0) {
+    const auto integers = [this](const char* name) { return reinterpret_cast<int*>(bound_.at(name)); };
+    args_.rows = {integers("token_ids"),
+                  integers("positions"),
+                  integers("sequence_ids"),
+                  static_cast<abi::u32>(manifest.vocabulary),
+                  static_cast<abi::u32>(cache.context),
+                  static_cast<abi::u32>(cache.sequences),
+                  manifest.window};
   }
   for (const Manifest::Launch& launch : manifest.launches) module.prepare(call_of(launch, nullptr));
   // NaNs, so that a missing write cannot hide behind what an earlier kernel left at these addresses.
@@ -106,21 +136,26 @@ Launcher::Launcher(Device& device, Module& module, const Manifest& manifest, con
 }
 
 Launcher::Rows Launcher::rows(const std::string& name) const {
-  const auto tensor = std::ranges::find_if(manifest_.tensors, [&](const Manifest::Tensor& one) {
-    return one.space == Space::kExchange && one.name == name;
-  });
-  if (tensor == manifest_.tensors.end()) {
-    throw Error(Failure::kInput, "the kernel has no input or output named " + name);
-  }
-  return {address(*tensor), tensor->row_stride};
+  const std::int64_t stride = manifest_.exchanged(name).row_stride;
+  return {bound_.at(name), stride};
 }
 
-void Launcher::enqueue_serving(const abi::Serving* serving, unsigned most_steps) {
-  if (!manifest_.persistent) throw Error(Failure::kInput, "only a persistent kernel has a serving loop");
+void Launcher::set_wait_limit(double seconds) {
+  require(seconds >= 0.001 && seconds <= 250, "the wait limit must be from 0.001 to 250 seconds, not ", seconds);
+  args_.wait_limit = static_cast<abi::u32>(static_cast<std::int64_t>(seconds * 1e9) >> abi::kWaitShift);
+}
+
+void Launcher::enqueue_loop(const abi::Serving* serving, int bucket, unsigned most_steps, bool pauses_for_host) {
   abi::LaunchArgs args = args_;
-  args.serving = serving;
-  args.most_steps = most_steps;
+  args.pauses_for_host = pauses_for_host;
+  std::tie(args.serving, args.bucket, args.most_steps) = std::tie(serving, bucket, most_steps);
   launch_all(args);
+}
+
+void Launcher::enqueue_planner(const abi::Serving* serving, int bucket, bool may_go_on) {
+  abi::LaunchArgs args = args_;
+  std::tie(args.serving, args.bucket, args.most_steps) = std::tie(serving, bucket, may_go_on);
+  module_.launch({.entry = "megaloom_plan", .shared_bytes = manifest_.shared_bytes, .args = &args});
 }
 
 void Launcher::enqueue(int tokens, int sequence_tokens) {
@@ -130,92 +165,76 @@ void Launcher::enqueue(int tokens, int sequence_tokens) {
   graph();
 }
 
-void Launcher::enqueue_directly(int tokens, int sequence_tokens) { launch_all(step_args(tokens, sequence_tokens)); }
+void Launcher::enqueue_directly(int tokens, int sequence_tokens, const abi::Serving* serving) {
+  launch_all(step_args(tokens, sequence_tokens, serving));
+}
 
-abi::LaunchArgs Launcher::step_args(int tokens, int sequence_tokens) const {
-  if (tokens < 1 || tokens > manifest_.batch) {
-    throw Error(Failure::kInput, "a step of " + std::to_string(tokens) + " tokens does not fit a kernel for 1 to " +
-                                     std::to_string(manifest_.batch));
-  }
-  if (sequence_tokens < 0 || (sequence_tokens > 0 && tokens % sequence_tokens != 0)) {
-    throw Error(Failure::kInput,
-                std::to_string(tokens) + " tokens are not whole sequences of " + std::to_string(sequence_tokens));
-  }
+abi::LaunchArgs Launcher::step_args(int tokens, int sequence_tokens, const abi::Serving* serving) const {
+  require(tokens >= 1 && tokens <= manifest_.batch, "a step of ", tokens, " tokens does not fit a kernel for 1 to ",
+          manifest_.batch);
+  require(sequence_tokens == 0 || (sequence_tokens > 0 && tokens % sequence_tokens == 0), tokens,
+          " tokens are not whole sequences of ", sequence_tokens);
   abi::LaunchArgs args = args_;
   args.tokens = tokens;
   args.sequence_tokens = sequence_tokens > 0 ? sequence_tokens : tokens;
+  args.serving = serving;
+  args.checks_rows = serving == nullptr;
   return args;
 }
 
-void Launcher::finish() {
-  const std::optional<abi::Stall> stall = first_stall();
-  if (!stall) return;
-  reset_events();
-  throw Error(Failure::kHang, describe(*stall));
+abi::Alarms Launcher::alarms() const {
+  abi::Alarms alarms{};
+  device_.download(alarms_.address(), std::as_writable_bytes(std::span(&alarms, 1)));
+  return alarms;
 }
 
-std::optional<abi::Stall> Launcher::first_stall() const {
-  abi::u32 aborted = 0;
-  device_.download(aborted_.address(), std::as_writable_bytes(std::span(&aborted, 1)));
-  if (aborted == 0) return std::nullopt;
+abi::Stall Launcher::first_stall() const {
   std::vector<abi::Stall> stalls(workers_);
   device_.download(stalls_.address(), std::as_writable_bytes(std::span(stalls)));
   return std::ranges::min(stalls, {}, order_of);
 }
 
-Address Launcher::address(const Manifest::Tensor& tensor) const {
-  switch (tensor.space) {
-    case Space::kWeights: return weights_.buffer().address() + tensor.offset;
-    case Space::kCache: return cache_.pools.at(tensor.name);
-    case Space::kExchange:
-      return bound_.contains(tensor.name) ? bound_.at(tensor.name) : exchange_.address() + tensor.offset;
-    case Space::kWorkspace: return workspace_.address() + tensor.offset;
-    case Space::kMailbox: return mailbox_.address() + tensor.offset;
+const CacheView::Pool& Launcher::pool(int tensor) const {
+  return cache_.pools.at(std::ranges::find(manifest_.pools, tensor, &Manifest::Pool::tensor) - manifest_.pools.begin());
+}
+
+Address Launcher::address(int tensor) const {
+  const Manifest::Tensor& found = manifest_.tensors[tensor];
+  switch (found.space) {
+    case Space::kWeights: return weights_.buffer().address() + found.offset;
+    case Space::kCache: return pool(tensor).address;
+    case Space::kExchange: return bound_.at(found.name);
+    case Space::kWorkspace: return workspace_.address() + found.offset;
+    case Space::kMailbox: return mailbox_.address() + found.offset;
     case Space::kNone: break;
   }
   return 0;
 }
 
-std::vector<abi::Operator> Launcher::bind_operators(std::span<Launcher* const> ranks) const {
-  std::vector<abi::Operator> records;
+std::vector<std::byte> Launcher::bind_operators(std::span<Launcher* const> ranks) const {
+  std::vector<std::byte> records;
   for (const Manifest::Operator& op : manifest_.operators) {
-    abi::Operator& record = records.emplace_back(op.record);
-    for (std::size_t i = 0; i < op.operands.size(); ++i) {
-      if (op.operands[i].tensor < 0) continue;
-      const Manifest::Tensor& tensor = manifest_.tensors[op.operands[i].tensor];
-      const Launcher& owner = op.operands[i].rank < 0 || ranks.empty() ? *this : *ranks[op.operands[i].rank];
-      record.operands[i] = {owner.address(tensor) + op.operands[i].offset, static_cast<abi::u32>(tensor.row_stride),
-                            tensor.space == Space::kMailbox ? 1U : 0U};
+    for (const Address mailbox_offset : {Address{0}, mailbox_.bytes() / 2}) {
+      std::vector<abi::Operand> operands(manifest_.operands);
+      for (std::size_t i = 0; i < op.operands.size(); ++i) {
+        const auto [tensor, offset, rank] = op.operands[i];
+        if (tensor < 0) continue;
+        const Launcher& owner = rank < 0 || ranks.empty() ? *this : *ranks[rank];
+        const bool is_polled = manifest_.tensors[tensor].space == Space::kMailbox;
+        operands[i] = {owner.address(tensor) + offset + (is_polled ? mailbox_offset : 0),
+                       static_cast<abi::u32>(manifest_.tensors[tensor].row_stride), is_polled ? 1U : 0U};
+      }
+      if (op.strided >= 0) operands.at(op.operands.size()) = std::bit_cast<abi::Operand>(pool(op.strided).strides);
+      std::ranges::copy(std::as_bytes(std::span(&op.record, 1)), std::back_inserter(records));
+      std::ranges::copy(std::as_bytes(std::span(operands)), std::back_inserter(records));
     }
-    abi::Operator second_set = record;
-    for (abi::Operand& operand : second_set.operands) operand.address += operand.polled * mailbox_.bytes() / 2;
-    records.push_back(second_set);
   }
   return records;
 }
 
-std::string Launcher::describe(const abi::Stall& stall) const {
-  if (stall.kind == abi::kNoStall) return "the kernel hung between two steps of the serving loop";
-  if (stall.kind == abi::kRankStall)
-    return "the kernel hung: rank " + std::to_string(stall.subject) + " never began the step";
-  if (stall.kind == abi::kQueueStall) {
-    return "the kernel hung: SM " + std::to_string(stall.sm) + " waited for task " + std::to_string(stall.expected) +
-           " of " + manifest_.counters.at(stall.subject) + ", which was never pushed";
-  }
-  const Manifest::Operator& op = manifest_.operators.at(stall.task.op);
-  std::string text = "the kernel hung: on SM " + std::to_string(stall.sm) + ", task " + op.name;
-  for (int axis = 0; axis < op.rank; ++axis) text += (axis == 0 ? "(" : ",") + std::to_string(stall.task.at[axis]);
-  if (stall.kind == abi::kPayloadStall) {
-    return text + ") waited for in-data event " + manifest_.tensors.at(op.operands.at(stall.subject).tensor).name +
-           ", whose payload never came";
-  }
-  return text + ") waited for event " + manifest_.counters.at(stall.subject) + ", which expected " +
-         std::to_string(stall.expected) + " notifications and got " + std::to_string(stall.actual);
-}
-
 void Launcher::reset_events() {
   mailbox_.fill(0xFF);
-  for (const Buffer* buffer : {&counters_, &states_, &aborted_, &stalls_, &steps_}) buffer->fill(0);
+  for (const Buffer* buffer : {&counters_, &states_, &alarms_, &stalls_, &steps_}) buffer->fill(0);
 }
 
 KernelCall Launcher::call_of(const Manifest::Launch& launch, const void* args) const {
@@ -229,11 +248,12 @@ KernelCall Launcher::call_of(const Manifest::Launch& launch, const void* args) c
 }
 
 void Launcher::launch_all(abi::LaunchArgs args) {
-  if (manifest_.devices.size() > 1)
-    throw Error(Failure::kInput, "a kernel with ranks takes single steps, all ranks together");
+  require(manifest_.devices.size() == 1, "a kernel with ranks takes single steps, all ranks together");
+  const bool checks_rows = args.checks_rows;
   for (const Manifest::Launch& launch : manifest_.launches) {
     args.tasks = tasks_.as<abi::Task>() + launch.first_task;
     args.turns = launch.turns;
+    args.checks_rows = checks_rows && &launch == &manifest_.launches.back();
     module_.launch(call_of(launch, &args));
   }
 }

@@ -1,29 +1,24 @@
 #pragma once
 
 #include <map>
-#include <optional>
-#include <tuple>
 
 #include "runtime/kernel/kv_cache.h"
 #include "runtime/kernel/weights.h"
 
 namespace megaloom::runtime {
 
-/// Tasks are numbered in dependency order, so the first that stalled held up the others.
-inline auto order_of(const abi::Stall& stall) {
-  return std::tuple(stall.kind == abi::kNoStall, stall.kind == abi::kQueueStall, stall.kind != abi::kRankStall,
-                    stall.task.id);
-}
+/// Tensors, by name, whose memory belongs to someone else.
+using Bindings = std::map<std::string, Address>;
 
 /// Runs one compiled kernel over given weights and a given cache. All of its arguments must outlive it.
 class Launcher {
  public:
   /// Inputs and outputs that are not `bound` get memory of the launcher's own.
   Launcher(Device& device, Module& module, const Manifest& manifest, const Weights& weights, const CacheView& cache,
-           Bindings bound = {});
+           Bindings bound = {}, Workspace* workspace = nullptr);
 
-  /// What the constructor allocates, if each allocation is rounded up to `alignment`.
-  static std::int64_t device_bytes(const Manifest& manifest, const Bindings& bound, std::int64_t alignment);
+  /// What the constructor takes of a workspace.
+  static std::int64_t workspace_bytes(const Manifest& manifest, const Bindings& bound);
 
   /// Where an input or an output lies.
   struct Rows {
@@ -37,26 +32,29 @@ class Launcher {
   /// Queues one step. The persistent kernel's step is one launch: no allocation, copy or synchronization.
   /// A program's tokens are sequences of `sequence_tokens`; 0 makes them one.
   void enqueue(int tokens, int sequence_tokens = 0);
-  /// The same without a CUDA graph of its own, for a caller who may be capturing one.
-  void enqueue_directly(int tokens, int sequence_tokens = 0);
-  /// Queues the serving loop, given its description in device memory.
-  void enqueue_serving(const abi::Serving* serving, unsigned most_steps);
-  /// Waits for the queued steps. If one hung, throws an error that names the SM, the task and the event; the launcher
-  /// can then be used again.
-  void finish();
+  /// The same without a CUDA graph of its own, for a caller who may be capturing one. `serving` lies in device memory,
+  /// and is given if its planner wrote the rows.
+  void enqueue_directly(int tokens, int sequence_tokens = 0, const abi::Serving* serving = nullptr);
+  /// Queues a persistent kernel that plans its own steps, as this bucket of `serving`.
+  void enqueue_loop(const abi::Serving* serving, int bucket, unsigned most_steps, bool pauses_for_host);
+  /// Queues that planner alone, for any other kernel.
+  void enqueue_planner(const abi::Serving* serving, int bucket, bool may_go_on);
 
+  /// For how long an SM may wait for another. At first it is $MEGALOOM_WAIT_LIMIT, or 2.
+  void set_wait_limit(double seconds);
   /// A kernel compiled with tracing needs this before its first step.
   void set_trace(const abi::TraceBuffers& buffers) { args_.trace = buffers; }
 
  private:
   friend class Team;
 
-  [[nodiscard]] abi::LaunchArgs step_args(int tokens, int sequence_tokens) const;
-  /// The first wait that gave up, if any did. Waits for the queued steps.
-  [[nodiscard]] std::optional<abi::Stall> first_stall() const;
-  [[nodiscard]] Address address(const Manifest::Tensor& tensor) const;
-  [[nodiscard]] std::vector<abi::Operator> bind_operators(std::span<Launcher* const> ranks = {}) const;
-  [[nodiscard]] std::string describe(const abi::Stall& stall) const;
+  [[nodiscard]] abi::LaunchArgs step_args(int tokens, int sequence_tokens, const abi::Serving* serving) const;
+  /// Waits for the queued steps.
+  [[nodiscard]] abi::Alarms alarms() const;
+  [[nodiscard]] abi::Stall first_stall() const;
+  [[nodiscard]] Address address(int tensor) const;
+  [[nodiscard]] const CacheView::Pool& pool(int tensor) const;
+  [[nodiscard]] std::vector<std::byte> bind_operators(std::span<Launcher* const> ranks = {}) const;
   void reset_events();
   [[nodiscard]] KernelCall call_of(const Manifest::Launch& launch, const void* args) const;
   void launch_all(abi::LaunchArgs args);
@@ -66,15 +64,15 @@ class Launcher {
   const Manifest& manifest_;
   const Weights& weights_;
   const CacheView& cache_;
-  Bindings bound_;
   int workers_;
 
   Buffer exchange_;
+  Bindings bound_;
   Buffer workspace_;
   Buffer mailbox_;
   Buffer counters_;
   Buffer states_;
-  Buffer aborted_;
+  Buffer alarms_;
   Buffer stalls_;
   Buffer operators_;
   Buffer tasks_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "manifest/error.h"
+#include "runtime/kernel/alarms.h"
 
 namespace megaloom::runtime {
 
@@ -19,8 +20,7 @@ Team::Team(std::vector<Launcher*> ranks) : ranks_(std::move(ranks)) {
     peers.push_back({own->args_.counters, own->steps_.as<abi::u32>()});
   }
   for (Launcher* own : ranks_) {
-    const std::vector<abi::Operator> operators = own->bind_operators(ranks_);
-    own->device_.upload(own->operators_.address(), std::as_bytes(std::span(operators)));
+    own->device_.upload(own->operators_.address(), own->bind_operators(ranks_));
     own->device_.upload(own->peers_.address(), std::as_bytes(std::span(peers)));
     own->device_.synchronize();  // or its clearing could erase a faster rank's first signal
   }
@@ -31,19 +31,20 @@ void Team::enqueue(int tokens, int sequence_tokens) {
   enqueue_directly(tokens, sequence_tokens);
 }
 
-void Team::enqueue_directly(int tokens, int sequence_tokens) {
-  if (ranks_.size() == 1) return ranks_.front()->enqueue_directly(tokens, sequence_tokens);
-  launch(tokens, sequence_tokens, static_cast<int>(ranks_.size()));
+void Team::enqueue_directly(int tokens, int sequence_tokens, std::span<const abi::Serving* const> servings) {
+  if (ranks_.size() > 1) return launch(tokens, sequence_tokens, static_cast<int>(ranks_.size()), servings);
+  ranks_.front()->enqueue_directly(tokens, sequence_tokens, servings.empty() ? nullptr : servings.front());
 }
 
-void Team::launch(int tokens, int sequence_tokens, int ranks) {
+void Team::launch(int tokens, int sequence_tokens, int ranks, std::span<const abi::Serving* const> servings) {
   // Two launches on one GPU need not run together, so its ranks are one.
   const int together = manifest().shares_gpu() ? ranks : 1;
   for (int first = 0; first < ranks; first += together) {
     abi::RankArgs args{};
     for (int index = 0; index < together; ++index) {
       const Launcher& own = *ranks_[first + index];
-      args.of_rank[index] = own.step_args(tokens, sequence_tokens);
+      args.of_rank[index] =
+          own.step_args(tokens, sequence_tokens, servings.empty() ? nullptr : servings[first + index]);
       args.of_rank[index].tasks = own.tasks_.as<abi::Task>();
       args.of_rank[index].turns = manifest().launches.front().turns;
     }
@@ -55,18 +56,22 @@ void Team::launch(int tokens, int sequence_tokens, int ranks) {
 }
 
 void Team::finish() {
-  if (ranks_.size() == 1) return ranks_.front()->finish();
   std::vector<std::pair<abi::Stall, std::size_t>> stalls;
+  std::string bad_row;
   for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
-    if (const std::optional<abi::Stall> stall = ranks_[rank]->first_stall()) stalls.emplace_back(*stall, rank);
+    const abi::Alarms alarms = ranks_[rank]->alarms();
+    if (alarms.aborted != 0) stalls.emplace_back(ranks_[rank]->first_stall(), rank);
+    if (alarms.bad_subject != abi::Alarms::kNothing) bad_row = describe_bad_row(alarms, ranks_[rank]->args_);
   }
-  if (stalls.empty()) return;
+  if (stalls.empty() && bad_row.empty()) return;
   for (Launcher* own : ranks_) {
     own->reset_events();
     own->device_.synchronize();
   }
+  require(!stalls.empty(), bad_row);
   const auto [stall, rank] = std::ranges::min(stalls, {}, [](const auto& one) { return order_of(one.first); });
-  throw Error(Failure::kHang, "on rank " + std::to_string(rank) + ", " + ranks_[rank]->describe(stall));
+  throw Error(Failure::kHang,
+              (ranks_.size() > 1 ? concat("on rank ", rank, ", ") : "") + describe_hang(manifest(), stall));
 }
 
 }  // namespace megaloom::runtime

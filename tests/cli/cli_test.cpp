@@ -98,7 +98,7 @@ TEST_F(Cli, InspectResolvesAPreset) {
 
 TEST_F(Cli, CompileWritesEveryStageAndTheSameBytesTwice) {
   const json report = json_of({"compile", model, "-o", folder / "a", "--dump-ir"});
-  EXPECT_EQ(report["operators"], 14);
+  EXPECT_EQ(report["operators"], 16);
   EXPECT_EQ(report["verified"], true);
   EXPECT_EQ(report["spill_bytes"], 0);
   EXPECT_GT(report["tasks"], report["operators"]);
@@ -196,6 +196,10 @@ TEST_F(Cli, HeadlinesNameTheRanksAndOnlyADecodersContext) {
   EXPECT_TRUE(contains(on_h200({"profile", "all-gather-gemm"}), "at batch 1, predicted on 2 x H200 (4.60 TB/s each)"));
   EXPECT_TRUE(contains(on_h200({"profile", model, "--devices", "0,0"}), "H200, shared by 2 ranks (4.60 TB/s)"));
   EXPECT_TRUE(contains(on_h200({"bench", "all-gather-gemm"}), "The ranks are on GPUs 0,1."));
+  for (const char* command : {"bench", "profile"}) {
+    EXPECT_TRUE(contains(on_h200({command, model}), "tokens/s"));
+    EXPECT_FALSE(contains(on_h200({command, "all-gather-gemm"}), "tokens/s"));
+  }
   EXPECT_TRUE(contains(on_h200({"inspect", "moe-layer"}), "At batch 1, on an H200"));
 }
 

@@ -67,6 +67,11 @@ TEST_F(Results, NoCommandLetsAPredictionPassForAMeasurement) {
   EXPECT_EQ(json_of({"results", "--db", database, "--compare", "1,5"})["ratio"], nullptr);
 }
 
+TEST_F(Results, ShowTokensPerSecondBesideMicroseconds) {
+  EXPECT_TRUE(contains(run_megaloom({"results", "--db", database}).output, "100.0 us predicted (10000 tokens/s)"));
+  EXPECT_TRUE(contains(run_megaloom({"results", "--db", database, "--html", "-"}).output, "100.0 (10000 tokens/s)"));
+}
+
 TEST_F(Results, ListsMergesAndExports) {
   const json trials = json_of({"results", "--db", folder / "merged", "--merge", database, "--html", folder / "html",
                                "--t4", folder / "t4", "--trace", folder / "trace"})["trials"];

@@ -22,17 +22,18 @@ const EventTensor& events_of(const Plan& plan, const std::string& name) {
                                plan.event_tensors.begin());
 }
 
-TEST(Fusion, LeavesFiveOperatorsALayerInEveryFamily) {
+TEST(Fusion, LeavesSixOperatorsALayerInEveryFamily) {
   for (const char* family : {R"("llama")", R"("qwen2")", R"("qwen3")"}) {
     const Plan plan = one_layer({{"model_type", family}, {"mlp_bias", "true"}, {"attention_bias", "true"}});
-    EXPECT_EQ(roles(plan), "embed qkv attention o gate_up down head sample sample_merge") << family;
+    EXPECT_EQ(roles(plan), "embed qkv attention_splits attention o gate_up down head sample sample_merge") << family;
   }
 }
 
 TEST(Fusion, SwitchedOffKeepsTheWeightLayout) {
   const Plan fused = one_layer({});
   const Plan apart = one_layer({}, {{"fusion", "off"}});
-  EXPECT_TRUE(contains(roles(apart), "attention_norm qkv q_rope k_rope attention o attention_add mlp_norm gate_up"));
+  EXPECT_TRUE(contains(roles(apart),
+                       "attention_norm qkv q_rope k_rope attention_splits attention o attention_add mlp_norm gate_up"));
   for (std::size_t id = 0; id < fused.graph.tensors.size(); ++id) {
     if (fused.memory.tensors[id].space != Space::kWeights) continue;
     EXPECT_EQ(fused.memory.tensors[id].offset, apart.memory.tensors[id].offset);
@@ -98,9 +99,12 @@ TEST(Linearize, GivesEachEventTheRangesOfItsConsumers) {
     for (TaskId task = 0; task < std::ssize(plan.tasks); ++task) {
       if (std::ranges::count(plan.tasks[task].waits, event) > 0) waiting.push_back(task);
     }
-    ASSERT_EQ(plan.events[event].consumers.size(), 1) << event_name(plan, event);
-    EXPECT_EQ(plan.events[event].consumers[0].begin, waiting.front());
-    EXPECT_EQ(plan.events[event].consumers[0].size(), std::ssize(waiting));
+    std::vector<int64_t> in_ranges;
+    for (const Interval& range : plan.events[event].consumers) {
+      for (int64_t task = range.begin; task < range.end; ++task) in_ranges.push_back(task);
+    }
+    EXPECT_EQ(in_ranges, waiting) << event_name(plan, event);
+    EXPECT_LE(plan.events[event].consumers.size(), plan.event_tensors[plan.events[event].tensor].waiters.size());
   }
 }
 

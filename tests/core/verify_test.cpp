@@ -100,7 +100,8 @@ TEST(Verifier, CatchesARemovedEventExactlyWhenItBreaksAnOrdering) {
       Plan plan = valid;
       for (Task& task : plan.tasks) std::erase(task.waits, event);
       const bool races = BruteForce(plan).has_race();
-      EXPECT_EQ(find_flaw(plan).has_value(), races) << "seed " << seed << ", without " << event_name(plan, event);
+      EXPECT_EQ(find_flaw(plan).has_value(), races)
+          << "seed " << seed << ", without " << event_name(plan, event) << ": " << flaw_in(plan);
       ++(races ? broken : harmless);
     }
   }

@@ -6,6 +6,9 @@
 
 #define MEGALOOM_EMULATED
 namespace megaloom::device {
+constexpr int kOperands = 11;
+constexpr int kControlBytes = 2048;
+constexpr bool kDecoder = true;
 constexpr int kPageBytes = 16384;
 constexpr int kScratchBytes = 65536;
 constexpr int kRanks = 2;
@@ -19,7 +22,6 @@ constexpr bool kTrace = true;
 #include "codegen/device/runtime/probes.cuh"
 #include "codegen/device/runtime/worker.cuh"
 #include "codegen/device/tiles/attention.cuh"
-#include "codegen/device/tiles/attention_merge.cuh"
 #include "codegen/device/tiles/chunk_attention.cuh"
 #include "codegen/device/tiles/combine.cuh"
 #include "codegen/device/tiles/custom.cuh"
@@ -49,6 +51,15 @@ TEST(Fragments, PlaceEveryElementOnce) {
   }
   EXPECT_EQ(offsets.size(), 32 * 48);
   EXPECT_EQ(*offsets.rbegin(), 32 * 48 - 1);
+}
+
+TEST(WaitClock, CountsTheTimeThatItPolledAndNoPause) {
+  constexpr u64 kMillisecond = 1'000'000;
+  WaitClock clock;
+  for (const u64 start : {7'000, 60'000}) {
+    for (u64 time = start; time <= start + 500; ++time) clock.advance_to(time * kMillisecond);
+  }
+  EXPECT_EQ(((u64{clock.waited()} << kWaitShift) + kMillisecond / 2) / kMillisecond, 1000);
 }
 
 TEST(RandomWeights, AreTheReferencesToTheBit) {

@@ -4,6 +4,7 @@
 #include "export/export.h"
 #include "profiler/simulator/calibration.h"
 #include "runtime/device/cuda_device.h"
+#include "tests/gpu/gpu.h"
 #include "tests/support/graphs.h"
 #include "tests/support/recordings.h"
 #include "validate/session.h"
@@ -112,6 +113,13 @@ target_link_libraries(client dense_static mixture_static)
     for (const int shard : {0, 1}) write_safetensors(folder / "sharded" / std::to_string(shard), shards.at(shard));
     write_file(folder / "sharded/model.safetensors.index.json", "\xEF\xBB\xBF" + index.dump(2));
 
+    write_file(folder / "sharded/config.json", read_file(weights + "/config.json").value_or(""));
+    make_folder(folder / "other_epsilon");
+    write_safetensors(folder / "other_epsilon/model.safetensors", whole.tensors());
+    nlohmann::json config = nlohmann::json::parse(read_file(weights + "/config.json").value_or(""));
+    config["rms_norm_eps"] = 0.125;
+    write_file(folder / "other_epsilon/config.json", config.dump());
+
     auto more = whole.tensors();
     more["model.layers.9.mlp.up_proj.weight"] = more.begin()->second;
     write_safetensors(folder / "deeper", more);
@@ -121,8 +129,10 @@ target_link_libraries(client dense_static mixture_static)
     const std::string bytes = read_file(whole.path()).value_or("");
     write_file(folder / "cut", bytes.substr(0, bytes.size() / 2));
     write_file(folder / "nested", std::string("\xFF\0\0\0\0\0\0\0{\"__metadata__\":", 24) + std::string(300, '['));
-    return {folder / "sharded/0", "lack",    folder / "deeper",  "uses model.layers.9", folder / "cut",    "cut off",
-            folder / "nested",    "damaged", folder / "missing", "cannot be read",      folder / "turned", "shape"};
+    return {folder / "sharded/0",     "lack",           folder / "deeper", "uses model.layers.9",
+            folder / "cut",           "cut off",        folder / "nested", "64 levels",
+            folder / "missing",       "cannot be read", folder / "turned", "shape",
+            folder / "other_epsilon", "rms_norm_eps"};
   }
 
   [[nodiscard]] Arguments emulated_card() const {
@@ -202,15 +212,31 @@ TEST_F(Bundle, BuildsAloneAndRunsFromCAsTheWorkbenchDoesWithAndWithoutRanks) {
                        "exit 6\nerror: the kernel needs 4 resident blocks"));
 }
 
+TEST_F(Bundle, ServesRandomTrafficFromCWithNoBuildOfItsOwn) {
+#ifdef __SANITIZE_ADDRESS__
+  GTEST_SKIP() << "a program without the sanitizer cannot load the emulated driver";
+#endif
+  write_file(folder / "small.json", tiny_config({{"hidden_size", "64"}, {"intermediate_size", "64"}}));
+  const Arguments card = emulated_card();
+  json_of({"export", folder / "small.json", "--batch", "8", "--chunk", "32", "--set", "kv_page=8", "-o",
+           folder / "dense", card[0], card[1]});
+  const Arguments traffic = {"MOCK_BUNDLES=" + (folder / "dense").string(), binary_folder() / "megaloom-traffic",
+                             folder / "dense", "24"};
+  EXPECT_TRUE(succeeds(on_driver("emulated", traffic)));
+
+  write_file(folder / "dense/kernels/tokens_1.cubin", "of another export");
+  EXPECT_TRUE(contains(succeeds(on_driver("emulated", traffic)).message(), "tokens_1.cubin is damaged"));
+}
+
 TEST_F(Bundle, PassesItsSelfTestOnTheGpu) {
-  if (!has_gpu()) GTEST_SKIP() << "no Hopper GPU";
+  if (!is_gpu_required() && !has_gpu()) GTEST_SKIP() << "no Hopper GPU";
   export_all({"--device", "cuda"});
   ASSERT_NO_FATAL_FAILURE(build());
   for (const char* name : {"dense", "mixture", "program"}) EXPECT_TRUE(succeeds({self_test(name)}));
 }
 
 TEST_F(Bundle, PassesItsSelfTestWithRanksOnTheGpu) {
-  if (!has_gpu()) GTEST_SKIP() << "no Hopper GPU";
+  if (!is_gpu_required() && !has_gpu()) GTEST_SKIP() << "no Hopper GPU";
   export_ranks({"--device", "cuda"}, small_card, runtime::CudaDevice::count() > 1 ? "0,1" : "0,0");
   ASSERT_NO_FATAL_FAILURE(build());
   for (const char* name : {"dense", "mixture", "program"}) EXPECT_TRUE(succeeds({self_test(name)}));

@@ -1,3 +1,5 @@
+#include <gmock/gmock.h>
+
 #include "core/ir/print.h"
 #include "tests/support/recordings.h"
 
@@ -29,8 +31,8 @@ TEST_F(Installed, TheProgramAndTheLibraryWorkAndNothingInternalComesAlong) {
   GTEST_SKIP() << "a program without the sanitizer cannot link this library";
 #endif
   output_of({"cmake", "--install", binary_folder().parent_path(), "--component", "cli", "--prefix", folder / "usr"});
-  EXPECT_EQ(output_of({"find", folder / "usr", "(", "-name", "*.h", "-o", "-name", "*.a", ")", "-printf", "%P"}),
-            "include/megaloom/megaloom.h");
+  EXPECT_THAT(output_of({"find", folder / "usr", "(", "-name", "*.h", "-o", "-name", "*.a", ")", "-printf", "%f "}),
+              testing::AnyOf("megaloom.h runtime.h ", "runtime.h megaloom.h "));
   EXPECT_EQ(output_of({"ldd", folder / "usr/bin/megaloom"}).find("Qt"), std::string::npos);
   EXPECT_TRUE(contains(
       output_of({folder / "usr/bin/megaloom", "tune", model, "--trials", "1", "--target", "h100", "--db", database}),

@@ -1,9 +1,13 @@
 #pragma once
 
+#include "core/support/files.h"
 #include "runtime/device/cuda_device.h"
 #include "tests/support/support.h"
 
 namespace megaloom::test {
+
+/// For a machine that must have one, so that a broken driver cannot pass as skipped tests.
+inline bool is_gpu_required() { return environment("MEGALOOM_REQUIRE_GPU") == "1"; }
 
 /// Skips, with the reason, on a machine without a GPU.
 struct Gpu : testing::Test {
@@ -11,6 +15,7 @@ struct Gpu : testing::Test {
     try {
       device = std::make_unique<runtime::CudaDevice>();
     } catch (const std::runtime_error& error) {
+      ASSERT_FALSE(is_gpu_required()) << error.what();
       GTEST_SKIP() << error.what();
     }
   }

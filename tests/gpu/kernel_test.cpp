@@ -2,12 +2,14 @@
 
 #include "core/compile.h"
 #include "profiler/measure/bench.h"
-#include "profiler/measure/engine.h"
+#include "runtime/engine/generate.h"
 #include "tests/gpu/gpu.h"
 #include "tests/support/candidates.h"
 #include "tests/support/graphs.h"
 #include "tests/support/kernel_checks.h"
 #include "tests/support/serving_checks.h"
+#include "validate/served_model.h"
+#include "validate/session.h"
 
 namespace megaloom::test {
 namespace {
@@ -63,7 +65,7 @@ TEST_P(Soak, EverySchedulerAgreesWithBarriersOnEveryStep) {
   for (int index = 0; index < steps / kLength * batch; ++index) request.prompts.push_back({index % 2000});
   const auto generate_with = [&, sequences = batch](const Knobs& knobs) {
     const Plan plan = compile(workload.graph, knobs, {.workers = device->workers(), .batch = sequences});
-    return Engine(*device, build_for_gpu, workload, {plan}, {sequences, kLength}).generate(request);
+    return ServedModel(*device, build_for_gpu, workload, {plan}, {sequences, kLength}).generate(request);
   };
   const std::vector<Generated> expected = generate_with({{"launch", "barriers"}});
   EXPECT_GT(std::set(expected[0].tokens.begin(), expected[0].tokens.end()).size(), kLength / 2);
@@ -79,19 +81,23 @@ INSTANTIATE_TEST_SUITE_P(BatchAndSteps, Soak, testing::Values(std::pair(4, 100'0
 std::vector<int> serve_waves(runtime::Device& device, const Knobs& knobs, int steps) {
   const Workload workload = tiny_model();
   const EngineShape shape = {{12, 256}, 16};
-  Engine engine(device, build_for_gpu, workload, plan_buckets(workload.graph, knobs, shape.buckets(device.workers())),
-                shape.cache);
+  ServedModel served(device, build_for_gpu, workload,
+                     plan_buckets(workload.graph, knobs, shape.buckets(device.workers())), shape.cache);
   std::mt19937 random(0);
   const auto draw = [&random](unsigned most) { return 1 + static_cast<int>(random() % most); };
   std::vector<int> tokens;
   while (steps > 0) {
     int longest = 0;
+    std::vector<runtime::Request> requests;
     for (int left = draw(12); left > 0; --left) {
       const int length = draw(250);
       longest = std::max(longest, length);
-      engine.server().submit({"", std::vector(draw(3), draw(199)), length, to_abi({1, 0, 1, random()}, 0), true});
+      requests.push_back({"", std::vector(draw(3), draw(199)), length, true, to_abi({1, 0, 1, random()}, 0)});
     }
-    while (engine.server().busy()) engine.server().poll([&](const auto& output) { tokens.push_back(output.token); });
+    runtime::generate(served.engine(), requests, [&](std::size_t /*index*/, const runtime::Event& event) {
+      tokens.push_back(event.token);
+      return true;
+    });
     steps -= longest;
   }
   return tokens;
@@ -143,24 +149,27 @@ TEST_F(Gpu, TenThousandRandomRequestsLeakNoPage) {
 
 TEST_F(Gpu, DrawsAsTheReferenceDoes) { expect_draws_match_the_reference(*device, build_for_gpu, 150'001); }
 
-TEST_F(Gpu, TakesRequestsAndCancellationsWhileOneLaunchRuns) {
+TEST_F(Gpu, TakesRequestsAndCancellationsWhileTheKernelRuns) {
   const Workload workload = tiny_model();
   const EngineShape shape = {{2, 4096}};
   const Plan plan = compile(workload.graph, {}, {.workers = device->workers(), .batch = 2});
-  Engine engine(*device, build_for_gpu, workload, {plan}, shape.cache);
-  runtime::Server& server = engine.server();
-  const auto endless = server.submit({"endless", {1}, 4096});
-  std::map<runtime::Server::RequestId, int> tokens;
-  while (server.busy()) {
-    server.poll([&](const runtime::Server::Output& output) {
-      if (++tokens[output.request] == 5 && output.request == endless) server.submit({"late", {2}, 10});
-      if (output.finish == abi::kLengthReached) server.cancel(endless);
-    });
+  ServedModel served(*device, build_for_gpu, workload, {plan}, shape.cache);
+  runtime::Engine& engine = served.engine();
+  const runtime::RequestId endless = engine.submit({"endless", {1}, 4096, true});
+  std::map<runtime::RequestId, int> tokens;
+  while (engine.is_busy()) {
+    for (const runtime::Event& event : engine.poll()) {
+      if (++tokens[event.request] == 5 && event.request == endless) engine.submit({"late", {2}, 10, true});
+      if (event.finish == abi::kLengthReached) engine.cancel(endless);
+    }
   }
   EXPECT_EQ(tokens[endless + 1], 10);
   EXPECT_LT(tokens[endless], 4096);
-  EXPECT_EQ(server.launches(), 1);
 }
+
+TEST_F(Gpu, AHungStepGivesNoToken) { expect_a_hung_step_gives_no_token(*device, build_for_gpu); }
+
+TEST_F(Gpu, RowsOutOfRangeHarmNothing) { expect_bad_rows_harm_nothing(*device, build_for_gpu); }
 
 TEST_F(Gpu, NamesALostSignalAndRecovers) { expect_lost_signals_are_named(*device, build_for_gpu); }
 

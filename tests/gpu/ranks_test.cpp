@@ -36,6 +36,7 @@ struct NcclOnGpu : Gpu {
     try {
       const ToolkitLibrary library("nccl", 2);
     } catch (const EnvironmentError& error) {
+      ASSERT_FALSE(is_gpu_required()) << error.what();
       GTEST_SKIP() << error.what();
     }
   }

@@ -4,9 +4,10 @@
 from pathlib import Path
 
 import torch
-from hf_parity import CASES, TINY, write_random_checkpoint
 from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForCausalLM
+
+from hf_parity import CASES, TINY, write_random_checkpoint
 
 SMALLER = dict(hidden_size=16, intermediate_size=24, num_attention_heads=2, num_key_value_heads=1, head_dim=16,
                vocab_size=32)

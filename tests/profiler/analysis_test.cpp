@@ -84,7 +84,7 @@ TEST(Analysis, DifferencesByRoleSumToThatOfTheSpan) {
   double change = 0;
   for (const auto& [role, before_us, after_us] : trace::compare(before, after)) {
     change += after_us - before_us;
-    EXPECT_EQ(before_us == 0, role == "attention_merge");
+    EXPECT_EQ(before_us == 0, role.starts_with("attention_")) << role;
   }
   EXPECT_NEAR(change, after.span_us - before.span_us, 1e-6);
 }

@@ -99,7 +99,7 @@ TEST(Timeline, ARoleMatchesWholeAndOtherTextInPart) {
   const trace::Trace trace = predicted_trace();
   const auto count = [&](const char* text) { return std::ranges::count(trace::matching_operators(trace, text), true); };
   EXPECT_EQ(count("O"), 2);
-  EXPECT_EQ(count("layers.1."), 5);
+  EXPECT_EQ(count("layers.1."), 6);
   EXPECT_EQ(count("layers.1.down(3)"), 1);
   EXPECT_EQ(count(""), std::ssize(trace.operators));
   EXPECT_EQ(trace::layer_of({"layers.12.qkv"}), 12);

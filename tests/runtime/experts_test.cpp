@@ -60,9 +60,10 @@ class ExtremeRouting : public testing::TestWithParam<int> {
         .only_experts();
   }
 
-  static std::vector<Row> rows_for(int step, const std::function<std::vector<int>(int)>& route_of) {
+  static std::vector<Row> rows_for(const Graph& graph, int step, const std::function<std::vector<int>(int)>& route_of) {
     std::vector<Row> rows(GetParam());
-    for (int row = 0; row < GetParam(); ++row) rows[row] = {.token = 100 * step + row, .route = route_of(row)};
+    for (int row = 0; row < GetParam(); ++row)
+      rows[row] = {.route = route_of(row), .inputs = seeded_inputs(graph.inputs, 100 * step + row)};
     return rows;
   }
 
@@ -76,10 +77,10 @@ class ExtremeRouting : public testing::TestWithParam<int> {
           build_for_emulator(compile(workload.graph, knobs, {.workers = workers, .batch = GetParam()}));
       Residence residence(*device, kernel, *workload.weights, {});
       Session session(residence, workload.graph, kernel);
-      return take_steps(session, route_of);
+      return take_steps(workload.graph, session, route_of);
     };
     Reference reference(workload.graph, *workload.weights);
-    const Results oracle = take_steps(reference, route_of);
+    const Results oracle = take_steps(workload.graph, reference, route_of);
     const Results expected = run({{"launch", "barriers"}}, 0);
     EXPECT_EQ(expected.routes, oracle.routes);
     EXPECT_LT(relative_error(expected.outputs, oracle.outputs), 0.02);
@@ -97,10 +98,11 @@ class ExtremeRouting : public testing::TestWithParam<int> {
     std::vector<std::vector<int>> routes;
   };
 
-  static Results take_steps(Decoder& decoder, const std::function<std::vector<int>(int)>& route_of) {
+  static Results take_steps(const Graph& graph, Decoder& decoder,
+                            const std::function<std::vector<int>(int)>& route_of) {
     Results results;
     for (int step = 0; step < 2; ++step) {
-      decoder.step(rows_for(step, route_of));
+      decoder.step(rows_for(graph, step, route_of));
       for (int row = 0; row < GetParam(); ++row)
         std::ranges::copy(decoder.logits(row), std::back_inserter(results.outputs));
     }
@@ -130,7 +132,7 @@ TEST_P(ExtremeRouting, TiesGoToTheLowerExpert) {
   workload.weights = std::make_shared<TiedRouter>(40, 64, 2);
   const auto unpinned = [](int /*token*/) { return std::vector<int>(); };
   Reference reference(workload.graph, *workload.weights);
-  for (const std::vector<int>& route : take_steps(reference, unpinned).routes) {
+  for (const std::vector<int>& route : take_steps(workload.graph, reference, unpinned).routes) {
     EXPECT_THAT(route, testing::AnyOf(testing::ElementsAre(0, 2, 4), testing::ElementsAre(1, 3, 5)));
   }
   expect_right(workload, unpinned);

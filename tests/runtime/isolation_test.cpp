@@ -10,6 +10,8 @@
 namespace megaloom::test {
 namespace {
 
+constexpr const char* kEmbeddingWeight = "model.embed_tokens.weight";
+
 constexpr int kSpoiltToken = 7;
 
 /// Random weights, but for a NaN in one token's embedding.

@@ -57,7 +57,7 @@ TEST(Ranks, RefuseWhatTheyCannotShare) {
     knobs["devices"] = devices;
     return [=] { compile(tiny_model(changes).graph, knobs, {}); };
   };
-  EXPECT_TRUE(refuses("3 ranks cannot share 2 KV heads", sharded({}, "0,1,2")));
+  EXPECT_TRUE(refuses("3 ranks cannot evenly divide 2 KV heads", sharded({}, "0,1,2")));
   EXPECT_TRUE(refuses("gate_proj.weight's rows of 333", sharded({{"intermediate_size", "333"}}, "0,1")));
   EXPECT_TRUE(refuses("vocabulary of 8 is too small", sharded({{"vocab_size", "8"}}, "0,1")));
   EXPECT_TRUE(refuses("knob launch", sharded({}, "0,1", {{"launch", "graph"}})));

@@ -26,6 +26,10 @@ TEST(Serving, EveryBucketTakesThePinsThatItCanWhateverTheirOrder) {
   }
 }
 
+TEST(Serving, AHungStepGivesNoToken) {
+  expect_a_hung_step_gives_no_token(*emulator::make_device(), build_for_emulator);
+}
+
 TEST(Serving, DrawsAsTheReferenceDoes) {
   expect_draws_match_the_reference(*emulator::make_device(), build_for_emulator, 3001);
 }
@@ -39,21 +43,21 @@ TEST(Serving, CompilesNothingForAnyBatchAndGivesEachRequestItsSoloLogits) {
   const Workload workload = small_model();
   const EngineShape shape = {{kMaxSequences, 40}, 128};
   const auto device = emulator::make_device(2);
-  Engine engine(*device, counting, workload, plan_buckets(workload.graph, {}, shape.buckets(2)), shape.cache);
+  ServedModel served(*device, counting, workload, plan_buckets(workload.graph, {}, shape.buckets(2)), shape.cache);
   const int built = builds;
 
   GenerationRequest request = {{}, 1};
   for (int batch = 1; batch <= kMaxSequences; ++batch) {
     request.prompts.push_back({batch});
-    ASSERT_EQ(engine.generate(request).back().tokens.size(), 1);
+    ASSERT_EQ(served.generate(request).back().tokens.size(), 1);
   }
   EXPECT_EQ(builds, built);
 
   GenerationRequest crowd = {{}, 3, {}, true};
   for (int index = 0; index < 20; ++index) crowd.prompts.emplace_back(1 + index * 7 % 33, index);
-  const std::vector<Generated> together = engine.generate(crowd);
+  const std::vector<Generated> together = served.generate(crowd);
   for (const int index : {0, 9, 19}) {
-    const Generated alone = engine.generate({{crowd.prompts[index]}, 3, {}, true}).front();
+    const Generated alone = served.generate({{crowd.prompts[index]}, 3, {}, true}).front();
     EXPECT_EQ(alone.tokens, together[index].tokens);
     EXPECT_LT(relative_error(together[index].logits, alone.logits), 0.02);
   }
@@ -65,16 +69,11 @@ TEST(Serving, ReturnsToTheHostOnlyToChangeBucketAndRefusesWhatCanNeverFit) {
   const auto device = emulator::make_device();
   const std::vector<Plan> buckets = plan_buckets(workload.graph, {}, shape.buckets(device->workers()));
   check_buckets(*device, build_for_emulator, workload, buckets);
-  Engine engine(*device, build_for_emulator, workload, buckets, shape.cache);
-  const ReplayResult result = replay(engine.server(), {{"one", 40, 20}}, 200);
+  ServedModel served(*device, build_for_emulator, workload, buckets, shape.cache);
+  const ReplayResult result = replay(served.engine(), {{"one", 40, 20}}, 200);
   EXPECT_EQ(result.output_tokens, 20);
   EXPECT_EQ(result.launches, 3) << "one to learn the bucket, one for the prompt's chunks, one for all of the decoding";
-  try {
-    engine.server().submit({"the long one", {1, 2}, 64});
-    FAIL() << "it was accepted";
-  } catch (const Error& error) {
-    EXPECT_TRUE(contains(error.what(), "the long one: can never fit"));
-  }
+  EXPECT_TRUE(refuses("the long one: can never fit", [&] { served.engine().submit({"the long one", {1, 2}, 64}); }));
 }
 
 TEST(Sampling, FollowsTheDistributionThatItsSettingsDescribe) {

@@ -75,7 +75,6 @@ double error_against_reference(runtime::Device& device, KernelBuilder build, con
   for (int sequence = 0; sequence < sequences; ++sequence) {
     const int edge = std::min(pick<int>(random, {0, 14, 62, 126}), plan.target.context);
     next.push_back({sequence, pick<int>(random, {edge, draw(random, 0, plan.target.context)})});
-    residence.cache().reserve(sequences - 1 - sequence, 1);  // so that no sequence's pages are in a row
   }
   for (const Row& row : next) share_past(residence, reference, graph, row);
 

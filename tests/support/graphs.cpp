@@ -6,8 +6,8 @@
 
 #include "core/compile.h"
 #include "core/reference/reference.h"
-#include "profiler/measure/engine.h"
 #include "validate/program_checks.h"
+#include "validate/served_model.h"
 #include "workloads/graph_file/graph_file.h"
 
 namespace megaloom::test {

@@ -2,6 +2,8 @@
 
 #include "core/compile.h"
 #include "manifest/error.h"
+#include "validate/checker.h"
+#include "validate/session.h"
 
 namespace megaloom::test {
 
@@ -39,6 +41,49 @@ void expect_lost_signals_are_named(runtime::Device& device, KernelBuilder build)
   EXPECT_TRUE(contains(counter, "task layers.1.gate_up(0) waited for event layers.1.o[0], which expected"));
   EXPECT_TRUE(contains(hang_report("data"), "task layers.1.gate_up(0) waited for in-data event layers.1.o"));
   EXPECT_EQ(generate_on(device, build, workload, {}, {{{1}}, 2})[0].tokens.size(), 2) << "the device is still usable";
+}
+
+void expect_bad_rows_harm_nothing(runtime::Device& device, KernelBuilder build) {
+  const Workload workload = tiny_model();
+  for (const int batch : {3, 16}) {
+    const Kernel kernel = build(compile(workload.graph, {}, {.workers = device.workers(), .batch = batch}));
+    Residence residence(device, kernel, *workload.weights, {3, 40});
+    residence.seed_cache();
+    Session session(residence, workload.graph, kernel);
+    const auto whole_cache = [&] {
+      std::vector<std::byte> bytes(residence.cache().buffer().bytes());
+      device.download(residence.cache().buffer().address(), bytes);
+      return bytes;
+    };
+    std::vector<Row> rows = {{0, 30, 5}, {2, 7, 6}};
+    session.step(rows);
+    const std::vector<float> logits = session.logits(1);
+    const std::vector<std::byte> cache = whole_cache();
+
+    rows.insert(rows.begin() + 1, Row());
+    const auto expect_harmless = [&](const Row& row, const std::string& complaint) {
+      rows[1] = row;
+      const auto step = [&] { session.step(rows); };
+      if (complaint.empty()) {
+        step();
+      } else {
+        EXPECT_TRUE(refuses("row 1 of a step has " + complaint, step));
+      }
+      EXPECT_LT(relative_error(session.logits(2), logits), 0.01) << complaint;
+      EXPECT_TRUE(whole_cache() == cache) << complaint;
+    };
+    expect_harmless({1, 3, -1}, "token id -1");
+    expect_harmless({1, 3, 200}, "token id 200");
+    expect_harmless({1, -2, 1}, "position -2");
+    expect_harmless({1, 1 << 20, 1}, "position 1048576");
+    expect_harmless({3, 3, 1}, "sequence id 3");
+    expect_harmless({-1, -1, -1}, "");  // padding
+    const abi::PageTable& table = residence.cache().view().table;
+    for (const int page : {-1, 1 << 30}) {
+      device.upload(runtime::address_of(table.table + table.table_stride), std::as_bytes(std::span(&page, 1)));
+      expect_harmless({1, 3, 1}, "page " + std::to_string(page));
+    }
+  }
 }
 
 }  // namespace megaloom::test

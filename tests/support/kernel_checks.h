@@ -14,4 +14,6 @@ std::vector<Generated> generate_on(runtime::Device& device, KernelBuilder build,
 
 void expect_lost_signals_are_named(runtime::Device& device, KernelBuilder build);
 
+void expect_bad_rows_harm_nothing(runtime::Device& device, KernelBuilder build);
+
 }  // namespace megaloom::test

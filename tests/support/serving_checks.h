@@ -3,13 +3,18 @@
 // Checks of the serving loop that run alike on the emulator and on the GPU.
 
 #include "codegen/kernels.h"
+#include "runtime/engine/engine.h"
 #include "tests/support/support.h"
-#include "validate/session.h"
 
 namespace megaloom::test {
 
 /// Random requests, some cancelled, through a cache that holds only a few at a time.
 void expect_requests_survive_a_full_cache(runtime::Device& device, KernelBuilder build, int count);
+
+/// Polls until every request has ended.
+std::vector<runtime::Event> drain(runtime::Engine& engine);
+
+void expect_a_hung_step_gives_no_token(runtime::Device& device, KernelBuilder build);
 
 void expect_draws_match_the_reference(runtime::Device& device, KernelBuilder build, int vocabulary);
 

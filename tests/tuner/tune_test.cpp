@@ -146,6 +146,7 @@ TEST_F(Tune, CtrlCStopsItAtOnceWithTheBestSoFar) {
   const json report = json::parse(finished.output);
   EXPECT_EQ(report["interrupted"], true);
   EXPECT_EQ(report["best"][0]["median_us"], 100);
+  EXPECT_EQ(stored().size(), 1) << "it waited for the trial that was under way";
 }
 
 TEST_F(Tune, AnInterruptWhileNvrtcRunsIsStillOurs) {

@@ -26,7 +26,7 @@ TEST(Checker, AdmitsOnlyRightKernels) {
   const Kernel right = build_for_emulator(compile(workload.graph, {{"signal", "counter"}}, kTarget));
   EXPECT_NE(checker.admit(right), nullptr);
   EXPECT_TRUE(fails(Failure::kWrongResult, "those of the default plan",
-                    [&] { checker.admit(with_swapped_operands(right, "layers.2.attention", 6, 7)); }));
+                    [&] { checker.admit(with_swapped_operands(right, "layers.2.attention", 4, 5)); }));
 
   // The kernel before it left the right logits at the same addresses.
   Kernel lazy = right;
@@ -96,22 +96,23 @@ TEST_P(PlantedFault, IsFoundInACandidateAndInEveryKernel) {
                     [&] { Checker(*device, workload, kTarget, build); }));
 }
 
-INSTANTIATE_TEST_SUITE_P(Checker, PlantedFault,
-                         testing::Values(Fault{"OwnKeyIsDroppedInLongContexts", "mine + key < keys.end;",
-                                               "mine + key < keys.end && (position < 100 || mine + key != position);",
-                                               "layers.1.attention.keys at position 199"},
-                                         Fault{"OwnKeyIsDroppedOnANewPage", "mine + key < keys.end;",
-                                               "mine + key < keys.end && (position != 64 || mine + key != position);",
-                                               "layers.1.attention.keys at position 64"},
-                                         Fault{"AppendMissesANewPage", "cache.offset(consumer, position)",
-                                               "cache.offset(consumer, position == 64 ? 0 : position)",
-                                               "layers.0.attention.keys at position 64"},
-                                         Fault{"FirstTokenIsNotAppended", "cache.offset(consumer, position)",
-                                               "cache.offset(consumer, greatest(position, 1))",
-                                               "layers.0.attention.keys at position 0"},
-                                         Fault{"KeysAreThreePercentTooLarge", "kRopeScale = 1.0F", "kRopeScale = 1.03F",
-                                               "layers.0.attention.keys at position 199"}),
-                         [](const auto& fault) { return fault.param.name; });
+INSTANTIATE_TEST_SUITE_P(
+    Checker, PlantedFault,
+    testing::Values(Fault{"OwnKeyIsDroppedInLongContexts", "mine + key < keys.end;",
+                          "mine + key < keys.end && (position < 100 || mine + key != position);",
+                          "layers.1.attention.keys at position 199"},
+                    Fault{"OwnKeyIsDroppedOnANewPage", "mine + key < keys.end;",
+                          "mine + key < keys.end && (position != 64 || mine + key != position);",
+                          "layers.1.attention.keys at position 64"},
+                    Fault{"AppendMissesANewPage", "cache.offset(consumer, page, place.position)",
+                          "cache.offset(consumer, page, place.position == 64 ? 1 : place.position)",
+                          "layers.0.attention.keys at position 64"},
+                    Fault{"FirstTokenIsNotAppended", "cache.offset(consumer, page, place.position)",
+                          "cache.offset(consumer, page, greatest(place.position, 1))",
+                          "layers.0.attention.keys at position 0"},
+                    Fault{"KeysAreThreePercentTooLarge", "kRopeScale = 1.0F", "kRopeScale = 1.03F",
+                          "layers.0.attention.keys at position 199"}),
+    [](const auto& fault) { return fault.param.name; });
 
 // Its attention is so sharp that every layer magnifies the rounding of those before it.
 TEST(Checker, TellsRoundingFromFaultsInADeepModel) {
@@ -129,7 +130,7 @@ TEST(Checker, TellsRoundingFromFaultsInADeepModel) {
   ASSERT_GT(relative_error(first_logits(right), first_logits(kernel_of({}))), logits_tolerance(workload));
   EXPECT_NO_THROW(checker.admit(right));
   EXPECT_TRUE(fails(Failure::kWrongResult, "layers.23.attention.keys",
-                    [&] { checker.admit(with_swapped_operands(kernel_of({}), "layers.23.attention", 6, 7)); }));
+                    [&] { checker.admit(with_swapped_operands(kernel_of({}), "layers.23.attention", 4, 5)); }));
 }
 
 }  // namespace

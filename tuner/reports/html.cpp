@@ -112,13 +112,15 @@ std::string section(const StudyTrials& one, Database& database) {
                   markup_text(study.origin.label), study.key.batch, study.key.context, source, study.id,
                   markup_text(study.key.device), markup_text(study.key.toolchain), markup_text(study.key.generator));
   if (study.winner != 0)
-    text += fmt::format("<p>Trial {} won with <b>{:.1f} us {}</b>. The floor is {:.1f} us.</p>\n", study.winner,
-                        study.winner_us, source, study.floor_us);
+    text += fmt::format("<p>Trial {} won with <b>{:.1f} us {}</b>{}. The memory floor is {:.1f} us.</p>\n",
+                        study.winner, study.winner_us, source,
+                        trials.empty() ? "" : token_rate(study.key, trials.front(), study.winner_us), study.floor_us);
   const std::vector<Trial> best = database.best(study.id, 10);
   if (best.empty() || trials.empty()) return text + "<p>No trial works.</p>\n";
   text += fmt::format("<table><tr><th>trial<th>us {}<th>changes\n", source);
   for (const Trial& trial : best) {
-    text += fmt::format("<tr><td>{}<td>{:.1f}<td>{}\n", trial.id, trial.scaled_us,
+    text += fmt::format("<tr><td>{}<td>{:.1f}{}<td>{}\n", trial.id, trial.scaled_us,
+                        token_rate(study.key, trial, trial.scaled_us),
                         trial.changes.empty() ? "default" : markup_text(to_text(trial.changes)));
   }
   text += fmt::format("</table>\n<h3>Convergence, {}</h3>\n{}", source, convergence_plot(trials, best.front()));

@@ -9,6 +9,9 @@ struct StudyTrials {
   std::vector<Trial> trials;
 };
 
+/// " (1250 tokens/s)", to follow a time. Empty if the workload has no KV cache, which any of its trials tells.
+std::string token_rate(const Study& study, const Trial& trial, double microseconds);
+
 /// A row per trial.
 std::string trials_to_csv(const std::vector<StudyTrials>& studies);
 /// The open autotuning results format, as Kernel Tuner writes it. A predicted time is never named "time".

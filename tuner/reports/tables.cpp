@@ -6,6 +6,12 @@
 
 namespace megaloom {
 
+std::string token_rate(const Study& study, const Trial& trial, double microseconds) {
+  // A study does not store whether it has a cache, but only attention over one has this knob.
+  if (!trial.knobs.contains("attention.splits") || microseconds <= 0) return "";
+  return fmt::format(" ({:.0f} tokens/s)", 1e6 * study.batch / microseconds);
+}
+
 std::string trials_to_csv(const std::vector<StudyTrials>& studies) {
   using trace::csv_text;
   std::string text =

@@ -28,7 +28,7 @@ SearchSpace::SearchSpace(const Graph& graph, Target target, Knobs pinned, Varied
 
 void SearchSpace::check_varied(const std::string& knob, const std::vector<std::string>& values) {
   if (pinned_.contains(knob) || !is_searched(knob))
-    throw InputError("--vary {}: that knob is pinned, or is never searched", knob);
+    throw InputError("--vary {}: that knob is fixed by --set, or is never searched", knob);
   // It may exist, or allow its values, only once another has moved.
   std::vector<const Point*> places = {start_};
   for (const Move& move : moves(*start_)) {

@@ -83,8 +83,8 @@ class WorkerProcess {
     }
     const std::string ending = std::exchange(child_, nullptr)->end();
     const Timing death =
-        hung ? Timing{Verdict::kHang, fmt::format("the worker gave no answer in {:.0f} s", timeout.count())}
-             : Timing{Verdict::kFault, "the worker ended with " + ending};
+        hung ? Timing{Verdict::kHang, fmt::format("the trial process gave no answer in {:.0f} s", timeout.count())}
+             : Timing{Verdict::kFault, "the trial process ended with " + ending};
     // Among several candidates, none can be blamed.
     return {.order = order, .timings = order.candidates.size() > 1 ? std::vector<Timing>() : std::vector{death}};
   }
@@ -235,7 +235,7 @@ Answer Executor::call(const Order& order) {
 
 Machine Executor::describe(const BackendChoice& backend) {
   Machine machine = call({Order::Kind::kDescribe, backend}).machine;
-  if (machine.device.empty()) throw EnvironmentError("no worker lived to describe its GPU");
+  if (machine.device.empty()) throw EnvironmentError("no trial process lived to describe its GPU");
   return machine;
 }
 

@@ -30,7 +30,7 @@ Message from_bytes(const std::string& bytes) {
   try {
     return nlohmann::json::from_msgpack(bytes).get<Message>();
   } catch (const nlohmann::json::exception& error) {
-    throw Bug("a worker's message is damaged: {}", error.what());
+    throw Bug("a trial process's message is damaged: {}", error.what());
   }
 }
 

@@ -34,7 +34,8 @@ class Worker {
     } catch (const Error& error) {
       std::tie(answer.error, answer.failure) = std::tuple(error.what(), error.failure());
     } catch (const std::bad_alloc&) {
-      std::tie(answer.error, answer.failure) = std::tuple("a worker is out of host memory", Failure::kEnvironment);
+      std::tie(answer.error, answer.failure) =
+          std::tuple("a trial process is out of host memory", Failure::kEnvironment);
     }
     return answer;
   }
@@ -145,7 +146,7 @@ class Worker {
 
 void serve_orders() {
   if (struct stat input = {}; fstat(STDIN_FILENO, &input) != 0 || !S_ISSOCK(input.st_mode)) {
-    throw InputError("worker is started by tune and check, not by hand");
+    throw InputError("the command worker is started by tune and check, not by hand");
   }
   const Channel channel(STDIN_FILENO);
   Worker worker;

@@ -89,7 +89,7 @@ class NodeReader {
     const Value& value =
         values_.at(one_of(field, values_.contains(field.text()) ? std::vector{field.text()} : names_in(values_)));
     constexpr std::array kKinds = {"bfloat16 values", "an int32 input", "the result of a route",
-                                   "a list of \"frequencies\"", "drawn tokens"};
+                                   "a list of \"frequencies\"", "sampled tokens"};
     if (value.kind == kind) return value;
     field.refuse(fmt::format("must be {}, and '{}' is {}", kKinds.at(static_cast<std::size_t>(kind)), value.name,
                              kKinds.at(static_cast<std::size_t>(value.kind))));

@@ -53,7 +53,7 @@ View ShapedBuilder::row_of(const Value& value, float mean, float spread) {
   }
   const Shape& shape = weight_shapes_.at(value.weight);
   if (size_of(shape) > kLargestVector)
-    throw InputError("{} has more than {} values, so it can only be the matrix of a product or a gather", value.weight,
+    throw InputError("{} has more than {} values, so it can only be the matrix of a matmul or a gather", value.weight,
                      kLargestVector);
   View& view = vectors_[value.weight];
   if (!view) view = rows_.vector(value.weight, shape, mean, spread);

@@ -9,14 +9,14 @@ constexpr const char* kQwen3Moe = R"({
         "model_type": "qwen3_moe", "num_hidden_layers": 48, "hidden_size": 2048, "intermediate_size": 6144,
         "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768, "norm_topk_prob": true,
         "num_attention_heads": 32, "num_key_value_heads": 4, "head_dim": 128, "vocab_size": 151936,
-        "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": false, "eos_token_id": 151645,
-        "rope_theta": 1e6})";
+        "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": false,
+        "eos_token_id": [151645, 151643], "rope_theta": 1e6})";
 
 constexpr const char* kQwen8B = R"({
         "model_type": "qwen3", "num_hidden_layers": 36, "hidden_size": 4096, "intermediate_size": 12288,
         "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936,
-        "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": false, "eos_token_id": 151645,
-        "rope_theta": 1e6})";
+        "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": false,
+        "eos_token_id": [151645, 151643], "rope_theta": 1e6})";
 
 constexpr const char* kLlama70B = R"({
         "model_type": "llama", "num_hidden_layers": 1, "hidden_size": 8192, "intermediate_size": 28672,
@@ -36,8 +36,8 @@ constexpr std::array kPresets = {
     Preset{"qwen3-0.6b", R"({
         "model_type": "qwen3", "num_hidden_layers": 28, "hidden_size": 1024, "intermediate_size": 3072,
         "num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936,
-        "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": true, "eos_token_id": 151645,
-        "rope_theta": 1e6})"},
+        "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": true,
+        "eos_token_id": [151645, 151643], "rope_theta": 1e6})"},
     Preset{"llama-3.2-1b", R"({
         "model_type": "llama", "num_hidden_layers": 16, "hidden_size": 2048, "intermediate_size": 8192,
         "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 64, "vocab_size": 128256,
@@ -47,8 +47,8 @@ constexpr std::array kPresets = {
     Preset{"qwen3-1.7b", R"({
         "model_type": "qwen3", "num_hidden_layers": 28, "hidden_size": 2048, "intermediate_size": 6144,
         "num_attention_heads": 16, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936,
-        "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": true, "eos_token_id": 151645,
-        "rope_theta": 1e6})"},
+        "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": true,
+        "eos_token_id": [151645, 151643], "rope_theta": 1e6})"},
     Preset{"mistral-7b", R"({
         "model_type": "mistral", "num_hidden_layers": 32, "hidden_size": 4096, "intermediate_size": 14336,
         "num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 32000,
@@ -64,8 +64,8 @@ constexpr std::array kPresets = {
     Preset{"qwen3-32b", R"({
         "model_type": "qwen3", "num_hidden_layers": 64, "hidden_size": 5120, "intermediate_size": 25600,
         "num_attention_heads": 64, "num_key_value_heads": 8, "head_dim": 128, "vocab_size": 151936,
-        "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": false, "eos_token_id": 151645,
-        "rope_theta": 1e6})"},
+        "max_position_embeddings": 40960, "rms_norm_eps": 1e-6, "tie_word_embeddings": false,
+        "eos_token_id": [151645, 151643], "rope_theta": 1e6})"},
     Preset{"qwen3-30b-a3b", kQwen3Moe},
     Preset{"moe-layer", kQwen3Moe, Preset::Part::kExperts},
     Preset{"gemm-reduce-scatter", kQwen8B, Preset::Part::kDown},

@@ -70,6 +70,7 @@ MEGALOOM_DEVICE bool is_elected() {
   return elected != 0;
 }
 /// Called between two polls of global memory.
+constexpr u32 kPollsPerReading = 256;  ///< of the clock, in a wait
 MEGALOOM_DEVICE void relax() {}
 MEGALOOM_DEVICE void trap() { __trap(); }
 MEGALOOM_DEVICE void allow_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }

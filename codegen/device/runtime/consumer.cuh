@@ -122,6 +122,19 @@ class Consumer : public TaskView {
       ConsumerTracer::inputs_ready();
   }
 
+  /// For two requests of one operand, which are then polled together.
+  template <int kPieces, int kWords, int kMoreWords, class Offset, class MoreOffset>
+  MEGALOOM_DEVICE void collect_both(int operand, const char* base, Words<kWords> (&pieces)[kPieces], Offset offset_of,
+                                    Words<kMoreWords> (&more)[kPieces], MoreOffset offset_of_more) {
+    const bool waited = poll(
+        operand, [&] { return any_poisoned(pieces) || any_poisoned(more); },
+        [&] {
+          reload(base, pieces, offset_of);
+          reload(base, more, offset_of_more);
+        });
+    if (waited || !kWide) ConsumerTracer::inputs_ready();
+  }
+
   template <int kWords>
   MEGALOOM_DEVICE Words<kWords> receive(int operand, const char* source) {
     Words<kWords> pieces[1];
@@ -148,25 +161,40 @@ class Consumer : public TaskView {
     return poisoned;
   }
 
-  /// Returns whether it had to wait.
+  template <int kPieces, int kWords>
+  static MEGALOOM_DEVICE bool any_poisoned(const Words<kWords> (&pieces)[kPieces]) {
+    bool poisoned = false;
+    MEGALOOM_UNROLL
+    for (const Words<kWords>& piece : pieces) poisoned |= is_poisoned(piece);
+    return poisoned;
+  }
+
+  template <int kPieces, int kWords, class Offset>
+  static MEGALOOM_DEVICE void reload(const char* base, Words<kWords> (&pieces)[kPieces], Offset offset_of) {
+    MEGALOOM_UNROLL
+    for (int i = 0; i < kPieces; ++i) {
+      if (is_poisoned(pieces[i])) pieces[i] = load_relaxed<kWords>(base + offset_of(i));
+    }
+  }
+
   template <int kPieces, int kWords, class Offset>
   MEGALOOM_DEVICE bool settle(int operand, const char* base, Words<kWords> (&pieces)[kPieces], Offset offset_of) {
+    return poll(operand, [&] { return any_poisoned(pieces); }, [&] { reload(base, pieces, offset_of); });
+  }
+
+  /// Returns whether it had to wait.
+  template <class IsPending, class Again>
+  MEGALOOM_DEVICE bool poll(int operand, IsPending is_pending, Again again) {
     if (slot().op.operands[operand].polled == 0) return false;
     Patience patience;
     for (bool waited = false;; waited = true) {
-      bool pending = false;
-      MEGALOOM_UNROLL
-      for (const Words<kWords>& piece : pieces) pending |= is_poisoned(piece);
       // Lanes that left at different times would stay apart, and run all that follows once each.
-      if (!any_active_lane(pending)) return waited;
+      if (!any_active_lane(is_pending())) return waited;
       if (patience.exhausted(args_)) [[unlikely]] {
         record_stall(args_, slot().task, kPayloadStall, operand, 1, 0);
         return true;
       }
-      MEGALOOM_UNROLL
-      for (int i = 0; i < kPieces; ++i) {
-        if (is_poisoned(pieces[i])) pieces[i] = load_relaxed<kWords>(base + offset_of(i));
-      }
+      again();
     }
   }
 
@@ -187,7 +215,7 @@ class Consumer : public TaskView {
 
   /// Waits for the task's own group, or for those that its tokens' keys list. The table has each one's count.
   MEGALOOM_DEVICE void await_groups(const Task& task, int end_token) {
-    const Operator& op = slot().op;
+    const BoundOperator& op = slot().op;
     if (op.group_waits == 0) return;
     for (int i = thread_index(); i < (op.has_blocks ? 1 : (end_token - token_) * op.slots); i += kConsumers) {
       const int group = op.has_blocks

@@ -20,8 +20,9 @@ class Loader : public TaskView {
     // loader has no registers for an operator's, and its tasks are long.
     Task task = fetch_task(0);
     Task next = fetch_task(1);
-    Operator op;
+    BoundOperator op;
     if constexpr (!kWide) op = operator_of(task);
+    if constexpr (kDecoder && !kWide) read_places();
     for (int turn = 2;; slot_.advance(kTaskSlots)) {
       const auto advance = [&] {
         task = next;
@@ -90,12 +91,21 @@ class Loader : public TaskView {
   MEGALOOM_DEVICE void close_page() { page_.advance(args_.ring_pages); }
 
  private:
+  MEGALOOM_DEVICE void read_places() const {
+    Place places[kNarrowTokens];
+    MEGALOOM_UNROLL
+    for (int token = 0; token < kNarrowTokens; ++token)
+      places[token] = read_place(args_.rows, least(token, tokens_ - 1));
+    MEGALOOM_UNROLL
+    for (int token = 0; token < kNarrowTokens; ++token) control().places[token] = places[token];
+  }
+
   [[nodiscard]] MEGALOOM_DEVICE Task fetch_task(int turn) const {
     return turn < args_.turns ? args_.tasks[turn * worker_count(args_) + worker_index(args_)] : Task{Task::kEnd};
   }
 
-  [[nodiscard]] MEGALOOM_DEVICE const Operator& operator_of(const Task& task) const {
-    return args_.operators[2 * greatest(task.op, 0) + set_];
+  [[nodiscard]] MEGALOOM_DEVICE const BoundOperator& operator_of(const Task& task) const {
+    return static_cast<const BoundOperator*>(args_.operators)[2 * greatest(task.op, 0) + set_];
   }
 
   /// A worker holds at most two tasks when it claims, or the first to come would take a whole grid.
@@ -106,15 +116,15 @@ class Loader : public TaskView {
     return ReadyQueue(args_, counter(drain.at[0])).claim(drain);
   }
 
-  MEGALOOM_DEVICE void hand_over(const Task& task, const Operator& op) {
+  MEGALOOM_DEVICE void hand_over(const Task& task, const BoundOperator& op) {
     await_barrier(args_, control().slot_empty[slot_.index], slot_.parity ^ 1);
     slot().task = task;
     if constexpr (kWide) {
       // The whole record would not fit in this loader's registers.
       struct Half {
-        Words<4> words[sizeof(Operator) / sizeof(Words<4>) / 2];
+        Words<4> words[sizeof(BoundOperator) / sizeof(Words<4>) / 2];
       };
-      static_assert(2 * sizeof(Half) == sizeof(Operator));
+      static_assert(2 * sizeof(Half) == sizeof(BoundOperator));
       MEGALOOM_NO_UNROLL
       for (int i = 0; i < 2; ++i) reinterpret_cast<Half*>(&slot().op)[i] = reinterpret_cast<const Half*>(&op)[i];
     } else {

@@ -3,14 +3,22 @@
 // A worker's shared memory. The generated source defines the sizes and the features before it includes this.
 
 #include "codegen/device/runtime/groups.cuh"
+#include "codegen/device/runtime/rows.cuh"
 
 namespace megaloom::device {
 
 constexpr int kConsumers = 32 * kConsumerWarps;
-constexpr int kControlBytes = 2048;
 constexpr int kMaxRingPages = 14;
 constexpr int kMaxStages = 8;
 constexpr int kTaskSlots = 6;
+constexpr int kNarrowTokens = 8;
+
+enum GroupOperand : unsigned char {
+  kGroupMembers = kOperands - kGroupOperands,
+  kGroupPrefixSum,
+  kGroupBlocks,
+  kGroupKeys
+};
 
 MEGALOOM_DEVICE void sync_consumers() { sync_first_threads<kConsumers>(); }
 
@@ -20,10 +28,14 @@ MEGALOOM_DEVICE int worker_index(const LaunchArgs& args) {
   return kRanks > 1 ? block_index() % args.workers : block_index();
 }
 
+struct BoundOperator : Operator {
+  Operand operands[kOperands];
+};
+
 /// A task as the loader hands it to the consumers, with its operands resolved for this step.
 struct Assignment {
   Task task;
-  Operator op;
+  BoundOperator op;
 };
 
 /// What the consumers ask of the feeders: some bytes of some rows, several times over.
@@ -43,8 +55,9 @@ struct Control {
   Barrier page_empty[kMaxRingPages];
   Barrier slot_full[kTaskSlots];
   Barrier slot_empty[kTaskSlots];
-  Barrier stage_full[kMaxStages];
-  Barrier stage_empty[kMaxStages];
+  Barrier stage_full[kWide ? kMaxStages : 1];
+  Barrier stage_empty[kWide ? kMaxStages : 1];
+  Place places[kWide ? 1 : kNarrowTokens];  ///< read once a step, by the loader
   Barrier step_begun;
   int step_tokens;
   u32 last_fired;  ///< this and the next are the loader's, which is short of registers
@@ -101,10 +114,13 @@ class TaskView {
   [[nodiscard]] MEGALOOM_DEVICE int index(int operand, int token) const {
     return *reinterpret_cast<const int*>(row(operand, token));
   }
-  /// The KV page that holds a given page of a sequence.
-  [[nodiscard]] MEGALOOM_DEVICE u64 kv_page(int sequence, int page) const {
-    return static_cast<u32>(args_.page_table[sequence * args_.page_table_stride + page]);
+  [[nodiscard]] MEGALOOM_DEVICE Place place(int token) const {
+    return kWide ? read_place(args_.rows, token) : control().places[token];
   }
+  [[nodiscard]] MEGALOOM_DEVICE const CacheStrides& cache_strides(int operand) const {
+    return reinterpret_cast<const CacheStrides&>(slot().op.operands[operand]);
+  }
+  [[nodiscard]] MEGALOOM_DEVICE const LaunchArgs& launch() const { return args_; }
 
   // The operator's grouping, once its table has been written.
   [[nodiscard]] MEGALOOM_DEVICE const Block& block() const { return control().blocks[slot_.index]; }

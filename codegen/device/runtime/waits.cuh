@@ -7,24 +7,46 @@
 
 namespace megaloom::device {
 
+/// Counts the time for which a wait has really polled. A debugger stops the polls and not the clock.
+class WaitClock {
+ public:
+  /// Counts one failed poll, and returns whether it read the clock, which is slow.
+  template <u32 kPolls>
+  MEGALOOM_DEVICE bool tick() {
+    if (++count_ % kPolls != 0) [[likely]]
+      return false;
+    count_ -= kPolls;
+    advance_to(now_ns());
+    return true;
+  }
+  MEGALOOM_DEVICE void advance_to(u64 nanoseconds) {
+    const auto now = static_cast<u32>(nanoseconds >> kWaitShift);
+    if (now - last_ < kPause) count_ += (now - last_) << kPollBits;
+    last_ = now;
+  }
+  [[nodiscard]] MEGALOOM_DEVICE u32 waited() const { return count_ >> kPollBits; }
+
+ private:
+  static constexpr int kPollBits = 8;
+  static constexpr u32 kPause = 250'000'000 >> kWaitShift;
+
+  u32 count_ = 0;  ///< the time waited, above the polls since the last tick: registers are short
+  u32 last_ = 0;   ///< so the first gap is a pause, or once in days adds under one
+};
+
+/// Of a wait on another SM.
 class Patience {
  public:
-  /// Counts one failed poll of another worker. Reading the clock is slow, so most calls return at once.
   MEGALOOM_DEVICE bool exhausted(const LaunchArgs& args) {
     relax();
-    if (++polls_ % kPollsPerCheck != 0) [[likely]]
+    if (!clock_.tick<kPollsPerReading>()) [[likely]]
       return false;
-    const auto now = static_cast<u32>(now_ns() >> 10);
-    if (polls_ == kPollsPerCheck) start_ = now;
-    if (now - start_ > args.timeout_ns >> 10) store_relaxed<1>(args.aborted, {1});
-    return load_relaxed<1>(args.aborted).word[0] != 0;
+    if (clock_.waited() > args.wait_limit) store_relaxed<1>(&args.alarms->aborted, {1});
+    return load_relaxed<1>(&args.alarms->aborted).word[0] != 0;
   }
 
  private:
-  static constexpr u32 kPollsPerCheck = 256;
-
-  u32 polls_ = 0;
-  u32 start_ = 0;
+  WaitClock clock_;
 };
 
 MEGALOOM_DEVICE void record_stall(const LaunchArgs& args, const Task& task, StallKind kind, u32 subject, u32 expected,
@@ -52,8 +74,8 @@ MEGALOOM_DEVICE void await_barrier(const LaunchArgs& args, Barrier& barrier, u32
   if (barrier_try_wait(barrier, parity)) [[likely]]
     return;
   // The other side may itself be sitting out a timeout.
-  for (const u64 deadline = now_ns() + 4 * args.timeout_ns; !barrier_try_wait(barrier, parity);) {
-    if (now_ns() > deadline) trap();
+  for (WaitClock clock; !barrier_try_wait(barrier, parity);) {
+    if (clock.tick<1>() && clock.waited() > 4 * args.wait_limit) trap();
   }
 }
 

@@ -72,13 +72,13 @@ MEGALOOM_DEVICE void await_ranks(const LaunchArgs& args) {
 MEGALOOM_DEVICE void agree_on_step(const LaunchArgs& args, u32 step) {
   ServingState& state = *args.serving->state;
   sync_consumers();
-  if (thread_index() == 0) increment_release(&state.reports);
+  if (thread_index() == 0) increment_release(&state.arrivals);
   if (block_index() == 0) {
-    for (Patience patience; thread_index() == 0 && load_acquire(&state.reports) != step * block_count();) {
+    for (Patience patience; thread_index() == 0 && load_acquire(&state.arrivals) != step * block_count();) {
       if (patience.exhausted(args)) break;
     }
     sync_consumers();
-    const int tokens = Scheduler(args).plan_step(step);
+    const int tokens = Planner(args).plan_step(step <= args.most_steps, args.pauses_for_host && step > 1);
     if (thread_index() == 0) store_release(&state.ticket, step << 16 | tokens);
   }
   if (thread_index() != 0) return;
@@ -92,9 +92,19 @@ MEGALOOM_DEVICE void agree_on_step(const LaunchArgs& args, u32 step) {
   barrier_arrive(control().step_begun);
 }
 
+MEGALOOM_DEVICE bool plans_steps(const LaunchArgs& args) { return kDecoder && kRanks == 1 && args.most_steps > 0; }
+
+/// Comes after the step, and from the last SM down, so that it delays nothing.
+MEGALOOM_DEVICE void check_rows(const LaunchArgs& args) {
+  if (!kDecoder || !args.checks_rows) return;
+  MEGALOOM_NO_UNROLL
+  for (int row = worker_count(args) - 1 - worker_index(args); row < args.tokens; row += worker_count(args))
+    check_row(args, row, kConsumers);
+}
+
 /// The tokens of a step, counted from 1, or 0 when the launch is over.
 MEGALOOM_DEVICE int begin_step(const LaunchArgs& args, u32 step) {
-  if (args.serving == nullptr) return step == 1 ? args.tokens : 0;
+  if (!plans_steps(args)) return step == 1 ? args.tokens : 0;
   await_barrier(args, control().step_begun, (step - 1) % 2);
   return control().step_tokens;
 }
@@ -108,14 +118,16 @@ MEGALOOM_DEVICE void run_megakernel(const LaunchArgs& args) {
     if constexpr (kWide) take_registers();
     Consumer consumer(args);
     for (u32 step = 1;; ++step) {
-      if (args.serving != nullptr) agree_on_step(args, step);
+      if (plans_steps(args)) agree_on_step(args, step);
       const int tokens = begin_step(args, step);
-      if (tokens == 0) return dismiss_feeders();
+      if (tokens == 0) break;
       prepare_next_step(args, state, tokens);
       if constexpr (kRanks > 1) await_ranks(args);
       consumer.run_queue<Tiles>(state.set, tokens);
       state = {state.set ^ 1, static_cast<u32>(tokens)};
     }
+    dismiss_feeders();
+    check_rows(args);
   } else {
     if constexpr (kWide) give_up_registers();
     if (kWide && thread_index() >= kBlockThreads) return run_feeder(args);
@@ -148,6 +160,7 @@ MEGALOOM_DEVICE void run_operator(const LaunchArgs& args) {
     await_previous_kernel();
     Consumer(args).run_queue<SoleOperator<Tile>>(0, args.tokens);
     dismiss_feeders();
+    check_rows(args);
   } else {
     if constexpr (kWide) give_up_registers();
     if (kWide && thread_index() >= kBlockThreads) return run_feeder(args);

@@ -1,35 +1,45 @@
 #pragma once
 
-// The task at the start of each step of the serving loop, run by the first worker with a thread per slot. It hands the
-// last step's tokens to the host, retires and admits requests, assigns KV pages, and lays out the next step's rows. All
-// that it remembers is in ServingState, so any bucket's kernel can take over.
+// Runs between two steps of the serving loop, on one SM, with a thread per slot. It takes up the host's new requests
+// and pages, reports the last step's tokens, and lays out the next step's rows. All that it remembers is in
+// ServingState, so any bucket's kernel can take over.
 
-#include "codegen/device/runtime/waits.cuh"
-#include "manifest/serving_abi.h"
+#include "codegen/device/serving/admission.cuh"
 
 namespace megaloom::device {
 
-class Scheduler {
+class Planner {
  public:
-  explicit MEGALOOM_DEVICE Scheduler(const LaunchArgs& args)
-      : args_(args), serving_(*args.serving), state_(*serving_.state), host_(*serving_.host), index_(thread_index()) {}
+  explicit MEGALOOM_DEVICE Planner(const LaunchArgs& args)
+      : args_(args), serving_(*args.serving), state_(*serving_.state), channel_(*serving_.channel) {}
 
   /// Returns the next step's tokens, or 0 if the host must take over.
-  MEGALOOM_DEVICE int plan_step(u32 step) {
-    Slot slot = index_ < serving_.slots ? state_.slots[index_] : Slot{};
+  MEGALOOM_DEVICE int plan_step(bool may_go_on, bool may_pause = false) {
+    Slot slot = has_slot() ? state_.slots[index_] : Slot{};
     Tallies tallies = state_.tallies;
-    // The host's side is a bus away, so one thread asks and all agree on the answer.
-    if (index_ == kConsumers - 1) memory().submitted = load_from_host(&host_.submitted);
-    if (index_ == kConsumers - 33) memory().delivered = load_from_host(&host_.delivered);
-    retire(slot, tallies);
-    admit(slot, tallies);
-    const bool may_go_on = step <= args_.most_steps && load_relaxed<1>(args_.aborted).word[0] == 0 &&
-                           tallies.produced - memory().delivered + kMaxSlots <= kOutputRing;
-    const int tokens = lay_out(slot, may_go_on);
-    if (index_ < serving_.slots) state_.slots[index_] = slot;
+    const u32 order = has_slot() ? load_from_host(&channel_.orders[index_]) : 0;
+    // These can change at any moment, so one thread asks and all agree on the answer.
+    if (index_ == kConsumers - 1) memory().reports_read = load_from_host(&channel_.reports_read);
+    if (index_ == kConsumers - 33) memory().logprobs_read = load_from_host(&channel_.logprobs_read);
+    if (index_ == kConsumers - 65) memory().aborted = load_relaxed<1>(&args_.alarms->aborted).word[0];
+
+    const bool is_new = (order & Order::kTurn) != slot.turn;
+    const int pages = is_new || slot.is_running != 0 ? static_cast<int>(order & Order::kPages) : slot.pages;
+    const bool has_news = add_up(is_new || pages > slot.pages ? 1 : 0, 0).all > 0;
+    if (memory().aborted != 0) return 0;  // the last step's tokens mean nothing
+    if (has_news) take_news(slot, is_new, pages);
+    const bool was_running = slot.is_running != 0;
+    report(slot, (order & Order::kCancelled) != 0, tallies);
+
+    const bool needs_host = was_running && (slot.is_running == 0 || slot.cached == slot.pages * serving_.page_tokens);
+    if (may_pause && add_up(needs_host ? 1 : 0, 0).all > 0) may_go_on = false;
+    const bool has_room = tallies.reports - memory().reports_read + kMaxSlots <= kReportRing &&
+                          tallies.logprobs - memory().logprobs_read + budget() <= kLogprobRing;
+    const int tokens = lay_out(slot, may_go_on && has_room, tallies);
+    if (has_slot()) state_.slots[index_] = slot;
     if (index_ == 0) state_.tallies = tallies;
     sync_consumers();
-    if (index_ == kConsumers - 1) publish_to_host(&host_.produced, tallies.produced);
+    if (index_ == kConsumers - 1) publish_to_host(&channel_.reports_written, tallies.reports);
     return tokens;
   }
 
@@ -37,10 +47,16 @@ class Scheduler {
   struct Scratch {
     int values[kMaxSlots];
     u32 keys[kMaxSlots];
-    int first_rows[kMaxSlots];
-    int rows[kMaxSlots];
-    u32 submitted;
-    u32 delivered;
+    union {
+      News news[kMaxSlots];
+      struct {
+        int first;
+        int count;
+      } rows[kMaxSlots];
+    };
+    u32 reports_read;
+    u32 logprobs_read;
+    u32 aborted;
   };
   struct Sum {
     int before = 0;
@@ -48,11 +64,13 @@ class Scheduler {
   };
 
   static MEGALOOM_DEVICE Scratch& memory() { return scratch<Scratch>(); }
+  [[nodiscard]] MEGALOOM_DEVICE bool has_slot() const { return index_ < serving_.slots; }
+  [[nodiscard]] MEGALOOM_DEVICE int budget() const { return serving_.buckets[serving_.bucket_count - 1].tokens; }
 
   /// Of every slot's value: all of them, and those whose key is below this slot's.
   [[nodiscard]] MEGALOOM_DEVICE Sum add_up(int value, u32 key) const {
     sync_consumers();
-    if (index_ < serving_.slots) {
+    if (has_slot()) {
       memory().values[index_] = value;
       memory().keys[index_] = key;
     }
@@ -66,121 +84,123 @@ class Scheduler {
     return sum;
   }
 
-  [[nodiscard]] MEGALOOM_DEVICE int* pages_of_slot() const {
-    return serving_.page_table + index_ * args_.page_table_stride;
+  MEGALOOM_DEVICE void take_news(Slot& slot, bool is_new, int pages) const {
+    if (has_slot()) memory().news[index_] = {is_new ? -1 : slot.pages, pages};
+    sync_consumers();
+    admit(args_, memory().news);
+    if (is_new) {
+      const Request& request = state_.requests[index_];
+      slot = {.turn = slot.turn ^ Order::kTurn, .is_running = 1, .cached = request.cached, .length = request.length};
+    }
+    slot.pages = pages;
   }
 
-  MEGALOOM_DEVICE void retire(Slot& slot, Tallies& tallies) const {
-    Output output = {slot.entry, -1, -1, kRunning};
-    if (slot.in_use != 0 && slot.row >= 0) {
-      output = {slot.entry, serving_.next_tokens[slot.row], slot.row, kRunning};
-      slot.last_token = output.token;
-      slot.row = -1;
-      if (slot.position + 1 == slot.request.most_length) output.finish = kLengthReached;
-      if (output.token < 0) output.finish = kNoLogits;
-      MEGALOOM_NO_UNROLL
-      for (int i = 0; i < serving_.stop_count && output.token >= 0; ++i) {
-        if (slot.request.ignores_stops == 0 && serving_.stop_tokens[i] == output.token) output.finish = kStopped;
-      }
+  MEGALOOM_DEVICE void report(Slot& slot, bool is_cancelled, Tallies& tallies) const {
+    Finish finish = slot.is_running != 0 && is_cancelled ? kCancelled : kRunning;
+    int token = -1;
+    if (slot.last_row > 0 && slot.cached == slot.length) {
+      token = slot.last_token = serving_.next_tokens[slot.last_row - 1];
+      ++slot.length;
+      if (const Finish own = take_token(token, slot.length); own != kRunning) finish = own;
     }
-    if (slot.in_use != 0 && output.finish == kRunning && load_from_host(&host_.cancelled[slot.entry]) != 0) {
-      output.finish = kCancelled;
+    const bool speaks = slot.last_row > 0 || finish != kRunning;
+    const Sum reports = add_up(speaks ? 1 : 0, index_);
+    if (speaks) {
+      channel_.reports[(tallies.reports + reports.before) % kReportRing] = {
+          static_cast<short>(index_),
+          static_cast<short>(slot.last_row - 1),
+          token,
+          slot.cached,
+          static_cast<unsigned short>(slot.logprob_rows),
+          static_cast<unsigned short>(finish)};
     }
-    const bool ends = output.finish != kRunning;
-    const bool speaks = ends || output.token >= 0;
-    const Sum outputs = add_up(speaks ? 1 : 0, index_);
-    if (speaks) host_.outputs[(tallies.produced + outputs.before) % kOutputRing] = output;
-    tallies.produced += outputs.all;
-
-    const Sum freed = add_up(ends ? slot.pages : 0, index_);
-    MEGALOOM_UNROLL_BY_4
-    for (int page = 0; ends && page < slot.pages; ++page) {
-      serving_.free_pages[tallies.free_pages + freed.before + page] = pages_of_slot()[page];
-    }
-    tallies.free_pages += freed.all;
-    if (ends) slot = {};
+    tallies.reports += reports.all;
+    slot.last_row = slot.logprob_rows = 0;
+    if (finish != kRunning) slot.is_running = 0;
   }
 
-  /// First come, first served. A request gets all the pages that it can ever need, so none is evicted later.
-  MEGALOOM_DEVICE void admit(Slot& slot, Tallies& tallies) const {
-    const u32 waiting = memory().submitted - tallies.admitted;
-    if (waiting == 0) return;
-    const bool vacant = index_ < serving_.slots && slot.in_use == 0;
-    const u32 turn = add_up(vacant ? 1 : 0, index_).before;
-    const bool applies = vacant && turn < waiting;
-    Slot candidate = {};
-    if (applies) {
-      candidate = {.in_use = 1, .arrival = tallies.admitted + turn, .row = -1};
-      candidate.entry = load_from_host(&host_.queue[candidate.arrival % kEntries]);
-      candidate.request = host_.requests[candidate.entry];
-      // One that was cancelled while it waited takes no pages and no rows, and retires with the next step.
-      const bool cancelled = load_from_host(&host_.cancelled[candidate.entry]) != 0;
-      candidate.pages = cancelled ? 0 : ceil_div(candidate.request.most_length - 1, serving_.page_tokens);
+  [[nodiscard]] MEGALOOM_DEVICE Finish take_token(int token, int length) const {
+    const Request& request = state_.requests[index_];
+    if (token < 0) return kNoLogits;
+    if (request.has_history != 0) history_of(serving_, index_)[token].uses += TokenHistory::kPerOutput;
+    MEGALOOM_NO_UNROLL
+    for (int i = 0; i < request.stop_count; ++i) {
+      if (request.stops[i] == token) return kStopped;
     }
-    const int taken = add_up(candidate.pages, index_).before + candidate.pages;
-    const bool fits = applies && taken <= tallies.free_pages;
-    if (fits) {
-      slot = candidate;
-      MEGALOOM_UNROLL_BY_4
-      for (int page = 0; page < slot.pages; ++page)
-        pages_of_slot()[page] = serving_.free_pages[tallies.free_pages - taken + page];
-    }
-    tallies.free_pages -= add_up(fits ? slot.pages : 0, index_).all;
-    tallies.admitted += add_up(fits ? 1 : 0, index_).all;
+    return length == request.most_length ? kLengthReached : kRunning;
   }
 
-  /// Every decoding sequence gets a row. Prompts share what is left, oldest first.
-  MEGALOOM_DEVICE int lay_out(Slot& slot, bool may_go_on) const {
-    const int budget = serving_.buckets[serving_.bucket_count - 1].tokens;
-    const int left = slot.pages == 0 ? 0 : greatest(slot.request.prompt_length - slot.position, 1);
-    const Sum singles = add_up(left == 1 ? 1 : 0, index_);
-    const Sum chunks = add_up(left > 1 ? least(left, budget) : 0, slot.arrival);
-    const int first_row = left == 1 ? singles.before : singles.all + chunks.before;
-    const int rows = greatest(least(left, budget - first_row), 0);
-    const int tokens = least(singles.all + chunks.all, budget);
+  /// Every decoding sequence that has a page for its token gets a row. Prompts share what is left, oldest first.
+  MEGALOOM_DEVICE int lay_out(Slot& slot, bool may_go_on, Tallies& tallies) const {
+    const Request& request = state_.requests[has_slot() ? index_ : 0];
+    const int left = slot.is_running == 0 ? 0 : least(slot.length, slot.pages * serving_.page_tokens) - slot.cached;
+    const int wanted = least(left, serving_.buckets[serving_.bucket_count - 1].takes_chunks != 0 ? budget() : 1);
+    const Sum singles = add_up(wanted == 1 ? 1 : 0, index_);
+    const Sum chunks = add_up(wanted > 1 ? wanted : 0, request.arrival);
+    const int first_row = wanted == 1 ? singles.before : singles.all + chunks.before;
+    const int rows = greatest(least(wanted, budget() - first_row), 0);
+    const int tokens = least(singles.all + chunks.all, budget());
 
     int bucket = 0;
     while (bucket + 1 < serving_.bucket_count && (serving_.buckets[bucket].tokens < tokens ||
                                                   (chunks.all > 0 && serving_.buckets[bucket].takes_chunks == 0))) {
       ++bucket;
     }
-    if (tokens > 0 && index_ == 0) host_.wanted_bucket = bucket;
-    // Threads may have read the abort flag at different moments, so the first slot's view counts.
-    if (add_up(index_ == 0 && may_go_on ? 1 : 0, 0).all == 0 || bucket != serving_.bucket) return 0;
+    if (tokens > 0 && index_ == 0) channel_.wanted_bucket = bucket;
+    if (!may_go_on || bucket != args_.bucket) return 0;
 
-    if (index_ < serving_.slots) {
-      memory().first_rows[index_] = first_row;
-      memory().rows[index_] = rows;
+    slot.logprob_rows = greatest(least(slot.cached + rows - request.first_scored, rows), 0);
+    const Sum logprobs = add_up(slot.logprob_rows, index_);
+    slot.first_logprobs = tallies.logprobs + logprobs.before;
+    tallies.logprobs += logprobs.all;
+    slot.cached += rows;
+    slot.last_row = rows > 0 ? first_row + rows : 0;
+    if (has_slot()) {
+      memory().rows[index_] = {first_row, rows};
       state_.slots[index_] = slot;
     }
     sync_consumers();
     MEGALOOM_NO_UNROLL
     for (int row = index_; row < tokens; row += kConsumers) write_row(row);
     sync_consumers();
-    slot.position += rows;
-    if (rows > 0 && rows == left) slot.row = first_row + rows - 1;
     return tokens;
   }
 
   MEGALOOM_DEVICE void write_row(int row) const {
     int owner = 0;
-    while (static_cast<u32>(row - memory().first_rows[owner]) >= static_cast<u32>(memory().rows[owner])) ++owner;
+    while (static_cast<u32>(row - memory().rows[owner].first) >= static_cast<u32>(memory().rows[owner].count)) ++owner;
     const Slot& slot = state_.slots[owner];
-    const int position = slot.position + row - memory().first_rows[owner];
-    const u32* prompt = serving_.prompts + static_cast<u64>(slot.entry) * serving_.prompt_stride;
-    serving_.token_ids[row] =
-        position < slot.request.prompt_length ? static_cast<int>(load_from_host(prompt + position)) : slot.last_token;
-    serving_.positions[row] = position;
-    serving_.sequences[row] = owner;
-    serving_.sampling[row] = slot.request.sampling;
-    serving_.sampling[row].position = position;
+    const Request& request = state_.requests[owner];
+    const int later_rows = slot.last_row - 1 - row;
+    const int position = slot.cached - 1 - later_rows;
+    const bool draws = position + 1 == slot.length;
+    const bool is_scored = later_rows < slot.logprob_rows;
+    const u32* known = tokens_of(serving_, owner) + position;
+
+    Sampling sampling = draws ? request.sampling : Sampling{};
+    sampling.position = position;
+    sampling.follower = !draws && is_scored ? static_cast<int>(load_from_host(known + 1)) : -1;
+    sampling.slot = static_cast<short>(is_scored || request.has_history != 0 || request.min_p > 0 ? owner : -1);
+    sampling.logprobs =
+        static_cast<short>(is_scored ? (slot.first_logprobs + slot.logprob_rows - 1 - later_rows) % kLogprobRing : ~0U);
+    serving_.sampling[row] = sampling;
+    args_.rows.token_ids[row] = position < request.length ? static_cast<int>(load_from_host(known)) : slot.last_token;
+    args_.rows.positions[row] = position;
+    args_.rows.sequences[row] = owner;
   }
 
   const LaunchArgs& args_;
   const Serving& serving_;
   ServingState& state_;
-  HostQueue& host_;
-  int index_;
+  Channel& channel_;
+  int index_ = thread_index();
 };
+
+/// A launch of the planner alone, for kernels whose steps the host launches: those with ranks, and launch=graph.
+MEGALOOM_DEVICE void run_planner(const LaunchArgs& args) {
+  if (thread_index() >= kConsumers) return;
+  const int tokens = Planner(args).plan_step(args.most_steps > 0);
+  if (thread_index() == 0) args.serving->channel->planned_tokens = tokens;
+}
 
 }  // namespace megaloom::device

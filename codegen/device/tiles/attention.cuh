@@ -1,10 +1,13 @@
 #pragma once
 
-// A task attends one token's query heads of one KV head over one split of the context. The loader streams earlier keys
-// and values like weights; this step's come as a payload. Each warp takes every eighth block of keys, and the warps
-// meet once to join their results.
+// A task attends one token's query heads of one KV head. The loader streams earlier keys and values like weights; this
+// step's come as a payload. Each warp takes every eighth block of keys, and the warps meet once to join their results.
+//
+// The tile has two grids, and the real length decides between them. A short context is attended by the final grid, and
+// the grid of splits stays idle. A long one is divided among the splits, and the final grid merges their parts.
 
 #include "codegen/device/tiles/parts/heads.cuh"
+#include "codegen/device/tiles/parts/merge.cuh"
 #include "codegen/device/tiles/parts/softmax.cuh"
 
 namespace megaloom::device {
@@ -13,17 +16,73 @@ template <class Config>
 class Attention {
  public:
   static MEGALOOM_DEVICE void load(Loader& loader) {
+    const auto [place, splits, attends, keys] = Share(loader, loader.at(0));
+    if (!attends) return;
     Prepare::prefetch(loader);
-    const Cache cache = {loader.index(Prepare::kSequences, loader.at(0)), loader.at(1)};
-    const int position = loader.index(Prepare::kPositions, loader.at(0));
-    cache.stream(loader, loader.row(Prepare::kKeyCache), loader.row(Prepare::kValueCache), keys_of(loader, position),
-                 position, [](int /*end*/) {});
+    const Cache cache = {place.sequence, loader.at(1), Prepare::kStrides};
+    cache.stream(loader, loader.row(Prepare::kKeyCache), loader.row(Prepare::kValueCache), keys, place.position,
+                 [](int /*end*/) {});
   }
 
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
-    const int position = consumer.index(Prepare::kPositions, consumer.token());
-    const KeyRange keys = keys_of(consumer, position);
-    receive_heads(consumer, position);
+    const Share share(consumer, consumer.token());
+    if (share.attends) return attend(consumer, share);
+    if (!is_final(consumer)) return;
+    Parts::run(
+        consumer, Prepare::kParts, kGroup, share.splits, [&](int row) { return parts_of(consumer, row); },
+        [&](int row) { return output_of(consumer, row); });
+  }
+
+ private:
+  static constexpr int kDim = Config::kHeadDim;
+  static constexpr int kGroup = Config::kGroup;
+  using Cache = CacheHead<Config>;
+  using Parts = Merge<kDim, kGroup>;
+  using Prepare = Heads<Config>;
+  using Running = Softmax<kDim, kGroup>;
+
+  struct Scratch {
+    alignas(16) char heads[kGroup + 2][Cache::kRowBytes];  ///< the queries, then this step's key and value
+    alignas(16) Running::Sums sums[kConsumerWarps];
+  };
+
+  static MEGALOOM_DEVICE bool is_final(const TaskView& task) { return task.row(Prepare::kOutput) != nullptr; }
+  static MEGALOOM_DEVICE int most_splits(const TaskView& task) { return task.argument(0) / 256; }
+
+  /// As AttentionSplits::at does on the host.
+  static MEGALOOM_DEVICE int splits_for(const TaskView& task, int keys) {
+    if (const int tuned_keys = task.argument(1); 2 * keys > tuned_keys && keys < 2 * tuned_keys)
+      return task.argument(0) % 256;
+    return keys <= Config::kUnsplitKeys ? 1 : least(most_splits(task), ceil_div(keys, Config::kSplitKeys));
+  }
+
+  struct Share {
+    MEGALOOM_DEVICE Share(const TaskView& task, int token)
+        : place(task.place(token)),
+          splits(
+              splits_for(task, Config::kWindow == 0 ? place.position + 1 : least(place.position + 1, Config::kWindow))),
+          attends(splits == 1 ? is_final(task) : !is_final(task) && task.at(2) < splits) {
+      if (attends) keys = KeyRange::of<Config::kWindow>(place.position, place.position, task.at(2), splits);
+    }
+
+    Place place;
+    int splits;
+    bool attends;
+    KeyRange keys = {};
+  };
+
+  static MEGALOOM_DEVICE char* output_of(const Consumer& consumer, int row) {
+    return consumer.row(Prepare::kOutput, consumer.token()) + (consumer.at(1) * kGroup + row) * 2 * kDim;
+  }
+  static MEGALOOM_DEVICE char* parts_of(const Consumer& consumer, int row) {
+    return consumer.row(Prepare::kParts, consumer.token()) +
+           (consumer.at(1) * kGroup + row) * most_splits(consumer) * Parts::kPartBytes;
+  }
+
+  static MEGALOOM_DEVICE void attend(Consumer& consumer, const Share& share) {
+    const int position = share.place.position;
+    const KeyRange keys = share.keys;
+    receive_heads(consumer, share.place);
     sync_consumers();
 
     auto& memory = scratch<Scratch>();
@@ -48,34 +107,19 @@ class Attention {
     sync_consumers();
 
     for (int item = thread_index(); item < kGroup * kDim / 2; item += kConsumers) {
-      const int head = consumer.at(1) * kGroup + item / (kDim / 2);
-      Running::template join<Config::kSplit>(memory.sums, kConsumerWarps, item / (kDim / 2), item % (kDim / 2) * 2,
-                                             consumer.row(Prepare::kOutput, consumer.token()),
-                                             head * splits(consumer) + consumer.at(2));
+      const int row = item / (kDim / 2);
+      const int dim = item % (kDim / 2) * 2;
+      if (share.splits == 1) {
+        Running::template join<false>(memory.sums, kConsumerWarps, row, dim, output_of(consumer, row), 0);
+      } else {
+        Running::template join<true>(memory.sums, kConsumerWarps, row, dim, parts_of(consumer, row), consumer.at(2));
+      }
     }
   }
 
- private:
-  static constexpr int kDim = Config::kHeadDim;
-  static constexpr int kGroup = Config::kGroup;
-  using Cache = CacheHead<Config>;
-  using Prepare = Heads<Config>;
-  using Running = Softmax<kDim, kGroup>;
-
-  struct Scratch {
-    alignas(16) char heads[kGroup + 2][Cache::kRowBytes];  ///< the queries, then this step's key and value
-    alignas(16) Running::Sums sums[kConsumerWarps];
-  };
-
-  static MEGALOOM_DEVICE int splits(const TaskView& task) { return Config::kSplit ? task.argument() : 1; }
-
-  static MEGALOOM_DEVICE KeyRange keys_of(const TaskView& task, int position) {
-    return KeyRange::of<Config::kWindow>(position, position, task.at(2), splits(task));
-  }
-
   /// Every split needs the queries. The first also appends the key and the value.
-  static MEGALOOM_DEVICE void receive_heads(Consumer& consumer, int position) {
-    const typename Prepare::Angles angles(consumer, position);
+  static MEGALOOM_DEVICE void receive_heads(Consumer& consumer, Place place) {
+    const typename Prepare::Angles angles(consumer, place.position);
     MEGALOOM_NO_UNROLL
     for (int first = 0; first < kGroup + 2; first += kConsumers / Prepare::kLanes) {
       const int index = first + thread_index() / Prepare::kLanes;
@@ -83,7 +127,7 @@ class Attention {
       const typename Prepare::Job job = {is_query ? Prepare::kQuery : Prepare::kKey + index - kGroup,
                                          is_query ? consumer.at(1) * kGroup + index : consumer.at(1),
                                          !is_query && consumer.at(2) == 0};
-      const Prepare head(consumer, job, position);
+      const Prepare head(consumer, job, place);
       Words<2> halves[2];
       Prepare::receive(consumer, job, halves);
       head.finish(angles, halves, [index](int offset, Words<2> piece) {

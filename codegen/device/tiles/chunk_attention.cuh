@@ -2,9 +2,11 @@
 
 // Causal attention for a step that mixes chunks of prompts with decoding tokens, once all their keys are in the cache.
 // An item is one run of tokens, one KV head and one split; each task takes its turn at the list of them. A warp holds
-// 16 queries. A long run spreads the warps over its queries, and a short one over its keys.
+// 16 queries. A long run spreads the warps over its queries, and a short one over its keys. Whichever
+// split of a run ends last merges them all, so splitting costs no hop.
 
 #include "codegen/device/tiles/parts/kv_cache.cuh"
+#include "codegen/device/tiles/parts/merge.cuh"
 #include "codegen/device/tiles/parts/softmax.cuh"
 #include "codegen/device/tiles/token_runs.cuh"
 
@@ -25,10 +27,10 @@ class ChunkAttention {
     if (!loader.recall(kRuns)) wait();
     for (int round = 0;; ++round) {
       const Item item(loader, round);
-      if (item.run.tokens <= 0) return;
-      const Cache cache = {item.run.sequence, item.head};
+      if (item.run.tokens == 0) return;
+      const Cache cache = {static_cast<int>(item.run.sequence), item.head, kStrides};
       cache.stream(loader, loader.row(kKeyCache), loader.row(kValueCache), item.keys, item.keys.end, [&](int end) {
-        if (end > item.run.old_keys) wait();
+        if (end > item.run.first_position - item.run.earlier_tokens) wait();
       });
     }
   }
@@ -36,49 +38,59 @@ class ChunkAttention {
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
     for (int round = 0;; ++round) {
       const Item item(consumer, round);
-      if (item.run.tokens <= 0) return;
+      if (item.run.tokens == 0) return;
       // Warps that share queries and divide the keys among them.
       int team = kConsumerWarps;
       while (kConsumerWarps / team * kWarpTokens < item.run.tokens) team /= 2;
       attend(consumer, item, team);
       sync_consumers();
       join(consumer, item, team);
+      if (item.run.splits > 1 && is_last_split(consumer, item)) merge(consumer, item);
     }
   }
 
  private:
-  enum Operands : unsigned char { kOutput, kQuery, kRuns, kKeyCache, kValueCache };
+  enum Operands : unsigned char { kOutput, kQuery, kRuns, kKeyCache, kValueCache, kParts, kArrivals, kStrides };
 
   static constexpr int kDim = Config::kHeadDim;
   static constexpr int kGroup = Config::kGroup;
   static constexpr int kWarpTokens = 16 / kGroup;
   using Cache = CacheHead<Config>;
+  using Parts = Merge<kDim, kGroup>;
   using Running = Softmax<kDim, kWarpTokens * kGroup>;
 
-  struct Scratch {
+  union Scratch {
     alignas(16) Running::Sums sums[kConsumerWarps];
+    u32 arrivals;  ///< in bytes of its own, it would cost the ring a stage
   };
-
-  static MEGALOOM_DEVICE int splits(const TaskView& task) { return Config::kSplit ? task.argument() : 1; }
 
   struct Item {
     /// Rounds go back and forth over the tasks, so that none gets the longest item of every round.
     MEGALOOM_DEVICE Item(const TaskView& task, int round) {
       const int tasks = task.argument(1);
       const int index = round * tasks + (round % 2 == 0 ? task.at(0) : tasks - 1 - task.at(0));
-      split = index % splits(task);
-      head = index / splits(task) % Config::kKvHeads;
-      const int rank = index / splits(task) / Config::kKvHeads;
-      if (rank < task.tokens()) run = *reinterpret_cast<const TokenRun*>(task.row(kRuns, rank));
-      keys =
-          KeyRange::of<Config::kWindow>(run.first_position, run.first_position + run.tokens - 1, split, splits(task));
+      head = index % Config::kKvHeads;
+      rank = index / Config::kKvHeads;
+      if (rank < task.tokens() + task.argument(0)) run = reinterpret_cast<const TokenRun*>(task.row(kRuns))[rank];
+      keys = KeyRange::of<Config::kWindow>(run.first_position, run.first_position + run.tokens - 1, run.split,
+                                           greatest(run.splits, 1));
     }
 
     TokenRun run = {};
     int head;
-    int split;
+    int rank;
     KeyRange keys;
   };
+
+  // A query counts the run's tokens, and within each the heads of the group.
+  static MEGALOOM_DEVICE char* output_of(const Consumer& consumer, const Item& item, int query) {
+    return consumer.row(kOutput, item.run.first_token + query / kGroup) +
+           (item.head * kGroup + query % kGroup) * Cache::kRowBytes;
+  }
+  static MEGALOOM_DEVICE char* parts_of(const Consumer& consumer, const Item& item, int query) {
+    const int earlier_queries = item.head * item.run.tokens * kGroup + query;
+    return consumer.row(kParts, item.run.first_part) + earlier_queries * item.run.splits * Parts::kPartBytes;
+  }
 
   static MEGALOOM_DEVICE void attend(Consumer& consumer, const Item& item, int team) {
     const int warp = thread_index() / 32;
@@ -115,11 +127,32 @@ class ChunkAttention {
     for (int pair = thread_index(); pair < item.run.tokens * kGroup * kDim / 2; pair += kConsumers) {
       const int query = pair / (kDim / 2);
       const int token = query / kGroup;
-      Running::template join<Config::kSplit>(scratch<Scratch>().sums + token / kWarpTokens * team, team,
-                                             query % (kWarpTokens * kGroup), pair % (kDim / 2) * 2,
-                                             consumer.row(kOutput, item.run.first_token + token),
-                                             (item.head * kGroup + query % kGroup) * splits(consumer) + item.split);
+      const auto* sums = scratch<Scratch>().sums + token / kWarpTokens * team;
+      const int row = query % (kWarpTokens * kGroup);
+      const int dim = pair % (kDim / 2) * 2;
+      if (item.run.splits == 1) {
+        Running::template join<false>(sums, team, row, dim, output_of(consumer, item, query), 0);
+      } else {
+        Running::template join<true>(sums, team, row, dim, parts_of(consumer, item, query), item.run.split);
+      }
     }
+  }
+
+  /// The count runs on from layer to layer.
+  static MEGALOOM_DEVICE bool is_last_split(Consumer& consumer, const Item& item) {
+    u32* const counts =
+        reinterpret_cast<u32*>(consumer.row(kArrivals)) + (item.rank - item.run.split) * Config::kKvHeads;
+    sync_consumers();
+    if (thread_index() == 0) scratch<Scratch>().arrivals = fetch_increment_ordered(counts + item.head) + 1;
+    sync_consumers();
+    return scratch<Scratch>().arrivals % item.run.splits == 0;
+  }
+
+  static MEGALOOM_DEVICE void merge(Consumer& consumer, const Item& item) {
+    Parts::run(
+        consumer, kParts, item.run.tokens * kGroup, item.run.splits,
+        [&](int query) { return parts_of(consumer, item, query); },
+        [&](int query) { return output_of(consumer, item, query); });
   }
 };
 

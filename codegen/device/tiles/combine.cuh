@@ -47,14 +47,13 @@ class Combine {
       MEGALOOM_UNROLL
       for (int run = 0; run < kRuns; ++run) {
         if (offset_of(run) < 0) continue;
-        store_relaxed(consumer.row(kOutput, token) + 2 * kWidth + offset_of(run),
-                      normalized(rows[run], scale, gains[run]));
+        store_relaxed(consumer.row(kNormalized, token) + offset_of(run), normalized(rows[run], scale, gains[run]));
       }
     }
   }
 
  private:
-  enum Operands : unsigned char { kOutput, kParts, kResidual, kRoutes, kGain };
+  enum Operands : unsigned char { kOutput, kParts, kResidual, kRoutes, kGain, kNormalized };
 
   static constexpr int kWidth = round_up(Config::kWidth, 8);
   static constexpr int kRun = 8 * kConsumers;

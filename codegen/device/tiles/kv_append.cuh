@@ -12,7 +12,7 @@ class KvAppend {
   static MEGALOOM_DEVICE void load(Loader& loader) { Prepare::prefetch(loader); }
 
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
-    const int position = consumer.index(Prepare::kPositions, consumer.token());
+    const Place place = consumer.place(consumer.token());
     MEGALOOM_NO_UNROLL
     for (int first = thread_index() / Prepare::kLanes, left = kHeads; left > 0;
          first += kRounds * kRoundHeads, left -= kRounds * kRoundHeads) {
@@ -20,12 +20,12 @@ class KvAppend {
       MEGALOOM_UNROLL
       for (int round = 0; round < kRounds; ++round)
         Prepare::add_up(consumer, job(first + round * kRoundHeads), halves[round]);
-      const typename Prepare::Angles angles(consumer, position);
+      const typename Prepare::Angles angles(consumer, place.position);
       MEGALOOM_UNROLL
       for (int round = 0; round < kRounds; ++round) {
         const int index = first + round * kRoundHeads;
         char* query = consumer.row(Prepare::kOutput, consumer.token()) + 2 * index * Prepare::kDim;
-        Prepare(consumer, job(index), position).finish(angles, halves[round], [=](int offset, Words<2> piece) {
+        Prepare(consumer, job(index), place).finish(angles, halves[round], [=](int offset, Words<2> piece) {
           if (index < kQueries) *reinterpret_cast<Words<2>*>(query + offset) = piece;
         });
       }

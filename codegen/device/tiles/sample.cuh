@@ -1,10 +1,11 @@
 #pragma once
 
 // Sampling is an argmax of scores plus Gumbel noise, and greedy decoding the same with none. A task finds the best of
-// one block of a token's scores or, in the final stage, of the blocks' candidates. Top-k and top-p need the whole row,
-// so for such a token the final stage does all the work.
+// one block of a token's scores or, in the final stage, of the blocks' candidates. Top-k, top-p, min-p and
+// log-probabilities need the whole row, so the final stage does their work.
 
-#include "codegen/device/runtime/consumer.cuh"
+#include "codegen/device/serving/admission.cuh"
+#include "codegen/device/serving/logprobs.cuh"
 
 namespace megaloom::device {
 
@@ -13,8 +14,17 @@ class Sample {
  public:
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
     const Sampling settings = *reinterpret_cast<const Sampling*>(consumer.row(kSettings, consumer.token()));
-    Candidate best = worst();
-    if (Config::kFinal && !is_filtered(settings)) {
+    const Serving* serving = consumer.launch().serving;
+    const Request* request =
+        serving != nullptr && settings.slot >= 0 ? &serving->state->requests[settings.slot] : nullptr;
+    const bool has_history = request != nullptr && request->has_history != 0;
+    const float min_p = request != nullptr ? request->min_p : 0;
+    const Scores scores(consumer, kScores, has_history ? history_of(*serving, settings.slot) : nullptr,
+                        has_history ? &request->penalties : nullptr);
+    const bool is_filtered = settings.temperature > 0 && (settings.top_k > 0 || has_top_p(settings) || min_p > 0);
+
+    Candidate best = Candidate::worst();
+    if (Config::kFinal && !is_filtered) {
       MEGALOOM_NO_UNROLL
       for (int block = thread_index(); block < consumer.argument(); block += kConsumers) {
         const Words<2> found =
@@ -22,26 +32,31 @@ class Sample {
         best.consider({as_float(found.word[0]), found.word[1]});
       }
     } else if (Config::kFinal) {
-      best = Filter(consumer, settings).draw();
-    } else if (!is_filtered(settings)) {
+      best = Filter(scores, settings).draw(min_p);
+    } else if (!is_filtered) {
       const int begin = consumer.at(1) * consumer.argument();
       const int end = least(begin + consumer.argument(), Config::kWidth);
-      if (settings.temperature <= 0) {
+      if (settings.temperature <= 0 && !has_history) {
         // A thread's indices only grow, so a tie keeps the first.
-        scan<kGreedyPieces, kGreedyPieces>(consumer, begin, end, [&](float score, u32 index) {
+        Scores(consumer, kScores).scan<kGreedyPieces, kGreedyPieces>(begin, end, [&](float score, u32 index) {
           if (score > best.score) best = {score, index};
         });
       } else {
-        scan(consumer, begin, end,
-             [&](float score, u32 index) { best.consider({perturb(settings, score, index), index}); });
+        scores.scan(begin, end, [&](float score, u32 index) {
+          best.consider({settings.temperature > 0 ? perturb(settings, score, index) : score, index});
+        });
       }
     }
-    best = best_of_all(best);
-    if (thread_index() != 0) return;
+    best = best.best_of_all(scratch<Scratch>().of_warp);
     char* output = consumer.row(kOutput, consumer.token());
     if constexpr (Config::kFinal) {
-      store_relaxed<1>(output, {best.score > worst().score ? best.index : ~0U});
-    } else {
+      // If no score is a number, the token is -1.
+      const u32 token = best.score > Candidate::worst().score ? best.index : ~0U;
+      if (thread_index() == 0) store_relaxed<1>(output, {token});
+      if (request == nullptr || settings.logprobs < 0) return;
+      write_logprobs<Config::kWidth>(consumer, kScores, settings.follower >= 0 ? settings.follower : token,
+                                     request->top_logprobs, serving->channel->logprobs[settings.logprobs]);
+    } else if (thread_index() == 0) {
       store_relaxed<2>(output + consumer.at(1) * kCandidateBytes, {as_bits(best.score), best.index});
     }
   }
@@ -52,25 +67,13 @@ class Sample {
   static constexpr int kBins = 1024;
   static constexpr int kGreedyPieces = kWide ? 16 : 4;
 
-  /// A NaN never wins. If all scores are NaN, the result is -1.
-  struct Candidate {
-    float score;
-    u32 index;
-
-    MEGALOOM_DEVICE void consider(Candidate other) {
-      if (other.score > score || (other.score == score && other.index < index)) *this = other;
-    }
-  };
   struct Scratch {
     Candidate of_warp[kConsumerWarps];
     u32 bins[kBins];
     u32 runs[kBins / 32];  ///< sums of 32 bins
   };
 
-  static MEGALOOM_DEVICE Candidate worst() { return {as_float(0xFF800000), 0}; }
-  static MEGALOOM_DEVICE bool is_filtered(const Sampling& settings) {
-    return settings.temperature > 0 && (settings.top_k > 0 || settings.top_p < 1);
-  }
+  static MEGALOOM_DEVICE bool has_top_p(const Sampling& settings) { return settings.top_p > 0 && settings.top_p < 1; }
 
   /// The noise depends on the seed, the position and the token alone: not on the batch, nor on the tiling.
   static MEGALOOM_DEVICE float perturb(const Sampling& settings, float score, u32 index) {
@@ -79,57 +82,24 @@ class Sample {
     return score - settings.temperature * logarithm(-logarithm(uniform));
   }
 
-  /// Reads scores `kPieces` vectors at a time, and unrolls the visits of `kUnrolled`. The noise is a hundred
-  /// instructions, so its copies would be a quarter of a kernel and of its compile time.
-  template <int kPieces = 4, int kUnrolled = 1, class Visit>
-  static MEGALOOM_DEVICE void scan(Consumer& consumer, int begin, int end, Visit visit) {
-    MEGALOOM_NO_UNROLL
-    for (int first = begin + 4 * thread_index(); first < end; first += 4 * kConsumers * kPieces) {
-      const auto column_of = [=](int piece) { return first + 4 * kConsumers * piece; };
-      Words<4> pieces[kPieces];
-      consumer.receive(
-          kScores, consumer.row(kScores, consumer.token()), pieces,
-          [=](int piece) { return column_of(piece) < end ? 4 * column_of(piece) : -1; }, true);
-      MEGALOOM_NO_UNROLL
-      for (int done = 0; done < kPieces; done += kUnrolled) {
-        MEGALOOM_UNROLL
-        for (int i = 0; i < 4 * kUnrolled; ++i) {
-          const int column = column_of(done + i / 4) + i % 4;
-          if (column < end) visit(as_float(pieces[i / 4].word[i % 4]), static_cast<u32>(column));
-        }
-        MEGALOOM_UNROLL
-        for (int i = kUnrolled; i < kPieces; ++i) pieces[i - kUnrolled] = pieces[i];  // registers take no index
-      }
-    }
-  }
-
-  static MEGALOOM_DEVICE Candidate best_of_all(Candidate best) {
-    MEGALOOM_UNROLL
-    for (int lanes = 1; lanes < 32; lanes *= 2) {
-      best.consider({as_float(shuffle_xor(as_bits(best.score), lanes)), shuffle_xor(best.index, lanes)});
-    }
-    if (thread_index() % 32 == 0) scratch<Scratch>().of_warp[thread_index() / 32] = best;
-    sync_consumers();
-    for (const Candidate& other : scratch<Scratch>().of_warp) best.consider(other);
-    return best;
-  }
-
-  /// Top-k, then top-p. Each is a cut in a token's depth below the best, found ten bits at a time with a histogram.
-  /// Weights are integers, so the order of the additions cannot change the result.
+  /// Top-k, then top-p, then min-p. Each is a cut in a token's depth below the best, the first two found ten bits at a
+  /// time with a histogram. Weights are integers, so the order of the additions cannot change the result.
   class Filter {
    public:
-    MEGALOOM_DEVICE Filter(Consumer& consumer, const Sampling& settings) : consumer_(consumer), settings_(settings) {}
+    MEGALOOM_DEVICE Filter(const Scores& scores, const Sampling& settings) : scores_(scores), settings_(settings) {}
 
-    MEGALOOM_DEVICE Candidate draw() {
-      Candidate best = worst();
-      scan(consumer_, 0, Config::kWidth, [&](float score, u32 index) { best.consider({score, index}); });
-      top_ = best_of_all(best).score;
+    MEGALOOM_DEVICE Candidate draw(float min_p) {
+      Candidate best = Candidate::worst();
+      scores_.scan(0, Config::kWidth, [&](float score, u32 index) { best.consider({score, index}); });
+      top_ = best.best_of_all(scratch<Scratch>().of_warp).score;
+      sync_consumers();
       MEGALOOM_NO_UNROLL
       for (int by_mass = 0; by_mass < 2; ++by_mass) {
-        if (by_mass == 0 ? settings_.top_k > 0 : settings_.top_p < 1) cut(by_mass != 0);
+        if (by_mass == 0 ? settings_.top_k > 0 : has_top_p(settings_)) cut(by_mass != 0);
       }
-      best = worst();
-      scan(consumer_, 0, Config::kWidth, [&](float score, u32 index) {
+      if (const u32 deepest = depth_of(-logarithm(min_p)); deepest < cut_) cut_ = deepest;
+      best = Candidate::worst();
+      scores_.scan(0, Config::kWidth, [&](float score, u32 index) {
         if (depth(score) <= cut_) best.consider({perturb(settings_, score, index), index});
       });
       return best;
@@ -139,9 +109,12 @@ class Sample {
     static constexpr float kDeepest = 32;  // in nats: no noise lifts a token from there
     static constexpr u32 kDepths = kBins * kBins * kBins;
 
-    [[nodiscard]] MEGALOOM_DEVICE u32 depth(float score) const {
-      const float nats = (top_ - score) * reciprocal(settings_.temperature);
+    static MEGALOOM_DEVICE u32 depth_of(float nats) {
       return nats < kDeepest ? static_cast<u32>(nats * (kDepths / kDeepest)) : kDepths;
+    }
+    /// The best token's is 0 even where the temperature's reciprocal, or the score, is infinite.
+    [[nodiscard]] MEGALOOM_DEVICE u32 depth(float score) const {
+      return score == top_ ? 0 : depth_of((top_ - score) * reciprocal(settings_.temperature));
     }
 
     /// Lowers the cut to the least depth that keeps enough tokens, or enough of the mass that is left.
@@ -175,7 +148,7 @@ class Sample {
       sync_consumers();
       for (int bin = thread_index(); bin < kBins; bin += kConsumers) memory.bins[bin] = 0;
       sync_consumers();
-      scan(consumer_, 0, Config::kWidth, [&](float score, u32 /*index*/) {
+      scores_.scan(0, Config::kWidth, [&](float score, u32 /*index*/) {
         const u32 own = depth(score);
         if (own > cut_ || (own ^ found) >> shift >= kBins) return;
         const float mass = unit * power_of_two(static_cast<float>(own) * (-kLog2E * kDeepest / kDepths));
@@ -194,7 +167,7 @@ class Sample {
       return total;
     }
 
-    Consumer& consumer_;
+    const Scores& scores_;
     const Sampling& settings_;
     float top_ = 0;
     u32 cut_ = kDepths - 1;

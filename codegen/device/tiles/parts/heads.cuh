@@ -15,13 +15,13 @@ class Heads {
     kQuery,
     kKey,
     kValue,
-    kPositions,
-    kSequences,
     kKeyCache,
     kValueCache,
     kQueryGain,
     kKeyGain,
-    kFrequencies
+    kFrequencies,
+    kParts,
+    kStrides
   };
 
   static constexpr int kDim = Config::kHeadDim;
@@ -62,10 +62,12 @@ class Heads {
   };
 
   /// Does whatever does not depend on the head's values, so it can come before the wait for them.
-  MEGALOOM_DEVICE Heads(const Consumer& consumer, Job job, int position) : job_(job) {
-    if (job.is_active() && job.appends) {
-      const CacheHead<Config> cache = {consumer.index(kSequences, consumer.token()), job.head};
-      cache_row_ = consumer.row(job.operand == kValue ? kValueCache : kKeyCache) + cache.offset(consumer, position);
+  MEGALOOM_DEVICE Heads(const Consumer& consumer, Job job, Place place) : job_(job) {
+    if (job.is_active() && job.appends && place.position != kPadding) {
+      const CacheHead<Config> cache = {place.sequence, job.head, kStrides};
+      const u32 page = cache.page(consumer, place.position);
+      char* const pool = consumer.row(job.operand == kValue ? kValueCache : kKeyCache);
+      if (page < consumer.launch().cache.pages) cache_row_ = pool + cache.offset(consumer, page, place.position);
     }
     if (Config::kNorm && job.is_active() && job.operand != kValue) {
       const char* gain = consumer.row(job.operand == kQuery ? kQueryGain : kKeyGain) + offset();
@@ -123,7 +125,7 @@ class Heads {
       }
       const Words<2> packed = {pack_bf16(rotated[0], rotated[1]), pack_bf16(rotated[2], rotated[3])};
       keep(offset() + half * kDim, packed);
-      if (job_.appends) *reinterpret_cast<Words<2>*>(cache_row_ + offset() + half * kDim) = packed;
+      if (cache_row_ != nullptr) *reinterpret_cast<Words<2>*>(cache_row_ + offset() + half * kDim) = packed;
     }
   }
 

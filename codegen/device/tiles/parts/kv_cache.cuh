@@ -20,7 +20,7 @@ struct KeyRange {
   }
 };
 
-/// One KV head of one sequence, in caches that are laid out as [page, head, token, dim].
+/// One KV head of one sequence.
 template <class Config>
 struct CacheHead {
   static constexpr int kRowBytes = 2 * Config::kHeadDim;
@@ -30,10 +30,23 @@ struct CacheHead {
 
   int sequence;
   int head;
+  int strides;  ///< the operand
 
-  [[nodiscard]] MEGALOOM_DEVICE u64 offset(const TaskView& task, int position) const {
-    const u64 page = task.kv_page(sequence, position / Config::kKvPageTokens);
-    return ((page * Config::kKvHeads + head) * Config::kKvPageTokens + position % Config::kKvPageTokens) * kRowBytes;
+  [[nodiscard]] MEGALOOM_DEVICE u32 page(const TaskView& task, int position) const {
+    const PageTable& cache = task.launch().cache;
+    return cache.table[sequence * cache.table_stride + static_cast<u32>(position) / Config::kKvPageTokens];
+  }
+
+  [[nodiscard]] MEGALOOM_DEVICE u64 offset(const TaskView& task, u32 page, int position) const {
+    const CacheStrides& by = task.cache_strides(strides);
+    return static_cast<u64>(page) * by.page + head * by.head +
+           static_cast<u64>(static_cast<u32>(position) % Config::kKvPageTokens) * by.token;
+  }
+
+  /// A page that is out of range reads as the first one.
+  [[nodiscard]] MEGALOOM_DEVICE u64 source_of(const TaskView& task, int position) const {
+    const u32 found = page(task, position);
+    return offset(task, found < task.launch().cache.pages ? found : 0, position);
   }
 
   /// Opens a page for every kPageKeys of the range, and fills it with those before `stored`. `before_reading(end)`
@@ -44,16 +57,17 @@ struct CacheHead {
     MEGALOOM_NO_UNROLL
     for (int first = range.begin; first < range.end; first += kPageKeys) {
       const int end = least(least(first + kPageKeys, range.end), stored);
-      u64 source = offset(loader, first);
+      u64 source = source_of(loader, first);
       before_reading(end);
       loader.open_page(2 * (end - first) * kRowBytes);
       MEGALOOM_NO_UNROLL
       for (int key = first; key < end;) {
-        const int count = least(end - key, Config::kKvPageTokens - key % Config::kKvPageTokens);
+        const bool is_dense = loader.cache_strides(strides).token == kRowBytes;
+        const int count = is_dense ? least(end - key, Config::kKvPageTokens - key % Config::kKvPageTokens) : 1;
         loader.copy((key - first) * kRowBytes, keys + source, count * kRowBytes);
         loader.copy((kPageKeys + key - first) * kRowBytes, values + source, count * kRowBytes);
         key += count;
-        if (key < end) source = offset(loader, key);
+        if (key < end) source = source_of(loader, key);
       }
       loader.close_page();
     }

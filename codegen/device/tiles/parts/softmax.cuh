@@ -85,7 +85,7 @@ class Softmax {
   }
 
   /// Joins some warps' results for two dimensions of a row, and stores them as head `head` of `output`: finished, or
-  /// as one split's part for AttentionMerge.
+  /// as one split's part for Merge.
   template <bool kSplit>
   static MEGALOOM_DEVICE void join(const Sums* parts, int count, int row, int dim, char* output, int head) {
     float largest = kNoScore;

@@ -1,0 +1,91 @@
+#pragma once
+
+// Reading a row of logits, and finding its best token.
+
+#include "codegen/device/runtime/consumer.cuh"
+#include "manifest/serving_abi.h"
+
+namespace megaloom::device {
+
+/// A NaN never wins.
+struct Candidate {
+  static MEGALOOM_DEVICE Candidate worst() { return {as_float(0xFF800000), 0}; }
+
+  [[nodiscard]] MEGALOOM_DEVICE bool beats(Candidate other) const {
+    return score > other.score || (score == other.score && index < other.index);
+  }
+  MEGALOOM_DEVICE void consider(Candidate other) {
+    if (other.beats(*this)) *this = other;
+  }
+
+  /// Among those of all threads. `of_warp` is shared memory that no thread still reads.
+  [[nodiscard]] MEGALOOM_DEVICE Candidate best_of_all(Candidate* of_warp) const {
+    Candidate best = *this;
+    MEGALOOM_UNROLL
+    for (int lanes = 1; lanes < 32; lanes *= 2)
+      best.consider({as_float(shuffle_xor(as_bits(best.score), lanes)), shuffle_xor(best.index, lanes)});
+    if (thread_index() % 32 == 0) of_warp[thread_index() / 32] = best;
+    sync_consumers();
+    for (int warp = 0; warp < kConsumerWarps; ++warp) best.consider(of_warp[warp]);
+    return best;
+  }
+
+  float score;
+  u32 index;
+};
+
+/// A token's logits or, given its request's history, the scores that its biases and penalties make of them.
+class Scores {
+ public:
+  MEGALOOM_DEVICE Scores(Consumer& consumer, int operand, const TokenHistory* history = nullptr,
+                         const Penalties* penalties = nullptr)
+      : consumer_(consumer), operand_(operand), history_(history), penalties_(penalties) {}
+
+  /// Reads `kPieces` vectors at a time, and unrolls the visits of `kUnrolled`. A draw's noise is a hundred
+  /// instructions, so its copies would be a quarter of a kernel and of its compile time.
+  template <int kPieces = 4, int kUnrolled = 1, class Visit>
+  MEGALOOM_DEVICE void scan(int begin, int end, Visit visit) const {
+    MEGALOOM_NO_UNROLL
+    for (int first = begin + 4 * thread_index(); first < end; first += 4 * kConsumers * kPieces) {
+      const auto column_of = [=](int piece) { return first + 4 * kConsumers * piece; };
+      Words<4> pieces[kPieces];
+      consumer_.receive(
+          operand_, consumer_.row(operand_, consumer_.token()), pieces,
+          [=](int piece) { return column_of(piece) < end ? 4 * column_of(piece) : -1; }, true);
+      MEGALOOM_NO_UNROLL
+      for (int done = 0; done < kPieces && column_of(done) < end; done += kUnrolled) {
+        if (history_ != nullptr) adjust(pieces[0], column_of(done));
+        MEGALOOM_UNROLL
+        for (int i = 0; i < 4 * kUnrolled; ++i) {
+          const int column = column_of(done + i / 4) + i % 4;
+          if (column < end) visit(as_float(pieces[i / 4].word[i % 4]), static_cast<u32>(column));
+        }
+        MEGALOOM_UNROLL
+        for (int i = kUnrolled; i < kPieces; ++i) pieces[i - kUnrolled] = pieces[i];  // registers take no index
+      }
+    }
+  }
+
+ private:
+  /// In the order of transformers and vLLM: the bias, the repetition penalty, and then the other two.
+  MEGALOOM_DEVICE void adjust(Words<4>& piece, int column) const {
+    const Words<4> pairs[2] = {load_relaxed<4>(history_ + column), load_relaxed<4>(history_ + column + 2)};
+    MEGALOOM_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      float score = as_float(piece.word[i]) + as_float(pairs[i / 2].word[i % 2 * 2]);
+      if (const u32 uses = pairs[i / 2].word[i % 2 * 2 + 1]; uses != 0) {
+        score *= score > 0 ? reciprocal(penalties_->repetition) : penalties_->repetition;
+        const u32 outputs = uses / TokenHistory::kPerOutput;
+        score -= penalties_->frequency * static_cast<float>(outputs) + (outputs > 0 ? penalties_->presence : 0);
+      }
+      piece.word[i] = as_bits(score);
+    }
+  }
+
+  Consumer& consumer_;
+  int operand_;
+  const TokenHistory* history_;
+  const Penalties* penalties_;
+};
+
+}  // namespace megaloom::device

@@ -1,0 +1,148 @@
+#include "manifest/package.h"
+
+#include <cstring>
+#include <utility>
+
+#include "manifest/hash.h"
+
+namespace megaloom {
+namespace {
+
+/// Walks a package field by field, so that no padding is stored. The structured bindings stop compiling when a record
+/// gains a field.
+template <class Move>
+class Walker {
+ public:
+  explicit Walker(Move move) : move_(std::move(move)) {}
+
+  void walk(Package& package) {
+    auto& [buckets, checkpoint, ports, max_context, max_sequences, stop_tokens, repetition_penalty, refusal] = package;
+    all(buckets, checkpoint, ports, max_context, max_sequences, stop_tokens, repetition_penalty, refusal);
+  }
+
+ private:
+  template <class... Fields>
+  void all(Fields&... fields) {
+    (walk(fields), ...);
+  }
+
+  template <class Plain>
+    requires std::has_unique_object_representations_v<Plain> || std::is_same_v<Plain, float>
+  void walk(Plain& value) {
+    move_(&value, sizeof value);
+  }
+
+  template <class List>
+    requires requires(List list) { list.resize(0); }
+  void walk(List& list) {
+    auto size = static_cast<std::uint32_t>(list.size());
+    walk(size);
+    list.resize(size);
+    for (auto& item : list) walk(item);
+  }
+
+  void walk(Package::Port& port) {
+    auto& [name, is_output, type, width, stride, limit, is_split] = port;
+    all(name, is_output, type, width, stride, limit, is_split);
+  }
+  void walk(CheckpointRules& rules) {
+    auto& [aliases, fused_experts, ties, ignored, allows_unused, config] = rules;
+    all(aliases, fused_experts, ties, ignored, allows_unused, config);
+  }
+  template <class Pair>
+    requires std::same_as<Pair, CheckpointRules::Alias> || std::same_as<Pair, CheckpointRules::FusedExperts> ||
+             std::same_as<Pair, CheckpointRules::Tie> || std::same_as<Pair, Manifest::Constant> ||
+             std::same_as<Pair, Kernel>
+  void walk(Pair& pair) {
+    auto& [first, second] = pair;
+    all(first, second);
+  }
+  void walk(CheckpointRules::Expectation& expectation) {
+    auto& [any_of] = expectation;
+    all(any_of);
+  }
+  void walk(CheckpointRules::Setting& setting) {
+    auto& [keys, value, if_absent, if_null, overridden_by, or_more] = setting;
+    all(keys, value, if_absent, if_null, overridden_by, or_more);
+  }
+  void walk(Manifest& manifest) {
+    auto& [batch, takes_chunks, devices, persistent, threads, shared_bytes, ring_pages, pages_in_flight, operands,
+           weight_layout, weight_bytes, weights, constants, vocabulary, window, pools, kv_page_tokens, cache_bytes,
+           workspace_bytes, mailbox_row_bytes, tensors, operators, tasks, links, gates, queue_shards, counters,
+           launches] = manifest;
+    all(batch, takes_chunks, devices, persistent, threads, shared_bytes, ring_pages, pages_in_flight, operands,
+        weight_layout, weight_bytes, weights, constants, vocabulary, window, pools, kv_page_tokens, cache_bytes,
+        workspace_bytes, mailbox_row_bytes, tensors, operators, tasks, links, gates, queue_shards, counters, launches);
+  }
+  void walk(Manifest::Tensor& tensor) {
+    auto& [name, space, offset, row_stride, bytes] = tensor;
+    all(name, space, offset, row_stride, bytes);
+  }
+  void walk(Manifest::Weight& weight) {
+    auto& [name, offset, packing, shape, split_axis] = weight;
+    auto& [source, destination, type, first_row, rows, columns, is_matrix, row_offset, interleaved, transposed, mean,
+           spread, seed, skipped_columns] = packing;
+    all(name, offset, rows, columns, is_matrix, row_offset, interleaved, transposed, mean, spread, seed, shape,
+        split_axis);
+  }
+  void walk(Manifest::Operand& operand) {
+    auto& [tensor, offset, rank] = operand;
+    all(tensor, offset, rank);
+  }
+  void walk(Manifest::Operator& op) {
+    auto& [name, record, rank, operands, strided] = op;
+    auto& [tile, task_tokens, arguments, has_blocks, slots, group_waits, group_notifies] = record;
+    all(name, rank, operands, strided, tile, task_tokens, arguments, has_blocks, slots, group_waits, group_notifies);
+  }
+  void walk(Manifest::Launch& launch) {
+    auto& [entry, blocks, first_task, turns] = launch;
+    all(entry, blocks, first_task, turns);
+  }
+  void walk(abi::Gate& gate) {
+    auto& [kind, count, queue, first_task, tasks, most_tasks] = gate;
+    all(kind, count, queue, first_task, tasks, most_tasks);
+  }
+
+  Move move_;
+};
+
+std::string checksum_of(std::string_view bytes) { return std::to_string(stable_hash(bytes)); }
+
+}  // namespace
+
+// The first line has the version, and the second the checksum of the rest. An image's checksum stands in its place.
+
+std::string to_bytes(Package package) {
+  for (Kernel& kernel : package.buckets) kernel.image = checksum_of(kernel.image);
+  std::string bytes;
+  Walker([&](const void* field, std::size_t size) {
+    bytes.append(static_cast<const char*>(field), size);
+  }).walk(package);
+  return concat("Megaloom package ", Package::kVersion, "\n", checksum_of(bytes), "\n", bytes);
+}
+
+Package package_from(std::string_view bytes, const std::function<std::string(const Manifest& bucket)>& image_of) {
+  const auto next_line = [&bytes] {
+    const std::string_view line = bytes.substr(0, bytes.find('\n'));
+    bytes.remove_prefix(std::min(line.size() + 1, bytes.size()));
+    return line;
+  };
+  require(next_line() == concat("Megaloom package ", Package::kVersion), kPackageFile,
+          " is from another version of Megaloom; export it again, or build the bundle's own library");
+  const std::string_view checksum = next_line();
+  require(checksum == checksum_of(bytes), kPackageFile, " is damaged; export it again");
+  Package package;
+  Walker([&](void* field, std::size_t size) {
+    require(size <= bytes.size(), kPackageFile, " is cut off; export it again");
+    std::memcpy(field, bytes.data(), size);
+    bytes.remove_prefix(size);
+  }).walk(package);
+  for (auto& [manifest, image] : package.buckets) {
+    const std::string wanted = std::exchange(image, image_of(manifest));
+    require(checksum_of(image) == wanted, stem_of(manifest),
+            ".cubin is damaged, or is of another export; export it again");
+  }
+  return package;
+}
+
+}  // namespace megaloom

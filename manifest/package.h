@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "manifest/checkpoint_rules.h"
+#include "manifest/manifest.h"
+
+namespace megaloom {
+
+/// All that the runtime is told of a model: its kernels, and the facts that loading and serving need.
+struct Package {
+  /// Changes with these records and with the kernels' ABI.
+  static constexpr std::uint32_t kVersion = 1;
+
+  /// A program's input or output: a row of `width` values for each token, `stride` values apart.
+  struct Port {
+    enum class Type : std::uint8_t { kBf16, kF32, kI32 };
+
+    std::string name;
+    bool is_output = false;
+    Type type = Type::kBf16;
+    int width = 0;  ///< this and the stride are one rank's
+    int stride = 0;
+    int limit = 0;
+    bool is_split = false;
+  };
+
+  std::vector<Kernel> buckets;  ///< smallest first
+  CheckpointRules checkpoint;
+  std::vector<Port> ports;
+
+  // Of a language model.
+  int max_context = 0;
+  int max_sequences = 0;
+  std::vector<int> stop_tokens;
+  float repetition_penalty = 1;
+  std::string generation_refusal;  ///< names a setting of generation that the model asks for and that we lack
+
+  [[nodiscard]] bool is_program() const { return !ports.empty(); }
+};
+
+/// Without the kernels' images, which are files of their own. The same package always gives the same bytes.
+std::string to_bytes(Package package);
+/// `image_of` is asked for each bucket's image. Refuses damaged bytes or images, and another version's.
+Package package_from(std::string_view bytes, const std::function<std::string(const Manifest& bucket)>& image_of);
+
+/// Within a bundle.
+inline constexpr const char* kPackageFile = "kernels/package.bin";
+inline std::string stem_of(const Manifest& bucket) { return concat("kernels/tokens_", bucket.batch); }
+
+}  // namespace megaloom

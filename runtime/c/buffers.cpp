@@ -1,0 +1,137 @@
+#include "runtime/c/buffers.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+namespace megaloom::runtime {
+namespace {
+
+/// Returns the values from its first to its last, after refusing strides under which two would share a place.
+std::int64_t extent_of(const std::string& name, const megaloom_pool& given, const Manifest::Pool& pool,
+                       const abi::PageTable& table) {
+  std::array<std::pair<std::int64_t, std::int64_t>, 3> axes = {
+      {{given.page_stride, table.pages}, {given.head_stride, pool.heads}, {given.token_stride, table.page_tokens}}};
+  std::ranges::sort(axes);
+  std::int64_t extent = pool.width;
+  for (const auto& [stride, count] : axes) {
+    if (count == 1) continue;
+    require(stride >= extent, name, " has strides under which its values overlap");
+    require(stride % 8 == 0 && stride < std::int64_t{1} << 40, name, " needs strides that are multiples of 8 values");
+    extent += stride * (count - 1);
+  }
+  return extent;
+}
+
+abi::CacheStrides strides_of(const std::string& name, const megaloom_pool& given, const abi::PageTable& table) {
+  const std::int64_t page = table.pages > 1 ? given.page_stride : 0;
+  const std::int64_t token = table.page_tokens > 1 ? given.token_stride : 0;
+  require(std::max(page, token) <= INT32_MAX, name, " needs page and token strides of under 4 GB");
+  return {static_cast<abi::u32>(2 * page), static_cast<abi::u32>(2 * token),
+          static_cast<abi::u64>(2 * given.head_stride)};
+}
+
+}  // namespace
+
+LentBuffers::LentBuffers(const Package& package, const megaloom_setup& setup)
+    : has_ranks_(package.buckets.back().manifest.devices.size() > 1) {
+  const Manifest& manifest = package.buckets.back().manifest;
+  const std::int64_t needed = Model::workspace_bytes(package);
+  const megaloom_buffers& first = *setup.buffers;
+  for (const megaloom_buffers& buffers : std::span(setup.buffers, manifest.devices.size())) {
+    const std::size_t rank = ranks_.size();
+    ranks_.emplace_back();
+    ranks_.back().workspace.emplace(add("workspace", buffers.workspace, needed, Piece::kAnyRank, Workspace::kAlignment),
+                                    needed);
+    require(buffers.workspace_bytes >= needed, "the workspace has ", buffers.workspace_bytes, " bytes and needs ",
+            needed);
+    if (package.is_program()) {
+      add_ports(package, buffers);
+      continue;
+    }
+    require(buffers.pages > 0 && buffers.page_table_rows > 0 && buffers.page_table_stride > 0,
+            "pages, page_table_rows and page_table_stride must be above 0");
+    require(buffers.pages == first.pages && buffers.page_table_rows == first.page_table_rows &&
+                buffers.page_table_stride == first.page_table_stride,
+            "all ranks need the same pages, page_table_rows and page_table_stride");
+    add_rows(package, buffers);
+    add_cache(package, buffers, setup.pools != nullptr ? setup.pools + rank * manifest.pools.size() : nullptr);
+  }
+}
+
+Address LentBuffers::add(const std::string& name, const void* data, std::size_t bytes, Piece::Writer writer,
+                         std::size_t alignment) {
+  const std::size_t rank = ranks_.size() - 1;
+  const Piece piece = {rank, has_ranks_ ? concat("rank ", rank, "'s ", name) : name, data, bytes, writer};
+  require(data != nullptr, piece.name, " is null");
+  require(address_of(data) % alignment == 0, piece.name, " is not aligned to ", alignment, " bytes");
+  const auto collides = [&](const Piece& other) { return other.rank != rank && other.data == data; };
+  require(writer == Piece::kCaller || std::ranges::none_of(pieces_, collides), piece.name,
+          " is another rank's too, and each needs its own");
+  pieces_.push_back(piece);
+  return address_of(data);
+}
+
+void LentBuffers::add_ports(const Package& package, const megaloom_buffers& buffers) {
+  require(buffers.ports != nullptr, "ports is null");
+  for (std::size_t index = 0; index < package.ports.size(); ++index) {
+    const Package::Port& port = package.ports[index];
+    ranks_.back().rows[port.name] =
+        add(port.name, buffers.ports[index], package.buckets.back().manifest.exchanged(port.name).bytes,
+            port.is_output ? Piece::kAnyRank : Piece::kCaller);
+  }
+}
+
+void LentBuffers::add_rows(const Package& package, const megaloom_buffers& buffers) {
+  const auto bind = [&](const char* name, const void* data, Piece::Writer writer) {
+    ranks_.back().rows[name] = add(name, data, package.buckets.back().manifest.exchanged(name).bytes, writer);
+  };
+  bind("token_ids", buffers.token_ids, Piece::kCaller);
+  bind("positions", buffers.positions, Piece::kCaller);
+  bind("sequence_ids", buffers.sequence_ids, Piece::kCaller);
+  bind("sampling", buffers.sampling, Piece::kCaller);
+  bind("next_tokens", buffers.next_tokens, Piece::kOwner);
+  bind("logits", buffers.logits, Piece::kAnyRank);
+}
+
+void LentBuffers::add_cache(const Package& package, const megaloom_buffers& buffers, const megaloom_pool* pools) {
+  const Manifest& manifest = package.buckets.back().manifest;
+  const std::int64_t table_positions = std::int64_t{buffers.page_table_stride} * manifest.kv_page_tokens;
+  CacheView& cache = ranks_.back().cache;
+  cache = {.table = {buffers.page_table, buffers.page_table_stride, manifest.kv_page_tokens,
+                     static_cast<abi::u32>(buffers.pages)},
+           .sequences = buffers.page_table_rows,
+           .context = static_cast<int>(std::min<std::int64_t>(table_positions, package.max_context))};
+  add("page_table", buffers.page_table, sizeof(int) * buffers.page_table_rows * buffers.page_table_stride,
+      Piece::kCaller);
+  require(pools != nullptr || (buffers.keys != nullptr && buffers.values != nullptr), "keys or values is null");
+  for (std::size_t index = 0; index < manifest.pools.size(); ++index) {
+    const Manifest::Pool& pool = manifest.pools[index];
+    const bool is_keys = index % 2 == 0;
+    const std::string name = concat(is_keys ? "keys[" : "values[", index / 2, "]");
+    const auto [page, token, head] = dense_strides(pool, manifest.kv_page_tokens);
+    const megaloom_pool given = pools != nullptr
+                                    ? pools[index]
+                                    : megaloom_pool{(is_keys ? buffers.keys : buffers.values)[index / 2], page / 2,
+                                                    static_cast<std::int64_t>(head / 2), token / 2};
+    const abi::CacheStrides strides = strides_of(name, given, cache.table);
+    require(is_keys || std::memcmp(&strides, &cache.pools.back().strides, sizeof strides) == 0, name,
+            " needs the strides of that layer's keys");
+    cache.pools.push_back(
+        {add(name, given.data, 2 * extent_of(name, given, pool, cache.table), Piece::kOwner, 16), strides});
+  }
+}
+
+std::vector<Model::Memory> LentBuffers::on(std::deque<CudaDevice>& devices) const {
+  std::vector<Model::Memory> all = ranks_;
+  for (std::size_t user = 0; user < all.size(); ++user) {
+    all[user].device = &devices[user];
+    for (const Piece& piece : pieces_) {
+      if (piece.rank == user || piece.writer == Piece::kAnyRank)
+        devices[user].require_reach(piece.name, piece.data, piece.bytes);
+    }
+  }
+  return all;
+}
+
+}  // namespace megaloom::runtime

@@ -1,0 +1,119 @@
+#include "runtime/engine/loop.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <utility>
+
+#include "manifest/error.h"
+
+namespace megaloom::runtime {
+namespace {
+
+void publish(abi::u32& shared, abi::u32 value) { std::atomic_ref(shared).store(value, std::memory_order_release); }
+
+}  // namespace
+
+Loop::Loop(Model& model, int slots, std::int64_t most_positions)
+    : model_(model),
+      common_{.history_stride = static_cast<int>(model.history_bytes(1) / sizeof(abi::TokenHistory)),
+              .token_stride = static_cast<int>(most_positions),
+              .page_stride = static_cast<int>((most_positions - 1) / model.manifest().kv_page_tokens + 1),
+              .slots = slots,
+              .page_tokens = model.manifest().kv_page_tokens},
+      channel_(model.device().allocate_mapped(sizeof(abi::Channel))),
+      tokens_(model.device().allocate_mapped(sizeof(int) * slots * common_.token_stride)),
+      pages_(model.device().allocate_mapped(sizeof(int) * slots * common_.page_stride)) {
+  require(model.buckets().size() <= abi::kMaxBuckets, "a model can serve with at most ", abi::kMaxBuckets, " kernels");
+  common_.channel = new (channel_.get()) abi::Channel{};
+  common_.tokens = static_cast<const abi::u32*>(tokens_.get());
+  common_.pages = static_cast<const abi::u32*>(pages_.get());
+  for (const Team& team : model.buckets())
+    common_.buckets[common_.bucket_count++] = {team.manifest().batch, team.manifest().takes_chunks ? 1 : 0};
+  for (int rank = 0; rank < model.ranks(); ++rank) {
+    Device& device = model.device(rank);
+    abi::Serving own = common_;
+    own.state = buffers_.emplace_back(device, std::vector<abi::ServingState>(1)).as<abi::ServingState>();
+    own.histories = buffers_.emplace_back(device, model.history_bytes(slots)).as<abi::TokenHistory>();
+    own.sampling = reinterpret_cast<abi::Sampling*>(model.rows(rank).at("sampling"));
+    own.next_tokens = reinterpret_cast<const int*>(model.rows(rank).at("next_tokens"));
+    servings_.push_back(buffers_.emplace_back(device, std::vector{own}).as<abi::Serving>());
+  }
+}
+
+Loop::~Loop() {
+  for (int slot = 0; slot < common_.slots; ++slot) cancel(slot);
+  try {
+    wait();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): nobody is left to tell
+  }
+}
+
+void Loop::place(int slot, const abi::Request& request, std::span<const int> tokens, const std::map<int, float>& biases,
+                 std::span<const int> pages) {
+  channel().requests[slot] = request;
+  std::ranges::copy(tokens, static_cast<int*>(tokens_.get()) + std::int64_t{slot} * common_.token_stride);
+  std::ranges::transform(biases, channel().biases[slot],
+                         [](const auto& one) { return abi::Bias{one.first, one.second}; });
+  give_order(slot, ~channel().orders[slot] & abi::Order::kTurn, pages, 0);
+}
+
+void Loop::extend(int slot, std::span<const int> pages) {
+  const abi::u32 order = channel().orders[slot];
+  if (const std::size_t old_pages = order & abi::Order::kPages; pages.size() > old_pages)
+    give_order(slot, order & ~abi::Order::kPages, pages, old_pages);
+}
+
+void Loop::cancel(int slot) { publish(channel().orders[slot], channel().orders[slot] | abi::Order::kCancelled); }
+
+void Loop::give_order(int slot, abi::u32 flags, std::span<const int> pages, std::size_t old_pages) {
+  std::ranges::copy(pages.subspan(old_pages),
+                    static_cast<int*>(pages_.get()) + std::int64_t{slot} * common_.page_stride + old_pages);
+  publish(channel().orders[slot], flags | static_cast<abi::u32>(pages.size()));
+}
+
+void Loop::read_reports(const Reader& read) {
+  const abi::u32 written = std::atomic_ref(channel().reports_written).load(std::memory_order_acquire);
+  std::vector<abi::Logprobs> logprobs;
+  for (abi::u32 next = channel().reports_read; next != written; ++next) {
+    const abi::Report report = channel().reports[next % abi::kReportRing];
+    logprobs.clear();
+    for (abi::u32 row = 0; row < report.logprob_rows; ++row)
+      logprobs.push_back(channel().logprobs[(channel().logprobs_read + row) % abi::kLogprobRing]);
+    publish(channel().logprobs_read, channel().logprobs_read + report.logprob_rows);
+    publish(channel().reports_read, next + 1);
+    read(report, logprobs);
+  }
+}
+
+bool Loop::is_running() {
+  if (is_launched_ && model_.device().is_idle()) wait();
+  return is_launched_;
+}
+
+void Loop::wait() {
+  if (std::exchange(is_launched_, false)) bucket().finish();
+}
+
+void Loop::launch(unsigned most_steps, bool pauses_for_host) {
+  bucket_ = channel().wanted_bucket;
+  if (model_.ranks() == 1 && bucket().manifest().persistent) {
+    model_.device().fill(buffers_.front().address(), 0, offsetof(abi::ServingState, tallies));
+    bucket().ranks().front()->enqueue_loop(servings_.front(), bucket_, most_steps, pauses_for_host);
+    is_launched_ = true;
+  } else if (const int tokens = plan_on_every_rank(true); tokens > 0) {
+    bucket().enqueue_directly(tokens, 0, servings_);
+    bucket().finish();
+    plan_on_every_rank(false);
+  }
+}
+
+/// The host changes nothing meanwhile, so all plan alike and write the same reports.
+int Loop::plan_on_every_rank(bool may_go_on) {
+  for (int rank = 0; rank < model_.ranks(); ++rank)
+    bucket().ranks()[rank]->enqueue_planner(servings_[rank], bucket_, may_go_on);
+  for (int rank = 0; rank < model_.ranks(); ++rank) model_.device(rank).synchronize();
+  return channel().planned_tokens;
+}
+
+}  // namespace megaloom::runtime

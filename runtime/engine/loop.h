@@ -1,0 +1,53 @@
+#pragma once
+
+#include "manifest/serving_abi.h"
+#include "runtime/model.h"
+
+namespace megaloom::runtime {
+
+/// The host's end of the serving loop: slots to put requests in, and a ring of reports. A persistent kernel takes step
+/// after step within one launch, and returns only to change bucket or when it has nothing to run. With ranks or
+/// launch=graph, the same planner is launched between steps.
+class Loop {
+ public:
+  Loop(Model& model, int slots, std::int64_t most_positions);
+  /// Cancels what runs, and waits for the device.
+  ~Loop();
+  Loop(const Loop&) = delete;
+  Loop& operator=(const Loop&) = delete;
+
+  // A slot is vacant from its last report on. These take effect at the next step.
+  void place(int slot, const abi::Request& request, std::span<const int> tokens, const std::map<int, float>& biases,
+             std::span<const int> pages);
+  void extend(int slot, std::span<const int> pages);
+  void cancel(int slot);
+
+  using Reader = std::function<void(const abi::Report& report, std::span<const abi::Logprobs> logprobs)>;
+  void read_reports(const Reader& read);
+
+  /// Whether a launch has not been waited for.
+  [[nodiscard]] bool is_launched() const { return is_launched_; }
+  /// Whether it is still under way. This and `wait` throw if it hung.
+  bool is_running();
+  void wait();
+  void launch(unsigned most_steps, bool pauses_for_host);
+  /// That of the last launch.
+  [[nodiscard]] Team& bucket() const { return model_.buckets()[bucket_]; }
+
+ private:
+  [[nodiscard]] abi::Channel& channel() const { return *static_cast<abi::Channel*>(channel_.get()); }
+  void give_order(int slot, abi::u32 flags, std::span<const int> pages, std::size_t old_pages);
+  int plan_on_every_rank(bool may_go_on);
+
+  Model& model_;
+  abi::Serving common_;
+  std::shared_ptr<void> channel_;
+  std::shared_ptr<void> tokens_;
+  std::shared_ptr<void> pages_;
+  std::deque<Buffer> buffers_;
+  std::vector<const abi::Serving*> servings_;  ///< of each rank
+  int bucket_ = 0;
+  bool is_launched_ = false;
+};
+
+}  // namespace megaloom::runtime

@@ -1,0 +1,156 @@
+#include "runtime/model.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "manifest/error.h"
+
+namespace megaloom::runtime {
+
+std::vector<std::string> Model::row_names(const Package& package) {
+  if (!package.is_program()) return {"token_ids", "positions", "sequence_ids", "sampling", "next_tokens", "logits"};
+  std::vector<std::string> names(package.ports.size());
+  std::ranges::transform(package.ports, names.begin(), &Package::Port::name);
+  return names;
+}
+
+std::int64_t Model::workspace_bytes(const Package& package) {
+  Bindings rows;
+  for (const std::string& name : row_names(package)) rows[name] = 0;
+  std::int64_t bytes = 0;
+  for (const Kernel& kernel : package.buckets) bytes += Launcher::workspace_bytes(kernel.manifest, rows);
+  return bytes;
+}
+
+Model::Model(std::shared_ptr<const Package> package, std::vector<Memory> ranks) : package_(std::move(package)) {
+  open(std::move(ranks));
+}
+
+Model::Model(std::shared_ptr<const Package> package, const std::vector<Device*>& ranks, CacheSize size)
+    : package_(std::move(package)) {
+  size = fitted(size, *ranks.front());
+  std::vector<Memory> all;
+  for (Device* device : ranks) {
+    Memory& memory = all.emplace_back(Memory{device, {}, own_caches_.emplace_back(*device, manifest(), size).view()});
+    for (const std::string& name : row_names(*package_))
+      memory.rows[name] = own_rows_.emplace_back(*device, manifest().exchanged(name).bytes).address();
+  }
+  open(std::move(all));
+}
+
+CacheSize Model::fitted(CacheSize size, const Device& device) const {
+  const Manifest& largest = manifest();
+  std::int64_t fixed = largest.weight_bytes + workspace_bytes(*package_) +
+                       history_bytes(std::min(size.sequences, package_->max_sequences));
+  for (const std::string& name : row_names(*package_)) fixed += largest.exchanged(name).bytes;
+  const std::int64_t sharers = largest.shares_gpu() ? std::ssize(largest.devices) : 1;
+  const auto tokens = [&] { return size.pages(largest.kv_page_tokens) * largest.kv_page_tokens; };
+  const auto needed = [&] { return sharers * (fixed + tokens() * largest.cache_bytes_per_token); };
+  const std::int64_t usable = device.free_bytes() / 20 * 19;
+  if (needed() > usable && size.tokens == 0 && !package_->is_program())
+    size.tokens = std::max<std::int64_t>((usable / sharers - fixed) / largest.cache_bytes_per_token, size.context);
+  if (needed() <= device.free_bytes()) return size;
+  throw Error(Failure::kEnvironment,
+              concat("this needs ", needed() / 1'000'000, " MB of memory and ", device.name(), " has ",
+                     device.free_bytes() / 1'000'000, "; lower the batch, the context or the size of the KV cache"));
+}
+
+void Model::open(std::vector<Memory> ranks) {
+  std::vector<std::vector<Launcher*>> teams(package_->buckets.size());
+  for (Memory& lent : ranks) {
+    Rank& rank = ranks_.emplace_back(std::move(lent), manifest());
+    auto& [device, rows, cache, workspace] = rank.memory;
+    for (std::size_t index = 0; index < teams.size(); ++index) {
+      const Kernel& kernel = package_->buckets[index];
+      Module& module = *rank.modules.emplace_back(device->load(kernel.image));
+      teams[index].push_back(&rank.launchers.emplace_back(*device, module, kernel.manifest, rank.weights, cache, rows,
+                                                          workspace ? &*workspace : nullptr));
+    }
+    device->synchronize();
+  }
+  for (std::vector<Launcher*>& team : teams) buckets_.emplace_back(std::move(team));
+}
+
+void Model::load(const WeightProvider& provider) {
+  has_weights_ = false;
+  for (int rank = 0; rank < ranks(); ++rank) device(rank).synchronize();  // another GPU may still be writing the source
+  for (int rank = 0; rank < ranks(); ++rank)
+    ranks_[rank].weights.load(*ranks_[rank].modules.back(), manifest(), provider, rank);
+  has_weights_ = true;
+}
+
+void Model::set_wait_limit(double seconds) {
+  for (Rank& rank : ranks_) {
+    for (Launcher& launcher : rank.launchers) launcher.set_wait_limit(seconds);
+  }
+}
+
+void Model::require_language_model() const {
+  require(!package_->is_program(), "a program takes no tokens: call run");
+  require(has_weights_, "load the weights first");
+}
+
+void Model::run(int tokens, int sequence_tokens) {
+  require(package_->is_program(), "a language model is no program: call step");
+  require(has_weights_ || manifest().weight_bytes == 0, "load the weights first");
+  const auto fits = std::ranges::find_if(buckets_, [=](const Team& team) { return tokens <= team.manifest().batch; });
+  require(fits != buckets_.end(), tokens, " tokens are too many: these kernels were exported for up to ",
+          manifest().batch);
+  fits->enqueue_directly(tokens, sequence_tokens);
+}
+
+Team& Model::bucket_for(int tokens, int sequences) {
+  require_language_model();
+  require(sequences >= 1 && sequences <= tokens, "a step needs a sequence, and a token for each; it has ", sequences,
+          " and ", tokens);
+  require(sequences <= package_->max_sequences, "a batch of ", sequences,
+          " is too large: these kernels were exported for up to ", package_->max_sequences);
+  const auto fits = std::ranges::find_if(buckets_, [=](const Team& team) {
+    return tokens <= team.manifest().batch && (tokens == sequences || team.manifest().takes_chunks);
+  });
+  require(fits != buckets_.end(), "no kernel takes a step of ", tokens, " tokens from ", sequences,
+          " sequences; export with a larger --chunk");
+  return *fits;
+}
+
+int Model::prefill(std::span<const int> prompt, int sequence, int first_position, const abi::Sampling& sampling) {
+  require_language_model();
+  require(sequence >= 0 && sequence < cache().sequences, "sequence ", sequence, " is not a row of the page table");
+  require(first_position >= 0 && first_position + std::ssize(prompt) <= cache().context, "the prompt ends at position ",
+          first_position + std::ssize(prompt), ", and the model and the page table allow ", cache().context);
+  for (const int token : prompt)
+    require(token >= 0 && token < manifest().vocabulary, "token id ", token, " is outside the vocabulary");
+  const auto write = [this](const char* name, const auto& values) {
+    for (int rank = 0; rank < ranks(); ++rank)
+      device(rank).upload(rows(rank).at(name), std::as_bytes(std::span(values)));
+  };
+  std::size_t count = 0;
+  for (; !prompt.empty(); prompt = prompt.subspan(count)) {
+    count = std::min<std::size_t>(manifest().takes_chunks ? manifest().batch : 1, prompt.size());
+    std::vector<int> positions(count);
+    std::iota(positions.begin(), positions.end(), first_position);
+    first_position += static_cast<int>(count);
+    std::vector<abi::Sampling> settings(count, sampling);
+    for (std::size_t row = 0; row < count; ++row) settings[row].position = positions[row];
+    write("token_ids", prompt.first(count));
+    write("positions", positions);
+    write("sequence_ids", std::vector(count, sequence));
+    write("sampling", settings);
+    step(static_cast<int>(count), 1);
+  }
+  return static_cast<int>(count) - 1;
+}
+
+void Model::finish() {
+  std::exception_ptr worst;
+  for (Team& bucket : buckets_) {
+    try {
+      bucket.finish();  // which also makes one that hung usable again
+    } catch (const Error& error) {
+      if (!worst || error.failure() != Failure::kInput) worst = std::current_exception();
+    }
+  }
+  if (worst) std::rethrow_exception(worst);
+}
+
+}  // namespace megaloom::runtime

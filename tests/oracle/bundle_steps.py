@@ -1,0 +1,179 @@
+"""A bundle's single steps against transformers: after its own prefill, and over other engines' caches."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, DynamicCache
+
+from bundles import Finding, error_of
+
+PROMPT, NEW = 70, 4  # the prompt crosses a page
+
+Pair = tuple[torch.Tensor, torch.Tensor]
+Step = Callable[[], torch.Tensor]
+
+
+# Each stores keys and values of [pages, tokens, heads, dim] as an engine does, and returns the views that bind them.
+
+
+def own_layout(keys: torch.Tensor, values: torch.Tensor) -> Pair:
+    return keys.transpose(1, 2).contiguous(), values.transpose(1, 2).contiguous()
+
+
+def vllm_layout(keys: torch.Tensor, values: torch.Tensor) -> Pair:
+    cache, dim = torch.cat([keys, values], -1).transpose(1, 2), keys.shape[-1]
+    return cache[..., :dim], cache[..., dim:]
+
+
+def sglang_layout(keys: torch.Tensor, values: torch.Tensor) -> Pair:
+    return keys.flatten(0, 1)[:, :, None], values.flatten(0, 1)[:, :, None]
+
+
+def flashinfer_layout(keys: torch.Tensor, values: torch.Tensor) -> Pair:
+    cache = torch.stack([keys, values], 1)
+    return cache[:, 0].transpose(1, 2), cache[:, 1].transpose(1, 2)
+
+
+LAYOUTS = {"Megaloom": own_layout, "vLLM": vllm_layout, "SGLang": sglang_layout, "FlashInfer": flashinfer_layout}
+
+
+class Reference:
+    """transformers in float32, and in bfloat16, whose own error sets the tolerances."""
+
+    def __init__(self, checkpoint: Path, device: str) -> None:
+        self.checkpoint = checkpoint
+        self.exact, self.rounded = (
+            AutoModelForCausalLM.from_pretrained(checkpoint, dtype=dtype).to(device)
+            for dtype in (torch.float32, torch.bfloat16)
+        )
+        self.experts_per_token = getattr(self.exact.config, "num_experts_per_tok", None)
+        self.tokens = self._draw_tokens().to(device)
+        self.logits, self.cache = self._results_of(self.exact)
+        rounded_logits, self.rounded_cache = self._results_of(self.rounded)
+        self.allowed = 2 * error_of(rounded_logits, self.logits)
+
+    def _results_of(self, model: Any) -> Pair:
+        """The logits from the prompt's last token on, and the cache as [layers, 2, positions, heads, dim]."""
+        output = model(self.tokens[None], use_cache=True, past_key_values=DynamicCache())  # which keeps every position
+        cache = torch.stack([torch.cat([layer.keys, layer.values]) for layer in output.past_key_values.layers])
+        return output.logits[0, PROMPT - 1 :], cache.transpose(2, 3)
+
+    def _draw_tokens(self) -> torch.Tensor:
+        """A near-tie in a router flips an expert in any 16-bit run, so a mixture gets the draw farthest from one."""
+        draws = torch.randint(self.exact.config.vocab_size, (128, PROMPT + NEW), generator=torch.manual_seed(0))
+        if not (top_k := self.experts_per_token):
+            return draws[0]
+
+        def least_margin(tokens: torch.Tensor) -> float:
+            routers = self.exact(tokens[None].to(self.exact.device), output_router_logits=True).router_logits
+            scores = torch.stack(routers)[:, PROMPT - 1 :].sort(descending=True).values
+            return -float(scores[..., top_k - 1 : top_k + 1].diff().max())
+
+        return max(draws, key=least_margin)
+
+
+def decode(model: Any, step: Step, tokens: torch.Tensor) -> torch.Tensor:
+    rows = []
+    for position in range(PROMPT, PROMPT + NEW):
+        for buffers in model.ranks:
+            buffers.token_ids[0], buffers.positions[0], buffers.sequence_ids[0] = tokens[position], position, 0
+        rows.append(step()[0].clone())
+    model.check()
+    return torch.stack(rows)
+
+
+def captured(model: Any) -> Step:
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        logits = model.step(1)
+    return lambda: (graph.replay(), logits)[1]
+
+
+def check_cache_layout(wrapper: ModuleType, reference: Reference, engine: str) -> Iterator[Finding]:
+    """transformers fills shuffled pages with the prompt. Every other slot is NaN, and must be neither read nor lost."""
+    page_tokens, places = wrapper.info().page_tokens, wrapper.devices()
+    pages = torch.randperm(2 * math.ceil((PROMPT + NEW) / page_tokens), generator=torch.manual_seed(0))
+    positions = torch.arange(PROMPT + NEW)
+    slots = pages[positions // page_tokens] * page_tokens + positions % page_tokens
+
+    def bind(share: torch.Tensor, place: torch.device) -> Any:
+        stored = share.new_full((len(share), 2, len(pages) * page_tokens, *share.shape[3:]), math.nan)
+        stored[:, :, slots[:PROMPT]] = share[:, :, :PROMPT]
+        layers = [[one.to(place, copy=True) for one in layer] for layer in stored.unflatten(2, (-1, page_tokens))]
+        keys, values = zip(*(LAYOUTS[engine](*layer) for layer in layers), strict=True)
+        page_table = pages[None].to(place, torch.int32)
+        return dataclasses.replace(
+            wrapper.Buffers.allocate(1, 1, place), keys=keys, values=values, page_table=page_table
+        )
+
+    model = wrapper.Model(list(map(bind, reference.rounded_cache.chunk(len(places), 3), places)))
+    model.load_state_dict(reference.rounded.state_dict())
+    logits = decode(model, lambda: model.step(1), reference.tokens)
+    subject = f"after transformers' prefill, in {engine}'s layout"
+    yield Finding.of_error(f"logits {subject}", error_of(logits, reference.logits[1:]), reference.allowed)
+
+    shares = [torch.stack(rank.pools()).to(logits.device) for rank in model.ranks]
+    cache = torch.cat(shares, 2).transpose(2, 3).flatten(1, 2).unflatten(0, (-1, 2))
+    expected = reference.cache[:, :, PROMPT:]
+    allowed = 2 * error_of(reference.rounded_cache[:, :, PROMPT:], expected)
+    yield Finding.of_error("  the keys and values added", error_of(cache[:, :, slots[PROMPT:]], expected), allowed)
+    written = int((~cache.isnan()).movedim(2, 0).flatten(1).any(1).sum())
+    kept = torch.equal(cache[:, :, slots[:PROMPT]], reference.rounded_cache[:, :, :PROMPT])
+    yield Finding(
+        kept and written == len(slots), f"  {written} slots hold {len(slots)} positions, the prompt's as given"
+    )
+
+    torch.compiler.reset()
+    others = {"torch.compile": torch.compile(lambda: model.step(1), fullgraph=True)}
+    if logits.is_cuda and model.info.gpus == 1:
+        others["a CUDA graph"] = captured(model)
+    for name, step in others.items():
+        yield Finding.of_error(f"  through {name}", error_of(decode(model, step, reference.tokens), logits), 0)
+
+
+def allocate_model(wrapper: ModuleType, checkpoint: Path, sequences: int, context: int) -> Any:
+    model = wrapper.Model([wrapper.Buffers.allocate(sequences, context, place) for place in wrapper.devices()])
+    model.load_safetensors(checkpoint)
+    return model
+
+
+def check_prefill(wrapper: ModuleType, reference: Reference) -> Iterator[Finding]:
+    model = allocate_model(wrapper, reference.checkpoint, 1, PROMPT + NEW)
+    for buffers in model.ranks:
+        buffers.page_table.copy_(buffers.page_table.flip(1))
+    prompt = reference.tokens[:PROMPT].tolist()
+    row = model.prefill(prompt)
+    prefilled = model.buffers.logits[row, : model.info.vocabulary].clone()
+    logits = torch.cat([prefilled[None], decode(model, lambda: model.step(1), reference.tokens)])
+    yield Finding.of_error("logits after its own prefill", error_of(logits, reference.logits), reference.allowed)
+
+    streamed: list[int] = []
+    [generated] = model.generate([prompt], 3, ignore_eos=True, on_token=lambda _, token: streamed.append(token))
+    best = int(prefilled.argmax())
+    yield Finding(
+        generated == streamed and len(generated) == 3 and generated[0] == best,
+        f"generate returns {generated} and streams {streamed}; the best token after prefill is {best}",
+    )
+
+
+def check_other_config(wrapper: ModuleType, reference: Reference, folder: Path) -> Iterator[Finding]:
+    """The same weights, under a config that differs in one key."""
+    folder.mkdir()
+    for path in reference.checkpoint.resolve().iterdir():
+        if path.name != "config.json":
+            (folder / path.name).symlink_to(path)
+    config = json.loads((reference.checkpoint / "config.json").read_text())
+    theta = reference.exact.config.rope_parameters["rope_theta"]
+    (config.get("rope_parameters") or config)["rope_theta"] = 2 * theta
+    (folder / "config.json").write_text(json.dumps(config))
+    try:
+        allocate_model(wrapper, folder, 1, 1)
+    except wrapper.BundleError as error:
+        yield Finding(error.status == 1 and "rope_theta" in str(error), f"another rope_theta is refused: {error}")
+    else:
+        yield Finding(False, "another rope_theta is accepted")

@@ -1,0 +1,72 @@
+#include "validate/served_model.h"
+
+#include "runtime/engine/generate.h"
+#include "validate/session.h"
+#include "workloads/package.h"
+
+namespace megaloom {
+namespace {
+
+/// Refuses weights that cannot fit before it spends time on compiling.
+std::shared_ptr<const Package> package_for(const runtime::Device& device, KernelBuilder build, const Workload& workload,
+                                           const std::vector<Plan>& buckets, int sequences) {
+  require_memory(buckets.front().resident_bytes(1), device.free_bytes(), device.name());
+  return std::make_shared<Package>(make_package(workload, build_all(build, buckets), sequences));
+}
+
+std::vector<runtime::Device*> devices_of(runtime::Device& first, const Ranks& ranks) {
+  std::vector<runtime::Device*> all(ranks.count());
+  std::ranges::transform(ranks.devices, all.begin(), [&](int ordinal) { return &first.peer(ordinal); });
+  return all;
+}
+
+}  // namespace
+
+EngineShape shape_for(const GenerationRequest& request, int chunk) {
+  int64_t tokens = 0;
+  for (const std::vector<int>& prompt : request.prompts) tokens += std::ssize(prompt);
+  const int sequences = static_cast<int>(std::min<int64_t>(std::ssize(request.prompts), kMaxSequences));
+  const bool has_chunks = tokens > std::ssize(request.prompts);
+  return {{sequences, static_cast<int>(request.context())},
+          has_chunks ? static_cast<int>(std::clamp<int64_t>(chunk, 2, tokens)) : 1};
+}
+
+ServedModel::ServedModel(runtime::Device& device, KernelBuilder build, const Workload& workload,
+                         const std::vector<Plan>& buckets, const runtime::CacheSize& cache)
+    : graph_(workload.graph),
+      model_(package_for(device, build, workload, buckets, cache.sequences), devices_of(device, buckets.front().ranks),
+             cache) {
+  model_.load(provider_of(*workload.weights));
+}
+
+std::vector<Generated> ServedModel::generate(const GenerationRequest& request) {
+  std::vector<runtime::Request> requests;
+  for (const std::vector<int>& prompt : request.prompts) {
+    requests.push_back({.name = concat("prompt ", requests.size() + 1),
+                        .prompt = prompt,
+                        .new_tokens = request.new_tokens,
+                        .ignores_eos = request.stop_tokens.empty(),
+                        .sampling = to_abi(request.sampling_of(requests.size()), 0),
+                        .repetition_penalty = request.repetition_penalty});
+  }
+  std::vector<Generated> results(requests.size());
+  const auto keep = [&](std::size_t index, const runtime::Event& event) {
+    const runtime::Launcher& bucket = engine_.last_bucket();
+    Generated& result = results[index];
+    result.tokens.push_back(event.token);
+    if (request.keep_routes)
+      result.routes.push_back(read_routes(model_.device(), bucket, graph_.routers, event.row + 1).back());
+    if (request.keep_logits) {
+      const auto [address, stride] = bucket.rows(kLogits);
+      const int vocabulary = model_.manifest().vocabulary;
+      result.logits.resize(result.logits.size() + vocabulary);
+      model_.device().download(address + event.row * stride,
+                               std::as_writable_bytes(std::span(result.logits).last(vocabulary)));
+    }
+    return true;
+  };
+  runtime::generate(engine_, std::move(requests), keep, request.keep_logits || request.keep_routes ? 1 : ~0U);
+  return results;
+}
+
+}  // namespace megaloom
