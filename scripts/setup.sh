@@ -2,6 +2,7 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 tools=${XDG_CACHE_HOME:-$HOME/.cache}/megaloom-tools
+python_folder=$tools/python
 build_packages=(g++ cmake ninja-build ccache libboost-context-dev libcli11-dev libeigen3-dev libfmt-dev
                 libmd-dev libsqlite3-dev libzstd-dev nlohmann-json3-dev libgtest-dev libgmock-dev librapidcheck-dev)
 gui_packages=(qt6-base-dev qt6-svg-dev libgl-dev fonts-dejavu-core)
@@ -27,6 +28,18 @@ install_packages() {
   "${as_root[@]}" apt-get update -qq >&2 || true
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >&2 ||
     lack "cannot install packages; as root, run: apt-get install ${missing[*]}"
+}
+
+# Makes the Python of the tests and the linters, apart from the user's own.
+install_python() {
+  local wanted=$root/scripts/requirements.txt installed=$python_folder/requirements.txt
+  ! cmp -s "$wanted" "$installed" || return 0
+  install_packages python3-venv
+  echo "megaloom: installing PyTorch and the other Python packages, about 5 GB, in $python_folder" >&2
+  [[ -x $python_folder/bin/pip ]] || python3 -m venv --clear "$python_folder" >&2 || lack "python3 cannot make a venv"
+  "$python_folder/bin/pip" install --quiet --no-cache-dir --requirement "$wanted" >&2 ||
+    lack "pip could not install $wanted, which needs Python 3.10 or newer"
+  cp "$wanted" "$installed"
 }
 
 # Prints the root of a CUDA toolkit that has NVRTC and CUPTI.

@@ -1,0 +1,179 @@
+"""Runs the GPU tests and parity checks side by side, then times one thing at a time. Prints what fell short."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+LONG_TESTS = "*Soak*:Gpu.AMillion*:Gpu.TenThousand*:NcclOnGpu.*"
+TESTS_THAT_TIME = "Gpu.APlantedDelay*:Gpu.AProfile*:Gpu.Bench*"
+TEST_SHARDS = 8
+PARITY_CHECKS = (("hf_parity.py", "--device=cuda", "--short"), ("bundle_parity.py",))
+STEP_SLACK = 1.015
+BUNDLE_SLACK = 1.03
+SECOND_TURN_US = 15_000
+LOGPROB_ROUNDING = 0.25
+
+
+@dataclass(frozen=True)
+class Row:
+    """A step's time that must not slip, and its floor, on an H100 that reads at 3.23 TB/s."""
+
+    model: str
+    batch: int
+    context: int
+    floor_us: float
+    best_us: float
+
+    def shape(self) -> list[str]:
+        return [self.model, "--batch", str(self.batch), "--context", str(self.context)]
+
+
+ROWS = (
+    Row("llama-3.2-1b", 1, 128, 767, 787),
+    Row("llama-3.2-1b", 1, 4096, 807, 851),
+    Row("llama-3.2-1b", 8, 1024, 849, 945),
+    Row("qwen3-0.6b", 1, 128, 374, 432),
+    Row("qwen3-8b", 1, 1024, 4735, 4885),
+    Row("qwen3-8b", 1, 16384, 5442, 5655),
+    Row("qwen3-8b", 8, 1024, 5060, 5389),
+    Row("qwen3-8b", 64, 1024, 7682, 8642),
+    Row("qwen3-8b", 128, 1024, 10677, 12357),
+    Row("qwen3-30b-a3b", 1, 1024, 1915, 2475),
+)
+BUNDLE_ROWS = [row for row in ROWS if (row.model, row.batch) == ("qwen3-8b", 1)]
+
+
+class Shortfall(Exception):
+    pass
+
+
+def run(*command: str | Path, **environment: str) -> str:
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, env=os.environ | environment)
+    if done.returncode != 0:
+        raise Shortfall(f"exit {done.returncode}\n{done.stdout[-2500:]}{done.stderr[-1500:]}")
+    return done.stdout.strip()
+
+
+def within(figure: float, limit: float, unit: str) -> str:
+    text = f"{figure:.4g} {unit}, at most {limit:.4g}" if limit < 100 else f"{figure:.0f} {unit}, at most {limit:.0f}"
+    if figure > limit:
+        raise Shortfall(text)
+    return text
+
+
+class Checks:
+    def __init__(self, programs: Path, scratch: Path) -> None:
+        self.programs = programs
+        self.megaloom = programs / "megaloom"
+        self.scratch = scratch
+        self.floors: dict[Row, float] = {}
+        self.shortfalls: list[str] = []
+        self.start = time.monotonic()
+
+    def record(self, name: str, check: Callable[[], str]) -> None:
+        try:
+            verdict = f"ok     {name}: {check()}"
+        except (Shortfall, subprocess.TimeoutExpired) as shortfall:
+            verdict = f"SHORT  {name}: {shortfall}"
+            self.shortfalls.append(name)
+        print(f"{time.monotonic() - self.start:4.0f} s  {verdict}")
+
+    def tests(self, names: str, shard: int = 0, shards: int = 1) -> str:
+        output = run(
+            self.programs / "megaloom-tests",
+            f"--gtest_filter={names}",
+            "--gtest_brief=1",
+            MEGALOOM_REQUIRE_GPU="1",
+            GTEST_TOTAL_SHARDS=str(shards),
+            GTEST_SHARD_INDEX=str(shard),
+        )
+        return output.splitlines()[-1]
+
+    def parity(self, script: str, *arguments: str) -> str:
+        return "\n" + run(sys.executable, ROOT / "tests/oracle" / script, self.megaloom, *arguments)
+
+    def traffic(self) -> str:
+        bundle = self.scratch / "traffic"
+        run(self.megaloom, "export", "smollm2-135m", "--batch=16", "--chunk=128", "--set=kv_page=16", "-o", bundle)
+        return run(self.programs / "megaloom-traffic", bundle, "10000")
+
+    def export_default_bundle(self) -> str:
+        run(self.megaloom, "export", "qwen3-8b", "-o", self.scratch / "default")
+        return "qwen3-8b"
+
+    def precompile(self, row: Row, launch: str) -> None:
+        """Only fills the cache. `bench` reports any error."""
+        folder = tempfile.mkdtemp(dir=self.scratch)
+        command = [str(self.megaloom), "compile", *row.shape(), f"--set=launch={launch}", "-o", folder]
+        subprocess.run(command, capture_output=True, check=False)
+
+    def limit(self, row: Row, slack: float) -> float:
+        """Cards of one kind differ, so a limit goes with the floor that was measured here."""
+        return row.best_us * slack * self.floors.get(row, row.floor_us) / row.floor_us
+
+    def step(self, row: Row) -> str:
+        result = json.loads(run(self.megaloom, "bench", *row.shape(), "--device=cuda", "--json"))["results"][0]
+        self.floors[row] = result["floor_us"]
+        return f"{within(result['median_us'], self.limit(row, STEP_SLACK), 'us')} (floor {result['floor_us']:.0f})"
+
+    def time_default_bundle(self) -> str:
+        contexts = [str(row.context) for row in BUNDLE_ROWS]
+        output = run(self.programs / "megaloom-latency", self.scratch / "default", "128", *contexts)
+        times = json.loads(output)
+        for row in BUNDLE_ROWS:
+            check = partial(within, times["per_token_us"][str(row.context)], self.limit(row, BUNDLE_SLACK), "us")
+            self.record(f"default bundle at context {row.context}", check)
+        self.record("second turn", partial(within, times["second_turn_us"], SECOND_TURN_US, "us"))
+        error = times["second_turn_logprob_error"]
+        self.record("second turn's log-probabilities", partial(within, error, LOGPROB_ROUNDING, "from uncached"))
+        return output
+
+
+def main() -> int:
+    all_parts = ["tests", "parity", "traffic", "steps", "bundle"]
+    parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
+    parser.add_argument("--bin", type=Path, default=ROOT / "build/bin", help="the folder of the built programs")
+    parser.add_argument("--only", action="append", choices=all_parts)
+    options = parser.parse_args()
+    parts = options.only or all_parts
+
+    with tempfile.TemporaryDirectory() as scratch:
+        checks = Checks(options.bin.resolve(), Path(scratch))
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            jobs = []
+            if "traffic" in parts:
+                jobs.append(pool.submit(checks.record, "traffic", checks.traffic))
+            if "bundle" in parts:
+                jobs.append(pool.submit(checks.record, "export", checks.export_default_bundle))
+            for script, *arguments in PARITY_CHECKS if "parity" in parts else ():
+                jobs.append(pool.submit(checks.record, script, partial(checks.parity, script, *arguments)))
+            for shard in range(TEST_SHARDS if "tests" in parts else 0):
+                check = partial(checks.tests, f"*Gpu.*:*OnGpu*-{LONG_TESTS}:{TESTS_THAT_TIME}", shard, TEST_SHARDS)
+                jobs.append(pool.submit(checks.record, f"tests {shard + 1}", check))
+            for row in ROWS if "steps" in parts else ():
+                jobs += [pool.submit(checks.precompile, row, launch) for launch in ("megakernel", "graph", "barriers")]
+            for job in jobs:
+                job.result()
+        if "tests" in parts:
+            checks.record("tests that time", partial(checks.tests, TESTS_THAT_TIME))
+        for row in ROWS if "steps" in parts else ():
+            checks.record(f"{row.model} {row.batch}:{row.context}", partial(checks.step, row))
+        if "bundle" in parts:
+            checks.record("default bundle", checks.time_default_bundle)
+
+    print(f"Fell short: {', '.join(checks.shortfalls)}" if checks.shortfalls else "Nothing fell short.")
+    return 1 if checks.shortfalls else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
