@@ -18,6 +18,18 @@ abi::Task bare_task(const Plan& plan, TaskId id) {
   return {task.grid, {task.at[0], task.at[1], task.at[2]}, id};
 }
 
+/// The longest context up to which a split of attention has nothing to do. Even so, it would hold its loader up.
+int64_t idle_keys(const Plan& plan, TaskId id) {
+  const Task& task = plan.tasks[id];
+  const auto* attention = std::get_if<Attention>(&plan.graph.nodes[task.grid].op);
+  if (attention == nullptr || attention->is_final()) return 0;
+  const int64_t most_idle = std::max(task.at[2], 1);
+  int64_t keys = 0;
+  while (keys < AttentionSplits::kMost * AttentionSplits::kSplitKeys && attention->splits.at(keys + 1) <= most_idle)
+    ++keys;
+  return keys;
+}
+
 /// The tables of one launch. In-data events need none: their readers poll the payload.
 class QueueWriter {
  public:
@@ -35,6 +47,9 @@ class QueueWriter {
       for (std::size_t turn = 0; turn < plan_.queues[worker].size(); ++turn) {
         const TaskId id = plan_.queues[worker][turn];
         manifest_.tasks[turn * workers + worker] = id < 0 ? drains_[drained_queue(id)] : linked_task(id);
+        if (const abi::Task& own = manifest_.tasks[turn * workers + worker];
+            id >= 0 && turn > 0 && own.waits + own.notifies + own.gates == 0)
+          manifest_.tasks[(turn - 1) * workers + worker].next_idles_to = idle_keys(plan_, id) / abi::Task::kIdleKeys;
       }
     }
     for (const TaskId id : dynamic_tasks) manifest_.tasks.push_back(linked_task(id));

@@ -51,6 +51,7 @@ struct alignas(16) Task {
   /// Stands for a ready queue. `at` holds its first counter, its first task and its size, and `id` how many of its
   /// tasks are ready from the start.
   static constexpr int kDrain = -2;
+  static constexpr int kIdleKeys = 16;
 
   int op;
   int at[3];  // NOLINT(modernize-avoid-c-arrays)
@@ -59,8 +60,10 @@ struct alignas(16) Task {
   unsigned short waits;
   unsigned short notifies;
   unsigned short gates;
-  bool pushes_early;
-  bool sends;  ///< so it notifies on rank at[0]
+  unsigned short pushes_early : 1;
+  unsigned short sends : 1;  ///< so it notifies on rank at[0]
+  /// The next task of its queue is passed over while no sequence has more keys than this, in units of kIdleKeys.
+  unsigned short next_idles_to : 14;
 };
 
 /// For an event per group, `counter` is the first group's, and `count` that of one block. For a gate, `count` is its

@@ -101,7 +101,7 @@ TEST(Verifier, CatchesARemovedEventExactlyWhenItBreaksAnOrdering) {
       for (Task& task : plan.tasks) std::erase(task.waits, event);
       const bool races = BruteForce(plan).has_race();
       EXPECT_EQ(find_flaw(plan).has_value(), races)
-          << "seed " << seed << ", without " << event_name(plan, event) << ": " << flaw_in(plan);
+          << "seed " << seed << ", without " << event_name(plan, event) << ": " << flaw_in(plan) << to_text(plan.chosen_knobs());
       ++(races ? broken : harmless);
     }
   }

@@ -22,11 +22,12 @@ class Loader : public TaskView {
     Task next = fetch_task(1);
     BoundOperator op;
     if constexpr (!kWide) op = operator_of(task);
-    if constexpr (kDecoder && !kWide) read_places();
+    const int last_position = kDecoder && !kWide ? read_places() : 0;
     for (int turn = 2;; slot_.advance(kTaskSlots)) {
       const auto advance = [&] {
         task = next;
         if constexpr (!kWide) op = operator_of(task);
+        if (kDecoder && !kWide && last_position < task.next_idles_to * Task::kIdleKeys) ++turn;
         next = fetch_task(turn++);
       };
       int claimed = -1;
@@ -91,13 +92,19 @@ class Loader : public TaskView {
   MEGALOOM_DEVICE void close_page() { page_.advance(args_.ring_pages); }
 
  private:
-  MEGALOOM_DEVICE void read_places() const {
+  /// Returns the highest position.
+  [[nodiscard]] MEGALOOM_DEVICE int read_places() const {
     Place places[kNarrowTokens];
     MEGALOOM_UNROLL
     for (int token = 0; token < kNarrowTokens; ++token)
       places[token] = read_place(args_.rows, least(token, tokens_ - 1));
+    int highest = 0;
     MEGALOOM_UNROLL
-    for (int token = 0; token < kNarrowTokens; ++token) control().places[token] = places[token];
+    for (int token = 0; token < kNarrowTokens; ++token) {
+      control().places[token] = places[token];
+      highest = greatest(highest, places[token].position);
+    }
+    return highest;
   }
 
   [[nodiscard]] MEGALOOM_DEVICE Task fetch_task(int turn) const {

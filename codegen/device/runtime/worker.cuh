@@ -74,11 +74,12 @@ MEGALOOM_DEVICE void agree_on_step(const LaunchArgs& args, u32 step) {
   sync_consumers();
   if (thread_index() == 0) increment_release(&state.arrivals);
   if (block_index() == 0) {
+    Planner planner(args);
     for (Patience patience; thread_index() == 0 && load_acquire(&state.arrivals) != step * block_count();) {
       if (patience.exhausted(args)) break;
     }
     sync_consumers();
-    const int tokens = Planner(args).plan_step(step <= args.most_steps, args.pauses_for_host && step > 1);
+    const int tokens = planner.plan_step(step <= args.most_steps, args.pauses_for_host && step > 1);
     if (thread_index() == 0) store_release(&state.ticket, step << 16 | tokens);
   }
   if (thread_index() != 0) return;

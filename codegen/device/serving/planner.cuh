@@ -10,36 +10,44 @@ namespace megaloom::device {
 
 class Planner {
  public:
+  /// Reads all that does not depend on the last step, so it may come before that has ended on other SMs.
   explicit MEGALOOM_DEVICE Planner(const LaunchArgs& args)
-      : args_(args), serving_(*args.serving), state_(*serving_.state), channel_(*serving_.channel) {}
-
-  /// Returns the next step's tokens, or 0 if the host must take over.
-  MEGALOOM_DEVICE int plan_step(bool may_go_on, bool may_pause = false) {
-    Slot slot = has_slot() ? state_.slots[index_] : Slot{};
-    Tallies tallies = state_.tallies;
-    const u32 order = has_slot() ? load_from_host(&channel_.orders[index_]) : 0;
+      : args_(args),
+        serving_(*args.serving),
+        state_(*serving_.state),
+        channel_(*serving_.channel),
+        tallies_(state_.tallies) {
+    if (has_slot()) {
+      slot_ = state_.slots[index_];
+      order_ = load_from_host(&channel_.orders[index_]);
+    }
     // These can change at any moment, so one thread asks and all agree on the answer.
     if (index_ == kConsumers - 1) memory().reports_read = load_from_host(&channel_.reports_read);
     if (index_ == kConsumers - 33) memory().logprobs_read = load_from_host(&channel_.logprobs_read);
+  }
+
+  /// Returns the next step's tokens, or 0 if the host must take over.
+  MEGALOOM_DEVICE int plan_step(bool may_go_on, bool may_pause = false) {
     if (index_ == kConsumers - 65) memory().aborted = load_relaxed<1>(&args_.alarms->aborted).word[0];
 
-    const bool is_new = (order & Order::kTurn) != slot.turn;
-    const int pages = is_new || slot.is_running != 0 ? static_cast<int>(order & Order::kPages) : slot.pages;
-    const bool has_news = add_up(is_new || pages > slot.pages ? 1 : 0, 0).all > 0;
+    const bool is_new = (order_ & Order::kTurn) != slot_.turn;
+    const int pages = is_new || slot_.is_running != 0 ? static_cast<int>(order_ & Order::kPages) : slot_.pages;
+    const bool has_news = add_up(is_new || pages > slot_.pages ? 1 : 0, 0).all > 0;
     if (memory().aborted != 0) return 0;  // the last step's tokens mean nothing
-    if (has_news) take_news(slot, is_new, pages);
-    const bool was_running = slot.is_running != 0;
-    report(slot, (order & Order::kCancelled) != 0, tallies);
+    if (has_news) take_news(is_new, pages);
+    const bool was_running = slot_.is_running != 0;
+    report((order_ & Order::kCancelled) != 0);
 
-    const bool needs_host = was_running && (slot.is_running == 0 || slot.cached == slot.pages * serving_.page_tokens);
+    const bool needs_host =
+        was_running && (slot_.is_running == 0 || slot_.cached == slot_.pages * serving_.page_tokens);
     if (may_pause && add_up(needs_host ? 1 : 0, 0).all > 0) may_go_on = false;
-    const bool has_room = tallies.reports - memory().reports_read + kMaxSlots <= kReportRing &&
-                          tallies.logprobs - memory().logprobs_read + budget() <= kLogprobRing;
-    const int tokens = lay_out(slot, may_go_on && has_room, tallies);
-    if (has_slot()) state_.slots[index_] = slot;
-    if (index_ == 0) state_.tallies = tallies;
+    const bool has_room = tallies_.reports - memory().reports_read + kMaxSlots <= kReportRing &&
+                          tallies_.logprobs - memory().logprobs_read + budget() <= kLogprobRing;
+    const int tokens = lay_out(may_go_on && has_room);
+    if (has_slot()) state_.slots[index_] = slot_;
+    if (index_ == 0) state_.tallies = tallies_;
     sync_consumers();
-    if (index_ == kConsumers - 1) publish_to_host(&channel_.reports_written, tallies.reports);
+    if (index_ == kConsumers - 1) publish_to_host(&channel_.reports_written, tallies_.reports);
     return tokens;
   }
 
@@ -84,39 +92,39 @@ class Planner {
     return sum;
   }
 
-  MEGALOOM_DEVICE void take_news(Slot& slot, bool is_new, int pages) const {
-    if (has_slot()) memory().news[index_] = {is_new ? -1 : slot.pages, pages};
+  MEGALOOM_DEVICE void take_news(bool is_new, int pages) {
+    if (has_slot()) memory().news[index_] = {is_new ? -1 : slot_.pages, pages};
     sync_consumers();
     admit(args_, memory().news);
     if (is_new) {
       const Request& request = state_.requests[index_];
-      slot = {.turn = slot.turn ^ Order::kTurn, .is_running = 1, .cached = request.cached, .length = request.length};
+      slot_ = {.turn = slot_.turn ^ Order::kTurn, .is_running = 1, .cached = request.cached, .length = request.length};
     }
-    slot.pages = pages;
+    slot_.pages = pages;
   }
 
-  MEGALOOM_DEVICE void report(Slot& slot, bool is_cancelled, Tallies& tallies) const {
-    Finish finish = slot.is_running != 0 && is_cancelled ? kCancelled : kRunning;
+  MEGALOOM_DEVICE void report(bool is_cancelled) {
+    Finish finish = slot_.is_running != 0 && is_cancelled ? kCancelled : kRunning;
     int token = -1;
-    if (slot.last_row > 0 && slot.cached == slot.length) {
-      token = slot.last_token = serving_.next_tokens[slot.last_row - 1];
-      ++slot.length;
-      if (const Finish own = take_token(token, slot.length); own != kRunning) finish = own;
+    if (slot_.last_row > 0 && slot_.cached == slot_.length) {
+      token = slot_.last_token = serving_.next_tokens[slot_.last_row - 1];
+      ++slot_.length;
+      if (const Finish own = take_token(token, slot_.length); own != kRunning) finish = own;
     }
-    const bool speaks = slot.last_row > 0 || finish != kRunning;
+    const bool speaks = slot_.last_row > 0 || finish != kRunning;
     const Sum reports = add_up(speaks ? 1 : 0, index_);
     if (speaks) {
-      channel_.reports[(tallies.reports + reports.before) % kReportRing] = {
+      channel_.reports[(tallies_.reports + reports.before) % kReportRing] = {
           static_cast<short>(index_),
-          static_cast<short>(slot.last_row - 1),
+          static_cast<short>(slot_.last_row - 1),
           token,
-          slot.cached,
-          static_cast<unsigned short>(slot.logprob_rows),
+          slot_.cached,
+          static_cast<unsigned short>(slot_.logprob_rows),
           static_cast<unsigned short>(finish)};
     }
-    tallies.reports += reports.all;
-    slot.last_row = slot.logprob_rows = 0;
-    if (finish != kRunning) slot.is_running = 0;
+    tallies_.reports += reports.all;
+    slot_.last_row = slot_.logprob_rows = 0;
+    if (finish != kRunning) slot_.is_running = 0;
   }
 
   [[nodiscard]] MEGALOOM_DEVICE Finish take_token(int token, int length) const {
@@ -131,9 +139,9 @@ class Planner {
   }
 
   /// Every decoding sequence that has a page for its token gets a row. Prompts share what is left, oldest first.
-  MEGALOOM_DEVICE int lay_out(Slot& slot, bool may_go_on, Tallies& tallies) const {
+  MEGALOOM_DEVICE int lay_out(bool may_go_on) {
     const Request& request = state_.requests[has_slot() ? index_ : 0];
-    const int left = slot.is_running == 0 ? 0 : least(slot.length, slot.pages * serving_.page_tokens) - slot.cached;
+    const int left = slot_.is_running == 0 ? 0 : least(slot_.length, slot_.pages * serving_.page_tokens) - slot_.cached;
     const int wanted = least(left, serving_.buckets[serving_.bucket_count - 1].takes_chunks != 0 ? budget() : 1);
     const Sum singles = add_up(wanted == 1 ? 1 : 0, index_);
     const Sum chunks = add_up(wanted > 1 ? wanted : 0, request.arrival);
@@ -149,15 +157,15 @@ class Planner {
     if (tokens > 0 && index_ == 0) channel_.wanted_bucket = bucket;
     if (!may_go_on || bucket != args_.bucket) return 0;
 
-    slot.logprob_rows = greatest(least(slot.cached + rows - request.first_scored, rows), 0);
-    const Sum logprobs = add_up(slot.logprob_rows, index_);
-    slot.first_logprobs = tallies.logprobs + logprobs.before;
-    tallies.logprobs += logprobs.all;
-    slot.cached += rows;
-    slot.last_row = rows > 0 ? first_row + rows : 0;
+    slot_.logprob_rows = greatest(least(slot_.cached + rows - request.first_scored, rows), 0);
+    const Sum logprobs = add_up(slot_.logprob_rows, index_);
+    slot_.first_logprobs = tallies_.logprobs + logprobs.before;
+    tallies_.logprobs += logprobs.all;
+    slot_.cached += rows;
+    slot_.last_row = rows > 0 ? first_row + rows : 0;
     if (has_slot()) {
       memory().rows[index_] = {first_row, rows};
-      state_.slots[index_] = slot;
+      state_.slots[index_] = slot_;
     }
     sync_consumers();
     MEGALOOM_NO_UNROLL
@@ -194,6 +202,9 @@ class Planner {
   ServingState& state_;
   Channel& channel_;
   int index_ = thread_index();
+  Tallies tallies_;
+  Slot slot_ = {};
+  u32 order_ = 0;
 };
 
 /// A launch of the planner alone, for kernels whose steps the host launches: those with ranks, and launch=graph.
