@@ -227,7 +227,8 @@ void add_run(CLI::App& app, Options& options) {
   const auto penalize = [&options](const std::string& text) {
     options.repetition_penalty = parse_number("--repetition-penalty", text, 1e-3F, 1e3F);
   };
-  command.each("--repetition-penalty", penalize, "Above 1, repeats are less likely (default: the checkpoint's)")->type_name("N");
+  command.each("--repetition-penalty", penalize, "Above 1, repeats are less likely (default: the checkpoint's)")
+      ->type_name("N");
   command.seed(sampling.seed, "Seeds the first prompt's sampling; each later prompt adds one");
   command->add_flag("--ignore-eos", options.ignore_eos, "Go on past an end-of-sequence token");
   command.output("--logits", options.logits, "Write every new token's logits to a safetensors file");

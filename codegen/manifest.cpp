@@ -109,7 +109,8 @@ Manifest make_manifest(const Plan& plan) {
                        .kv_page_tokens = plan.kv_page_tokens,
                        .cache_bytes_per_token = plan.memory.cache_bytes_per_token,
                        .workspace_bytes = plan.memory.workspace_bytes,
-                       .mailbox_row_bytes = plan.memory.mailbox_row_bytes};
+                       .mailbox_row_bytes = plan.memory.mailbox_row_bytes,
+                       .mailbox_swept_bytes = plan.memory.mailbox_swept_bytes};
   manifest.vocabulary = static_cast<int>(plan.graph.vocabulary());
   manifest.window = longest_window(plan.graph);
   const TileTable tiles(plan);

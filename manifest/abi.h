@@ -225,6 +225,7 @@ struct LaunchArgs {
   char* mailbox;  ///< [2][token][mailbox_row_bytes]
   u32 counter_count;
   u32 mailbox_row_bytes;
+  u32 mailbox_swept_bytes;  ///< of each row; readers poison the rest
   u64 mailbox_set_bytes;
 
   u32 wait_limit;  ///< in units of 2^kWaitShift ns

@@ -86,6 +86,7 @@ struct Manifest {
   std::int64_t cache_bytes_per_token = 0;
   std::int64_t workspace_bytes = 0;
   std::int64_t mailbox_row_bytes = 0;
+  std::int64_t mailbox_swept_bytes = 0;
   std::vector<Tensor> tensors;
 
   std::vector<Operator> operators;

@@ -93,6 +93,8 @@ struct MemoryLayout {
   int64_t exchange_bytes = 0;
   int64_t workspace_bytes = 0;
   int64_t mailbox_row_bytes = 0;
+  /// The start of a row, which every step poisons. The rest is large and seldom written, so its readers do.
+  int64_t mailbox_swept_bytes = 0;
 };
 
 /// A worker's shared memory: control block, tile scratch, then the ring.

@@ -77,6 +77,13 @@ MemoryLayout plan_memory(const Plan& plan) {
     if (events.lowering == Lowering::kInData) polled[events.payload] = true;
   }
 
+  std::set<TensorId> poisoned_by_reader;
+  for (const Node& node : graph.nodes) {
+    const auto* attention = std::get_if<Attention>(&node.op);
+    if (attention != nullptr && attention->parts && polled[attention->parts.tensor])
+      poisoned_by_reader.insert(attention->parts.tensor);
+  }
+
   for (TensorId id = 0; id < std::ssize(graph.tensors); ++id) {
     const Tensor& tensor = graph.tensors[id];
     Placement& placement = layout.tensors[id];
@@ -88,10 +95,14 @@ MemoryLayout plan_memory(const Plan& plan) {
     } else if (tensor.kind == TensorKind::kCache) {
       placement = {Space::kCache, layout.cache_bytes_per_token};
       layout.cache_bytes_per_token += tensor.row_bytes();
-    } else if (polled[id]) {
+    } else if (polled[id] && !poisoned_by_reader.contains(id)) {
       placement = {Space::kMailbox, take(layout.mailbox_row_bytes, tensor.row_bytes())};
     }
   }
+
+  layout.mailbox_swept_bytes = layout.mailbox_row_bytes;
+  for (const TensorId id : poisoned_by_reader)
+    layout.tensors[id] = {Space::kMailbox, take(layout.mailbox_row_bytes, graph.tensors[id].row_bytes())};
 
   Workspace workspace(plan);
   for (int writer = 0; writer < std::ssize(graph.nodes); ++writer) {

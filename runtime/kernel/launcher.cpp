@@ -111,6 +111,7 @@ Launcher::Launcher(Device& device, Module& module, const Manifest& manifest, con
             .mailbox = mailbox_.as<char>(),
             .counter_count = static_cast<abi::u32>(manifest.counters.size()),
             .mailbox_row_bytes = static_cast<abi::u32>(manifest.mailbox_row_bytes),
+            .mailbox_swept_bytes = static_cast<abi::u32>(manifest.mailbox_swept_bytes),
             .mailbox_set_bytes = mailbox_.bytes() / 2,
             .alarms = alarms_.as<abi::Alarms>(),
             .stalls = stalls_.as<abi::Stall>(),

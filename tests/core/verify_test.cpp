@@ -21,12 +21,18 @@ Placement& placement(Plan& plan, const std::string& name) { return plan.memory.t
 class BruteForce {
  public:
   explicit BruteForce(const Plan& plan) : plan_(plan), before_(plan.tasks.size()) {
+    std::vector<std::set<TaskId>> before_end(plan.tasks.size());
     for (TaskId later = 0; later < std::ssize(plan.tasks); ++later) {
+      // A loader runs ahead of the tasks in its queue.
+      const bool starts_early = plan.grids[plan.tasks[later].grid].loader_waits();
       for (TaskId earlier = 0; earlier < later; ++earlier) {
-        if (!follows_in_queue(earlier, later) && !signals(earlier, later, -1)) continue;
-        before_[later].insert(earlier);
-        before_[later].insert(before_[earlier].begin(), before_[earlier].end());
+        const bool is_signalled = signals(earlier, later, -1);
+        if (!is_signalled && !follows_in_queue(earlier, later)) continue;
+        before_end[later].insert(before_end[earlier].begin(), before_end[earlier].end());
+        if (is_signalled || !starts_early)
+          before_[later].insert(before_end[earlier].begin(), before_end[earlier].end());
       }
+      before_end[later].insert(later);
     }
   }
 
@@ -101,7 +107,7 @@ TEST(Verifier, CatchesARemovedEventExactlyWhenItBreaksAnOrdering) {
       for (Task& task : plan.tasks) std::erase(task.waits, event);
       const bool races = BruteForce(plan).has_race();
       EXPECT_EQ(find_flaw(plan).has_value(), races)
-          << "seed " << seed << ", without " << event_name(plan, event) << ": " << flaw_in(plan) << to_text(plan.chosen_knobs());
+          << "seed " << seed << ", without " << event_name(plan, event) << ": " << flaw_in(plan);
       ++(races ? broken : harmless);
     }
   }

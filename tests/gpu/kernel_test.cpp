@@ -169,6 +169,8 @@ TEST_F(Gpu, TakesRequestsAndCancellationsWhileTheKernelRuns) {
 
 TEST_F(Gpu, AHungStepGivesNoToken) { expect_a_hung_step_gives_no_token(*device, build_for_gpu); }
 
+TEST_F(Gpu, SplitsFollowTheRealLength) { expect_one_plan_fits_every_context(*device, build_for_gpu); }
+
 TEST_F(Gpu, RowsOutOfRangeHarmNothing) { expect_bad_rows_harm_nothing(*device, build_for_gpu); }
 
 TEST_F(Gpu, NamesALostSignalAndRecovers) { expect_lost_signals_are_named(*device, build_for_gpu); }

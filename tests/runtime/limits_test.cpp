@@ -9,6 +9,10 @@ TEST(Rows, OutOfRangeAreReportedAndHarmNothing) {
   expect_bad_rows_harm_nothing(*emulator::make_device(), build_for_emulator);
 }
 
+TEST(Attention, SplitsFollowTheRealLength) {
+  expect_one_plan_fits_every_context(*emulator::make_device(12), build_for_emulator);
+}
+
 TEST(Driver, OnlyStickyErrorsEndTheProcess) {
   for (const CUresult sticky : {CUDA_ERROR_ILLEGAL_ADDRESS, CUDA_ERROR_LAUNCH_TIMEOUT, CUDA_ERROR_LAUNCH_FAILED})
     EXPECT_EQ(runtime::failure_of(sticky), Failure::kFault) << sticky;

@@ -43,6 +43,24 @@ void expect_lost_signals_are_named(runtime::Device& device, KernelBuilder build)
   EXPECT_EQ(generate_on(device, build, workload, {}, {{{1}}, 2})[0].tokens.size(), 2) << "the device is still usable";
 }
 
+void expect_one_plan_fits_every_context(runtime::Device& device, KernelBuilder build) {
+  const Workload workload = tiny_model({{"head_dim", "128"}, {"num_key_value_heads", "1"}});
+  const Target target = {.workers = device.workers(), .batch = 2, .context = 128};
+  const Plan plan = compile(workload.graph, {{"signal", "data"}}, target);
+  ASSERT_EQ(std::ranges::count(plan.grids, "attention_splits", &TaskGrid::role), 2);
+  const Kernel kernel = build(plan);
+  Residence residence(device, kernel, *workload.weights, {2, 1024});
+  residence.seed_cache(1);
+  Session splitting(residence, workload.graph, kernel);
+  Session whole(residence, workload.graph, build(compile(workload.graph, {{"signal", "counter"}}, target)));
+  for (const int position : {5, 191, 192, 900, 300, 17, 1000, 255, 256, 600}) {
+    const std::vector<Row> rows = {{0, position, position % 200}, {1, position / 3, 7}};
+    splitting.step(rows);
+    whole.step(rows);
+    for (const int row : {0, 1}) EXPECT_LT(relative_error(splitting.logits(row), whole.logits(row)), 0.02) << position;
+  }
+}
+
 void expect_bad_rows_harm_nothing(runtime::Device& device, KernelBuilder build) {
   const Workload workload = tiny_model();
   for (const int batch : {3, 16}) {

@@ -14,6 +14,8 @@ std::vector<Generated> generate_on(runtime::Device& device, KernelBuilder build,
 
 void expect_lost_signals_are_named(runtime::Device& device, KernelBuilder build);
 
+void expect_one_plan_fits_every_context(runtime::Device& device, KernelBuilder build);
+
 void expect_bad_rows_harm_nothing(runtime::Device& device, KernelBuilder build);
 
 }  // namespace megaloom::test

@@ -96,23 +96,22 @@ TEST_P(PlantedFault, IsFoundInACandidateAndInEveryKernel) {
                     [&] { Checker(*device, workload, kTarget, build); }));
 }
 
-INSTANTIATE_TEST_SUITE_P(
-    Checker, PlantedFault,
-    testing::Values(Fault{"OwnKeyIsDroppedInLongContexts", "mine + key < keys.end;",
-                          "mine + key < keys.end && (position < 100 || mine + key != position);",
-                          "layers.1.attention.keys at position 199"},
-                    Fault{"OwnKeyIsDroppedOnANewPage", "mine + key < keys.end;",
-                          "mine + key < keys.end && (position != 64 || mine + key != position);",
-                          "layers.1.attention.keys at position 64"},
-                    Fault{"AppendMissesANewPage", "cache.offset(consumer, page, place.position)",
-                          "cache.offset(consumer, page, place.position == 64 ? 1 : place.position)",
-                          "layers.0.attention.keys at position 64"},
-                    Fault{"FirstTokenIsNotAppended", "cache.offset(consumer, page, place.position)",
-                          "cache.offset(consumer, page, greatest(place.position, 1))",
-                          "layers.0.attention.keys at position 0"},
-                    Fault{"KeysAreThreePercentTooLarge", "kRopeScale = 1.0F", "kRopeScale = 1.03F",
-                          "layers.0.attention.keys at position 199"}),
-    [](const auto& fault) { return fault.param.name; });
+INSTANTIATE_TEST_SUITE_P(Checker, PlantedFault,
+                         testing::Values(Fault{"OwnKeyIsDroppedInLongContexts", "mine + key < keys.end;",
+                                               "mine + key < keys.end && (position < 100 || mine + key != position);",
+                                               "layers.1.attention.keys at position 199"},
+                                         Fault{"OwnKeyIsDroppedOnANewPage", "mine + key < keys.end;",
+                                               "mine + key < keys.end && (position != 64 || mine + key != position);",
+                                               "layers.1.attention.keys at position 64"},
+                                         Fault{"AppendMissesANewPage", ".offset(consumer_, page_, position_)",
+                                               ".offset(consumer_, page_, position_ == 64 ? 1 : position_)",
+                                               "layers.0.attention.keys at position 64"},
+                                         Fault{"FirstTokenIsNotAppended", ".offset(consumer_, page_, position_)",
+                                               ".offset(consumer_, page_, greatest(position_, 1))",
+                                               "layers.0.attention.keys at position 0"},
+                                         Fault{"KeysAreThreePercentTooLarge", "kRopeScale = 1.0F", "kRopeScale = 1.03F",
+                                               "layers.0.attention.keys at position 199"}),
+                         [](const auto& fault) { return fault.param.name; });
 
 // Its attention is so sharp that every layer magnifies the rounding of those before it.
 TEST(Checker, TellsRoundingFromFaultsInADeepModel) {

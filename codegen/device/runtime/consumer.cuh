@@ -185,7 +185,7 @@ class Consumer : public TaskView {
   /// Returns whether it had to wait.
   template <class IsPending, class Again>
   MEGALOOM_DEVICE bool poll(int operand, IsPending is_pending, Again again) {
-    if (slot().op.operands[operand].polled == 0) return false;
+    if (!is_polled(operand)) return false;
     Patience patience;
     for (bool waited = false;; waited = true) {
       // Lanes that left at different times would stay apart, and run all that follows once each.

@@ -110,6 +110,7 @@ class TaskView {
     return reinterpret_cast<char*>(found.address + static_cast<u64>(token) * found.row_stride);
   }
   [[nodiscard]] MEGALOOM_DEVICE u32 stride(int operand) const { return slot().op.operands[operand].row_stride; }
+  [[nodiscard]] MEGALOOM_DEVICE bool is_polled(int operand) const { return slot().op.operands[operand].polled != 0; }
   /// One integer of an input.
   [[nodiscard]] MEGALOOM_DEVICE int index(int operand, int token) const {
     return *reinterpret_cast<const int*>(row(operand, token));

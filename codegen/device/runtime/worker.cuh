@@ -44,8 +44,9 @@ MEGALOOM_DEVICE void prepare_next_step(const LaunchArgs& args, WorkerState state
     }
   }
   auto* vectors = reinterpret_cast<Words<4>*>(args.mailbox + next * args.mailbox_set_bytes);
-  for (u32 vector = first; vector < state.last_tokens * (args.mailbox_row_bytes / 16); vector += stride) {
-    vectors[vector] = {kPoison, kPoison, kPoison, kPoison};
+  const u32 swept = args.mailbox_swept_bytes / 16;
+  for (u32 vector = first; vector < state.last_tokens * swept; vector += stride) {
+    vectors[vector / swept * (args.mailbox_row_bytes / 16) + vector % swept] = {kPoison, kPoison, kPoison, kPoison};
   }
   if (thread_index() == 0) args.states[worker_index(args)] = {next, static_cast<u32>(tokens)};
 }

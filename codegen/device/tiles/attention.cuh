@@ -31,6 +31,7 @@ class Attention {
     Parts::run(
         consumer, Prepare::kParts, kGroup, share.splits, [&](int row) { return parts_of(consumer, row); },
         [&](int row) { return output_of(consumer, row); });
+    if (consumer.is_polled(Prepare::kParts)) poison_parts(consumer, share.splits);
   }
 
  private:
@@ -77,6 +78,18 @@ class Attention {
   static MEGALOOM_DEVICE char* parts_of(const Consumer& consumer, int row) {
     return consumer.row(Prepare::kParts, consumer.token()) +
            (consumer.at(1) * kGroup + row) * most_splits(consumer) * Parts::kPartBytes;
+  }
+
+  /// For their next use. To sweep all that the longest context could write, at every step, would crowd L2.
+  static MEGALOOM_DEVICE void poison_parts(const Consumer& consumer, int splits) {
+    sync_consumers();
+    MEGALOOM_NO_UNROLL
+    for (int row = 0; row < kGroup; ++row) {
+      auto* vectors = reinterpret_cast<Words<4>*>(parts_of(consumer, row));
+      MEGALOOM_NO_UNROLL
+      for (int i = thread_index(); i < splits * Parts::kPartBytes / 16; i += kConsumers)
+        vectors[i] = {kPoison, kPoison, kPoison, kPoison};
+    }
   }
 
   static MEGALOOM_DEVICE void attend(Consumer& consumer, const Share& share) {

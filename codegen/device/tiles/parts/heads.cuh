@@ -62,13 +62,10 @@ class Heads {
   };
 
   /// Does whatever does not depend on the head's values, so it can come before the wait for them.
-  MEGALOOM_DEVICE Heads(const Consumer& consumer, Job job, Place place) : job_(job) {
-    if (job.is_active() && job.appends && place.position != kPadding) {
-      const CacheHead<Config> cache = {place.sequence, job.head, kStrides};
-      const u32 page = cache.page(consumer, place.position);
-      char* const pool = consumer.row(job.operand == kValue ? kValueCache : kKeyCache);
-      if (page < consumer.launch().cache.pages) cache_row_ = pool + cache.offset(consumer, page, place.position);
-    }
+  MEGALOOM_DEVICE Heads(const Consumer& consumer, Job job, Place place)
+      : consumer_(consumer), job_(job), position_(place.position) {
+    if (job.is_active() && job.appends && place.position != kPadding)
+      page_ = CacheHead<Config>{place.sequence, job.head, kStrides}.page(consumer, place.position);
     if (Config::kNorm && job.is_active() && job.operand != kValue) {
       const char* gain = consumer.row(job.operand == kQuery ? kQueryGain : kKeyGain) + offset();
       gains_[0] = load_constant<2>(gain);
@@ -115,6 +112,8 @@ class Heads {
       for (int i = 0; i < 8; ++i) values[i / 4][i % 4] *= is_value ? 1 : scale * bf16_at(gains_[i / 4], i % 4);
     }
     if (!job_.is_active()) return;
+    char* const cache_row = consumer_.row(is_value ? kValueCache : kKeyCache) +
+                            CacheHead<Config>{0, job_.head, kStrides}.offset(consumer_, page_, position_);
     MEGALOOM_UNROLL
     for (int half = 0; half < 2; ++half) {
       float rotated[4];
@@ -125,7 +124,8 @@ class Heads {
       }
       const Words<2> packed = {pack_bf16(rotated[0], rotated[1]), pack_bf16(rotated[2], rotated[3])};
       keep(offset() + half * kDim, packed);
-      if (cache_row_ != nullptr) *reinterpret_cast<Words<2>*>(cache_row_ + offset() + half * kDim) = packed;
+      if (page_ < consumer_.launch().cache.pages)
+        *reinterpret_cast<Words<2>*>(cache_row + offset() + half * kDim) = packed;
     }
   }
 
@@ -133,8 +133,10 @@ class Heads {
   /// In bytes, within either half of a head.
   static MEGALOOM_DEVICE int offset() { return thread_index() % kLanes * 8; }
 
+  const Consumer& consumer_;
   Job job_;
-  char* cache_row_ = nullptr;
+  int position_;
+  u32 page_ = ~0U;
   Words<2> gains_[2] = {};
 };
 

@@ -1,0 +1,26 @@
+#include "manifest/package.h"
+
+#include <gtest/gtest.h>
+
+#include <regex>
+
+#include "core/support/text.h"
+#include "export/sources.h"
+
+namespace megaloom::test {
+namespace {
+
+// The generic library launches kernels that another build compiled, so it must know when their records differ.
+TEST(Package, TakesANewVersionWithEveryChangeToItsRecords) {
+  const std::regex comments_and_spaces(R"(//.*|\s)");
+  std::string code;
+  for (const auto& [path, contents] : bundle_sources()) {
+    if (std::regex_match(std::string(path), std::regex(R"(manifest/(.*abi|manifest|package|checkpoint_rules)\.h)")))
+      code += std::regex_replace(std::string(contents), comments_and_spaces, "");
+  }
+  EXPECT_EQ(std::pair(Package::kVersion, fingerprint(code)), std::pair(1U, std::string("85a72ad6ffcdb359")))
+      << "if a released library would misread the new records, raise Package::kVersion; then update this test";
+}
+
+}  // namespace
+}  // namespace megaloom::test
