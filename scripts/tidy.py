@@ -63,7 +63,7 @@ def main(build: Path, cache: Path) -> int:
         stamp = cache / key.hexdigest()
         if stamp.exists():
             return True
-        unit = build / f"tidy-{stamp.name[:8]}.cpp"
+        unit = build / f"tidy-{stamp.name[:8]}{sources[0].suffix}"
         unit.write_text("".join(f'#include "{source}"  // NOLINT\n' for source in sources))
         command = [TIDY, "--quiet", "--load=./tidy_scope.so", f"--config-file={config}", str(unit), "--", *flags]
         done = subprocess.run(command, capture_output=True, text=True, cwd=build)

@@ -4,7 +4,7 @@
 
 namespace megaloom {
 
-Standings::Standings(const Machine& machine, const Target& target, const BackendChoice& backend, const Origin& origin,
+Standings::Standings(const Machine& machine, const Target& target, BackendChoice backend, const Origin& origin,
                      SearchSpace& space, Search& search, Database& database, const StoredStudy& study,
                      const TuneObserver& observe)
     : machine_(machine),
@@ -13,7 +13,7 @@ Standings::Standings(const Machine& machine, const Target& target, const Backend
       database_(database),
       study_(study),
       observe_(observe),
-      backend_(backend),
+      backend_(std::move(backend)),
       job_{origin.argument,
            origin.layers,
            target.workers,

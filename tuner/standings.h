@@ -13,7 +13,7 @@ using TuneObserver = std::function<void(const TrialCounts&, const std::optional<
 class Standings {
  public:
   /// Starts from the stored trials.
-  Standings(const Machine& machine, const Target& target, const BackendChoice& backend, const Origin& origin,
+  Standings(const Machine& machine, const Target& target, BackendChoice backend, const Origin& origin,
             SearchSpace& space, Search& search, Database& database, const StoredStudy& study,
             const TuneObserver& observe);
 

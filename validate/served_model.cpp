@@ -41,6 +41,7 @@ ServedModel::ServedModel(runtime::Device& device, KernelBuilder build, const Wor
 
 std::vector<Generated> ServedModel::generate(const GenerationRequest& request) {
   std::vector<runtime::Request> requests;
+  requests.reserve(request.prompts.size());
   for (const std::vector<int>& prompt : request.prompts) {
     requests.push_back({.name = concat("prompt ", requests.size() + 1),
                         .prompt = prompt,

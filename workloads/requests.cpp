@@ -92,7 +92,8 @@ class Table {
  public:
   /// Nothing for a header, for what stands above it, for an empty row, and for a row that goes on in the next line.
   std::optional<Record> read(std::string_view line, const std::string& place) {
-    if (has_header() && std::ranges::count(open_row_ += line, '"') % 2 != 0) return std::nullopt;
+    if (has_header()) open_row_ += line;
+    if (std::ranges::count(open_row_, '"') % 2 != 0) return std::nullopt;
     const std::string row = has_header() ? std::exchange(open_row_, "") : std::string(line);
     if (take_header(row) || !has_header()) return std::nullopt;
     const std::vector<std::string> cells = split(row, separator_);

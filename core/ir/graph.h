@@ -24,7 +24,7 @@ struct Node {
 /// An input or an output, as the caller sees it.
 struct Port {
   /// Where an input's values come from: the caller, or what the engine knows of a row.
-  enum class Source { kCaller, kToken, kPosition, kSequence };
+  enum class Source : std::uint8_t { kCaller, kToken, kPosition, kSequence };
 
   std::string name;
   View view;

@@ -42,9 +42,9 @@ class DecoderTest : public SelfTest {
     lay_out_cache(start, sequences, true);
     double worst = 0;
     for (int first = 0; first < expected_.length; first += chunk) {
-      std::vector<Row> rows;
+      std::vector<Row> rows(sequences * chunk);
       for (int row = 0; row < sequences * chunk; ++row)
-        rows.push_back({row / chunk, start + first + row % chunk, index * expected_.length + first + row % chunk});
+        rows[row] = {row / chunk, start + first + row % chunk, index * expected_.length + first + row % chunk};
       step(bucket, rows);
       for (int rank = 0; rank < info_.ranks; ++rank) {
         for (int row = 0; row < std::ssize(rows); ++row) worst = std::max(worst, row_error(rank, row, rows[row]));

@@ -72,7 +72,7 @@ class ProgramTest : public SelfTest {
                                ? std::bit_cast<float>(std::uint32_t{halves[2 * at + 1]} << 16 | halves[2 * at])
                                : widen(halves[at]);
       const float wanted = stored(rank, index, rows, place);
-      if (!std::isnan(wanted) && !(std::isinf(wanted) && actual == wanted)) error.add(actual, wanted);
+      if (!std::isnan(wanted) && (!std::isinf(wanted) || actual != wanted)) error.add(actual, wanted);
     }
   }
 

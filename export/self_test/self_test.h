@@ -66,7 +66,7 @@ class SelfTest {
     succeed(megaloom_load_random(made, nullptr, &error_));
   }
 
-  runtime::Model& model() { return *handle_->model; }
+  runtime::Model& model() { return *handle_->model; }  // NOLINT(bugprone-unchecked-optional-access): a handle has one
 
   template <class Value>
   void write(int rank, runtime::Address address, const std::vector<Value>& values) {

@@ -18,6 +18,7 @@
 extern "C" {
 #endif
 #pragma GCC visibility push(default)
+// NOLINTBEGIN(modernize-*, performance-enum-size, readability-identifier-naming): this is C
 
 typedef struct megaloom_model megaloom_model;
 /// Exported kernels. Wherever one is asked for, null stands for those that were exported with this library.
@@ -321,6 +322,7 @@ megaloom_status megaloom_get_package_port(const megaloom_package* package, int32
 megaloom_status megaloom_run(megaloom_model* model, int32_t tokens, int32_t sequence_tokens,
                              const megaloom_stream* streams, megaloom_error* error);
 
+// NOLINTEND(modernize-*, performance-enum-size, readability-identifier-naming)
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

@@ -57,10 +57,11 @@ void Scheduler::read_reports(Loop& loop) {
 
 void Scheduler::read(const abi::Report& report, std::span<const abi::Logprobs> logprobs) {
   const auto found = running_.find(slots_.at(report.slot).value_or(-1));
-  auto& [id, sequence] = *found;
+  const RequestId id = found->first;
+  Sequence& sequence = found->second;
   const auto finish = static_cast<abi::Finish>(report.finish);
   const bool is_preempted = finish == abi::kCancelled && !sequence.is_cancelled;
-  const auto tell = [&, id = id, &sequence = sequence](int position, const abi::Logprobs* own) -> Event& {
+  const auto tell = [&](int position, const abi::Logprobs* own) -> Event& {
     return events_.emplace_back(Event{.request = id,
                                       .token = sequence.tokens[position],
                                       .position = position,

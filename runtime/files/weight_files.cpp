@@ -49,7 +49,7 @@ std::optional<fs::path> find_weights(const fs::path& folder) {
     }
   }
   const fs::path single = folder / "model.safetensors";
-  const fs::path index = folder / "model.safetensors.index.json";
+  fs::path index = folder / "model.safetensors.index.json";
   if (std::error_code ignored; is_listed(index) && !fs::is_regular_file(single, ignored)) return index;
   return is_listed(single) ? single : find_stray_weights(folder);
 }

@@ -6,11 +6,10 @@
 #include "tests/support/support.h"
 #include "validate/session.h"
 #include "workloads/models/decoder_graph.h"
+#include "workloads/models/family.h"
 
 namespace megaloom::test {
 namespace {
-
-constexpr const char* kEmbeddingWeight = "model.embed_tokens.weight";
 
 constexpr int kSpoiltToken = 7;
 

@@ -11,7 +11,7 @@
 namespace megaloom::test {
 namespace {
 
-const Target kTarget = {.workers = 4, .batch = 2, .context = 200};
+const Target kCheckedTarget = {.workers = 4, .batch = 2, .context = 200};
 
 Kernel with_swapped_operands(Kernel kernel, const std::string& name, int first, int second) {
   auto& operands = std::ranges::find(kernel.manifest.operators, name, &Manifest::Operator::name)->operands;
@@ -22,8 +22,8 @@ Kernel with_swapped_operands(Kernel kernel, const std::string& name, int first, 
 TEST(Checker, AdmitsOnlyRightKernels) {
   const Workload workload = tiny_model({{"num_hidden_layers", "3"}});
   const auto device = emulator::make_device();
-  Checker checker(*device, workload, kTarget, build_for_emulator);
-  const Kernel right = build_for_emulator(compile(workload.graph, {{"signal", "counter"}}, kTarget));
+  Checker checker(*device, workload, kCheckedTarget, build_for_emulator);
+  const Kernel right = build_for_emulator(compile(workload.graph, {{"signal", "counter"}}, kCheckedTarget));
   EXPECT_NE(checker.admit(right), nullptr);
   EXPECT_TRUE(fails(Failure::kWrongResult, "those of the default plan",
                     [&] { checker.admit(with_swapped_operands(right, "layers.2.attention", 4, 5)); }));
@@ -89,11 +89,11 @@ struct PlantedFault : testing::TestWithParam<Fault> {
 TEST_P(PlantedFault, IsFoundInACandidateAndInEveryKernel) {
   const Workload workload = tiny_model({{"num_hidden_layers", "4"}});
   const auto device = emulator::make_device();
-  Checker checker(*device, workload, kTarget, build_for_emulator);
+  Checker checker(*device, workload, kCheckedTarget, build_for_emulator);
   EXPECT_TRUE(fails(Failure::kWrongResult, GetParam().report + std::string(" differ from those of the default plan"),
-                    [&] { checker.admit(build(compile(workload.graph, {}, kTarget))); }));
+                    [&] { checker.admit(build(compile(workload.graph, {}, kCheckedTarget))); }));
   EXPECT_TRUE(fails(Failure::kWrongResult, GetParam().report + std::string(" differ from those of the reference"),
-                    [&] { Checker(*device, workload, kTarget, build); }));
+                    [&] { Checker(*device, workload, kCheckedTarget, build); }));
 }
 
 INSTANTIATE_TEST_SUITE_P(Checker, PlantedFault,

@@ -17,8 +17,8 @@ struct Requests : testing::Test {
 
 TEST_F(Requests, AreTheSameInEveryPublishedForm) {
   const std::vector<std::string> forms = {
-      "\xEF\xBB\xBF{\"prompt_tokens\": 5, \"output_tokens\": 2.0, \"arrival_s\": 11.5}\r\n\r\n"
-      "{\"input_length\": 7, \"output_length\": 3, \"arrival_s\": 10}",
+      ("\xEF\xBB\xBF{\"prompt_tokens\": 5, \"output_tokens\": 2.0, \"arrival_s\": 11.5}\r\n\r\n"
+       "{\"input_length\": 7, \"output_length\": 3, \"arrival_s\": 10}"),
       // Mooncake
       R"({"timestamp": 500, "input_length": 7, "output_length": 3, "hash_ids": [0, 1]}
          {"timestamp": 2000, "input_length": 5, "output_length": 2, "hash_ids": [0, 2]})",

@@ -5,7 +5,7 @@
 namespace megaloom {
 namespace {
 
-void read(ConfigReader& config, ModelConfig& model) {
+void read_llama(ConfigReader& config, ModelConfig& model) {
   read_heads(config, model, {});
   model.epsilon = config.positive("rms_norm_eps", 1e-6);
   model.tied = config.flag("tie_word_embeddings");
@@ -55,7 +55,7 @@ CheckpointRules llama_tensors() {
 }
 
 Family llama() {
-  return {.model_types = {"llama"}, .architecture = "LlamaForCausalLM", .read = read, .usual_stop_token = "2"};
+  return {.model_types = {"llama"}, .architecture = "LlamaForCausalLM", .read = read_llama, .usual_stop_token = "2"};
 }
 
 }  // namespace megaloom

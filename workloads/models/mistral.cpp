@@ -5,7 +5,7 @@
 namespace megaloom {
 namespace {
 
-void read(ConfigReader& config, ModelConfig& model) {
+void read_mistral(ConfigReader& config, ModelConfig& model) {
   read_heads(config, model, {.kv_heads = 8});
   read_windows(config, model, {.size = 4096, .has_layer_types = true});
   model.epsilon = config.positive("rms_norm_eps", 1e-6);
@@ -19,7 +19,7 @@ void read(ConfigReader& config, ModelConfig& model) {
 Family mistral() {
   return {.model_types = {"mistral", "ministral"},
           .architecture = "MistralForCausalLM",
-          .read = read,
+          .read = read_mistral,
           .usual_stop_token = "2"};
 }
 

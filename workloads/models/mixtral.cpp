@@ -5,7 +5,7 @@
 namespace megaloom {
 namespace {
 
-void read(ConfigReader& config, ModelConfig& model) {
+void read_mixtral(ConfigReader& config, ModelConfig& model) {
   read_heads(config, model, {.kv_heads = 8});
   read_windows(config, model, {});
   read_experts(config, model, {.count_keys = {"num_experts", "num_local_experts"}, .top_k = 2});
@@ -31,7 +31,7 @@ CheckpointRules tensors() {
 Family mixtral() {
   return {.model_types = {"mixtral"},
           .architecture = "MixtralForCausalLM",
-          .read = read,
+          .read = read_mixtral,
           .tensors = tensors(),
           .usual_stop_token = "2"};
 }

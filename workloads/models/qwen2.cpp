@@ -5,7 +5,7 @@
 namespace megaloom {
 namespace {
 
-void read(ConfigReader& config, ModelConfig& model) {
+void read_qwen2(ConfigReader& config, ModelConfig& model) {
   std::ranges::fill(model.layer_specs, LayerSpec{.qkv_bias = true});
   read_heads(config, model, {.kv_heads = 32});
   read_windows(config, model, {.size = 4096, .has_switch = true, .has_layer_types = true, .full_layers = 28});
@@ -16,6 +16,6 @@ void read(ConfigReader& config, ModelConfig& model) {
 
 }  // namespace
 
-Family qwen2() { return {{"qwen2"}, "Qwen2ForCausalLM", read}; }
+Family qwen2() { return {{"qwen2"}, "Qwen2ForCausalLM", read_qwen2}; }
 
 }  // namespace megaloom

@@ -5,7 +5,7 @@
 namespace megaloom {
 namespace {
 
-void read(ConfigReader& config, ModelConfig& model) {
+void read_qwen3(ConfigReader& config, ModelConfig& model) {
   read_heads(config, model, {.kv_heads = 32, .head_dim = 128});
   read_windows(config, model, {.size = 4096, .has_switch = true, .has_layer_types = true, .full_layers = 28});
   model.epsilon = config.positive("rms_norm_eps", 1e-6);
@@ -20,6 +20,6 @@ void read(ConfigReader& config, ModelConfig& model) {
 
 }  // namespace
 
-Family qwen3() { return {{"qwen3"}, "Qwen3ForCausalLM", read}; }
+Family qwen3() { return {{"qwen3"}, "Qwen3ForCausalLM", read_qwen3}; }
 
 }  // namespace megaloom

@@ -18,7 +18,7 @@ void read_mixture(ConfigReader& config, ModelConfig& model) {
   }
 }
 
-void read(ConfigReader& config, ModelConfig& model) {
+void read_qwen3_moe(ConfigReader& config, ModelConfig& model) {
   read_heads(config, model, {.kv_heads = 4});
   read_windows(config, model, {.size = 4096, .has_switch = true});
   read_mixture(config, model);
@@ -35,7 +35,7 @@ void read(ConfigReader& config, ModelConfig& model) {
 }  // namespace
 
 Family qwen3_moe() {
-  Family family = {{"qwen3_moe"}, "Qwen3MoeForCausalLM", read};
+  Family family = {{"qwen3_moe"}, "Qwen3MoeForCausalLM", read_qwen3_moe};
   family.tensors.fused_experts = fused_experts();
   return family;
 }
