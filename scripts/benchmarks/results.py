@@ -11,8 +11,8 @@ TITLES = {
     "cublas": "cuBLAS alone",
     "pytorch": "PyTorch",
     "signal=counter": "counters",
-    "ring_pages=3": "ring of 3 pages",
-    "ring_pages=1": "ring of 1 page",
+    "ring_pages=3": "ring of 3 stages",
+    "ring_pages=1": "ring of 1 stage",
 }
 
 

@@ -27,8 +27,8 @@ TEST_F(Requests, AreTheSameInEveryPublishedForm) {
       "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-30 23:59:59.2500000,7,3\n2023-12-01 00:00:00.7500000,5,2\n",
       "TIMESTAMP,ContextTokens,GeneratedTokens\n2024-05-10 00:00:00+00:00,7,3\n2024-05-10T02:00:01.5+02:00,5,2\n",
       // BurstGPT, with a failed request
-      "Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type\n5,ChatGPT,7,3,10,Conversation log\n"
-      "6,GPT-4,9,0,9,API log\n6.5,GPT-4,5,2,7,API log\n",
+      ("Timestamp,Model,Request tokens,Response tokens,Total tokens,Log Type\n5,ChatGPT,7,3,10,Conversation log\n"
+       "6,GPT-4,9,0,9,API log\n6.5,GPT-4,5,2,7,API log\n"),
       "arrival_s,text,prompt_tokens,output_tokens\n0,\"input tokens, in\n{two} lines\",7,3\n1.5,,5,2\n",
       "Monday's traffic\n\"arrival_s\";\"prompt_tokens\";\"output_tokens\"\r0;7;3\r;;\r1,5;5;2\r"};
   for (const std::string& form : forms) {
