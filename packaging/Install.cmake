@@ -15,6 +15,8 @@ install(FILES ${PROJECT_BINARY_DIR}/MegaloomConfigVersion.cmake DESTINATION ${co
 install(DIRECTORY api/include/ ${PROJECT_BINARY_DIR}/api/include/ TYPE INCLUDE COMPONENT cli)
 install(FILES README.md CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/megaloom COMPONENT cli)
 install(PROGRAMS tools/megaloom_torch.py DESTINATION ${CMAKE_INSTALL_DATADIR}/megaloom COMPONENT cli)
+install(DIRECTORY tools/torch_conversion DESTINATION ${CMAKE_INSTALL_DATADIR}/megaloom COMPONENT cli
+        PATTERN __pycache__ EXCLUDE)
 install(DIRECTORY docs workloads/examples DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/megaloom COMPONENT cli)
 if(MEGALOOM_GUI)
   install(TARGETS megaloom-gui COMPONENT gui)
