@@ -12,13 +12,19 @@ MEGALOOM_DEVICE float random_value(u64 seed, u64 index, float mean, float spread
   return mean + steps * low_bf16(pack_bf16(spread / 256, 0));
 }
 
+/// The lowest float32, which masks often hold, would round to minus infinity.
+MEGALOOM_DEVICE float keep_finite(float value) {
+  const u32 truncated = as_bits(value) & 0xFFFF0000;
+  return (truncated & 0x7FFFFFFF) == 0x7F7F0000 ? as_float(truncated) : value;
+}
+
 MEGALOOM_DEVICE float source_value(const PackArgs& args, u32 row, u32 column) {
   const u64 stride = args.columns + args.skipped_columns;
   const u64 index = row * stride + column;
   switch (args.source_type) {
     case kSourceBf16: return low_bf16(static_cast<const unsigned short*>(args.source)[index]);
     case kSourceF16: return from_f16(static_cast<const unsigned short*>(args.source)[index]);
-    case kSourceF32: return static_cast<const float*>(args.source)[index];
+    case kSourceF32: return keep_finite(static_cast<const float*>(args.source)[index]);
     default: return random_value(args.seed, args.first_row * stride + index, args.mean, args.spread);
   }
 }
