@@ -114,9 +114,25 @@ TEST(Tracing, ChangesNoBitAndRespectsCauseAndEffect) {
   EXPECT_EQ(session.logits(0), traced.logits);
 }
 
-TEST(Tracing, CountsWhatDoesNotFit) {
+TEST(Tracing, ShowsThatIdleSplitsOfAttentionArePassedOver) {
   const Workload workload = tiny_model();
   const Plan plan = compile(workload.graph, {}, {.workers = 4});
+  ASSERT_EQ(std::ranges::count(plan.grids, "attention_splits", &TaskGrid::role), 2);
+  const std::string image = compile_for_emulator(emit_source(plan, true)).image;
+  const int tasks = static_cast<int>(plan.tasks.size());
+  const Trace trace = run_traced(*emulator::make_device(), workload, plan, image, tasks).trace;
+  const auto spans_of = [&](const char* name) {
+    return std::ranges::count(trace.spans, name,
+                              [&](const trace::Span& span) { return plan.grids[plan.tasks[span.task].grid].name; });
+  };
+  // Not the first layer's: a loader fetches its first two tasks before it knows the lengths.
+  EXPECT_EQ(spans_of("layers.1.attention_splits"), 0);
+  EXPECT_GT(spans_of("layers.1.attention"), 0);
+}
+
+TEST(Tracing, CountsWhatDoesNotFit) {
+  const Workload workload = tiny_model();
+  const Plan plan = compile(workload.graph, {{"signal", "counter"}}, {.workers = 4});
   const std::string image = compile_for_emulator(emit_source(plan, true)).image;
   const Trace trace = run_traced(*emulator::make_device(), workload, plan, image, 10).trace;
   ASSERT_EQ(trace::find_contradiction(trace), std::nullopt);
