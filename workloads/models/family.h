@@ -12,6 +12,8 @@ inline constexpr const char* kHeadWeight = "lm_head.weight";
 View llama_layer(DecoderBuilder& decoder, const LayerSpec& layer, View hidden);
 /// The ways in which transformers lets a model with Llama's tensor names be stored.
 CheckpointRules llama_tensors();
+/// The norms, biases, tie and RoPE, which are the same with and without experts.
+void read_qwen3_layers(ConfigReader& config, ModelConfig& model);
 /// How transformers stores all experts of a layer in two tensors.
 std::vector<CheckpointRules::FusedExperts> fused_experts();
 

@@ -22,14 +22,7 @@ void read_qwen3_moe(ConfigReader& config, ModelConfig& model) {
   read_heads(config, model, {.kv_heads = 4});
   read_windows(config, model, {.size = 4096, .has_switch = true});
   read_mixture(config, model);
-  model.epsilon = config.positive("rms_norm_eps", 1e-6);
-  model.tied = config.flag("tie_word_embeddings");
-  const bool attention_bias = config.flag("attention_bias");
-  for (LayerSpec& layer : model.layer_specs) {
-    layer.head_norms = true;
-    layer.qkv_bias = layer.output_bias = attention_bias;
-  }
-  read_rope(config, model, {.positions = 32768});
+  read_qwen3_layers(config, model);
 }
 
 }  // namespace
