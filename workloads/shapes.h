@@ -8,7 +8,7 @@
 namespace megaloom {
 
 /// All of it if `layers` is 0. Refuses more than it has.
-Workload open_first_layers(const std::string& name, int layers);
+Workload open_first_layers(const std::string& name, int layers, const Precision& precision = {});
 
 void require_decoder(const Workload& workload, const char* asker);
 

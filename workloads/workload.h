@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "core/ir/graph.h"
+#include "core/ir/precision.h"
 #include "core/reference/weight_source.h"
 #include "workloads/models/model_config.h"
 #include "workloads/tensor_file.h"
@@ -17,8 +18,9 @@ struct Workload {
   std::vector<std::string> files;  ///< that it was read from
   bool has_random_weights = true;
   std::vector<std::string> notices;  ///< about the weights, for whoever is about to use them
-  std::string argument = name;       ///< that opens it again, if it is then cut to `kept_layers`
+  std::string argument = name;       ///< that opens it again, with `kept_layers` and `precision`
   int kept_layers = 0;
+  Precision precision;
   bool is_graph_file = false;  ///< so `config` holds only what a graph tells
   double tolerance = 0;        ///< of the relative error, if the file decides it
   std::shared_ptr<const Example> example;
