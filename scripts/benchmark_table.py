@@ -6,6 +6,7 @@ Everything is compiled first, on all cores; then one thing is timed at a time. E
   table     each row's floor, megakernel, two baselines, cuBLAS and PyTorch
   ablation  the megakernel without in-data signals, without fine-grained events and without prefetch
   both      those two, timing the rows that they share once
+  pytorch   only PyTorch's column, with PyTorch's own FP8 and INT4 matmuls in the rows that are quantized
   compile   only fills Megaloom's kernel cache, which needs no GPU
   draw      only writes the Markdown and the chart again, from the JSON
 """
@@ -22,7 +23,7 @@ from pathlib import Path
 
 from benchmarks import chart, tables
 from benchmarks.megaloom_runs import KERNEL_CHAINS, Megaloom
-from benchmarks.results import TITLES, Failure, Results, Row
+from benchmarks.results import TITLES, WEIGHTS, Failure, Results, Row
 from benchmarks.torch_process import TorchProcess
 
 GROUPS = {
@@ -30,7 +31,12 @@ GROUPS = {
     "qwen3-8b:8:1024 qwen3-8b:64:1024 qwen3-8b:128:1024 qwen3-30b-a3b:1:1024",
     "extra": "qwen3-8b:prompt:512 qwen3-32b:1:1024 qwen3-32b:64:512",
     "ablated": "llama-3.2-1b:1:128 qwen3-0.6b:1:128 qwen3-8b:1:1024 qwen3-30b-a3b:1:1024",
+    "lossless": "llama-3.2-1b:1:128:lossless qwen3-8b:1:1024:lossless",
+    "quantized": "llama-3.2-1b:1:128:fp8 llama-3.2-1b:1:128:int4 qwen3-8b:1:1024:fp8 qwen3-8b:1:1024:int4 "
+    "qwen3-8b:8:1024:int4 qwen3-8b:64:1024:fp8:fp8 qwen3-30b-a3b:1:1024:fp8",
 }
+ROW_PATTERN = rf"(.+):([1-9]\d*|prompt):([1-9]\d*)(?::({'|'.join(WEIGHTS)})(?::(bf16|fp8))?)?"
+ROW_SYNTAX = f"MODEL:BATCH:CONTEXT or MODEL:prompt:TOKENS, then optionally :{'|'.join(WEIGHTS)} and :fp8 for the cache"
 # Three pages are what is in flight anyway, so that ring keeps the bandwidth. One page loses that as well.
 ABLATIONS = ["signal=counter", "ring_pages=3", "ring_pages=1"]
 BUILD = Path(__file__).resolve().parent.parent / "build"
@@ -44,24 +50,27 @@ def say(message: str) -> None:
 def parse_rows(text: str) -> list[Row]:
     rows = []
     for name in GROUPS.get(text, text).split():
-        if not (match := re.fullmatch(r"(.+):([1-9]\d*|prompt):([1-9]\d*)", name)):
-            raise argparse.ArgumentTypeError(f"{name} is not MODEL:BATCH:CONTEXT, MODEL:prompt:TOKENS or a group")
-        rows.append(Row(match[1], 0 if match[2] == "prompt" else int(match[2]), int(match[3])))
+        if not (match := re.fullmatch(ROW_PATTERN, name)):
+            raise argparse.ArgumentTypeError(f"{name} is not {ROW_SYNTAX}; nor is it a group")
+        model, batch, context, weights, kv_cache = match.groups("bf16")
+        rows.append(Row(model, 0 if batch == "prompt" else int(batch), int(context), weights, kv_cache))
     return rows
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("mode", nargs="?", default="table", choices=["table", "ablation", "both", "compile", "draw"])
+    add("mode", nargs="?", default="table", choices=["table", "ablation", "both", "pytorch", "compile", "draw"])
     add("-o", "--output", type=Path, default=BUILD / "benchmarks", metavar="DIR", help="by default, build/benchmarks")
-    add("--rows", nargs="+", type=parse_rows, help=f"MODEL:BATCH:CONTEXT, MODEL:prompt:TOKENS or {', '.join(GROUPS)}")
+    add("--rows", nargs="+", type=parse_rows, help=f"{ROW_SYNTAX}; or a group: {', '.join(GROUPS)}")
     add("--target", metavar="CARD", help="predict for h100 or h200, with no GPU, cuBLAS or PyTorch")
     add("--no-pytorch", action="store_true", help="leave out its column")
     add("--megaloom", type=Path, default=BUILD / "bin/megaloom", metavar="PATH", help="the program to run")
     add("--timeout", type=float, default=180, metavar="SECONDS", help="for each compilation and timing; 180 by default")
     options = parser.parse_args()
-    options.pytorch = options.mode in ("table", "both") and not options.target and not options.no_pytorch
+    options.pytorch = options.mode in ("table", "both", "pytorch") and not options.target and not options.no_pytorch
+    if options.mode == "pytorch" and not options.pytorch:
+        parser.error("the mode pytorch takes neither --target nor --no-pytorch")
     if options.mode != "draw" and not os.access(options.megaloom, os.X_OK):
         parser.error(f"there is no program {options.megaloom}; build it with scripts/run, or give --megaloom")
     if options.pytorch and not importlib.util.find_spec("torch"):
@@ -94,24 +103,32 @@ def compile_kernels(megaloom: Megaloom, rows: list[Row]) -> bool:
     return not failures
 
 
-def prepare(megaloom: Megaloom, results: Results, pytorch: bool, cleanup: ExitStack) -> dict[str, TorchProcess]:
-    """Compiles everything. Returns the PyTorch processes that are ready, by the names of their rows."""
-    started = []
-    for row in results.rows if pytorch else []:
-        with attempt(row, "pytorch"):
-            process = TorchProcess(megaloom.inspect(row), row, megaloom.timeout)
-            cleanup.callback(process.end)
-            started.append((row, process))
+def prepare_kernels(megaloom: Megaloom, rows: list[Row]) -> None:
     # This also compiles the kernel that measures the floor.
     for check in megaloom.call("doctor")["checks"]:
         if check["name"] in ("driver", "gpu") and not check["ok"]:
             raise Failure(f"{check['detail']}; --target predicts without a GPU")
-    compile_kernels(megaloom, results.rows)
+    compile_kernels(megaloom, rows)
+
+
+def prepare(
+    megaloom: Megaloom, results: Results, options: argparse.Namespace, cleanup: ExitStack
+) -> dict[str, TorchProcess]:
+    """Compiles everything. Returns the PyTorch processes that are ready, by the names of their rows."""
+    started = []
+    for row in results.rows if options.pytorch else []:
+        with attempt(row, "pytorch"):
+            process = TorchProcess(megaloom.inspect(row), row, megaloom.timeout)
+            cleanup.callback(process.end)
+            started.append((row, process))
+    if options.mode != "pytorch":
+        prepare_kernels(megaloom, results.rows)
     ready = {}
     for row, process in started:
         with attempt(row, "pytorch"):
             results.pytorch = process.wait_until_compiled()
             ready[row.name] = process
+            say(f"{row.name}: PyTorch has compiled")
     return ready
 
 
@@ -132,11 +149,13 @@ def measure(megaloom: Megaloom, results: Results, options: argparse.Namespace) -
     ablated = {"ablation": results.rows, "both": parse_rows("ablated")}.get(options.mode, [])
     options.output.mkdir(parents=True, exist_ok=True)
     with ExitStack() as cleanup:
-        processes = {} if options.target else prepare(megaloom, results, options.pytorch, cleanup)
+        processes = {} if options.target else prepare(megaloom, results, options, cleanup)
         # Row by row, so that the waiting processes have given their memory back before the largest models load.
-        jobs = [(row, key) for row in results.rows for key in ("megakernel", "pytorch")]
+        keys = ["pytorch"] if options.mode == "pytorch" else ["megakernel", "pytorch"]
+        jobs = [(row, key) for row in results.rows for key in keys]
         jobs = [(row, key) for row, key in jobs if key != "pytorch" or row.name in processes]
         jobs += [(row, key) for row in results.rows if row.name in {one.name for one in ablated} for key in ABLATIONS]
+        write(results, options.output)
         say("timing")
         for row, key in jobs:
             with attempt(row, key):

@@ -48,6 +48,7 @@ add_python_test(hf_parity oracle/hf_parity.py --device emulator --short)
 add_python_test(bundle_parity oracle/bundle_parity.py --emulated --runtime $<TARGET_FILE:runtime_api>)
 add_python_test(torch_parity oracle/torch_parity.py)
 add_python_test(benchmark_table scripts/benchmark_table_test.py)
+add_python_test(torch_baselines scripts/torch_baselines_test.py)
 # Python cannot load a library that was built with AddressSanitizer.
 set_tests_properties(Python.bundle_parity PROPERTIES DISABLED ${MEGALOOM_SANITIZE})
 

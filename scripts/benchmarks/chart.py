@@ -30,6 +30,7 @@ def svg(results: Results) -> str:
         y = TOP + index * pitch
         step = f"batch {row.batch}, context {row.context}" if row.batch else f"a prompt of {row.context}"
         marks += [text(0, y + 14, row.model, 'font-weight="bold"'), text(0, y + 29, step)]
+        marks += [text(0, y + 43, row.formats)] if row.formats else []
         for key, share in shares.items():
             top = y + keys.index(key) * BAR
             marks += [bar(LEFT, top, share * scale, key)]

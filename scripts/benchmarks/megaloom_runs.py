@@ -30,7 +30,8 @@ class Megaloom:
         return json.loads(done.stdout)
 
     def inspect(self, row: Row) -> Any:
-        return self.call("inspect", *workload_of(row))
+        """The model's shapes, which no format changes."""
+        return self.call("inspect", *shape_of(row))
 
     def compile(self, row: Row, chain: list[str]) -> None:
         """Only for what it leaves in the kernel cache."""
@@ -44,6 +45,13 @@ class Megaloom:
 
 
 def workload_of(row: Row) -> list[str]:
+    # Plain packing also keeps the head of a quantized model in bfloat16, as published checkpoints have it.
+    flags = ["--set", "packing=lossless" if row.weights == "lossless" else "packing=plain"]
+    flags += ["--quantize", row.quantize] if row.quantize else []
+    return [*shape_of(row), *flags, "--kv-cache", row.kv_cache]
+
+
+def shape_of(row: Row) -> list[str]:
     if row.batch == 0:
         return [row.model, "--prompt", str(row.context)]
     return [row.model, "--batch", str(row.batch), "--context", str(row.context)]

@@ -14,6 +14,8 @@ TITLES = {
     "ring_pages=3": "ring of 3 stages",
     "ring_pages=1": "ring of 1 stage",
 }
+QUANTIZED = ["fp8", "int4", "mxfp4", "nvfp4"]
+WEIGHTS = ["bf16", "lossless", *QUANTIZED]
 
 
 class Failure(Exception):
@@ -25,6 +27,8 @@ class Row:
     model: str
     batch: int  # 0 for one prompt, as long as the context
     context: int
+    weights: str = "bf16"  # one of WEIGHTS
+    kv_cache: str = "bf16"
     floor_us: float | None = None
     read_tb_per_s: float | None = None
     times_us: dict[str, float] = field(default_factory=dict)
@@ -33,7 +37,19 @@ class Row:
 
     @property
     def name(self) -> str:
-        return f"{self.model}:{self.batch or 'prompt'}:{self.context}"
+        name = f"{self.model}:{self.batch or 'prompt'}:{self.context}:{self.weights}:{self.kv_cache}"
+        return name.removesuffix(":bf16").removesuffix(":bf16")
+
+    @property
+    def quantize(self) -> str:
+        return self.weights if self.weights in QUANTIZED else ""
+
+    @property
+    def formats(self) -> str:
+        """Empty if both the weights and the cache are plain bfloat16."""
+        if self.kv_cache != "bf16":
+            return f"{self.weights}, {self.kv_cache} cache"
+        return "" if self.weights == "bf16" else self.weights
 
 
 @dataclass

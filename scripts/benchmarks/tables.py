@@ -13,6 +13,11 @@ def markdown(results: Results) -> str:
         parts += [table(["megakernel", *(TITLES[key] for key in ABLATED)], ablated)]
     notes = [f"- {row.name}, {TITLES[key]}: {error}" for row in results.rows for key, error in row.errors.items()]
     notes += [f"- {row.name}, {TITLES[key]}: noisy; was the GPU in use?" for row in results.rows for key in row.noisy]
+    notes += [
+        f"- {row.name}, PyTorch: its KV cache is bfloat16, because its attention reads no FP8"
+        for row in results.rows
+        if row.kv_cache != "bf16" and "pytorch" in row.times_us
+    ]
     return "\n\n".join(parts + ["\n".join(notes)]).rstrip() + "\n"
 
 
@@ -40,7 +45,8 @@ def ablation(row: Row) -> list[str]:
 
 
 def shape(row: Row) -> list[str]:
-    return [row.model, str(row.batch or "a prompt"), str(row.context), f"{row.floor_us:.0f}" if row.floor_us else ""]
+    model = f"{row.model} ({row.formats})" if row.formats else row.model
+    return [model, str(row.batch or "a prompt"), str(row.context), f"{row.floor_us:.0f}" if row.floor_us else ""]
 
 
 def cell(row: Row, key: str) -> str:

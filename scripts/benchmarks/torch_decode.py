@@ -1,6 +1,7 @@
 """PyTorch's step, from token id to token id: layers through torch.compile, replayed as one CUDA graph.
 
-Its arguments are the JSON of `megaloom inspect`, the batch (0 for a prompt) and the context. It compiles, prints
+Its arguments are the JSON of `megaloom inspect`, the batch (0 for a prompt), the context and the format of the layers'
+matrices (fp8, int4, or empty for bfloat16). The head and the KV cache are always bfloat16. It compiles, prints
 PyTorch's version, waits for its input to close, and then prints the median microseconds.
 """
 import json
@@ -13,7 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .torch_parts import expert_weights, median_us, moe_layer, unit_gain
+from .torch_matmuls import Weights, project, random_matrix, unit_gain
+from .torch_parts import expert_weights, median_us, moe_layer
 
 
 def norm(x: Tensor, gain: Tensor) -> Tensor:
@@ -27,11 +29,11 @@ def rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 @torch.compile(fullgraph=True, dynamic=False)
 def layer(
-    x: Tensor, w: dict[str, Tensor], cache: list[Tensor], positions: Tensor, cos: Tensor, sin: Tensor, top_k: int
+    x: Tensor, w: Weights, cache: list[Tensor], positions: Tensor, cos: Tensor, sin: Tensor, top_k: int
 ) -> Tensor:
     keys, values = cache
     sequences, kv_heads, _, head_dim = keys.shape
-    heads = F.linear(norm(x, w["attention_norm"]), w["qkv"], w.get("qkv_bias"))
+    heads = project(norm(x, w["attention_norm"]), w, "qkv")
     heads = heads.view(sequences, len(positions), -1, head_dim).transpose(1, 2)
     q, k, v = heads.split((heads.shape[1] - 2 * kv_heads, kv_heads, kv_heads), 1)
     if "q_norm" in w:
@@ -39,20 +41,20 @@ def layer(
     keys[:, :, positions], values[:, :, positions] = rope(k, cos, sin), v
     is_prompt = len(positions) > 1
     attended = F.scaled_dot_product_attention(rope(q, cos, sin), keys, values, is_causal=is_prompt, enable_gqa=True)
-    x = x + F.linear(attended.transpose(1, 2).reshape(len(x), -1), w["o"])
+    x = x + project(attended.transpose(1, 2).reshape(len(x), -1), w, "o")
     if top_k:
         return x + moe_layer(norm(x, w["mlp_norm"]), w, top_k)
-    gate, up = F.linear(norm(x, w["mlp_norm"]), w["gate_up"]).chunk(2, -1)
-    return x + F.linear(F.silu(gate) * up, w["down"])
+    gate, up = project(norm(x, w["mlp_norm"]), w, "gate_up").chunk(2, -1)
+    return x + project(F.silu(gate) * up, w, "down")
 
 
-def layer_weights(model: dict[str, Any]) -> dict[str, Tensor]:
+def layer_weights(model: dict[str, Any], quantize: str) -> Weights:
     hidden, head_dim, width = model["hidden_size"], model["head_dim"], model["intermediate_size"]
     qkv_width = (model["heads"] + 2 * model["kv_heads"]) * head_dim
     weights = {
         "attention_norm": unit_gain(hidden) + 1,
-        "qkv": unit_gain(qkv_width, hidden),
-        "o": unit_gain(hidden, model["heads"] * head_dim),
+        **random_matrix("qkv", quantize, qkv_width, hidden),
+        **random_matrix("o", quantize, hidden, model["heads"] * head_dim),
         "mlp_norm": unit_gain(hidden) + 1,
     }
     if model["architecture"].startswith("Qwen2"):
@@ -60,14 +62,15 @@ def layer_weights(model: dict[str, Any]) -> dict[str, Tensor]:
     if model["architecture"].startswith("Qwen3"):
         weights |= {"q_norm": unit_gain(head_dim) + 1, "k_norm": unit_gain(head_dim) + 1}
     if model["experts"]:
-        return weights | expert_weights(model["experts"], hidden, model["expert_size"])
-    return weights | {"gate_up": unit_gain(2 * width, hidden), "down": unit_gain(hidden, width)}
+        return weights | expert_weights(model["experts"], hidden, model["expert_size"], quantize)
+    weights |= random_matrix("gate_up", quantize, 2 * width, hidden)
+    return weights | random_matrix("down", quantize, hidden, width)
 
 
-def make_step(model: dict[str, Any], layers: int, batch: int, context: int) -> Callable[[], Tensor]:
+def make_step(model: dict[str, Any], layers: int, batch: int, context: int, quantize: str) -> Callable[[], Tensor]:
     sequences, tokens_each = (batch, 1) if batch else (1, context)
     cache_shape = (sequences, model["kv_heads"], context, model["head_dim"])
-    states = [(layer_weights(model), [unit_gain(*cache_shape), unit_gain(*cache_shape)]) for _ in range(layers)]
+    states = [(layer_weights(model, quantize), [unit_gain(*cache_shape) for _ in "kv"]) for _ in range(layers)]
     head, final_norm = unit_gain(model["vocab_size"], model["hidden_size"]), unit_gain(model["hidden_size"]) + 1
     tokens = torch.randint(len(head), (sequences * tokens_each,), device=head.device)
     positions = torch.arange(context - tokens_each, context, device=head.device)
@@ -85,19 +88,19 @@ def make_step(model: dict[str, Any], layers: int, batch: int, context: int) -> C
 
 @torch.no_grad()
 def main() -> None:
-    model, batch, context = json.loads(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3])
+    model, batch, context, quantize = json.loads(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]), sys.argv[4]
     if 0 < model["sliding_window"] < context:
         sys.exit("this baseline has no sliding window, and the context is longer than the model's")
     answers = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever a compiler prints is no answer
     torch.manual_seed(0)
     # One layer compiles them all, and leaves memory for the other rows that are compiling.
-    make_step(model, 1, batch, context)()
+    make_step(model, 1, batch, context, quantize)()
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
     print(torch.__version__, file=answers)
     sys.stdin.read()
-    print(median_us(make_step(model, model["layers"], batch, context), burst=5), file=answers)
+    print(median_us(make_step(model, model["layers"], batch, context, quantize), burst=5), file=answers)
 
 
 if __name__ == "__main__":

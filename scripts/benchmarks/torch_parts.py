@@ -1,30 +1,28 @@
-"""What the PyTorch baselines share: random weights, a layer of experts and a timer."""
+"""What the PyTorch baselines share: a layer of experts and a timer."""
 import statistics
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-
-def unit_gain(*shape: int) -> Tensor:
-    return torch.empty(shape, device="cuda", dtype=torch.bfloat16).normal_(std=shape[-1] ** -0.5)
+from .torch_matmuls import Weights, project_by_expert, random_matrix, unit_gain
 
 
-def expert_weights(experts: int, hidden: int, width: int) -> dict[str, Tensor]:
+def expert_weights(experts: int, hidden: int, width: int, quantize: str = "") -> Weights:
     return {
         "router": unit_gain(experts, hidden),
-        "gate_up": unit_gain(experts, 2 * width, hidden),
-        "down": unit_gain(experts, hidden, width),
+        **random_matrix("gate_up", quantize, experts, 2 * width, hidden),
+        **random_matrix("down", quantize, experts, hidden, width),
     }
 
 
-def moe_layer(inputs: Tensor, weights: dict[str, Tensor], top_k: int) -> Tensor:
+def moe_layer(inputs: Tensor, weights: Weights, top_k: int) -> Tensor:
     scores, experts = (inputs @ weights["router"].T).float().topk(top_k)
     sorted_experts, order = experts.flatten().sort()
     all_experts = torch.arange(len(weights["router"]), device=inputs.device)
     ends = torch.searchsorted(sorted_experts, all_experts, right=True, out_int32=True)
-    gate, up = torch._grouped_mm(inputs[order // top_k], weights["gate_up"].mT, ends).chunk(2, dim=-1)
-    results = torch._grouped_mm(torch.nn.functional.silu(gate) * up, weights["down"].mT, ends)
+    gate, up = project_by_expert(inputs[order // top_k], weights, "gate_up", ends).chunk(2, dim=-1)
+    results = project_by_expert(torch.nn.functional.silu(gate) * up, weights, "down", ends)
     places = torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=inputs.device))
     shares = scores.softmax(dim=-1).to(inputs.dtype)
     return (results[places].view(len(inputs), top_k, -1) * shares[..., None]).sum(dim=1)

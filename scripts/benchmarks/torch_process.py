@@ -16,8 +16,9 @@ class TorchProcess:
         """Starts compiling. `inspected` is what `megaloom inspect` says of the model."""
         self.timeout = timeout
         self.log = tempfile.TemporaryFile("w+")
+        arguments = [json.dumps(inspected), str(row.batch), str(row.context), row.quantize]
         self.process = subprocess.Popen(
-            [sys.executable, "-m", "benchmarks.torch_decode", json.dumps(inspected), str(row.batch), str(row.context)],
+            [sys.executable, "-m", "benchmarks.torch_decode", *arguments],
             cwd=Path(__file__).resolve().parent.parent,
             # The rows already fill the cores, and a pool of compilers would import PyTorch again for each.
             env=os.environ | {"TORCHINDUCTOR_COMPILE_THREADS": "1"},

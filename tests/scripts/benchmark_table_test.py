@@ -27,10 +27,9 @@ class BenchmarkTable(unittest.TestCase):
     def rows(self):
         return json.loads((self.folder / "benchmarks.json").read_text())["rows"]
 
-    def bench(self, *flags):
-        return json.loads(run(MEGALOOM, "bench", "smollm2-135m", "--target", "h200", "--json", *flags).stdout)[
-            "results"
-        ][0]
+    def bench(self, *flags, packing="plain"):
+        done = run(MEGALOOM, "bench", "smollm2-135m", "--target=h200", "--json", f"--set=packing={packing}", *flags)
+        return json.loads(done.stdout)["results"][0]
 
     def test_a_failed_row_loses_no_other(self):
         done = self.script("--rows", "no-such-model:1:8", "smollm2-135m:2:64", "smollm2-135m:prompt:16")
@@ -59,6 +58,15 @@ class BenchmarkTable(unittest.TestCase):
         for knob in "signal=counter", "ring_pages=3", "ring_pages=1":
             self.assertEqual(times[knob], self.bench("--set", knob)["median_us"])
             self.assertIn(f"{times[knob]:.0f} ({times[knob] / times['megakernel'] - 1:+.1%})", done.stdout)
+
+    def test_a_row_names_its_formats(self):
+        done = self.script("--rows", *(f"smollm2-135m:1:128{formats}" for formats in ("", ":lossless", ":fp8:fp8")))
+        self.assertEqual(done.returncode, 0, done.stderr)
+        plain, lossless, fp8 = (row["floor_us"] for row in self.rows())
+        self.assertEqual(lossless, self.bench(packing="lossless")["floor_us"])
+        self.assertEqual(fp8, self.bench("--quantize=fp8", "--kv-cache=fp8")["floor_us"])
+        self.assertLess(fp8, plain)
+        self.assertIn(f"| smollm2-135m (fp8, fp8 cache) | 1 | 128 | {fp8:.0f} |", done.stdout)
 
     def test_a_malformed_row_is_refused(self):
         done = self.script("--rows", "qwen3-8b:0:128")
