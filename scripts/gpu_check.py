@@ -12,30 +12,45 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
 LONG_TESTS = "*Soak*:Gpu.AMillion*:Gpu.TenThousand*:NcclOnGpu.*"
 TESTS_THAT_TIME = "Gpu.APlantedDelay*:Gpu.AProfile*:Gpu.Bench*"
 TEST_SHARDS = 8
 PARITY_CHECKS = (("hf_parity.py", "--device=cuda", "--short"), ("bundle_parity.py",))
+TABLE_TB_PER_S = 3.23
 STEP_SLACK = 1.015
 BUNDLE_SLACK = 1.03
 SECOND_TURN_US = 15_000
 LOGPROB_ROUNDING = 0.25
+# Plain packing also keeps the head of a quantized model in bfloat16, as published checkpoints have it.
+PLAIN = "--set=packing=plain"
+FORMAT_FLAGS = {
+    "": [PLAIN],
+    "lossless": ["--set=packing=lossless"],
+    "fp8": [PLAIN, "--quantize=fp8"],
+    "int4": [PLAIN, "--quantize=int4"],
+    "fp8 with an fp8 cache": [PLAIN, "--quantize=fp8", "--kv-cache=fp8"],
+}
 
 
 @dataclass(frozen=True)
 class Row:
-    """A step's time that must not slip, and its floor, on an H100 that reads at 3.23 TB/s."""
+    """A step's floor, and the time that it must keep or reach, on an H100 that reads at TABLE_TB_PER_S."""
 
     model: str
     batch: int
     context: int
     floor_us: float
     best_us: float
+    format: str = ""
 
-    def shape(self) -> list[str]:
-        return [self.model, "--batch", str(self.batch), "--context", str(self.context)]
+    def name(self) -> str:
+        return f"{self.model} {self.batch}:{self.context} {self.format}".rstrip()
+
+    def workload(self) -> list[str]:
+        return [self.model, "--batch", str(self.batch), "--context", str(self.context), *FORMAT_FLAGS[self.format]]
 
 
 ROWS = (
@@ -49,6 +64,17 @@ ROWS = (
     Row("qwen3-8b", 64, 1024, 7682, 8642),
     Row("qwen3-8b", 128, 1024, 10677, 12357),
     Row("qwen3-30b-a3b", 1, 1024, 1915, 2475),
+)
+FORMAT_ROWS = (
+    Row("llama-3.2-1b", 1, 128, 575, 660, "lossless"),
+    Row("llama-3.2-1b", 1, 128, 466, 560, "fp8"),
+    Row("llama-3.2-1b", 1, 128, 324, 480, "int4"),
+    Row("qwen3-8b", 1, 1024, 3560, 3750, "lossless"),
+    Row("qwen3-8b", 1, 1024, 2590, 2850, "fp8"),
+    Row("qwen3-8b", 1, 1024, 1575, 1900, "int4"),
+    Row("qwen3-8b", 8, 1024, 1900, 2500, "int4"),
+    Row("qwen3-8b", 64, 1024, 4040, 5400, "fp8 with an fp8 cache"),
+    Row("qwen3-30b-a3b", 1, 1024, 1070, 1750, "fp8"),
 )
 BUNDLE_ROWS = [row for row in ROWS if (row.model, row.batch) == ("qwen3-8b", 1)]
 
@@ -114,17 +140,27 @@ class Checks:
     def precompile(self, row: Row, launch: str) -> None:
         """Only fills the cache. `bench` reports any error."""
         folder = tempfile.mkdtemp(dir=self.scratch)
-        command = [str(self.megaloom), "compile", *row.shape(), f"--set=launch={launch}", "-o", folder]
+        command = [str(self.megaloom), "compile", *row.workload(), f"--set=launch={launch}", "-o", folder]
         subprocess.run(command, capture_output=True, check=False)
 
     def limit(self, row: Row, slack: float) -> float:
         """Cards of one kind differ, so a limit goes with the floor that was measured here."""
         return row.best_us * slack * self.floors.get(row, row.floor_us) / row.floor_us
 
+    def bench(self, row: Row) -> Any:
+        return json.loads(run(self.megaloom, "bench", *row.workload(), "--device=cuda", "--json"))
+
     def step(self, row: Row) -> str:
-        result = json.loads(run(self.megaloom, "bench", *row.shape(), "--device=cuda", "--json"))["results"][0]
+        result = self.bench(row)["results"][0]
         self.floors[row] = result["floor_us"]
         return f"{within(result['median_us'], self.limit(row, STEP_SLACK), 'us')} (floor {result['floor_us']:.0f})"
+
+    def format_step(self, row: Row) -> str:
+        """The limit goes with the read rate, since the floor that `bench` reports grows with any byte that we add."""
+        report = self.bench(row)
+        result, scale = report["results"][0], TABLE_TB_PER_S / report["read_tb_per_s"]
+        floors = f"floor {result['floor_us']:.0f} as stored, {row.floor_us * scale:.0f} in the format alone"
+        return f"{within(result['median_us'], row.best_us * scale, 'us')} ({floors})"
 
     def time_default_bundle(self) -> str:
         contexts = [str(row.context) for row in BUNDLE_ROWS]
@@ -140,12 +176,14 @@ class Checks:
 
 
 def main() -> int:
-    all_parts = ["tests", "parity", "traffic", "steps", "bundle"]
+    all_parts = ["tests", "parity", "traffic", "steps", "formats", "bundle"]
     parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
     parser.add_argument("--bin", type=Path, default=ROOT / "build/bin", help="the folder of the built programs")
     parser.add_argument("--only", action="append", choices=all_parts)
     options = parser.parse_args()
     parts = options.only or all_parts
+    rows = ROWS if "steps" in parts else ()
+    format_rows = FORMAT_ROWS if "formats" in parts else ()
 
     with tempfile.TemporaryDirectory() as scratch:
         checks = Checks(options.bin.resolve(), Path(scratch))
@@ -160,14 +198,16 @@ def main() -> int:
             for shard in range(TEST_SHARDS if "tests" in parts else 0):
                 check = partial(checks.tests, f"*Gpu.*:*OnGpu*-{LONG_TESTS}:{TESTS_THAT_TIME}", shard, TEST_SHARDS)
                 jobs.append(pool.submit(checks.record, f"tests {shard + 1}", check))
-            for row in ROWS if "steps" in parts else ():
+            for row in (*rows, *format_rows):
                 jobs += [pool.submit(checks.precompile, row, launch) for launch in ("megakernel", "graph", "barriers")]
             for job in jobs:
                 job.result()
         if "tests" in parts:
             checks.record("tests that time", partial(checks.tests, TESTS_THAT_TIME))
-        for row in ROWS if "steps" in parts else ():
-            checks.record(f"{row.model} {row.batch}:{row.context}", partial(checks.step, row))
+        for row in rows:
+            checks.record(row.name(), partial(checks.step, row))
+        for row in format_rows:
+            checks.record(row.name(), partial(checks.format_step, row))
         if "bundle" in parts:
             checks.record("default bundle", checks.time_default_bundle)
 
