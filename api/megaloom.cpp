@@ -20,7 +20,8 @@ std::string version() { return megaloom::version(); }
 
 double predicted_us(const Candidate& candidate) {
   return with_public_errors([&] {
-    const Workload workload = open_first_layers(candidate.workload, candidate.layers);
+    const Workload workload =
+        open_first_layers(candidate.workload, candidate.layers, {candidate.quantize, candidate.kv_cache});
     const Calibration card = open_calibration(candidate.target);
     const Target target = shape_of(candidate, workload).only_target(workload, card.workers);
     return predict(compile(workload.graph, candidate.knobs, target), card);
@@ -29,7 +30,8 @@ double predicted_us(const Candidate& candidate) {
 
 void export_bundle(const Candidate& candidate, const std::string& folder, const std::string& prefix) {
   with_public_errors([&] {
-    const Workload workload = open_first_layers(candidate.workload, candidate.layers);
+    const Workload workload =
+        open_first_layers(candidate.workload, candidate.layers, {candidate.quantize, candidate.kv_cache});
     megaloom::export_bundle(workload, {.folder = folder,
                                        .prefix = prefix,
                                        .backend = {candidate.target.empty() ? "h100" : candidate.target},

@@ -7,6 +7,7 @@
 
 #include "cli/commands.h"
 #include "cli/selection.h"
+#include "core/precision_text.h"
 #include "core/support/error.h"
 #include "core/support/numbers.h"
 #include "core/support/outputs.h"
@@ -144,6 +145,10 @@ class Command {
                     "A preset, a Hugging Face folder or cached model id, a config.json, or a graph file")
         ->required();
     count("--layers", options_.layers, "Keep only the first layers");
+    app_.add_option("--quantize", options_.precision.quantize, "Round the layers' weights to this format, at load")
+        ->check(CLI::IsMember(quantize_choices()));
+    app_.add_option("--kv-cache", options_.precision.kv_cache, "The type of the KV cache (default bf16)")
+        ->check(CLI::IsMember(kv_cache_choices()));
     return *this;
   }
 
@@ -373,6 +378,7 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
   compiling->add_flag("--dump-ir", options.dump_ir, "Also write the IR after every compiler pass");
   Command writing = Command(app, options, "graph", "Write a built-in model as a graph file, to edit").model();
   writing.output("-o,--output", options.output, "The file to write")->required()->check(is_named);
+  for (const char* flag : {"--quantize", "--kv-cache"}) writing->get_option(flag)->group("");  // only to be refused
   add_run(app, options);
   Command timing = Command(app, options, "bench", "Time a step, and compare it with the memory floor and the baselines")
                        .workload()

@@ -2,6 +2,7 @@
 
 #include "cli/report.h"
 #include "cli/selection.h"
+#include "core/precision_text.h"
 #include "core/support/error.h"
 #include "core/support/log.h"
 #include "profiler/measure/replay.h"
@@ -25,7 +26,7 @@ void bench_requests(const Options& options) {
   const double throughput = static_cast<double>(result.output_tokens) / result.seconds;
   if (options.json) {
     const auto both = [](Percentiles times) { return Json{{"median", times.median_us}, {"p99", times.p99_us}}; };
-    return print_json({{"workload", workload.name},
+    return print_json({{"workload", label_of(workload.name, workload.precision)},
                        {"source", "measured"},
                        {"device", device.name()},
                        {"requests", requests.size()},
@@ -38,8 +39,9 @@ void bench_requests(const Options& options) {
                        {"launches", result.launches},
                        {"preemptions", result.preemptions}});
   }
-  fmt::print("{}, measured on {}: {} requests, {} prompt and {} output tokens\n", one_line(workload.name),
-             device.name(), requests.size(), result.prompt_tokens, result.output_tokens);
+  fmt::print("{}, measured on {}: {} requests, {} prompt and {} output tokens\n",
+             one_line(label_of(workload.name, workload.precision)), device.name(), requests.size(),
+             result.prompt_tokens, result.output_tokens);
   fmt::print("throughput   {:.0f} output tokens/s, over {:.2f} s with {} launches and {} preemptions\n", throughput,
              result.seconds, result.launches, result.preemptions);
   fmt::print("first token  {:.2f} ms median, {:.2f} ms p99\n", result.first_token.median_us / 1e3,

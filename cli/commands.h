@@ -15,6 +15,7 @@ namespace megaloom::cli {
 struct Options {
   std::string workload;
   int layers = 0;  ///< 0 for all
+  Precision precision;
   Knobs pinned;
   bool pins_are_stored = false;
   std::vector<int> batches;   ///< none for the default

@@ -24,9 +24,9 @@ trace::Trace record(const Options& options) {
 trace::Trace open(const Options& options) {
   if (!trace::is_trace_file(options.workload)) return record(options);
   if (!options.pinned.empty() || !options.batches.empty() || !options.contexts.empty() || options.layers != 0 ||
-      options.prompt != 0 || !options.routing.empty() || options.steps != 1 || !options.device.empty() ||
-      !options.target.empty() || !options.winners.empty()) {
-    throw InputError("{}: a recorded trace has its own shape, knobs, steps and device; drop those flags",
+      options.precision != Precision() || options.prompt != 0 || !options.routing.empty() || options.steps != 1 ||
+      !options.device.empty() || !options.target.empty() || !options.winners.empty()) {
+    throw InputError("{}: a recorded trace has its own shape, precision, knobs, steps and device; drop those flags",
                      options.workload);
   }
   return trace::load(options.workload);

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "core/precision_text.h"
 #include "core/support/log.h"
 #include "core/support/text.h"
 #include "core/version.h"
@@ -16,6 +17,7 @@ std::string replay_command(const BenchResult& result, const Options& options, co
   if (!options.contexts.empty()) command += fmt::format(" --context {}", result.context);
   if (!options.routing.empty()) command += " --routing " + shell_quoted(options.routing);
   if (options.layers != 0) command += fmt::format(" --layers {}", options.layers);
+  for (const std::string& word : flags_of(options.precision)) command += " " + word;
   const std::string card = options.recording.empty() ? "h100" : lower_case(calibration_for(machine.device).name);
   command += machine.source == Source::kMeasured
                  ? " --device cuda"
@@ -36,9 +38,12 @@ void announce_source(const Options& options, const Machine& machine) {
 }
 
 Json provenance(const Workload& workload, const Machine& machine) {
-  return {{"workload", workload.name}, {"source", to_text(machine.source)},
-          {"device", machine.device},  {"read_tb_per_s", machine.bytes_per_us / 1e6},
-          {"method", machine.method},  {"toolchain", machine.toolchain},
+  return {{"workload", label_of(workload.name, workload.precision)},
+          {"source", to_text(machine.source)},
+          {"device", machine.device},
+          {"read_tb_per_s", machine.bytes_per_us / 1e6},
+          {"method", machine.method},
+          {"toolchain", machine.toolchain},
           {"version", version()}};
 }
 
@@ -65,8 +70,8 @@ std::string context_cell(const Graph& graph, int context) { return graph.has_cac
 
 void print_results(const std::vector<BenchResult>& results, const Options& options, const Workload& workload,
                    const Machine& machine) {
-  fmt::print("{} on {} ({:.2f} TB/s), Megaloom {}, {}\n", one_line(workload.name), machine.device,
-             machine.bytes_per_us / 1e6, version(), machine.toolchain);
+  fmt::print("{} on {} ({:.2f} TB/s), Megaloom {}, {}\n", one_line(label_of(workload.name, workload.precision)),
+             machine.device, machine.bytes_per_us / 1e6, version(), machine.toolchain);
   fmt::print("Median microseconds per step, {} with {}. In brackets, a baseline's time over ours.\n\n",
              to_text(machine.source), machine.method);
   if (const auto devices = options.pinned.find("devices"); devices != options.pinned.end())

@@ -14,6 +14,8 @@ Json trial_to_json(const StoredStudy& study, const Trial& trial) {
   return {{"id", trial.id},
           {"study", study.id},
           {"workload", study.origin.label},
+          {"quantize", study.origin.precision.quantize.empty() ? Json() : Json(study.origin.precision.quantize)},
+          {"kv_cache", study.origin.precision.kv_cache},
           {"batch", study.key.batch},
           {"context", study.key.context},
           {"device", study.key.device},

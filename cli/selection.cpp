@@ -27,7 +27,7 @@ void complete_pins(Options& options, KernelUse use) {
 }
 
 Workload select_workload(const Options& options) {
-  Workload workload = open_first_layers(options.workload, options.layers);
+  Workload workload = open_first_layers(options.workload, options.layers, options.precision);
   check_outputs(options.written, workload.files);
   return workload;
 }

@@ -22,7 +22,7 @@ enum class KernelUse : std::uint8_t {
 /// the same plan today.
 void complete_pins(Options& options, KernelUse use);
 
-/// The workload, cut to --layers. Refuses an output that is one of its files.
+/// The workload, cut to --layers and at the precision asked for. Refuses an output that is one of its files.
 Workload select_workload(const Options& options);
 /// Says that its weights are random or converted. Comes after the checks, so that a refusal is the only line.
 void announce_weights(const Workload& workload);

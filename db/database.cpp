@@ -32,13 +32,13 @@ StoredStudy Database::open_study(const Study& study, const Origin& origin) {
       "WHERE (graph, batch, context, routing, device, toolchain, generator, source) = (?, ?, ?, ?, ?, ?, ?, ?)";
   if (const std::vector<StoredStudy> found = select_studies(clause, key); !found.empty()) return found.front();
   std::vector<sqlite::Value> row = key;
-  row.insert(row.end(),
-             {origin.label, origin.argument, std::int64_t{origin.layers}, origin.weight, origin.bytes_per_us});
+  row.insert(row.end(), {origin.label, origin.argument, std::int64_t{origin.layers}, origin.weight, origin.bytes_per_us,
+                         origin.precision.quantize, origin.precision.kv_cache});
   connection_.transaction([&] {
     connection_.query(
         "INSERT INTO studies (graph, batch, context, routing, device, toolchain, generator, source, workload, "
-        "argument, "
-        "layers, weight, bytes_per_us) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+        "argument, layers, weight, bytes_per_us, quantize, kv_cache) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
         row);
   });
   return select_studies(clause, key).at(0);
@@ -109,11 +109,11 @@ void Database::set_winner(StudyId study, const Winner& winner, const Origin& ori
   connection_.transaction([&] {
     connection_.query(
         "UPDATE studies SET winner = (SELECT id FROM trials WHERE study = ?1 AND knobs = ?2), winner_us = ?3, "
-        "floor_us = ?4, trace = ?5, argument = ?6, layers = ?7, weight = ?8, bytes_per_us = ?9 "
-        "WHERE id = ?1 AND (?10 OR winner_us IS NULL OR ?3 < winner_us)",
+        "floor_us = ?4, trace = ?5, argument = ?6, layers = ?7, weight = ?8, bytes_per_us = ?9, "
+        "quantize = ?11, kv_cache = ?12 WHERE id = ?1 AND (?10 OR winner_us IS NULL OR ?3 < winner_us)",
         {study, json(winner.knobs).dump(), winner.median_us, winner.floor_us, sqlite::Blob{winner.trace},
          origin.argument, std::int64_t{origin.layers}, origin.weight, origin.bytes_per_us,
-         std::int64_t{is_proven ? 1 : 0}});
+         std::int64_t{is_proven ? 1 : 0}, origin.precision.quantize, origin.precision.kv_cache});
   });
 }
 
@@ -123,15 +123,16 @@ std::string Database::winner_trace(StudyId study) {
 
 std::vector<StoredStudy> Database::select_studies(const std::string& clause, const std::vector<sqlite::Value>& values) {
   std::vector<StoredStudy> found;
-  const std::string columns =
+  const std::string columns = fmt::format(
       "SELECT id, graph, batch, context, device, toolchain, generator, source, routing, workload, argument, layers, "
-      "weight, bytes_per_us, winner, winner_us, floor_us FROM studies ";
+      "weight, bytes_per_us, winner, winner_us, floor_us, {} FROM studies ",
+      precision_columns(connection_));
   connection_.query((columns + clause).c_str(), values, [&](const sqlite::Row& row) {
     const auto number = [&](int column) { return static_cast<int>(row.integer(column)); };
     const Source source = row.text(7) == to_text(Source::kMeasured) ? Source::kMeasured : Source::kPredicted;
     found.push_back({row.integer(0),
                      {row.text(1), number(2), number(3), row.text(4), row.text(5), row.text(6), source, row.text(8)},
-                     {row.text(9), row.text(10), number(11), row.real(12), row.real(13)},
+                     {row.text(9), row.text(10), number(11), row.real(12), row.real(13), {row.text(17), row.text(18)}},
                      row.integer(14),
                      row.real(15),
                      row.real(16)});

@@ -1,14 +1,17 @@
 #include "db/schema.h"
 
+#include <algorithm>
+#include <array>
+
 #include "core/support/error.h"
 
 namespace megaloom {
 namespace {
 
 constexpr std::int64_t kApplicationId = 0x4D4C4F4D;  // "MLOM"
-constexpr int kSchemaVersion = 2;
+constexpr std::int64_t kFirstVersion = 2;
 
-/// Released, so any change needs a new version, and a migration from this one.
+/// The first released version. It never changes: a new file goes through the migrations too.
 constexpr const char* kSchema = R"(
 CREATE TABLE studies (
   id           INTEGER PRIMARY KEY,
@@ -50,7 +53,15 @@ CREATE TABLE trials (
 CREATE INDEX trials_by_time ON trials (study, scaled_us);
 )";
 
-bool has_schema(sqlite::Connection& connection) {
+/// Each leads to the next version.
+constexpr std::array kMigrations = {R"(
+ALTER TABLE studies ADD COLUMN quantize TEXT NOT NULL DEFAULT '';
+ALTER TABLE studies ADD COLUMN kv_cache TEXT NOT NULL DEFAULT 'bf16';
+)"};
+constexpr std::int64_t kSchemaVersion = kFirstVersion + std::ssize(kMigrations);
+
+/// 0 for an empty file.
+std::int64_t version_of(sqlite::Connection& connection) {
   std::int64_t version = 0;
   // One statement, so that another process creating the file is seen either before or after.
   connection.query(
@@ -63,22 +74,30 @@ bool has_schema(sqlite::Connection& connection) {
         throw InputError("{}: this database belongs to another program; choose another file with --db",
                          connection.path());
       });
-  if (version == 0 || version == kSchemaVersion) return version != 0;
-  throw InputError("{}: has schema version {} and this Megaloom reads version {}; {}", connection.path(), version,
-                   kSchemaVersion, version > kSchemaVersion ? "upgrade Megaloom" : "tune into a new file");
+  if (version == 0 || (version >= kFirstVersion && version <= kSchemaVersion)) return version;
+  throw InputError("{}: has schema version {} and this Megaloom reads versions {} to {}; {}", connection.path(),
+                   version, kFirstVersion, kSchemaVersion,
+                   version > kSchemaVersion ? "upgrade Megaloom" : "tune into a new file");
 }
 
 }  // namespace
 
 void require_schema(sqlite::Connection& connection, bool may_write) {
-  if (has_schema(connection)) return;
+  const std::int64_t found = version_of(connection);
+  if (found == kSchemaVersion || (found != 0 && !may_write)) return;
   if (!may_write) connection.detach();
   connection.transaction([&] {
-    if (has_schema(connection)) return;
-    connection.script(kSchema);
+    const std::int64_t version = version_of(connection);  // another process may have got there first
+    if (version == 0) connection.script(kSchema);
+    for (std::int64_t from = std::max(version, kFirstVersion); from < kSchemaVersion; ++from)
+      connection.script(kMigrations.at(from - kFirstVersion));
     connection.script(
         fmt::format("PRAGMA application_id = {}; PRAGMA user_version = {}", kApplicationId, kSchemaVersion).c_str());
   });
+}
+
+const char* precision_columns(sqlite::Connection& connection) {
+  return version_of(connection) == kFirstVersion ? "'', 'bf16'" : "quantize, kv_cache";
 }
 
 }  // namespace megaloom

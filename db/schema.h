@@ -4,7 +4,11 @@
 
 namespace megaloom {
 
-/// Gives an empty file its tables. Refuses, untouched, a file of another version or of another program.
+/// Gives an empty file its tables, and migrates an older one if it may write. Refuses, untouched, a file of an unknown
+/// version or of another program.
 void require_schema(sqlite::Connection& connection, bool may_write);
+
+/// What to select for a study's precision. An older file that is only read lacks those columns.
+const char* precision_columns(sqlite::Connection& connection);
 
 }  // namespace megaloom

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/ir/knobs.h"
+#include "core/ir/precision.h"
 #include "core/support/source.h"
 
 namespace megaloom {
@@ -30,6 +31,7 @@ struct Origin {
   int layers = 0;
   double weight = 1;  ///< of its shape among the workload's
   double bytes_per_us = 0;
+  Precision precision;
 };
 
 using StudyId = std::int64_t;

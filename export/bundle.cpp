@@ -49,6 +49,14 @@ std::string bucket_table(const Buckets& buckets) {
   });
 }
 
+std::string precision_note(const Precision& precision) {
+  std::string note;
+  if (!precision.quantize.empty())
+    note += fmt::format("The layers' weights are rounded to {} as they are loaded.\n", precision.quantize);
+  if (precision.kv_cache != Precision::kUsualCache) note += fmt::format("The KV cache holds {}.\n", precision.kv_cache);
+  return note;
+}
+
 void add_sources(FileTree& files, const Buckets& buckets, const std::string& prefix, bool is_decoder) {
   for (const EmbeddedFile& file : embedded_files()) {
     if (std::string_view(file.path).starts_with("codegen/")) files[std::string("src/") + file.path] = file.contents;
@@ -129,7 +137,8 @@ std::string manifest_text(const Workload& workload, const Buckets& buckets, cons
         {"vocab_size", config.vocabulary},
         {"experts", config.mixture.experts},
         {"max_context", config.rope.context},
-        {"eos_token_ids", config.stop_tokens}}},
+        {"eos_token_ids", config.stop_tokens},
+        {"kv_cache", workload.precision.kv_cache}}},
       {"card", {{"name", buckets.card}, {"sms", first.target.workers}, {"architecture", "sm_90a"}}},
       {"toolchain", {{"megaloom", version()}, {"generator", generator_fingerprint()}, {"nvrtc", nvrtc_version()}}},
       {"ranks", first.ranks.count()},
@@ -142,6 +151,7 @@ std::string manifest_text(const Workload& workload, const Buckets& buckets, cons
     for (const Port& port : workload.graph.outputs) manifest["model"]["outputs"][port.name] = port.shape;
     for (const char* key : {"max_sequences", "page_tokens"}) manifest.erase(key);
   }
+  if (!workload.precision.quantize.empty()) manifest["model"]["quantize"] = workload.precision.quantize;
   for (std::size_t index = 0; index < buckets.all.size(); ++index)
     manifest["buckets"].push_back(describe_bucket(buckets.all[index], package.buckets[index].manifest));
   for (const auto& [path, contents] : files) manifest["sha256"][path] = sha256(contents);
@@ -194,6 +204,9 @@ FileTree bundle_files(const Workload& workload, const Buckets& buckets, const st
   files[kPackageFile] = to_bytes(package);
   files["kernels/linked.cpp"] = linked_source(package, prefix);
   add_sources(files, buckets, prefix, !package.is_program());
+  const Precision& precision = workload.precision;
+  files["README.md"] = replaced(replaced(files["README.md"], "@PRECISION@\n", precision_note(precision)), "@KV_CACHE@",
+                                precision.kv_cache == Precision::kUsualCache ? "bfloat16" : precision.kv_cache);
   files["manifest.json"] = manifest_text(workload, buckets, package, prefix, files);
   return files;
 }

@@ -43,17 +43,31 @@ void judge(const Answer& answer, double tolerance, CheckResult& result) {
   }
 }
 
+/// None if the workload is sound but cannot take the job's precision, as a quantized checkpoint cannot.
+std::optional<Workload> open_if_it_fits(const Job& job) {
+  try {
+    return job.open_workload();
+  } catch (const InputError&) {
+    if (job.precision == Precision()) throw;
+    open_workload(job.workload);
+    return std::nullopt;
+  }
+}
+
 /// None if the study is not of the workload that now lies there.
 std::optional<Order> order_for(const StoredStudy& study, const Knobs& winner, int workers,
                                const CheckSettings& settings) {
   const Job job = {settings.workload.empty() ? study.origin.argument : settings.workload,
                    study.origin.layers,
+                   study.origin.precision,
                    workers,
                    study.key.batch,
                    study.key.context,
                    study.key.routing,
                    resident_knobs(winner)};
-  const Workload workload = job.open_workload();
+  const std::optional<Workload> opened = open_if_it_fits(job);
+  if (!opened) return std::nullopt;
+  const Workload& workload = *opened;
   check_outputs(settings.outputs, workload.files);
   check_outputs(settings.outputs, {job.workload});
   if (graph_key(workload, job.resident) != study.key.graph) return std::nullopt;

@@ -14,13 +14,8 @@ Standings::Standings(const Machine& machine, const Target& target, BackendChoice
       study_(study),
       observe_(observe),
       backend_(std::move(backend)),
-      job_{origin.argument,
-           origin.layers,
-           target.workers,
-           target.batch,
-           target.context,
-           study.key.routing,
-           resident_knobs(space.start().knobs),
+      job_{origin.argument,      origin.layers,  origin.precision,  target.workers,
+           target.batch,         target.context, study.key.routing, resident_knobs(space.start().knobs),
            space.start().changes} {
   resume();
   report();

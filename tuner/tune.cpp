@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "core/precision_text.h"
 #include "core/support/log.h"
 #include "core/support/outputs.h"
 #include "core/support/text.h"
@@ -159,8 +160,12 @@ void tune(Executor& executor, const Machine& machine, const Workload& workload, 
       progress.counts = {before.added + own.added, before.reused + own.reused, before.failed + own.failed};
       note_best(best);
     };
-    const Origin origin = {workload.name, workload.argument, workload.kept_layers, weights[shape],
-                           machine.bytes_per_us};
+    const Origin origin = {label_of(workload.name, workload.precision),
+                           workload.argument,
+                           workload.kept_layers,
+                           weights[shape],
+                           machine.bytes_per_us,
+                           workload.precision};
     const double share = weights[shape] / std::reduce(weights.begin(), weights.end());
     note_best(tune_shape(executor, machine, workload, targets[shape], store, share_of(settings, share), origin, note));
   }

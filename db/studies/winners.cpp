@@ -3,6 +3,7 @@
 #include <cmath>
 #include <set>
 
+#include "core/precision_text.h"
 #include "core/support/error.h"
 #include "core/support/text.h"
 #include "workloads/routing_file.h"
@@ -40,11 +41,12 @@ std::vector<StoredStudy> candidates(Database& database, const Workload& workload
   });
   if (studies.empty()) {
     const auto devices = query.pinned.find("devices");
-    throw InputError("{}: has no winner for {}{}{}{}; run tune first, with the same --layers and ranks, or drop --db",
-                     database.path(), workload.name,
-                     devices == query.pinned.end() ? "" : " with devices=" + devices->second,
-                     query.card.empty() ? "" : " on " + query.card,
-                     other_cards.empty() ? "" : ", only on " + join(other_cards, " and "));
+    throw InputError(
+        "{}: has no winner for {}{}{}{}; run tune first, with the same --layers, precision and ranks, or drop --db",
+        database.path(), label_of(workload.name, workload.precision),
+        devices == query.pinned.end() ? "" : " with devices=" + devices->second,
+        query.card.empty() ? "" : " on " + query.card,
+        other_cards.empty() ? "" : ", only on " + join(other_cards, " and "));
   }
   const Study lead =
       std::ranges::max(studies, {}, [](const StoredStudy& study) { return study.key.source == Source::kMeasured; }).key;

@@ -2,6 +2,7 @@
 
 #include <QStandardPaths>
 
+#include "core/precision_text.h"
 #include "core/support/files.h"
 #include "core/support/text.h"
 
@@ -31,6 +32,7 @@ QStringList Candidate::command(const char* name, const QStringList& more) const 
   // The workload may come from someone else's file, and must not pass for a flag.
   QStringList words = {name, QString::fromStdString(workload.starts_with('-') ? "./" + workload : workload)};
   if (layers != 0) words << "--layers" << QString::number(layers);
+  for (const std::string& word : flags_of(precision)) words << QString::fromStdString(word);
   if (is_prompt || batch != 1) words << (is_prompt ? "--prompt" : "--batch") << QString::number(batch);
   if (is_prompt ? context > batch : context != kUsualContext) words << "--context" << QString::number(context);
   if (!routing.empty()) words << "--routing" << QString::fromStdString(routing);
@@ -44,6 +46,7 @@ Candidate candidate_of(const trace::Trace& trace) {
   const trace::Provenance& origin = trace.provenance;
   return {origin.argument,
           origin.layers,
+          origin.precision,
           origin.batch,
           origin.is_prompt(),
           origin.context,
@@ -56,6 +59,7 @@ Candidate candidate_of(const trace::Trace& trace) {
 Candidate candidate_of(const StoredStudy& study, const Trial& trial) {
   return {study.origin.argument,
           study.origin.layers,
+          study.origin.precision,
           study.key.batch,
           false,
           study.key.context,

@@ -13,6 +13,7 @@ struct Candidate {
 
   std::string workload;
   int layers = 0;
+  Precision precision;
   int batch = 1;
   bool is_prompt = false;  ///< the batch is one prompt's tokens
   int context = kUsualContext;

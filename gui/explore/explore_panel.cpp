@@ -10,6 +10,7 @@
 #include <QPushButton>
 #include <QSpinBox>
 
+#include "core/precision_text.h"
 #include "gui/explore/knob_form.h"
 #include "gui/support/layouts.h"
 #include "gui/support/text.h"
@@ -45,6 +46,8 @@ QStringList preset_names() {
 ExplorePanel::ExplorePanel()
     : workload_(text_box("workload", preset_names())),
       layers_(spin_box("layers", 0, 4096)),
+      quantize_(named<QComboBox>("quantize")),
+      kv_cache_(named<QComboBox>("kv cache")),
       step_(named<QComboBox>("step")),
       batch_(spin_box("batch", 1, 1 << 16)),
       context_(spin_box("context", 1, 1 << 30)),
@@ -80,6 +83,11 @@ ExplorePanel::ExplorePanel()
 QWidget* ExplorePanel::make_fields() {
   workload_->lineEdit()->setPlaceholderText("a preset or a folder");
   layers_->setSpecialValueText("all");
+  quantize_->addItem("as stored", "");
+  for (const std::string& format : quantize_choices()) quantize_->addItem(to_qt(format), to_qt(format));
+  quantize_->setToolTip("Rounds the layers' weights to this format, at load");
+  for (const std::string& type : kv_cache_choices()) kv_cache_->addItem(to_qt(type + " KV"), to_qt(type));
+  kv_cache_->setToolTip("The type of the KV cache");
   step_->addItems({"sequences", "prompt"});
   step_->setToolTip("A step decodes this many sequences, or prefills this many tokens of one prompt");
   card_->setToolTip("h100, h200, or a file from megaloom calibrate");
@@ -90,13 +98,14 @@ QWidget* ExplorePanel::make_fields() {
   fields_->setVerticalSpacing(3);
   fields_->addRow("Workload", workload_);
   fields_->addRow("Layers", layers_);
+  fields_->addRow("Precision", row_of({{quantize_, 1}, {kv_cache_, 1}}, {0, 3}));
   fields_->addRow("Batch", row_of({{batch_, 1}, step_}, {0, 3}));
   fields_->addRow("Context", context_);
   fields_->addRow("Routing", routing_);
   fields_->addRow("Predict for", card_);
   for (QSpinBox* box : {layers_, batch_, context_})
     connect(box, &QSpinBox::valueChanged, this, &ExplorePanel::take_fields);
-  for (QComboBox* box : {workload_, step_, routing_, card_}) {
+  for (QComboBox* box : {workload_, quantize_, kv_cache_, step_, routing_, card_}) {
     connect(box, &QComboBox::activated, this, &ExplorePanel::take_fields);
     if (box->isEditable()) connect(box->lineEdit(), &QLineEdit::editingFinished, this, &ExplorePanel::take_fields);
   }
@@ -114,6 +123,8 @@ void ExplorePanel::show_candidate() {
   put(routing_, candidate_.routing.empty() ? "uniform" : candidate_.routing);
   put(card_, candidate_.card);
   layers_->setValue(candidate_.layers);
+  quantize_->setCurrentIndex(quantize_->findData(to_qt(candidate_.precision.quantize)));
+  kv_cache_->setCurrentIndex(kv_cache_->findData(to_qt(candidate_.precision.kv_cache)));
   batch_->setValue(candidate_.batch);
   step_->setCurrentIndex(candidate_.is_prompt ? 1 : 0);
   context_->setValue(candidate_.context);
@@ -146,14 +157,22 @@ void ExplorePanel::focus_knob(const std::string& knob) {
 
 void ExplorePanel::take_fields() {
   const auto text_of = [](const QComboBox* box) { return box->currentText().trimmed().toStdString(); };
-  Candidate edited = {
-      text_of(workload_),         layers_->value(),  batch_->value(),
-      step_->currentIndex() == 1, context_->value(), text_of(routing_) == "uniform" ? "" : text_of(routing_),
-      candidate_.pinned,          text_of(card_),    candidate_.is_stored};
-  if (edited.workload != candidate_.workload) {  // another model has other knobs, layers and experts
+  const auto value_of = [](const QComboBox* box) { return box->currentData().toString().toStdString(); };
+  Candidate edited = {text_of(workload_),
+                      layers_->value(),
+                      {value_of(quantize_), value_of(kv_cache_)},
+                      batch_->value(),
+                      step_->currentIndex() == 1,
+                      context_->value(),
+                      text_of(routing_) == "uniform" ? "" : text_of(routing_),
+                      candidate_.pinned,
+                      text_of(card_),
+                      candidate_.is_stored};
+  if (edited.workload != candidate_.workload) {  // another model has other knobs, layers, formats and experts
     edited.pinned.clear();
     edited.routing.clear();
     edited.layers = 0;
+    edited.precision = {};
   }
   if (edited != candidate_ && !edited.workload.empty()) predict(edited);
 }

@@ -53,6 +53,8 @@ class ExplorePanel : public QWidget {
 
   QComboBox* workload_;
   QSpinBox* layers_;
+  QComboBox* quantize_;
+  QComboBox* kv_cache_;
   QComboBox* step_;
   QSpinBox* batch_;
   QSpinBox* context_;

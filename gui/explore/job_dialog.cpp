@@ -120,7 +120,7 @@ Job JobDialog::job() const {
         output, budget_->value()};
   }
   if (knobs_->currentIndex() == 0) return {kind_, wanted.command("export", device + QStringList{"-o", output}), output};
-  wanted = {.workload = wanted.workload, .layers = wanted.layers};
+  wanted = {.workload = wanted.workload, .layers = wanted.layers, .precision = wanted.precision};
   return {kind_, wanted.command("export", device + QStringList{"--db", database_, "-o", output}), output};
 }
 

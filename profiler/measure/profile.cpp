@@ -1,5 +1,6 @@
 #include "profiler/measure/profile.h"
 
+#include "core/precision_text.h"
 #include "core/support/error.h"
 #include "core/version.h"
 #include "profiler/measure/bench.h"
@@ -21,9 +22,10 @@ trace::Trace profile(Backend& backend, const Workload& workload, const Plan& pla
 
 trace::Trace with_provenance(trace::Trace trace, const Machine& machine, const Workload& workload) {
   trace::Provenance& origin = trace.provenance;
-  origin.workload = workload.name;
+  origin.workload = label_of(workload.name, workload.precision);
   origin.argument = workload.argument;
   origin.layers = workload.kept_layers;
+  origin.precision = workload.precision;
   origin.source = machine.source;
   origin.device = machine.device;
   origin.toolchain = machine.toolchain;

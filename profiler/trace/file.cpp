@@ -17,13 +17,14 @@
 namespace megaloom {
 // The first is what an unknown word reads as: nothing may pass for measured.
 NLOHMANN_JSON_SERIALIZE_ENUM(Source, {{Source::kPredicted, "predicted"}, {Source::kMeasured, "measured"}})  // NOLINT
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Precision, quantize, kv_cache)
 }  // namespace megaloom
 
 namespace megaloom::trace {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Provenance, workload, source, device, toolchain, version, method, batch,
                                                 context, bytes_per_us, timer_step, traced_us, untraced_us, routing,
-                                                argument, layers, sequences, ranks, gpus)
+                                                argument, layers, precision, sequences, ranks, gpus)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Operator, name, role, tile, rank, dynamic, has_blocks, loads, shape)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EdgeMap, op, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(EventTensor, name, in_data, shape, notifiers, waiters)

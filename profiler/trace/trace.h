@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/ir/knobs.h"
+#include "core/ir/precision.h"
 #include "core/support/source.h"
 
 namespace megaloom {
@@ -37,7 +38,8 @@ struct Provenance {
   // With the knobs, these compile the plan again.
   std::string argument;  ///< that named the workload
   int layers = 0;        ///< 0 for all
-  int sequences = 0;     ///< if a prompt makes them fewer than the batch
+  Precision precision;
+  int sequences = 0;  ///< if a prompt makes them fewer than the batch
 
   int ranks = 1;  ///< each has the next run of workers
   int gpus = 1;

@@ -171,6 +171,11 @@ TEST_F(Cli, BadInputGetsOneLineAndExitTwo) {
   expect_exit(2, "past the model's limit of 4096", {"bench", model, "--target", "h100", "--context", "1,4097"});
   expect_exit(2, "a batch of 100000", {"bench", model, "--target", "h100", "--batch", "100000"});
   expect_exit(2, "--layers 3 is more than", {"inspect", model, "--layers", "3"});
+  expect_exit(2, "int3 not in {fp8,int4,mxfp4,nvfp4}", {"inspect", model, "--quantize", "int3"});
+  expect_exit(2, "int4 not in {bf16,fp8}", {"inspect", model, "--kv-cache", "int4"});
+  expect_exit(2, "holds no formats; drop --quantize fp8", {"graph", model, "-o", folder / "x", "--quantize", "fp8"});
+  expect_exit(2, "holds no formats; drop --kv-cache fp8", {"graph", model, "-o", folder / "x", "--kv-cache", "fp8"});
+  expect_exit(2, "has its own shape, precision", {"profile", fixture("formats/v2.trace"), "--quantize", "fp8"});
   expect_exit(2, "choose h100 or h200", {"bench", model, "--target", "a100"});
   expect_exit(2, "is not a time", {"tune", model, "--budget", "1x"});
   expect_exit(2, "need a --temperature", {"run", model, "--prompt-ids", "1", "--top-p", "0.5"});

@@ -49,6 +49,24 @@ TEST_F(Results, CheckFindsAModelThatHasMovedAndNoticesOneThatHasChanged) {
             "passed");
 }
 
+TEST_F(Results, APrecisionReachesTheStudyItsTraceAndItsCheck) {
+  const std::string own = folder / "quantized.db";
+  const json tuned = json_of(
+      {"tune", model, "--quantize", "int4", "--kv-cache", "fp8", "--target", "h100", "--trials", "1", "--db", own});
+  const std::string label = model + " (int4 weights, fp8 KV cache)";
+  EXPECT_EQ(tuned["workload"], label);
+  EXPECT_TRUE(contains(tuned["best"][0]["replay"], " --quantize int4 --kv-cache fp8 "));
+
+  const json trial = json_of({"results", "--db", own, "--trace", folder / "winner"})["trials"][0];
+  EXPECT_EQ(trial["workload"], label);
+  EXPECT_EQ(trial["quantize"], "int4");
+  EXPECT_EQ(trial["kv_cache"], "fp8");
+  const trace::Provenance origin = trace::load(folder / "winner").provenance;
+  EXPECT_EQ(origin.workload, label);
+  EXPECT_EQ(origin.precision, (Precision{"int4", "fp8"}));
+  EXPECT_EQ(json_of({"check", "--db", own, "--target", "h100"})["checks"][0]["outcome"], "passed");
+}
+
 TEST_F(Results, NoCommandLetsAPredictionPassForAMeasurement) {
   for (const Arguments& flags : {Arguments{}, {"--json"}, {"--csv"}, {"--t4"}, {"--html", "-"}, {"--compare", "1,2"}}) {
     Arguments arguments = {"results", "--db", database};

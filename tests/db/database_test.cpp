@@ -93,6 +93,37 @@ TEST(Database, OpensAReleasedFileAndReadingLeavesItAlone) {
   }
 }
 
+TEST(Database, MigratesVersionTwoOnlyToWriteToIt) {
+  const TemporaryFolder folder;
+  const auto version = [&](const char* name) {
+    return sqlite::Connection(folder / name).integer("PRAGMA user_version");
+  };
+  for (const char* name : {"ours", "theirs"}) std::filesystem::copy(fixture("formats/v2.db"), folder / name);
+  std::filesystem::copy(fixture("formats/v3.db"), folder / "quantized");
+  Database old(folder / "theirs", Database::Mode::kRead);
+  EXPECT_EQ(old.study(1).origin.precision, Precision());
+  EXPECT_EQ(Database(folder / "new").merge(old), 3);
+  EXPECT_EQ(read_file(folder / "theirs"), read_file(fixture("formats/v2.db")));
+
+  Database reader(folder / "ours", Database::Mode::kRead);
+  Database quantized(folder / "quantized", Database::Mode::kRead);
+  EXPECT_EQ(Database(folder / "ours").merge(quantized), 2);
+  EXPECT_EQ(version("ours"), version("new"));
+  EXPECT_EQ(reader.study(1).origin.precision, Precision());
+  EXPECT_EQ(reader.winner_trace(1), old.winner_trace(1));
+  EXPECT_EQ(reader.study(2).origin.precision, (Precision{"int4", "fp8"}));
+}
+
+TEST(Database, IsMigratedOnceByWritersThatStartTogether) {
+  const TemporaryFolder folder;
+  std::filesystem::copy(fixture("formats/v2.db"), folder / "db");
+  {
+    std::vector<std::jthread> users(6);
+    for (std::jthread& user : users) user = std::jthread([&] { Database(folder / "db").open_study(kStudy, {}); });
+  }
+  EXPECT_EQ(Database(folder / "db").studies().size(), 2);
+}
+
 TEST(Database, MergesOntoItsOwnScaleAndKeepsPredictionsApart) {
   const TemporaryFolder folder;
   Database ours(folder / "ours");

@@ -103,6 +103,24 @@ TEST_F(Exploring, TheCommandOnShowRunsInAShell) {
   EXPECT_TRUE(contains(label("message"), "NVIDIA") || contains(label("message"), "CUDA"));
 }
 
+TEST_F(Exploring, APrecisionReachesThePredictionAndTheJobs) {
+  open(model);
+  set_knob("quantize", "int4");
+  set_knob("kv cache", "fp8 KV");
+  settle();
+  const trace::Trace& shown = view().frame().timeline().trace;
+  EXPECT_TRUE(contains(shown.provenance.workload, "(int4 weights, fp8 KV cache)"));
+  EXPECT_EQ(gui::candidate_of(shown).precision, (Precision{"int4", "fp8"}));
+  click("Tune");
+  EXPECT_TRUE(contains(text("command"), "--quantize int4 --kv-cache fp8"));
+}
+
+TEST_F(Exploring, AStoredStudyBringsItsPrecision) {
+  Database stored(fixture("formats/v3.db"), Database::Mode::kRead);
+  const QString command = gui::candidate_of(stored.study(1), stored.trial(1)).command("inspect").join(' ');
+  EXPECT_TRUE(contains(command.toStdString(), "--quantize int4 --kv-cache fp8"));
+}
+
 TEST_F(Exploring, ExportWritesABundleWithTheEditedKnobs) {
   open(model);
   enter(part<QSpinBox>("context"), "64");

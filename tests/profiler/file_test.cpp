@@ -86,6 +86,7 @@ TEST_F(TraceFile, OfTheReleasedFormatOpens) {
   const Trace trace = trace::load(fixture("formats/v2.trace"));
   EXPECT_EQ(trace.provenance.source, Source::kPredicted);
   EXPECT_FALSE(trace.provenance.argument.empty());
+  EXPECT_EQ(trace.provenance.precision, Precision());
   EXPECT_FALSE(trace.event_tensors[0].waiters.empty());
   EXPECT_EQ(trace.spans.size(), trace.tasks.size());
   EXPECT_EQ(trace.task_name(0), "embed(0,0)");

@@ -3,12 +3,15 @@
 #include <nlohmann/json.hpp>
 
 #include "workloads/routing_file.h"
+#include "workloads/shapes.h"
 
 namespace megaloom {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Link, bytes_per_ns, latency)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BackendChoice, target, recording, link, is_fallback)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Job, workload, layers, workers, batch, context, routing, resident, incumbent)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Precision, quantize, kv_cache)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Job, workload, layers, precision, workers, batch, context, routing, resident,
+                                   incumbent)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, kind, backend, job, candidates, hopeless)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Machine, source, device, toolchain, timer, method, workers, gpus, free_bytes,
                                    bytes_per_us, host)
@@ -37,7 +40,7 @@ Message from_bytes(const std::string& bytes) {
 }  // namespace
 
 Workload Job::open_workload() const {
-  const Workload whole = megaloom::open_workload(workload);
+  const Workload whole = open_first_layers(workload, 0, precision);
   return layers == 0 ? whole : whole.cut(layers);
 }
 

@@ -12,6 +12,7 @@ namespace megaloom {
 struct Job {
   std::string workload;
   int layers = 0;
+  Precision precision;
   int workers = 0;
   int batch = 0;
   int context = 0;

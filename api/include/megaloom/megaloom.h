@@ -32,6 +32,8 @@ struct Candidate {
   int context = 128;
   std::map<std::string, std::string> knobs;
   std::string target = "h100";
+  std::string quantize = {};  ///< empty to take the weights as they are
+  std::string kv_cache = "bf16";
 };
 
 /// Builds or edits a graph file. Everything means what it does there. Adding an item under a name that its list already
