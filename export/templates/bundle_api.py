@@ -61,6 +61,10 @@ class Pool(ctypes.Structure):
     _fields_ = [("data", c_void_p), *_fields(c_int64, "page_stride", "head_stride", "token_stride")]
 
 
+class PoolInfo(ctypes.Structure):
+    _fields_ = [("name", c_char_p), *_fields(c_int32, "dtype", "heads", "width")]
+
+
 class Setup(ctypes.Structure):
     _fields_ = [
         ("package", c_void_p),

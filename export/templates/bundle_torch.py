@@ -37,7 +37,9 @@ OLDEST_PYTORCH = "2.4"  # the first with torch.library.custom_op
 if torch.__version__ < f"{OLDEST_PYTORCH}.0.dev0":  # which compares as a version, not as text
     raise ImportError(f"bundle_torch needs PyTorch {OLDEST_PYTORCH} or newer, and this is {torch.__version__}")
 
-_DTYPES = {torch.bfloat16: 0, torch.float16: 1, torch.float32: 2}
+# In the order of their numbers in api.h.
+_DTYPES = (torch.bfloat16, torch.float16, torch.float32, torch.int32, torch.float8_e4m3fn, torch.uint8)
+_GROUP_INDICES = (".g_idx", ".weight_g_idx")  # of GPTQ, and of compressed-tensors
 
 
 def _stream_of(device: torch.device) -> c_void_p:
@@ -62,6 +64,19 @@ def devices() -> list[torch.device]:
     return [torch.device("cuda" if shape.gpus == 1 else f"cuda:{rank}") for rank in range(shape.ranks)]
 
 
+def _cache_dtype() -> torch.dtype:
+    first, count = api.PoolInfo(), c_int32()
+    api.call("get_pools", api.package(), byref(first), 1, byref(count))
+    return _DTYPES[int(first.dtype)]
+
+
+def _require_groups_in_order(name: str, groups: torch.Tensor) -> None:
+    """`groups` has the group of each column of a quantized matrix."""
+    columns = torch.arange(groups.numel(), device=groups.device)
+    if not torch.equal(groups.long(), columns * (groups.max() + 1) // len(columns)):
+        raise ValueError(f"{name} reorders the columns, which is not supported; quantize without activation order")
+
+
 @dataclass(frozen=True)
 class Buffers:
     """What one rank's kernels read and write. api.h describes each.
@@ -72,6 +87,9 @@ class Buffers:
         vLLM, [blocks, heads, tokens, 2 * dim]    cache[..., :dim] and cache[..., dim:]
         SGLang, [slots, heads, dim]               cache[:, :, None], for kernels exported with --set kv_page=1
         FlashInfer, [pages, tokens, heads, dim]   cache.transpose(1, 2)
+
+    They are bfloat16, or float8_e4m3fn for kernels exported with --kv-cache fp8. They then hold each value divided by
+    the checkpoint's k_scale or v_scale, where it has one.
     """
 
     token_ids: torch.Tensor
@@ -91,6 +109,7 @@ class Buffers:
         pages = -(-context // shape.page_tokens)
         pool = (sequences * pages, shape.kv_heads, shape.page_tokens, shape.head_dim)
         rows = functools.partial(torch.zeros, dtype=torch.int32, device=device)
+        cache = functools.partial(torch.zeros, pool, dtype=_cache_dtype(), device=device)
         return Buffers(
             token_ids=rows(shape.max_tokens),
             positions=rows(shape.max_tokens),
@@ -98,8 +117,8 @@ class Buffers:
             sampling=rows(shape.max_tokens, 8),
             next_tokens=rows(shape.max_tokens),
             logits=torch.empty(shape.max_tokens, shape.logits_stride, dtype=torch.float32, device=device),
-            keys=[torch.zeros(pool, dtype=torch.bfloat16, device=device) for _ in range(shape.layers)],
-            values=[torch.zeros(pool, dtype=torch.bfloat16, device=device) for _ in range(shape.layers)],
+            keys=[cache() for _ in range(shape.layers)],
+            values=[cache() for _ in range(shape.layers)],
             page_table=torch.arange(sequences * pages, dtype=torch.int32, device=device).view(sequences, pages),
         )
 
@@ -125,10 +144,11 @@ class Buffers:
         for name, tensor, dtype, size in wanted:
             if not matches(tensor, dtype, size) or not tensor.is_contiguous():
                 raise ValueError(f"{name} must be a contiguous {dtype} tensor of shape {list(size)} on {device}")
+        dtype = _cache_dtype()
         for tensor in self.pools():
-            if not matches(tensor, torch.bfloat16, pool) or tensor.stride(-1) != 1:
+            if not matches(tensor, dtype, pool) or tensor.stride(-1) != 1:
                 raise ValueError(
-                    f"keys and values must be bfloat16 on {device}, viewed as [pages, kv_heads, page_tokens, head_dim]"
+                    f"keys and values must be {dtype} on {device}, viewed as [pages, kv_heads, page_tokens, head_dim]"
                     f" = {list(pool)} with a last stride of 1. One is {tensor.dtype} on {tensor.device}, with shape"
                     f" {list(tensor.shape)} and strides {list(tensor.stride())}"
                 )
@@ -220,13 +240,22 @@ class _Kernels:
         self._run("load_random")
 
     def load_state_dict(self, tensors: Mapping[str, torch.Tensor]) -> None:
-        """From a whole module on the ranks' GPUs, which may be freed afterwards."""
-        tensors = {name: tensor for name, tensor in tensors.items() if tensor.dtype not in (torch.int64, torch.bool)}
+        """From a whole module on the ranks' GPUs, which may be freed afterwards. Quantized matrices and their scales
+        have the names and the layouts of their checkpoint."""
+        for name, tensor in tensors.items():
+            if name.endswith(_GROUP_INDICES):
+                _require_groups_in_order(name, tensor)
+        tensors = {
+            name: tensor
+            for name, tensor in tensors.items()
+            if tensor.dtype not in (torch.int64, torch.bool) and not name.endswith(_GROUP_INDICES)
+        }
         for name, tensor in tensors.items():
             if tensor.dtype not in _DTYPES or tensor.device not in self._devices or not tensor.is_contiguous():
-                raise ValueError(f"{name} must be contiguous bfloat16, float16 or float32 on {self._devices[0]}")
+                kinds = ", ".join(str(dtype).removeprefix("torch.") for dtype in _DTYPES)
+                raise ValueError(f"{name} must be contiguous, on {self._devices[0]}, and one of {kinds}")
         described = [
-            api.Tensor(name.encode(), one.data_ptr(), _DTYPES[one.dtype], one.dim(), tuple(one.shape[:8]))
+            api.Tensor(name.encode(), one.data_ptr(), _DTYPES.index(one.dtype), one.dim(), tuple(one.shape[:8]))
             for name, one in tensors.items()
         ]
         self._run("load_tensors", api.array(api.Tensor, described), len(described))
@@ -258,7 +287,7 @@ class Program(_Kernels):
         for index in range(self.info.ports):
             port = api.Port()
             api.call("get_package_port", api.package(), index, byref(port))
-            dtype = (*_DTYPES, torch.int32)[port.dtype]
+            dtype = _DTYPES[port.dtype]
             rows = torch.zeros(self.info.max_tokens, port.stride, dtype=dtype, device=self._devices[rank])
             tensors.append(rows)
             (self._written if port.is_output else self._read).append(rows)
