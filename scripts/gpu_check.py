@@ -18,7 +18,11 @@ ROOT = Path(__file__).resolve().parent.parent
 LONG_TESTS = "*Soak*:Gpu.AMillion*:Gpu.TenThousand*:NcclOnGpu.*"
 TESTS_THAT_TIME = "Gpu.APlantedDelay*:Gpu.AProfile*:Gpu.Bench*"
 TEST_SHARDS = 8
-PARITY_CHECKS = (("hf_parity.py", "--device=cuda", "--short"), ("bundle_parity.py",))
+PARITY_CHECKS = {
+    "parity": ("hf_parity.py", "--device=cuda", "--short"),
+    "quantized parity": ("hf_parity.py", "--device=cuda", "--short", "--suite=quantized"),
+    "bundle parity": ("bundle_parity.py",),
+}
 TABLE_TB_PER_S = 3.23
 STEP_SLACK = 1.015
 BUNDLE_SLACK = 1.03
@@ -193,8 +197,8 @@ def main() -> int:
                 jobs.append(pool.submit(checks.record, "traffic", checks.traffic))
             if "bundle" in parts:
                 jobs.append(pool.submit(checks.record, "export", checks.export_default_bundle))
-            for script, *arguments in PARITY_CHECKS if "parity" in parts else ():
-                jobs.append(pool.submit(checks.record, script, partial(checks.parity, script, *arguments)))
+            for name, command in PARITY_CHECKS.items() if "parity" in parts else ():
+                jobs.append(pool.submit(checks.record, name, partial(checks.parity, *command)))
             for shard in range(TEST_SHARDS if "tests" in parts else 0):
                 check = partial(checks.tests, f"*Gpu.*:*OnGpu*-{LONG_TESTS}:{TESTS_THAT_TIME}", shard, TEST_SHARDS)
                 jobs.append(pool.submit(checks.record, f"tests {shard + 1}", check))

@@ -26,12 +26,20 @@ from typing import Any
 import torch
 import transformers
 from safetensors.torch import load_file
-from transformers import AutoConfig
 
 from bundle_requests import SEQUENCES, check_lifecycle, check_settings
-from bundle_steps import PROMPT, Reference, allocate_model, check_cache_layout, check_other_config, check_prefill
+from bundle_steps import (
+    PROMPT,
+    Reference,
+    allocate_model,
+    check_cache_layout,
+    check_other_config,
+    check_prefill,
+    check_refused_tensors,
+)
 from bundles import Exporter, Finding, error_of, runtime_near
-from hf_parity import CASES, TINY, write_random_checkpoint
+from hf_parity import ALL_CASES, write_case, write_config
+from quantized import Checkpoint
 
 CHECKS = ["steps", "layouts", "requests", "config"]
 PRODUCTS = {"gemm-reduce-scatter": (4096, 12288), "all-gather-gemm": (12288, 4096)}
@@ -49,19 +57,20 @@ def lone_stepper(model: Any) -> Callable[[int, int], torch.Tensor]:
     return step
 
 
-def check_bits(wrapper: ModuleType, exporter: Exporter, checkpoint: Path) -> Finding:
+def check_bits(wrapper: ModuleType, exporter: Exporter, checkpoint: Checkpoint) -> Finding:
     words = ["--prompt-ids", 7, "--new-tokens", PROMPT, "--ignore-eos", "--logits", exporter.folder / "logits"]
-    [tokens] = workbench(exporter.megaloom, "run", checkpoint, *words)["tokens"]
-    step = lone_stepper(allocate_model(wrapper, checkpoint, 1, PROMPT))
+    [tokens] = workbench(exporter.megaloom, "run", checkpoint.folder, *checkpoint.flags(), *words)["tokens"]
+    step = lone_stepper(allocate_model(wrapper, checkpoint.folder, 1, PROMPT))
     own = torch.stack([step(token, position) for position, token in enumerate([7, *tokens[:-1]])])
     error = error_of(own.cpu(), load_file(exporter.folder / "logits")["logits.0"])
     return Finding.of_error(f"{PROMPT} steps against the workbench's logits", error, 0)
 
 
-def check_time(wrapper: ModuleType, exporter: Exporter, checkpoint: Path) -> Finding:
+def check_time(wrapper: ModuleType, exporter: Exporter, checkpoint: Checkpoint) -> Finding:
     """Both are CUPTI's records of the kernel."""
-    theirs = workbench(exporter.megaloom, "bench", checkpoint, "--context", 128)["results"][0]["median_us"]
-    model = allocate_model(wrapper, checkpoint, 1, 128)
+    report = workbench(exporter.megaloom, "bench", checkpoint.folder, *checkpoint.flags(), "--context", 128)
+    theirs = report["results"][0]["median_us"]
+    model = allocate_model(wrapper, checkpoint.folder, 1, 128)
     step = lone_stepper(model)
     for position in range(128):
         step(position, position)
@@ -101,28 +110,25 @@ def check_product(wrapper: ModuleType, name: str, device: str) -> Finding:
     return Finding.of_error(name, error_of(whole, given.float() @ weight.float().T), 0.01)
 
 
-def checkpoint_of(arguments: argparse.Namespace, folder: Path, device: str) -> Path:
+def checkpoint_of(arguments: argparse.Namespace, folder: Path, device: str) -> Checkpoint:
     if arguments.checkpoint:
-        return Path(arguments.checkpoint)
+        return Checkpoint(arguments.checkpoint, arguments.checkpoint)
     if arguments.config:
-        write_random_checkpoint(AutoConfig.from_pretrained(arguments.config), folder, {}, device)
-    else:
-        case = CASES[arguments.case]
-        settings = TINY | {key: value for key, value in case.items() if not key.startswith("_")}
-        write_random_checkpoint(AutoConfig.for_model(**settings), folder, case, "cpu")  # the same with any GPU or none
-    return folder
+        return write_config(arguments.config, None, folder, device)
+    return write_case(ALL_CASES[arguments.case], folder, "cpu")  # the same with any GPU or none
 
 
 def check_model(arguments: argparse.Namespace, exporter: Exporter, device: str) -> Iterator[Finding]:
-    checkpoint = checkpoint_of(arguments, exporter.folder / "model", device)
-    exporter.start("tested", checkpoint, "--chunk", "32", "--batch", str(SEQUENCES))
+    checkpoint = checkpoint_of(arguments, exporter.folder, device)
+    exporter.start("tested", checkpoint.folder, *checkpoint.flags(), "--chunk", "32", "--batch", str(SEQUENCES))
     if "layouts" in arguments.check:
-        exporter.start("unpaged", checkpoint, "--chunk", "1", "--set", "kv_page=1")
+        exporter.start("unpaged", checkpoint.folder, *checkpoint.flags(), "--chunk", "1", "--set", "kv_page=1")
     reference = Reference(checkpoint, device)
     wrapper = exporter.wrapper("tested")
     if "steps" in arguments.check:
         yield from check_cache_layout(wrapper, reference, "Megaloom")
         yield from check_prefill(wrapper, reference)
+        yield from check_refused_tensors(wrapper, reference)
     if "requests" in arguments.check:
         yield from check_lifecycle(wrapper, reference)
         if reference.experts_per_token:
@@ -157,7 +163,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("megaloom", type=Path)
     source = parser.add_mutually_exclusive_group()
-    source.add_argument("--case", choices=CASES, default="qwen3")
+    source.add_argument("--case", choices=ALL_CASES, default="qwen3")
     source.add_argument("--checkpoint", type=Path)
     source.add_argument("--config", type=Path)
     source.add_argument("--graph", type=Path)

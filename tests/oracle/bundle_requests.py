@@ -41,8 +41,11 @@ class Replay:
         self.output = torch.tensor([event.token for event in events if not event.is_prompt])
         self.tokens = torch.cat([torch.tensor(prompt), self.output])
         given = self.tokens[None, :-1].to(reference.exact.device)
-        self.logits = reference.exact(given).logits[0].cpu()
-        self.allowed = 2 * float((reference.rounded(given).logits[0].cpu() - self.logits).abs().max())
+        self.logits, rounded = (
+            model(given, past_key_values=reference.new_cache()).logits[0].cpu()
+            for model in (reference.exact, reference.rounded)
+        )
+        self.allowed = 2 * float((rounded - self.logits).abs().max())
 
     def scores(self, index: int, settings: Settings) -> torch.Tensor:
         """From which new token `index` is drawn, in the order that api.h gives."""

@@ -9,9 +9,10 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM, DynamicCache
+from transformers import AutoModelForCausalLM
 
 from bundles import Finding, error_of
+from quantized import Checkpoint, read_tensors
 
 PROMPT, NEW = 70, 4  # the prompt crosses a page
 
@@ -46,12 +47,15 @@ LAYOUTS = {"Megaloom": own_layout, "vLLM": vllm_layout, "SGLang": sglang_layout,
 class Reference:
     """transformers in float32, and in bfloat16, whose own error sets the tolerances."""
 
-    def __init__(self, checkpoint: Path, device: str) -> None:
-        self.checkpoint = checkpoint
+    def __init__(self, checkpoint: Checkpoint, device: str) -> None:
+        self.checkpoint, self.new_cache = checkpoint.folder, checkpoint.new_cache
         self.exact, self.rounded = (
-            AutoModelForCausalLM.from_pretrained(checkpoint, dtype=dtype).to(device)
+            AutoModelForCausalLM.from_pretrained(checkpoint.twin, dtype=dtype).to(device)
             for dtype in (torch.float32, torch.bfloat16)
         )
+        self.state_dict = self.rounded.state_dict()
+        if checkpoint.twin != checkpoint.folder:
+            self.state_dict = {name: tensor.to(device) for name, tensor in read_tensors(checkpoint.folder).items()}
         self.experts_per_token = getattr(self.exact.config, "num_experts_per_tok", None)
         self.tokens = self._draw_tokens().to(device)
         self.logits, self.cache = self._results_of(self.exact)
@@ -60,7 +64,7 @@ class Reference:
 
     def _results_of(self, model: Any) -> Pair:
         """The logits from the prompt's last token on, and the cache as [layers, 2, positions, heads, dim]."""
-        output = model(self.tokens[None], use_cache=True, past_key_values=DynamicCache())  # which keeps every position
+        output = model(self.tokens[None], use_cache=True, past_key_values=self.new_cache())
         cache = torch.stack([torch.cat([layer.keys, layer.values]) for layer in output.past_key_values.layers])
         return output.logits[0, PROMPT - 1 :], cache.transpose(2, 3)
 
@@ -100,30 +104,37 @@ def check_cache_layout(wrapper: ModuleType, reference: Reference, engine: str) -
     pages = torch.randperm(2 * math.ceil((PROMPT + NEW) / page_tokens), generator=torch.manual_seed(0))
     positions = torch.arange(PROMPT + NEW)
     slots = pages[positions // page_tokens] * page_tokens + positions % page_tokens
+    rounding = reference.new_cache()
+    scales = torch.tensor([rounding.scales(layer) for layer in range(len(reference.cache))])
+    scales = scales[:, :, None, None, None].to(reference.cache.device)
+    # bfloat16 holds every FP8 value, and PyTorch has few operators for those.
+    given = (reference.rounded_cache / scales).to(rounding.stored_dtype).bfloat16()
 
     def bind(share: torch.Tensor, place: torch.device) -> Any:
         stored = share.new_full((len(share), 2, len(pages) * page_tokens, *share.shape[3:]), math.nan)
         stored[:, :, slots[:PROMPT]] = share[:, :, :PROMPT]
-        layers = [[one.to(place, copy=True) for one in layer] for layer in stored.unflatten(2, (-1, page_tokens))]
+        paged = stored.unflatten(2, (-1, page_tokens))
+        layers = [[one.to(place, rounding.stored_dtype, copy=True) for one in layer] for layer in paged]
         keys, values = zip(*(LAYOUTS[engine](*layer) for layer in layers), strict=True)
         page_table = pages[None].to(place, torch.int32)
         return dataclasses.replace(
             wrapper.Buffers.allocate(1, 1, place), keys=keys, values=values, page_table=page_table
         )
 
-    model = wrapper.Model(list(map(bind, reference.rounded_cache.chunk(len(places), 3), places)))
-    model.load_state_dict(reference.rounded.state_dict())
+    model = wrapper.Model(list(map(bind, given.chunk(len(places), 3), places)))
+    model.load_state_dict(reference.state_dict)
     logits = decode(model, lambda: model.step(1), reference.tokens)
     subject = f"after transformers' prefill, in {engine}'s layout"
     yield Finding.of_error(f"logits {subject}", error_of(logits, reference.logits[1:]), reference.allowed)
 
-    shares = [torch.stack(rank.pools()).to(logits.device) for rank in model.ranks]
+    shares = [torch.stack(rank.pools()).to(logits.device, torch.bfloat16) for rank in model.ranks]
     cache = torch.cat(shares, 2).transpose(2, 3).flatten(1, 2).unflatten(0, (-1, 2))
     expected = reference.cache[:, :, PROMPT:]
     allowed = 2 * error_of(reference.rounded_cache[:, :, PROMPT:], expected)
-    yield Finding.of_error("  the keys and values added", error_of(cache[:, :, slots[PROMPT:]], expected), allowed)
+    added = cache[:, :, slots[PROMPT:]] * scales
+    yield Finding.of_error("  the keys and values added", error_of(added, expected), allowed)
     written = int((~cache.isnan()).movedim(2, 0).flatten(1).any(1).sum())
-    kept = torch.equal(cache[:, :, slots[:PROMPT]], reference.rounded_cache[:, :, :PROMPT])
+    kept = torch.equal(cache[:, :, slots[:PROMPT]], given[:, :, :PROMPT])
     yield Finding(
         kept and written == len(slots), f"  {written} slots hold {len(slots)} positions, the prompt's as given"
     )
@@ -159,6 +170,28 @@ def check_prefill(wrapper: ModuleType, reference: Reference) -> Iterator[Finding
         generated == streamed and len(generated) == 3 and generated[0] == best,
         f"generate returns {generated} and streams {streamed}; the best token after prefill is {best}",
     )
+
+
+def refusal_of(subject: str, cause: str, attempt: Callable[[], object]) -> Finding:
+    try:
+        attempt()
+    except ValueError as error:
+        return Finding(cause in str(error), f"{subject} is refused: {error}")
+    return Finding(False, f"{subject} is accepted")
+
+
+def check_refused_tensors(wrapper: ModuleType, reference: Reference) -> Iterator[Finding]:
+    ranks = [wrapper.Buffers.allocate(1, 1, place) for place in wrapper.devices()]
+    wanted = reference.new_cache().stored_dtype
+    other = torch.float8_e4m3fn if wanted == torch.bfloat16 else torch.bfloat16
+    mistyped = [dataclasses.replace(rank, keys=[keys.to(other) for keys in rank.keys]) for rank in ranks]
+    yield refusal_of(f"a cache of {other}", f"must be {wanted}", lambda: wrapper.Model(mistyped))
+
+    model, name = wrapper.Model(ranks), "model.layers.0.self_attn.o_proj.g_idx"
+    groups = torch.arange(256, dtype=torch.int32, device=reference.tokens.device) // 128
+    model.load_state_dict(reference.state_dict | {name: groups})
+    reordered = reference.state_dict | {name: groups.roll(1)}
+    yield refusal_of("only a g_idx that reorders", name, lambda: model.load_state_dict(reordered))
 
 
 def check_other_config(wrapper: ModuleType, reference: Reference, folder: Path) -> Iterator[Finding]:
