@@ -41,16 +41,21 @@ function(add_python_test name script)
                        ENVIRONMENT "OMP_NUM_THREADS=1;MEGALOOM_CACHE=$<TARGET_FILE_DIR:megaloom>/test-cache")
 endfunction()
 
-foreach(group files traces executors checkpoints numerics)
+foreach(group files traces executors checkpoints formats numerics)
   add_python_test(cases.${group} cases/run.py ${group})
 endforeach()
 add_python_test(hf_parity oracle/hf_parity.py --device emulator --short)
 add_python_test(bundle_parity oracle/bundle_parity.py --emulated --runtime $<TARGET_FILE:runtime_api>)
+add_python_test(quantized_reference oracle/hf_parity.py --suite quantized --device reference)
+add_python_test(quantized_emulator oracle/hf_parity.py --suite quantized --device emulator --short --new-tokens 4)
+add_python_test(quantized_bundle oracle/bundle_parity.py --emulated --runtime $<TARGET_FILE:runtime_api>
+                --case fp8-cache-mixed --check steps)
 add_python_test(torch_parity oracle/torch_parity.py)
 add_python_test(benchmark_table scripts/benchmark_table_test.py)
 add_python_test(torch_baselines scripts/torch_baselines_test.py)
+add_python_test(quantization_error scripts/quantization_error_test.py)
 # Python cannot load a library that was built with AddressSanitizer.
-set_tests_properties(Python.bundle_parity PROPERTIES DISABLED ${MEGALOOM_SANITIZE})
+set_tests_properties(Python.bundle_parity Python.quantized_bundle PROPERTIES DISABLED ${MEGALOOM_SANITIZE})
 
 # scripts/fuzz links this with libFuzzer. Every build compiles it, to keep it working.
 add_library(fuzz_readers OBJECT fuzz/readers.cpp)
