@@ -39,7 +39,8 @@ file(GLOB_RECURSE device_sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPEND
 file(GLOB_RECURSE generator_sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS core/*.h core/*.cpp codegen/*.h
      codegen/*.cpp manifest/* runtime/device/* runtime/kernel/* profiler/simulator/*)
 megaloom_embed(codegen HEADER codegen/embedded.h FUNCTION embedded_files FINGERPRINTED ${generator_sources}
-               FILES ${device_sources} manifest/abi.h manifest/serving_abi.h emulator/machine.h emulator/primitives.h)
+               FILES ${device_sources} manifest/abi.h manifest/serving_abi.h manifest/weight_format.h
+                     manifest/numbers.h manifest/stored_weight.h emulator/machine.h emulator/primitives.h)
 file(GLOB_RECURSE bundled_sources RELATIVE ${PROJECT_SOURCE_DIR} CONFIGURE_DEPENDS manifest/* runtime/*.h runtime/*.cpp
      export/self_test/* export/templates/*.in export/templates/*.py)
 list(FILTER bundled_sources EXCLUDE REGEX no_linked_package)

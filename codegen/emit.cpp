@@ -96,6 +96,7 @@ constexpr int kRanks = {};
 constexpr int kOperands = {};
 constexpr int kControlBytes = {};
 constexpr int kPageBytes = {};
+constexpr int kPageStride = {};
 constexpr int kScratchBytes = {};
 constexpr bool kDecoder = {};
 constexpr bool kWide = {};
@@ -108,7 +109,7 @@ constexpr bool kTrace = {};
 #include "codegen/device/runtime/worker.cuh"
 )",
       plan.ranks.count() > 1 ? "#define MEGALOOM_SCOPE \"sys\"\n\n" : "", plan.ranks.count(), plan.shared.operands,
-      plan.shared.control_bytes(), plan.shared.page_bytes, plan.shared.scratch_bytes, is_decoder, plan.tiles.is_wide(),
+      plan.shared.control_bytes(), plan.shared.page_bytes, plan.shared.page_stride, plan.shared.scratch_bytes, is_decoder, plan.tiles.is_wide(),
       std::ranges::any_of(plan.grids, &TaskGrid::has_blocks), !plan.dynamic.queues.empty(), trace);
   std::set<std::string> headers;
   for (const TileTable::Entry& entry : table.entries) headers.insert(entry.tile.name);

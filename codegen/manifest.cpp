@@ -7,6 +7,7 @@
 #include "core/reference/weight_source.h"
 #include "core/support/error.h"
 #include "core/support/text.h"
+#include "core/ir/print.h"
 
 namespace megaloom {
 namespace {
@@ -27,26 +28,23 @@ void add_tensors(const Plan& plan, Manifest& manifest) {
                                 space == Space::kExchange ? row_stride * tensor.rows(plan.target.bounds()) : 0});
     if (space == Space::kCache)
       manifest.pools.push_back(
-          {static_cast<int>(id), static_cast<int>(tensor.shape[1].size), static_cast<int>(tensor.width())});
+          {static_cast<int>(id), static_cast<int>(tensor.shape[1].size), static_cast<int>(tensor.width()), static_cast<int>(size_of(tensor.type))});
     if (space != Space::kWeights) continue;
-    layout += fmt::format("{}@{}+{};", tensor.name, offset, tensor.packed_bytes());
+    layout += fmt::format("{}:{}@{}+{};", tensor.name, type_name(tensor), offset, tensor.packed_bytes());
     if (tensor.kind == TensorKind::kConstant) manifest.constants.push_back({offset, tensor.values});
-    const bool is_matrix = tensor.shape.size() > 1;
-    const int64_t columns = is_matrix ? tensor.width() : 1;
+    using Place = abi::WeightPlace;
+    const Place::Kind vector = tensor.type == DType::kF32 ? Place::kF32Vector : Place::kBf16Vector;
     for (const WeightPart& part : tensor.parts) {
       manifest.weights.push_back(
           {part.name,
-           offset,
-           {.rows = static_cast<u32>(part.transposed ? columns : part.rows),
-            .columns = static_cast<u32>(part.transposed ? part.rows : columns),
-            .is_matrix = is_matrix ? 1U : 0U,
-            .row_offset = static_cast<u32>(part.first_row),
-            .interleaved = part.interleaved ? 1U : 0U,
-            .transposed = static_cast<u32>(part.transposed ? part.shape[0] : 0),
-            .mean = part.mean,
-            .spread = part.spread,
-            .seed = random_seed(part)},
            part.shape,
+           offset,
+           {tensor.is_matrix() ? Place::kMatrix : vector, tensor.format, static_cast<u32>(part.rows),
+            static_cast<u32>(tensor.is_matrix() ? tensor.width() : 1), static_cast<u32>(part.first_row),
+            part.interleaved ? 1U : 0U},
+           noise_of(part),
+           part.transposed,
+           part.is_optional,
            plan.ranks.count() > 1 && part.split != Split::kNone ? (part.split == Split::kColumns ? 1 : 0) : -1});
     }
   }

@@ -15,6 +15,7 @@
 #include "core/passes/tile.h"
 #include "core/support/error.h"
 #include "core/verify/verify.h"
+#include "core/passes/pack_weights.h"
 
 namespace megaloom {
 namespace {
@@ -99,6 +100,7 @@ Plan compile(const Graph& graph, const Knobs& pinned, const Target& target, cons
   plan.graph = shard(graph, ranks.count());
   show("sharded", print_graph, plan.graph);
   plan.graph = fuse(std::move(plan.graph), plan.tiles, knobs);
+  plan.graph = pack_weights(std::move(plan.graph), knobs);
   show("fused", print_graph, plan.graph);
   plan.graph = split_reductions(std::move(plan.graph), plan.target, plan.tiles, knobs);
   plan.graph = fuse_merges(std::move(plan.graph), plan.tiles, knobs);

@@ -4,6 +4,7 @@
 // standard header: this is compiled once for every emulated kernel.
 
 #include "emulator/machine.h"
+#include "manifest/numbers.h"
 
 #define MEGALOOM_DEVICE inline
 #define MEGALOOM_KERNEL(name, Args) extern "C" __attribute__((visibility("default"))) void name(const Args& args)
@@ -145,10 +146,18 @@ inline u32 multiply_pairs(u32 first, u32 second) {
   return pack_bf16(as_float(first << 16) * as_float(second << 16),
                    as_float(first & 0xFFFF0000) * as_float(second & 0xFFFF0000));
 }
-inline float from_f16(unsigned short bits) {
-  const u32 shifted = (bits & 0x7FFFU) << 13;
-  const float magnitude = (bits & 0x7C00) == 0x7C00 ? as_float(shifted | 0x7F800000) : as_float(shifted) * 0x1p112F;
-  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+inline u32 multiply_add_pairs(u32 first, u32 second, u32 addend) {
+  return pack_bf16(as_float(first << 16) * as_float(second << 16) + as_float(addend << 16),
+                   as_float(first & 0xFFFF0000) * as_float(second & 0xFFFF0000) + as_float(addend & 0xFFFF0000));
+}
+inline u32 pack_fp8(float low, float high) { return E4M3::nearest(low) | E4M3::nearest(high) << 8; }
+inline u32 pick_bytes(u32 first, u32 second, u32 choice) {
+  u32 picked = 0;
+  for (int place = 0; place < 4; ++place, choice >>= 4) {
+    const u32 byte = (choice % 8 < 4 ? first : second) >> choice % 4 * 8 & 0xFF;
+    picked |= ((choice & 8) != 0 ? byte / 128 * 0xFF : byte) << 8 * place;
+  }
+  return picked;
 }
 inline u32 pair_halves(u32 first, u32 second, bool high) {
   return high ? first >> 16 | (second & 0xFFFF0000) : (first & 0xFFFF) | second << 16;

@@ -244,26 +244,6 @@ struct RankArgs {
   LaunchArgs of_rank[kMostRanks];  // NOLINT(modernize-avoid-c-arrays)
 };
 
-enum SourceType : u32 { kSourceBf16, kSourceF16, kSourceF32, kSourceRandom };  // NOLINT(performance-enum-size)
-
-/// Converts some rows of a checkpoint tensor to bfloat16 and puts them where the tiles read them.
-struct PackArgs {
-  const void* source;
-  unsigned short* destination;
-  u32 source_type;
-  u32 first_row;  ///< of the source tensor
-  u32 rows;
-  u32 columns;     ///< 1 for a vector
-  u32 is_matrix;   ///< stored as fragments; else in order
-  u32 row_offset;  ///< of the source tensor within the destination
-  u32 interleaved;
-  u32 transposed;  ///< if not 0, the rows of the source become the destination's columns, of which it has so many
-  float mean;
-  float spread;
-  u64 seed;
-  u32 skipped_columns;  ///< in the source, from one row's end to the next one's start
-};
-
 constexpr int kProbePages = 4;
 constexpr int kProbePageBytes = 16384;
 

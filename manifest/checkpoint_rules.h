@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "manifest/weight_format.h"
+
 namespace megaloom {
 
 /// What loading must know about a model. It is data, so that the runtime names no model.
@@ -42,12 +44,21 @@ struct CheckpointRules {
     std::vector<Setting> any_of;
   };
 
+  /// What a config declares of quantized weights.
+  struct Quantization {
+    std::vector<abi::WeightFormat> formats;
+    int gptq_version = 0;  ///< 1 stores zero points less one
+    bool has_zero_points = false;  ///< all its INT4 weights, even in a layout where they could be left out
+  };
+
   std::vector<Alias> aliases;
   std::vector<FusedExperts> fused_experts;
   std::vector<Tie> ties;
   std::vector<std::string> ignored;  ///< how the names of tensors that are no weights end
   bool allows_unused = false;        ///< the kernels run only a part of the model
   std::vector<Expectation> config;
+  Quantization quantization;  ///< unless a checkpoint has a config of its own
+  bool rounds = false;  ///< weights that are not quantized may be, as they are loaded
 };
 
 }  // namespace megaloom

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "manifest/abi.h"
 #include "manifest/error.h"
+#include "manifest/stored_weight.h"
 
 namespace megaloom {
 
@@ -22,20 +22,24 @@ struct Manifest {
     std::int64_t bytes = 0;  ///< of an input or an output
   };
 
-  /// State that outlives a step: `width` bfloat16 values for each head of each position.
+  /// State that outlives a step: `width` values for each head of each position.
   struct Pool {
     int tensor = -1;
     int heads = 0;
     int width = 0;
+    int value_bytes = 2;  ///< bfloat16, or 1 for E4M3
   };
 
   /// A checkpoint tensor, and where it goes.
   struct Weight {
     std::string name;
-    std::int64_t offset = 0;
-    abi::PackArgs packing{};  ///< with the seed of its random stand-in, and no pointers
     std::vector<std::int64_t> shape;
-    int split_axis = -1;  ///< along which rank r takes the r-th piece of the size in `packing`
+    std::int64_t offset = 0;
+    abi::WeightPlace place{};
+    abi::Noise noise{};
+    bool transposed = false;
+    bool is_optional = false;  ///< its noise serves if a checkpoint lacks it
+    int split_axis = -1;  ///< along which rank r takes the r-th piece of the size in `place`
   };
 
   struct Constant {

@@ -46,8 +46,9 @@ class Walker {
     all(name, is_output, type, width, stride, limit, is_split);
   }
   void walk(CheckpointRules& rules) {
-    auto& [aliases, fused_experts, ties, ignored, allows_unused, config] = rules;
-    all(aliases, fused_experts, ties, ignored, allows_unused, config);
+    auto& [aliases, fused_experts, ties, ignored, allows_unused, config, quantization, rounds] = rules;
+    auto& [formats, gptq_version, has_zero_points] = quantization;
+    all(aliases, fused_experts, ties, ignored, allows_unused, config, formats, gptq_version, has_zero_points, rounds);
   }
   template <class Pair>
     requires std::same_as<Pair, CheckpointRules::Alias> || std::same_as<Pair, CheckpointRules::FusedExperts> ||
@@ -80,11 +81,9 @@ class Walker {
     all(name, space, offset, row_stride, bytes);
   }
   void walk(Manifest::Weight& weight) {
-    auto& [name, offset, packing, shape, split_axis] = weight;
-    auto& [source, destination, type, first_row, rows, columns, is_matrix, row_offset, interleaved, transposed, mean,
-           spread, seed, skipped_columns] = packing;
-    all(name, offset, rows, columns, is_matrix, row_offset, interleaved, transposed, mean, spread, seed, shape,
-        split_axis);
+    auto& [name, shape, offset, place, noise, transposed, is_optional, split_axis] = weight;
+    auto& [seed, mean, spread, is_gaussian] = noise;
+    all(name, shape, offset, place, seed, mean, spread, is_gaussian, transposed, is_optional, split_axis);
   }
   void walk(Manifest::Operand& operand) {
     auto& [tensor, offset, rank] = operand;

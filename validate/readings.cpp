@@ -15,7 +15,6 @@ namespace {
 struct Append {
   int layer;
   TensorId cache;
-  View source;
 };
 
 std::vector<Append> appends_of(const Graph& graph) {
@@ -24,17 +23,10 @@ std::vector<Append> appends_of(const Graph& graph) {
     const auto* attention = std::get_if<Attention>(&node.op);
     if (attention == nullptr) continue;
     const auto layer = static_cast<int>(appends.size() / 2);
-    appends.push_back({layer, attention->key_cache.tensor, attention->key});
-    appends.push_back({layer, attention->value_cache.tensor, attention->value});
+    appends.push_back({layer, attention->key_cache.tensor});
+    appends.push_back({layer, attention->value_cache.tensor});
   }
   return appends;
-}
-
-/// Each port is named after its cache.
-Graph with_appends_as_outputs(Graph graph) {
-  for (const Append& append : appends_of(graph))
-    graph.outputs.push_back({graph.tensors[append.cache].name, append.source});
-  return graph;
 }
 
 double norm_of(const std::vector<float>& values) {
@@ -107,29 +99,20 @@ void KernelReader::add_cache_rows(std::span<const Row> rows, Readings& readings)
   const int last = static_cast<int>(rows.size()) - 1;
   for (const int row : std::set{last * (steps_ % 4) / 4, last}) {
     const int position = rows[row].position;
-    for (const auto& [layer, cache, source] : appends_of(graph_)) {
+    for (const auto& [layer, cache] : appends_of(graph_)) {
       readings.push_back({is_from_start_, row, position, layer, cache,
                           residence_.read_cache(graph_, cache, rows[row].sequence, position + 1, position)});
     }
   }
 }
 
-ReferenceReader::ReferenceReader(const Graph& graph, const WeightSource& weights)
-    : graph_(with_appends_as_outputs(graph)), reference_(graph_, weights) {}
-
 Readings ReferenceReader::step(std::span<const Row> rows, Readings wanted) {
-  // The reference lays the whole tensors of its outputs side by side.
-  std::map<std::string, int64_t> starts;
-  int64_t column = 0;
-  for (const Port& port : graph_.outputs) {
-    starts[port.name] = column + port.view.offset;
-    if (port.type != DType::kI32) column += graph_[port.view].width();
-  }
   reference_.step(rows);
   for (Reading& reading : wanted) {
-    const int64_t start = reading.cache < 0 ? 0 : starts.at(graph_.tensors[reading.cache].name);
-    const std::vector<float> outputs = reference_.logits(reading.row);
-    std::copy_n(&outputs.at(start), reading.values.size(), reading.values.begin());
+    const std::size_t size = reading.values.size();
+    if (reading.cache < 0) reading.values = reference_.logits(reading.row);
+    if (reading.cache >= 0)
+      std::copy_n(&reference_.cache(reading.cache, rows[reading.row].sequence)[reading.position * size], size, reading.values.begin());
   }
   return wanted;
 }

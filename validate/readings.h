@@ -55,17 +55,15 @@ class KernelReader {
   int steps_ = 0;
 };
 
-/// The reference, with every layer's new keys and values as further outputs.
 class ReferenceReader {
  public:
-  ReferenceReader(const Graph& graph, const WeightSource& weights);
+  ReferenceReader(const Graph& graph, const WeightSource& weights) : reference_(graph, weights) {}
 
   Reference& reference() { return reference_; }
   /// Takes a step, and returns the readings with its own values in them.
   Readings step(std::span<const Row> rows, Readings wanted);
 
  private:
-  Graph graph_;
   Reference reference_;
 };
 

@@ -19,7 +19,8 @@ std::vector<Value> download(runtime::Device& device, runtime::Address address, i
 }  // namespace
 
 Residence::Residence(runtime::Device& first_device, const Kernel& kernel, const WeightSource& source,
-                     const runtime::CacheSize& size) {
+                     const runtime::CacheSize& size)
+ : has_fp8_cache_(std::ranges::count(kernel.manifest.pools, 1, &Manifest::Pool::value_bytes) > 0) {
   // Every peer is found before any weight is loaded.
   for (const int ordinal : kernel.manifest.devices) ranks_.emplace_back(first_device.peer(ordinal), kernel, size);
   std::vector<int> table;
@@ -43,8 +44,7 @@ void Residence::seed_cache(float spread) {
   std::uint64_t seed = 1;
   for (Rank& rank : ranks_) {
     const runtime::Buffer& pool = rank.cache.buffer();
-    runtime::fill_random(rank.device, *rank.module, pool.address(), static_cast<int64_t>(pool.bytes() / 2), spread,
-                         seed);
+    runtime::fill_random(rank.device, *rank.module, pool, has_fp8_cache_, spread, seed);
     seed += pool.bytes();
   }
 }
@@ -59,12 +59,18 @@ std::vector<float> Residence::read_cache(const Graph& graph, TensorId cache, int
     const int64_t page_tokens = own.table.page_tokens;
     const int64_t page_values = heads * page_tokens * dim;
     for (int64_t first = begin / page_tokens * page_tokens; first < end; first += page_tokens) {
-      const runtime::Address address = own.pools.at(pool).address + 2 * page_values * page_of(sequence, first);
-      const auto page = download<std::uint16_t>(device(rank), address, page_values);
+      const runtime::CacheView::Pool& place = own.pools.at(pool);
+      const runtime::Address address = place.address + int64_t{place.strides.page} * page_of(sequence, first);
+      std::vector<float> page(page_values);
+      if (has_fp8_cache_) {
+        std::ranges::transform(download<std::uint8_t>(device(rank), address, page_values), page.begin(), abi::E4M3::value);
+      } else {
+        std::ranges::transform(download<std::uint16_t>(device(rank), address, page_values), page.begin(), from_bf16);
+      }
       for (int64_t token = std::max<int64_t>(begin - first, 0); token < std::min(page_tokens, end - first); ++token) {
         for (int64_t head = 0; head < heads; ++head) {
-          std::ranges::transform(std::span(page).subspan((head * page_tokens + token) * dim, dim),
-                                 &rows[(((first + token - begin) * ranks() + rank) * heads + head) * dim], from_bf16);
+          std::ranges::copy(std::span(page).subspan((head * page_tokens + token) * dim, dim),
+                                 &rows[(((first + token - begin) * ranks() + rank) * heads + head) * dim]);
         }
       }
     }
@@ -191,12 +197,7 @@ std::vector<std::vector<int>> read_routes(runtime::Device& device, const runtime
 }
 
 runtime::WeightProvider provider_of(const WeightSource& source) {
-  const auto find = [&source](const std::string& name) -> runtime::SourceTensor {
-    const std::optional<StoredTensor> stored = source.find(name);
-    if (!stored) return {};
-    if (stored->type == StoredType::kBf16) return {abi::kSourceBf16, stored->bytes};
-    return {stored->type == StoredType::kF16 ? abi::kSourceF16 : abi::kSourceF32, stored->bytes};
-  };
+  const auto find = [&source](const std::string& name) { return runtime::SourceTensor{source.find(name)}; };
   return {find, [&source](std::span<const std::byte> bytes) { source.release(bytes); }};
 }
 

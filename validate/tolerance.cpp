@@ -17,7 +17,9 @@ constexpr double kLargestError = 1;
 }  // namespace
 
 double usual_tolerance(const Workload& workload, int depth) {
-  return workload.tolerance > 0 ? workload.tolerance : 0.02 * std::sqrt(depth + 1);
+  // An FP8 cache magnifies rounding: a value that lands on the other side of a tie moves by a whole step, up to 12%.
+  const double of_a_layer = workload.precision.kv_cache == Precision::kUsualCache ? 0.02 : 0.05;
+  return workload.tolerance > 0 ? workload.tolerance : of_a_layer * std::sqrt(depth + 1);
 }
 
 void Tolerance::require(const Readings& actual, const Readings& expected, const char* oracle,

@@ -9,7 +9,7 @@ namespace megaloom {
 
 Workload open_first_layers(const std::string& name, int layers, const Precision& precision) {
   Workload workload = open_workload(name);
-  workload.precision = precision;
+  apply(workload.precision = precision, workload.graph);
   if (layers <= 0) return workload;
   if (workload.is_graph_file) throw InputError("--layers cannot cut a graph file; edit its nodes");
   if (layers > workload.config.layers())

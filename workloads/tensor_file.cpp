@@ -51,7 +51,7 @@ std::vector<float> values_of(const SafetensorsFile& file, const Port& port, cons
   if (type == "F64") return converted<double>(bytes);
   if (type == "F32") return converted<float>(bytes);
   std::vector<float> values(count);
-  StoredTensor{type == "BF16" ? StoredType::kBf16 : StoredType::kF16, bytes}.read(0, values);
+  read_numbers(stored_numbers(type == "BF16" ? abi::Plane::kBf16 : abi::Plane::kF16, bytes), 0, values);
   return values;
 }
 

@@ -9,6 +9,7 @@
 #include "workloads/graph_file/graph_file.h"
 #include "workloads/models/decoder_graph.h"
 #include "workloads/models/presets.h"
+#include "manifest/format_names.h"
 
 namespace megaloom {
 namespace fs = std::filesystem;
@@ -19,10 +20,20 @@ bool is_present(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-Workload with_random_weights(const std::string& name, const runtime::ConfigFiles& config) {
+Workload from_config(const std::string& name, const runtime::ConfigFiles& config) {
   Workload workload = {name, read_model_config(config)};
   workload.graph = build_decoder(workload.config);
-  workload.notices = {name + " has no weights; using seeded random ones"};
+  return workload;
+}
+
+/// Only a checkpoint's tensors can say which modules are quantized, so without them all projections are.
+Workload with_random_weights(Workload workload) {
+  workload.notices = {workload.name + " has no weights; using seeded random ones"};
+  if (workload.config.quantization.formats.empty()) return workload;
+  abi::WeightFormat format = workload.config.quantization.formats.front();
+  format.group.columns = format.scale_columns();  // they are rounded slab by slab
+  for (const TensorId id : projections_of(workload.graph)) set_format(workload.graph.tensors[id], format);
+  workload.notices[0] += fmt::format(", with all the layers' projections in {}", name_of(format.element));
   return workload;
 }
 
@@ -31,16 +42,12 @@ Workload open_folder(const std::string& name, const fs::path& folder) {
   if (!is_present(folder / "config.json")) {
     throw InputError("{}: has no config.json; give the folder of a Hugging Face model", folder.string());
   }
-  Workload workload = with_random_weights(name, runtime::ConfigFiles::read(folder));
-  if (const fs::path sidecar = folder / "hf_quant_config.json"; is_present(sidecar)) {
-    const JsonField method = JsonField::read(sidecar)["quantization"]["quant_algo"];
-    throw InputError("{}: says that the weights are quantized{}; use a bfloat16, float16 or float32 checkpoint",
-                     sidecar.string(), method ? " (" + method.text() + ")" : "");
-  }
-  for (const char* file : {"config.json", "generation_config.json", "model.safetensors.index.json"}) {
+  Workload workload = from_config(name, runtime::ConfigFiles::read(folder));
+  for (const char* file : {"config.json", "generation_config.json", "model.safetensors.index.json", "hf_quant_config.json", "quantize_config.json"}) {
     workload.files.push_back(folder / file);
   }
-  if (has_weights(folder)) attach_weights(workload, folder);
+  if (!has_weights(folder)) return with_random_weights(std::move(workload));
+  attach_weights(workload, folder);
   return workload;
 }
 
@@ -48,25 +55,31 @@ Workload open_path(const fs::path& path) {
   std::error_code ignored;
   if (fs::is_directory(path, ignored)) return open_folder(path, path);
   if (path.filename() == "config.json") return open_folder(path, path.has_parent_path() ? path.parent_path() : ".");
-  for (const char* extension : {".safetensors", ".bin", ".gguf"}) {
+  if (path.extension() == ".gguf")
+    throw InputError("{}: GGUF is not supported; give a folder that holds config.json and safetensors files", path.string());
+  for (const char* extension : {".safetensors", ".bin"}) {
     if (path.extension() != extension) continue;
     throw InputError("{}: give the folder that holds config.json and the safetensors files", path.string());
   }
   const JsonField root = JsonField::read(path);
-  return is_graph_file(root) ? read_graph_file(root, path, path.parent_path()) : with_random_weights(path, {root});
+  return is_graph_file(root) ? read_graph_file(root, path, path.parent_path()) : with_random_weights(from_config(path, {root}));
 }
 
 }  // namespace
 
 Workload Workload::cut(int layers) const {
   Workload shorter = *this;
-  if (!graph.is_decoder() || is_graph_file) return shorter;
+  if (!graph.has_cache() || is_graph_file) return shorter;
   if (layers < config.layers()) {
     shorter.name = fmt::format("{} ({} of {} layers)", name, layers, config.layers());
     shorter.kept_layers = layers;
   }
   shorter.config.layer_specs.resize(std::min(layers, config.layers()));
   shorter.graph = build_decoder(shorter.config);
+  for (Tensor& tensor : shorter.graph.tensors) {
+    if (tensor.is_matrix()) tensor = graph[graph.find(tensor.name)];
+  }
+  apply({.kv_cache = precision.kv_cache}, shorter.graph);
   return shorter;
 }
 
@@ -117,7 +130,7 @@ Workload open_workload(const std::string& name) {
 }
 
 Workload workload_from_config(const std::string& name, const std::string& config) {
-  return with_random_weights(name, {JsonField::parse(config, name)});
+  return with_random_weights(from_config(name, {JsonField::parse(config, name)}));
 }
 
 }  // namespace megaloom

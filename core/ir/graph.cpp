@@ -71,7 +71,9 @@ int64_t Graph::parameters() const {
   for (TensorId id = 0; id < std::ssize(tensors); ++id) {
     if (!used[id]) continue;
     const Tensor& tensor = tensors[id];
-    for (const WeightPart& part : tensor.parts) count += part.rows * (tensor.shape.size() > 1 ? tensor.width() : 1);
+    for (const WeightPart& part : tensor.parts) {
+      if (!part.is_optional) count += part.rows * (tensor.is_matrix() ? tensor.width() : 1);
+    }
   }
   return count;
 }

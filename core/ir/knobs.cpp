@@ -22,7 +22,7 @@ std::map<std::string, std::pair<std::string, std::string>> differing_knobs(const
 }
 
 Knobs resident_knobs(Knobs knobs) {
-  std::erase_if(knobs, [](const auto& knob) { return knob.first != "kv_page" && knob.first != "devices"; });
+  std::erase_if(knobs, [](const auto& knob) { return knob.first != "kv_page" && knob.first != "devices" && knob.first != "packing"; });
   return knobs;
 }
 

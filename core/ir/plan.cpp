@@ -57,6 +57,7 @@ std::vector<int64_t> Plan::streamed_bytes() const {
       for (std::size_t dim = 0; dim < tensor.shape.size(); ++dim) {
         bytes *= access.region[dim].at(task.at, tensor.shape[dim].at(bounds)).size();
       }
+      if (!tensor.format.is_plain()) bytes = bytes * tensor.format.slab_bytes() / abi::WeightFormat{}.slab_bytes();
       total += bytes;
     }
     streamed.push_back((sharers > 0 ? total / sharers : 0) + grids[task.grid].late_stream_bytes);
@@ -72,7 +73,7 @@ bool Plan::is_bound_by_latency() const {
     if (linear == nullptr) continue;
     if (linear->input.width <= 768) return false;
     ++products;
-    bytes += graph[linear->weight].packed_bytes();
+    bytes += 2 * graph[linear->weight].shape[0].size * linear->input.width;
   }
   return graph.has_cache() && mode != LaunchMode::kGraph && bytes < products * target.workers * 128 * 1024;
 }

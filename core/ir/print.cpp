@@ -5,6 +5,7 @@
 #include <span>
 
 #include "core/support/text.h"
+#include "manifest/format_names.h"
 
 namespace megaloom {
 namespace {
@@ -77,6 +78,10 @@ std::string print_edge_map(const Plan& plan, const EventTensor& events, const Ed
   return fmt::format("[{}[{}, :]]", plan.graph[events.grouping.keys].name, print(edge.region[0]));
 }
 
+std::string type_name(const Tensor& tensor) {
+  return tensor.format.is_plain() ? name_of(tensor.type, "bf16", "f32", "i32", "fp8") : megaloom::name_of(tensor.format);
+}
+
 std::string print_graph(const Graph& graph) {
   std::string text;
   // In the order of their use, so that a model and its graph file print alike and share their trials.
@@ -90,7 +95,7 @@ std::string print_graph(const Graph& graph) {
       printed[view.tensor] = true;
       text += fmt::format("{} {}: {}{}\n",
                           name_of(tensor.kind, "input", "output", "activation", "weight", "constant", "cache", "table"),
-                          tensor.name, name_of(tensor.type, "bf16", "f32", "i32"), print_shape(tensor.shape));
+                          tensor.name, type_name(tensor), print_shape(tensor.shape));
     }
   }
   for (const Node& node : graph.nodes) {
@@ -177,7 +182,7 @@ std::string print_queues(const Plan& plan) {
 std::string print_memory(const Plan& plan) {
   const MemoryLayout& memory = plan.memory;
   std::string text = fmt::format("shared: {} B scratch, {} ring stages of {} B\n", plan.shared.scratch_bytes,
-                                 plan.shared.ring_pages, plan.shared.page_bytes);
+                                 plan.shared.ring_pages, plan.shared.page_stride);
   text +=
       fmt::format("weights: {} B\ncache: {} B a token\nexchange: {} B\nworkspace: {} B\nmailbox: 2 x {} B a token\n",
                   memory.weight_bytes, memory.cache_bytes_per_token, memory.exchange_bytes, memory.workspace_bytes,

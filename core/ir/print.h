@@ -17,6 +17,8 @@ std::string print_shape(const EventTensor& events);
 /// "[:, 16i:+16]": the part of the payload whose events task (i, j, k) reaches.
 std::string print_edge_map(const Plan& plan, const EventTensor& events, const Edge& edge);
 
+/// "bf16", or "int4(1x128)".
+std::string type_name(const Tensor& tensor);
 std::string print_graph(const Graph& graph);
 std::string print_grids(const Plan& plan);
 std::string print_event_tensors(const Plan& plan);

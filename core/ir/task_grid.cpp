@@ -11,6 +11,13 @@ Tile::Constant::Constant(const char* constant_name, float number)
 Tile::Constant::Constant(const char* constant_name, bool flag)
     : type("bool"), name(constant_name), value(flag ? "true" : "false") {}
 
+Tile& Tile::with_format(const abi::WeightFormat& format) {
+  constants.insert(constants.end(), {{"kElement", static_cast<int64_t>(format.element)},
+                                     {"kScaleRows", int64_t{format.group.rows}},
+                                     {"kScaleColumns", int64_t{format.group.columns}}});
+  return *this;
+}
+
 std::vector<Coordinates> enumerate(const std::vector<Extent>& shape, const Bounds& bounds) {
   std::array<int64_t, kMaxGridRank> sizes = {1, 1, 1};
   for (std::size_t axis = 0; axis < shape.size(); ++axis) sizes.at(axis) = shape[axis].at(bounds);

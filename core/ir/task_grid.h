@@ -28,7 +28,10 @@ struct Tile {
   int64_t scratch_bytes = 0;
   std::string members;  ///< more of the configuration, as source
   std::string prelude;  ///< a user's source, which the members call
+  int64_t page_bytes = 0;  ///< that it puts in a ring stage, if it streams weights
 
+  /// Tells it how a matrix is stored.
+  Tile& with_format(const abi::WeightFormat& format);
   bool operator==(const Tile&) const = default;
 };
 
@@ -81,6 +84,10 @@ struct TileContext {
   int transfer_workers;
 
   [[nodiscard]] int64_t workers_per_token() const { return std::max(target.workers / target.batch, 1); }
+  /// The columns of one strip that fill a ring stage. Lossless weights take as many as plain ones, and so add alike.
+  [[nodiscard]] int64_t page_columns(const abi::WeightFormat& format) const {
+    return page_bytes / (2 * std::bit_ceil(static_cast<unsigned>(format.bits())));
+  }
   [[nodiscard]] bool is_float(const View& view) const { return tensors[view.tensor].type == DType::kF32; }
 };
 

@@ -11,9 +11,8 @@ int64_t Tensor::row_bytes() const {
 }
 
 int64_t Tensor::packed_bytes() const {
-  int64_t bytes = size_of(type);
-  for (const Extent& extent : shape) bytes *= round_up(extent.size, kFragment);
-  return bytes;
+  if (is_matrix()) return ceil_div(shape[0].size, kFragment) * format.strip_bytes(static_cast<int>(width()));
+  return round_up(shape[0].size, kFragment) * size_of(type);
 }
 
 }  // namespace megaloom

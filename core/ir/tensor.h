@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/support/numeric.h"
+#include "manifest/weight_format.h"
 
 namespace megaloom {
 
@@ -34,8 +35,8 @@ inline constexpr const char* kTokens = "tokens";
 inline constexpr const char* kSequences = "sequences";
 inline constexpr const char* kContext = "context";
 
-enum class DType : std::uint8_t { kBf16, kF32, kI32 };
-constexpr int64_t size_of(DType type) { return type == DType::kBf16 ? 2 : 4; }
+enum class DType : std::uint8_t { kBf16, kF32, kI32, kFp8 };
+constexpr int64_t size_of(DType type) { return type == DType::kFp8 ? 1 : (type == DType::kBf16 ? 2 : 4); }
 
 enum class TensorKind : std::uint8_t {
   kInput,
@@ -61,12 +62,15 @@ struct WeightPart {
   int64_t rows = 0;  ///< a vector's elements count as rows
   int64_t first_row = 0;
   bool interleaved = false;  ///< takes 8 of every 16 rows, as gate and up do
-  /// Random stand-ins are uniform in mean +- spread.
+  /// Of its random stand-in.
   float mean = 0;
   float spread = 0;
   std::vector<int64_t> shape;  ///< as it is stored
   bool transposed = false;     ///< a matrix that is stored as [columns, rows]
   Split split = Split::kNone;  ///< once a graph is sharded, `rows` and the tensor's width are one rank's
+  bool is_gaussian = false;
+  bool is_optional = false;  ///< the stand-in serves if a checkpoint lacks it
+  bool packs_badly = false;
 };
 
 /// Rows of activations are padded with zeros to whole 16-byte vectors of bfloat16.
@@ -81,9 +85,11 @@ struct Tensor {
   std::vector<Extent> shape;
   std::vector<WeightPart> parts;
   std::vector<float> values;
+  abi::WeightFormat format{};  ///< of a matrix
 
   [[nodiscard]] int64_t width() const { return shape.size() > 1 || shape[0].symbol.empty() ? shape.back().size : 1; }
   [[nodiscard]] bool is_fixed() const { return kind == TensorKind::kWeight || kind == TensorKind::kConstant; }
+  [[nodiscard]] bool is_matrix() const { return kind == TensorKind::kWeight && shape.size() > 1; }
   /// Stored bytes of one token, padding included. For a cache, of one position of one sequence.
   [[nodiscard]] int64_t row_bytes() const;
   /// Of an activation, an input or an output.

@@ -19,8 +19,11 @@ void Attention::evaluate(Evaluation& values) const {
   if (query_norm || rotation || parts) throw Bug("the reference runs graphs before fusion");
   const int64_t dim = head_dim();
   const Matrix queries = values.get(query);
-  const Matrix new_keys = values.get(key);
-  const Matrix new_values = values.get(value);
+  const float key_scale = scales ? values.weight_part(scales, 0)(0, 0) : 1;
+  const float value_scale = scales ? values.weight_part(scales, 1)(0, 0) : 1;
+  const auto stored = [this](float number) { return scales ? abi::E4M3::value(abi::E4M3::nearest(number)) : number; };
+  const Matrix new_keys = (values.get(key) / key_scale).unaryExpr(stored);
+  const Matrix new_values = (values.get(value) / value_scale).unaryExpr(stored);
   Matrix result(values.tokens(), output.width);
   for (int token = 0; token < values.tokens(); ++token) {
     values.append(key_cache, token, new_keys.row(token));
@@ -34,8 +37,8 @@ void Attention::evaluate(Evaluation& values) const {
       const auto head_keys = all_keys.bottomRows(seen).middleCols(head / group() * dim, dim);
       const auto head_values = all_values.bottomRows(seen).middleCols(head / group() * dim, dim);
       Eigen::RowVectorXf weights = queries.row(token).segment(head * dim, dim) * head_keys.transpose();
-      weights = ((weights.array() - weights.maxCoeff()) / std::sqrt(static_cast<float>(dim))).exp();
-      result.row(token).segment(head * dim, dim) = weights * head_values / weights.sum();
+      weights = ((weights.array() - weights.maxCoeff()) * key_scale / std::sqrt(static_cast<float>(dim))).exp();
+      result.row(token).segment(head * dim, dim) = weights * head_values * value_scale / weights.sum();
     }
   });
   values.set(output, std::move(result));
@@ -85,6 +88,7 @@ std::vector<Tile::Constant> Attention::constants(const TileContext& context) con
           {"kKvHeads", kv_heads()},
           {"kGroup", group()},
           {"kWindow", window},
+{"kFp8Cache", static_cast<bool>(scales)},
           {"kKvPageTokens", context.kv_page_tokens},
           {"kNorm", static_cast<bool>(query_norm)},
           {"kEpsilon", query_norm.epsilon},
@@ -93,14 +97,16 @@ std::vector<Tile::Constant> Attention::constants(const TileContext& context) con
 }
 
 std::vector<View> Attention::operands(const View& result) const {
-  return {result, query, key, value, key_cache, value_cache, query_norm.gain, key_norm.gain, rotation.frequencies,
+  std::vector all = {result, query, key, value, key_cache, value_cache, query_norm.gain, key_norm.gain, rotation.frequencies,
           parts};
+  if (scales) all.push_back(scales);
+  return all;
 }
 
 std::vector<Access> Attention::prologue_accesses() const {
   std::vector<Access> accesses = {{AccessMode::kRead, positions.tensor, {Span::along(0)}},
                                   {AccessMode::kRead, sequences.tensor, {Span::along(0)}}};
-  for (const View& vector : {query_norm.gain, key_norm.gain, rotation.frequencies}) {
+  for (const View& vector : {query_norm.gain, key_norm.gain, rotation.frequencies, scales}) {
     if (vector) accesses.push_back({AccessMode::kRead, vector.tensor, {Span::all()}});
   }
   return accesses;

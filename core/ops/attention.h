@@ -37,6 +37,8 @@ struct Attention {
   View value_cache;
   int64_t window = 0;  ///< how many of the latest positions a token sees; 0 for all
 
+  View scales;  ///< of an FP8 cache, which holds keys and values divided by them
+
   // Prologues, set by fusion.
   Norm query_norm;
   Norm key_norm;
@@ -55,7 +57,7 @@ struct Attention {
 
   std::vector<View*> inputs() {
     std::vector views = {&query,     &key,         &value,           &positions,     &sequences,
-                         &key_cache, &value_cache, &query_norm.gain, &key_norm.gain, &rotation.frequencies};
+                         &key_cache, &value_cache, &query_norm.gain, &key_norm.gain, &rotation.frequencies, &scales};
     if (is_final()) views.push_back(&parts);
     return views;
   }

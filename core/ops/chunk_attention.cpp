@@ -49,7 +49,7 @@ TaskGrid ChunkAttention::tile(const TileContext& context) const {
   const Target& target = context.target;
   const int64_t tasks =
       std::min<int64_t>(target.workers, std::max<int64_t>(target.batch, shares) * attention.kv_heads());
-  const int64_t live_bytes = target.sequence_count() * attention.visible(target.context) * attention.key.width * 4;
+  const int64_t live_bytes = target.sequence_count() * attention.visible(target.context) * 2 * context.tensors[attention.key_cache.tensor].row_bytes();
   const int64_t rows = 16 / attention.group() * attention.group();
   std::vector<Access> accesses = {
       {AccessMode::kScatter, output.tensor, Region(context.tensors[output.tensor].shape.size())},
@@ -57,10 +57,12 @@ TaskGrid ChunkAttention::tile(const TileContext& context) const {
   for (const View& whole : {query, runs, arrivals, attention.key_cache, attention.value_cache}) {
     accesses.push_back({AccessMode::kRead, whole.tensor, Region(context.tensors[whole.tensor].shape.size())});
   }
+  std::vector operands = {output, query, runs, attention.key_cache, attention.value_cache, parts, arrivals};
+  if (attention.scales) operands.push_back(attention.scales);
   return {.shape = {tasks},
           .accesses = accesses,
           .tile = {kName, attention.constants(context), kConsumerWarps * rows * (attention.head_dim() + 2) * 4},
-          .operands = {output, query, runs, attention.key_cache, attention.value_cache, parts, arrivals},
+          .operands = operands,
           .strided = attention.key_cache,
           .arguments = {shares, tasks},
           .polls = false,

@@ -12,16 +12,16 @@ void Embedding::evaluate(Evaluation& values) const {
 }
 
 TaskGrid Embedding::tile(const TileContext& context) const {
-  const int64_t block = 64 * kConsumerWarps;  // one word per thread, so one trip to memory
+  const int64_t block = 64 * kConsumerWarps;
   return {.shape = {Extent(kTokens), ceil_div(output.width, block)},
           .accesses = {{AccessMode::kRead, ids.tensor, {Span::along(0)}},
                        {AccessMode::kRead, table.tensor, {Span::all(), Span::along(1, block)}},
                        block_access(AccessMode::kWrite, output, block)},
-          .tile = {kName,
+          .tile = Tile{kName,
                    {{"kWidth", output.width},
                     {"kBlock", block},
                     {"kRows", context.tensors[table.tensor].shape[0].size},
-                    {"kSharded", is_sharded}}},
+                    {"kSharded", is_sharded}}}.with_format(context.tensors[table.tensor].format),
           .operands = {output, ids, table}};
 }
 

@@ -11,21 +11,25 @@ namespace {
 
 Tile make_tile(const Linear& linear, const TileContext& context) {
   const auto tokens = static_cast<int64_t>(std::bit_ceil(static_cast<unsigned>(context.target.batch)));
-  const int64_t page_columns = context.page_bytes / (2 * kFragment);
-  const int64_t pages = ceil_div(linear.input.width, page_columns);
+  const abi::WeightFormat& format = context.tensors[linear.weight.tensor].format;
   // A warp has registers for 512 columns, or for half as many if many tokens' next ones must fit beside them.
-  const int64_t most_pages = 512 * kConsumerWarps / page_columns;
-  const int64_t panels = ceil_div(pages, pages > most_pages && tokens > 2 ? most_pages / 2 : most_pages);
+  const int64_t most_columns = (linear.input.width > 512 * kConsumerWarps && tokens > 2 ? 256 : 512) * kConsumerWarps;
+  // Short rows are spread over as many warps as can each have a slab.
+  const int64_t page_columns = std::min(
+      {context.page_columns(format), most_columns, round_up(linear.input.width, abi::kSlabColumns * kConsumerWarps)});
+  const int64_t pages = ceil_div(linear.input.width, page_columns);
+  const int64_t panels = ceil_div(pages, most_columns / page_columns);
   const int64_t panel = ceil_div(pages, panels) * page_columns;
   const int64_t group = std::min<int64_t>(tokens <= 2 ? 8 : 4, 4 * kConsumerWarps / tokens);
   const int64_t staged_bytes =
       512 * kConsumerWarps * std::min<int64_t>(ceil_div(tokens * panel, 256 * kConsumerWarps), 4);
   const int64_t sum_bytes = (group * kFragment + 1) * kConsumerWarps * tokens * 4;
-  return {Linear::kName,
+  return Tile{Linear::kName,
           {{"kTokens", tokens},
            {"kInputs", linear.input.width},
            {"kOutputs", linear.output.width},
-           {"kPanel", panel},
+           {"kPageColumns", page_columns},
+{"kPanel", panel},
            {"kGroup", group},
            {"kNorm", static_cast<bool>(linear.norm)},
            {"kEpsilon", linear.norm.epsilon},
@@ -36,7 +40,7 @@ Tile make_tile(const Linear& linear, const TileContext& context) {
            {"kPerSlot", context.tensors[linear.input.tensor].shape.size() > 2},
            {"kFloatOutput", context.is_float(linear.output)}},
           staged_bytes + sum_bytes,
-          linear.activation.source()};
+          linear.activation.source(), "", format.strip_bytes(static_cast<int>(page_columns))}.with_format(format);
 }
 
 }  // namespace

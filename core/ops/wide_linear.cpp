@@ -14,11 +14,17 @@ Tile make_tile(const WideLinear& linear, const TileContext& context, int64_t tok
   const int64_t stages =
       context.knobs.number("stages_" + std::to_string(tokens), {2, 8, {3, 4, 6}}, tokens == 64 ? 8 : 4,
                            "buffers for a matmul's activations in shared memory");
-  return {WideLinear::kName,
+  const abi::WeightFormat& format = context.tensors[linear.weight.tensor].format;
+  int64_t page_columns = format.padded(static_cast<int>(context.page_columns(format) / kConsumerWarps));
+  const int64_t page_strips = doubles && page_columns > abi::kSlabColumns ? 2 * kConsumerWarps : kConsumerWarps;
+  page_columns /= page_strips / kConsumerWarps;
+  return Tile{WideLinear::kName,
           {{"kTokens", tokens},
            {"kStages", stages},
            {"kWarpStrips", int64_t{doubles ? 2 : 1}},
-           {"kInputs", linear.input.width},
+           {"kPageColumns", page_columns},
+{"kPageStrips", page_strips},
+{"kInputs", linear.input.width},
            {"kOutputs", linear.output.width},
            {"kBias", static_cast<bool>(linear.bias)},
            {"kActivates", !linear.activation.is_identity()},
@@ -27,7 +33,7 @@ Tile make_tile(const WideLinear& linear, const TileContext& context, int64_t tok
            {"kPerSlot", context.tensors[linear.input.tensor].shape.size() > 2},
            {"kFloatOutput", context.is_float(linear.output)}},
           1024 + stages * tokens * 128,
-          linear.activation.source()};
+          linear.activation.source(), "", page_strips * format.strip_bytes(static_cast<int>(page_columns))}.with_format(format);
 }
 
 }  // namespace

@@ -88,7 +88,7 @@ void fuse_gates(Graph& graph, int side) {
     const Linear* up = rewriter.feeder<Linear>(gating->operands[1 - side].view);
     if (!activation || gate == nullptr || up == nullptr || gate->input != up->input || !gate->bias != !up->bias)
       continue;
-    if (!rewriter.can_stack(*gate) || !rewriter.can_stack(*up) || !up->activation.is_identity()) continue;
+    if (!rewriter.can_stack(*gate, *up) || !rewriter.can_stack(*up, *gate) || !up->activation.is_identity()) continue;
     const std::vector<Node*> halves = {&rewriter.writer(gate->output), &rewriter.writer(up->output)};
     const Linear fused = {.output = node.output(),
                           .input = gate->input,
@@ -111,7 +111,7 @@ void stack_siblings(Graph& graph) {
     for (Node* reader : rewriter.readers(first->input)) {
       const auto* linear = std::get_if<Linear>(&reader->op);
       if (linear != nullptr && linear->input == first->input && !linear->bias == !first->bias &&
-          rewriter.can_stack(*linear) && linear->activation.is_identity() &&
+          rewriter.can_stack(*linear, *first) && linear->activation.is_identity() &&
           graph[linear->output].kind == TensorKind::kActivation && linear->output.width % kRowAlignment == 0) {
         siblings.push_back(reader);
       }

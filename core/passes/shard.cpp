@@ -101,6 +101,7 @@ class Sharder {
     const int64_t width = share_of(op.down.width, "the experts' width");
     Experts::lay_out(graph_.tensors[op.gate_up.tensor], width);
     op.down = resize(op.down, width);
+    for (const View& weight : {op.gate_up, op.down}) require_whole_groups(graph_[weight]);
     return Layout::kPartial;
   }
 
@@ -126,13 +127,33 @@ class Sharder {
     Tensor& tensor = graph_.tensors[view.tensor];
     WeightPart& part = tensor.parts.front();
     if (part.split == Split::kNone || !divided_.insert(view.tensor).second) return graph_.whole(view.tensor);
-    if (part.split == Split::kColumns) return resize(view, share_of(view.width, part.name + "'s columns"));
+    if (part.split == Split::kColumns) {
+      resize(view, share_of(view.width, part.name + "'s columns"));
+    } else {
+      divide_rows(tensor, part);
+    }
+    require_whole_groups(tensor);
+    return graph_.whole(view.tensor);
+  }
+
+  /// A shard may begin within a block's rows, since each band of it carries its own scales.
+  void require_whole_groups(const Tensor& shard) const {
+    const abi::WeightFormat& format = shard.format;
+    const WeightPart& part = shard.parts.front();
+    const bool by_columns = part.split == Split::kColumns;
+    const int64_t share = by_columns ? shard.width() : part.rows;
+    const int unit = by_columns ? format.group.columns : (format.group.rows > 1 ? format.factor_rows() : 1);
+    if (!format.is_quantized() || unit == 0 || share % unit == 0) return;
+    throw InputError("{} ranks would each take {} {} of {}, which cuts through a group of {} that share a scale; choose another --tp",
+                     ranks_, share, by_columns ? "columns" : "rows", part.name, unit);
+  }
+
+  void divide_rows(Tensor& tensor, WeightPart& part) const {
     const int64_t rows = part.split == Split::kRows ? share_of(part.rows, part.name + "'s rows")
                                                     : round_up(ceil_div(part.rows, ranks_), kRowAlignment);
     if (rows * (ranks_ - 1) >= part.rows)
       throw InputError("a vocabulary of {} is too small for {} ranks", part.rows, ranks_);
     tensor.shape[0] = part.rows = rows;
-    return graph_.whole(view.tensor);
   }
 
   View temporary(const View& like, std::string name) {

@@ -46,19 +46,21 @@ void size_ring(Plan& plan, KnobReader& knobs) {
       int64_t{plan.is_bound_by_latency() ? 32 : 48} * 1024;  // more adds no bandwidth and slows every signal
   SharedLayout& shared = plan.shared;
   shared.scratch_bytes = SharedLayout::kPlannerBytes;
+  shared.page_stride = shared.page_bytes;
   for (const TaskGrid& grid : plan.grids) {
+    shared.page_stride = std::max(shared.page_stride, round_up(grid.tile.page_bytes, 128));
     shared.scratch_bytes = std::max(shared.scratch_bytes, round_up(grid.tile.scratch_bytes, 128));
     // An odd number, since a loader that is short of registers copies a record in two halves.
     shared.operands = std::max({shared.operands, grid.operand_count(), TaskGrid::kGroupOperands}) | 1;
   }
   const auto pages_in = [&shared](int64_t bytes) {
-    const int64_t pages = (bytes - shared.control_bytes() - shared.scratch_bytes) / shared.page_bytes;
+    const int64_t pages = (bytes - shared.control_bytes() - shared.scratch_bytes) / shared.page_stride;
     return static_cast<int>(std::min<int64_t>(pages, SharedLayout::kMaxRingPages));
   };
   const int most = pages_in(plan.target.shared_bytes);
   if (most < 1) {
     throw InputError("the tiles need {} bytes of shared memory, which leaves no room for a ring stage of {}",
-                     shared.scratch_bytes, shared.page_bytes);
+                     shared.scratch_bytes, shared.page_stride);
   }
   // A dependent kernel can start early only if its block fits beside the running one.
   const bool overlaps = plan.mode == LaunchMode::kGraph && !plan.tiles.is_wide();

@@ -7,7 +7,7 @@ namespace megaloom {
 Matrix Evaluation::get(const View& view) const {
   const Tensor& tensor = tensors_[view.tensor];
   if (tensor.kind == TensorKind::kConstant) return Matrix::Map(tensor.values.data(), 1, view.width);
-  if (tensor.kind == TensorKind::kWeight) return weight_rows(view, 0, 1);
+  if (tensor.kind == TensorKind::kWeight) return weight_part(view, 0).leftCols(view.width);
   return activations_.at(view.tensor).middleCols(view.offset, view.width);
 }
 
@@ -23,22 +23,18 @@ void Evaluation::set_rows(const View& view, const std::function<std::vector<floa
 }
 
 Matrix Evaluation::weight_rows(const View& matrix, int64_t first, int64_t count) const {
-  const WeightPart& part = tensors_[matrix.tensor].parts.front();
-  if (part.transposed) {
-    Matrix stored(matrix.width, count);
-    for (int64_t row = 0; row < matrix.width; ++row)
-      weights_.read(part, row * part.rows + first, {&stored(row, 0), &stored(row, 0) + count});
-    return stored.transpose();
-  }
+  const Tensor& tensor = tensors_[matrix.tensor];
   Matrix rows(count, matrix.width);
-  weights_.read(part, first * matrix.width, {rows.data(), rows.data() + rows.size()});
+  weights_.read_rows(tensor, tensor.parts.front(), first, {rows.data(), rows.data() + rows.size()});
   return rows;
 }
 
 Matrix Evaluation::weight_part(const View& stack, int64_t index) const {
-  const WeightPart& part = tensors_[stack.tensor].parts.at(index);
-  Matrix rows(part.rows, stack.width);
-  weights_.read(part, 0, {rows.data(), rows.data() + rows.size()});
+  const Tensor& tensor = tensors_[stack.tensor];
+  const WeightPart& part = tensor.parts.at(index);
+  Matrix rows = tensor.is_matrix() ? Matrix(part.rows, stack.width) : Matrix(1, part.rows);
+  const std::span values(rows.data(), rows.size());
+  tensor.is_matrix() ? weights_.read_rows(tensor, part, 0, values) : weights_.read(part, 0, values);
   return rows;
 }
 

@@ -79,9 +79,25 @@ int64_t largest_operand(const std::vector<LibraryCall>& calls, const Plan& plan)
   return round_up(bytes, 256);
 }
 
+/// cuBLAS multiplies bfloat16, of which narrow weights leave room for only a part. So it goes round and round their
+/// memory, which is far larger than L2 wherever the time matters.
+std::vector<LibraryCall> within_weights(std::vector<LibraryCall> calls, const Plan& plan) {
+  if (std::ranges::all_of(plan.graph.tensors, [](const Tensor& tensor) { return tensor.format.is_plain(); })) return calls;
+  int64_t end = 0;
+  for (LibraryCall& call : calls) {
+    auto* product = std::get_if<LibraryProduct>(&call);
+    if (product == nullptr) continue;
+    const int64_t bytes = int64_t{2} * product->rows * product->columns;
+    if (bytes > plan.memory.weight_bytes) throw EnvironmentError("one matrix in bfloat16 is larger than all the weights");
+    product->offset = end + bytes > plan.memory.weight_bytes ? 0 : end;
+    end = product->offset + bytes;
+  }
+  return calls;
+}
+
 class LibraryStep {
  public:
-  LibraryStep(std::span<const RankOnGpu> ranks, const Plan& plan) : calls_(library_calls(plan)) {
+  LibraryStep(std::span<const RankOnGpu> ranks, const Plan& plan) : calls_(within_weights(library_calls(plan), plan)) {
     if (calls_.empty()) throw EnvironmentError("the graph has no matmul with a weight");
     const int64_t half = largest_operand(calls_, plan);
     const std::vector<std::uint16_t> inputs = noise(half / 2);

@@ -98,7 +98,8 @@ typedef struct megaloom_buffers {
   float* logits;         ///< written by a step: [max_tokens, logits_stride]
 
   /// Host arrays of a device pointer per layer, each to bfloat16 [pages, kv_heads, page_tokens, head_dim]. Keys have
-  /// their rotary embedding applied, as in transformers.
+  /// their rotary embedding applied, as in transformers. Kernels for an FP8 cache take E4M3 in place of bfloat16,
+  /// divided by the checkpoint's k_scale and v_scale if it has them.
   void* const* keys;
   void* const* values;
   int32_t pages;
@@ -125,7 +126,7 @@ typedef struct megaloom_pool_info {
 megaloom_status megaloom_get_pools(const megaloom_package* package, megaloom_pool_info* pools, int32_t capacity,
                                    int32_t* count, megaloom_error* error);
 
-/// Where a pool lies, aligned to 16 bytes. Strides count values, as PyTorch's do, and are multiples of 8. A layer's
+/// Where a pool lies, aligned to 16 bytes. Strides count values, as PyTorch's do, and make multiples of 16 bytes. A layer's
 /// keys and values have the same.
 typedef struct megaloom_pool {
   void* data;
@@ -157,11 +158,13 @@ typedef enum megaloom_dtype {
   MEGALOOM_BFLOAT16 = 0,
   MEGALOOM_FLOAT16 = 1,
   MEGALOOM_FLOAT32 = 2,
-  MEGALOOM_INT32 = 3
+  MEGALOOM_INT32 = 3,
+  MEGALOOM_FLOAT8_E4M3 = 4,
+  MEGALOOM_UINT8 = 5
 } megaloom_dtype;
 
 /// Whole, contiguous, in device memory that every rank reaches, and named as in a Hugging Face checkpoint or
-/// state_dict.
+/// state_dict. A quantized matrix comes with its scales and zero points, and without a g_idx.
 typedef struct megaloom_tensor {
   const char* name;
   const void* data;

@@ -17,18 +17,18 @@ std::int64_t extent_of(const std::string& name, const megaloom_pool& given, cons
   for (const auto& [stride, count] : axes) {
     if (count == 1) continue;
     require(stride >= extent, name, " has strides under which its values overlap");
-    require(stride % 8 == 0 && stride < std::int64_t{1} << 40, name, " needs strides that are multiples of 8 values");
+    require(stride < std::int64_t{1} << 40 && stride * pool.value_bytes % 16 == 0, name, " needs strides that are multiples of ", 16 / pool.value_bytes, " values");
     extent += stride * (count - 1);
   }
   return extent;
 }
 
-abi::CacheStrides strides_of(const std::string& name, const megaloom_pool& given, const abi::PageTable& table) {
+abi::CacheStrides strides_of(const std::string& name, const megaloom_pool& given, const abi::PageTable& table, int value_bytes) {
   const std::int64_t page = table.pages > 1 ? given.page_stride : 0;
   const std::int64_t token = table.page_tokens > 1 ? given.token_stride : 0;
   require(std::max(page, token) <= INT32_MAX, name, " needs page and token strides of under 4 GB");
-  return {static_cast<abi::u32>(2 * page), static_cast<abi::u32>(2 * token),
-          static_cast<abi::u64>(2 * given.head_stride)};
+  return {static_cast<abi::u32>(value_bytes * page), static_cast<abi::u32>(value_bytes * token),
+          static_cast<abi::u64>(value_bytes * given.head_stride)};
 }
 
 }  // namespace
@@ -109,16 +109,16 @@ void LentBuffers::add_cache(const Package& package, const megaloom_buffers& buff
     const Manifest::Pool& pool = manifest.pools[index];
     const bool is_keys = index % 2 == 0;
     const std::string name = concat(is_keys ? "keys[" : "values[", index / 2, "]");
+    const int size = pool.value_bytes;
     const auto [page, token, head] = dense_strides(pool, manifest.kv_page_tokens);
     const megaloom_pool given = pools != nullptr
                                     ? pools[index]
-                                    : megaloom_pool{(is_keys ? buffers.keys : buffers.values)[index / 2], page / 2,
-                                                    static_cast<std::int64_t>(head / 2), token / 2};
-    const abi::CacheStrides strides = strides_of(name, given, cache.table);
+                                    : megaloom_pool{(is_keys ? buffers.keys : buffers.values)[index / 2], page / size, static_cast<std::int64_t>(head / size), token / size};
+    const abi::CacheStrides strides = strides_of(name, given, cache.table, size);
     require(is_keys || std::memcmp(&strides, &cache.pools.back().strides, sizeof strides) == 0, name,
             " needs the strides of that layer's keys");
     cache.pools.push_back(
-        {add(name, given.data, 2 * extent_of(name, given, pool, cache.table), Piece::kOwner, 16), strides});
+        {add(name, given.data, size * extent_of(name, given, pool, cache.table), Piece::kOwner, 16), strides});
   }
 }
 

@@ -13,16 +13,14 @@ using namespace megaloom::runtime;
 void add_device_tensor(const megaloom_tensor& tensor, const megaloom_model& model, Checkpoint& checkpoint) {
   require(tensor.name != nullptr, "a tensor's name is null");
   require(tensor.data != nullptr, tensor.name, " is null");
-  require(tensor.dtype >= MEGALOOM_BFLOAT16 && tensor.dtype <= MEGALOOM_FLOAT32, tensor.name, " has no known dtype");
+  require(tensor.dtype >= MEGALOOM_BFLOAT16 && tensor.dtype <= MEGALOOM_UINT8, tensor.name, " has no known dtype");
   require(tensor.rank >= 0 && tensor.rank <= 8, tensor.name, " has rank ", tensor.rank, "; the most is 8");
-  require(address_of(tensor.data) % (tensor.dtype == MEGALOOM_FLOAT32 ? 4 : 2) == 0, tensor.name,
-          " is not aligned to its dtype");
-  const megaloom::abi::SourceType type =
-      std::array{megaloom::abi::kSourceBf16, megaloom::abi::kSourceF16, megaloom::abi::kSourceF32}.at(tensor.dtype);
+  const std::string type = std::array{"BF16", "F16", "F32", "I32", "F8_E4M3", "U8"}.at(tensor.dtype);
+  require(address_of(tensor.data) % bytes_of(tensor.name, type, {}) == 0, tensor.name, " is not aligned to its dtype");
   const std::vector<std::int64_t> shape(tensor.shape, tensor.shape + tensor.rank);
-  const std::span bytes(static_cast<const std::byte*>(tensor.data), Checkpoint::size_of(tensor.name, shape, type));
+  const std::span bytes(static_cast<const std::byte*>(tensor.data), bytes_of(tensor.name, type, shape));
   for (const CudaDevice& device : model.devices) device.require_reach(tensor.name, bytes.data(), bytes.size());
-  checkpoint.add(tensor.name, shape, {type, bytes, true});
+  checkpoint.add({{type, shape, bytes}, tensor.name, "", true});
 }
 
 void load_checkpoint(Model& model, const Checkpoint& checkpoint) {

@@ -6,21 +6,11 @@
 
 #include "manifest/error.h"
 #include "runtime/files/weight_files.h"
+#include "runtime/files/quantization.h"
+#include "manifest/format_names.h"
 
 namespace megaloom::runtime {
 namespace fs = std::filesystem;
-namespace {
-
-/// In the order of abi::SourceType.
-constexpr std::array<std::string_view, 3> kTypes = {"BF16", "F16", "F32"};
-
-std::string shape_text(const std::vector<std::int64_t>& shape) {
-  std::string text;
-  for (const std::int64_t extent : shape) text += (text.empty() ? "" : ", ") + std::to_string(extent);
-  return "[" + text + "]";
-}
-
-}  // namespace
 
 Checkpoint Checkpoint::open(const fs::path& folder_or_file, const CheckpointRules& rules) {
   std::error_code ignored;
@@ -28,6 +18,8 @@ Checkpoint Checkpoint::open(const fs::path& folder_or_file, const CheckpointRule
       fs::is_directory(folder_or_file, ignored) ? find_weights(folder_or_file) : folder_or_file;
   if (!path) throw Error(Failure::kInput, folder_or_file.string() + ": holds no safetensors file");
   Checkpoint checkpoint(rules);
+  if (is_listed(folder_or_file / "config.json"))
+    checkpoint.rules_.quantization = read_quantization(ConfigFiles::read(folder_or_file));
   if (path->string().ends_with(".index.json")) {
     checkpoint.paths_.push_back(*path);
     for (const fs::path& shard : shards_of(*path)) checkpoint.add_file(shard);
@@ -43,27 +35,17 @@ void Checkpoint::add_file(const fs::path& path) {
     tensors_[name] = {entry, name, path.string() + ": "};
 }
 
-void Checkpoint::add(const std::string& name, const std::vector<std::int64_t>& shape, const SourceTensor& source) {
-  require(source.type < kTypes.size(), name, " must be bfloat16, float16 or float32");
-  tensors_[name] = {{std::string(kTypes[source.type]), shape, source.bytes}, name, "", source.is_on_device};
+std::optional<EncodedWeight> Checkpoint::weight(const std::string& name) const {
+  return find_weight(name, [this](const std::string& tensor) { return find(tensor); }, rules_.quantization);
 }
 
-std::size_t Checkpoint::size_of(const std::string& name, const std::vector<std::int64_t>& shape, abi::SourceType type) {
-  std::int64_t bytes = type == abi::kSourceF32 ? 4 : 2;
-  for (const std::int64_t extent : shape) {
-    if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes))
-      throw Error(Failure::kInput, name + " has the absurd shape " + shape_text(shape));
-  }
-  return bytes;
-}
-
-std::optional<Checkpoint::Stored> Checkpoint::find(const std::string& name) const {
+std::optional<NamedTensor> Checkpoint::find(const std::string& name) const {
   if (auto tensor = find_by_alias(name)) return tensor;
   const auto tie = std::ranges::find(rules_.ties, name, &CheckpointRules::Tie::used);
   return tie == rules_.ties.end() ? find_fused(name) : find_by_alias(tie->twin);
 }
 
-std::optional<Checkpoint::Stored> Checkpoint::find_by_alias(const std::string& name) const {
+std::optional<NamedTensor> Checkpoint::find_by_alias(const std::string& name) const {
   std::vector<std::string> spellings = {name};
   for (const auto& [used, stored] : rules_.aliases) {
     for (std::string spelling : std::vector(spellings)) {
@@ -77,7 +59,7 @@ std::optional<Checkpoint::Stored> Checkpoint::find_by_alias(const std::string& n
   return std::nullopt;
 }
 
-std::optional<Checkpoint::Stored> Checkpoint::find_fused(const std::string& name) const {
+std::optional<NamedTensor> Checkpoint::find_fused(const std::string& name) const {
   for (const auto& [stored, parts] : rules_.fused_experts) {
     const auto part = std::ranges::find_if(parts, [&](const std::string& one) { return name.ends_with("." + one); });
     if (part == parts.end()) continue;
@@ -85,7 +67,7 @@ std::optional<Checkpoint::Stored> Checkpoint::find_fused(const std::string& name
     const std::size_t number_at = expert_name.rfind('.') + 1;
     std::int64_t expert = -1;
     std::from_chars(expert_name.data() + number_at, expert_name.data() + expert_name.size(), expert);
-    std::optional<Stored> tensor = find_by_alias(expert_name.substr(0, number_at) + stored);
+    std::optional<NamedTensor> tensor = find_by_alias(expert_name.substr(0, number_at) + stored);
     if (expert < 0 || !tensor) continue;
 
     const std::vector<std::int64_t> shape = tensor->shape;
@@ -102,9 +84,9 @@ std::optional<Checkpoint::Stored> Checkpoint::find_fused(const std::string& name
 }
 
 bool Checkpoint::differ(const CheckpointRules::Tie& tie) const {
-  const std::optional<Stored> used = find_by_alias(tie.used);
-  const std::optional<Stored> twin = find_by_alias(tie.twin);
-  if (!used || !twin) return false;
+  const std::optional<NamedTensor> used = find_by_alias(tie.used);
+  const std::optional<NamedTensor> twin = find_by_alias(tie.twin);
+  if (!used || !twin) return used && weight(tie.twin);  // which is quantized, under another name
   if (used->type != twin->type || used->shape != twin->shape || used->bytes.size() != twin->bytes.size()) return true;
   if (used->bytes.data() == twin->bytes.data()) return false;
   if (used->is_on_device || twin->is_on_device) return true;
@@ -118,50 +100,48 @@ bool Checkpoint::differ(const CheckpointRules::Tie& tie) const {
   return false;
 }
 
-bool Checkpoint::is_weight(const Stored& tensor) const {
+bool Checkpoint::is_weight(const NamedTensor& tensor) const {
   if (tensor.type == "I64" || tensor.type == "BOOL") return false;  // a module's buffer
+  if (is_activation_scale(tensor.name)) return false;
   return std::ranges::none_of(rules_.ignored, [&](const std::string& ending) { return tensor.name.ends_with(ending); });
 }
 
-abi::SourceType Checkpoint::type_of(const Stored& tensor) {
-  const auto* const type = std::ranges::find(kTypes, tensor.type);
-  require(type != kTypes.end(), tensor.origin, tensor.name, " has type ", tensor.type,
-          tensor.type == "F64" ? "" : ", so the weights are quantized",
-          "; use a bfloat16, float16 or float32 checkpoint");
-  return static_cast<abi::SourceType>(type - kTypes.begin());
+void Checkpoint::require_fit(const Manifest::Weight& needed, const EncodedWeight& found, std::string_view describer) const {
+  const NamedTensor& values = found.tensors.front();
+  const abi::WeightFormat& format = found.stored.format;
+  require(found.shape == needed.shape, values.origin, values.name, format.is_quantized() ? " stands for a matrix of" : " has",
+          " shape ", shape_text(found.shape), " and ", describer, " implies ", shape_text(needed.shape),
+          "; do they belong together?");
+  const abi::WeightFormat& wanted = needed.place.format;
+  require(format.is_quantized() ? format == wanted && !needed.transposed : rules_.rounds || !wanted.is_quantized(), values.origin,
+          values.name, " is ", format.is_quantized() ? name_of(format) : "not quantized", ", and the kernels take it as ",
+          name_of(wanted), needed.transposed ? ", transposed" : "", "; export them for this checkpoint");
 }
 
 void Checkpoint::check(std::span<const Manifest::Weight> needed, std::string_view describer) const {
   std::map<std::string, std::size_t> unused_bytes;
   for (const auto& [name, tensor] : tensors_) {
-    if (rules_.allows_unused || !is_weight(tensor)) continue;
-    type_of(tensor);  // quantized checkpoints also rename and reshape tensors, so their types must speak first
-    unused_bytes[name] = tensor.bytes.size();
+    if (!rules_.allows_unused && is_weight(tensor)) unused_bytes[name] = tensor.bytes.size();
   }
-  const auto use = [&](const Stored& tensor) {
+  const auto use = [&](const NamedTensor& tensor) {
     std::size_t& left = unused_bytes[tensor.name];
     left -= std::min(left, tensor.bytes.size());
   };
-  for (const Manifest::Weight& weight : needed) {
-    const std::optional<Stored> tensor = find(weight.name);
-    if (!tensor) {
-      throw Error(Failure::kInput, concat(paths_.empty() ? "" : paths_.front() + ": ", "the weights lack ", weight.name,
-                                          "; does ", describer, " belong to them?"));
-    }
-    const std::size_t size = size_of(weight.name, weight.shape, type_of(*tensor));
-    require(tensor->shape == weight.shape, tensor->origin, tensor->name, " has shape ", shape_text(tensor->shape),
-            " and ", describer, " implies ", shape_text(weight.shape), "; do they belong together?");
-    require(tensor->bytes.size() == size, tensor->origin, tensor->name, " holds ", tensor->bytes.size(),
-            " bytes and its shape needs ", size);
-    use(*tensor);
+  for (const Manifest::Weight& wanted : needed) {
+    const std::optional<EncodedWeight> found = weight(wanted.name);
+    require(found || wanted.is_optional, paths_.empty() ? "" : paths_.front() + ": ", "the weights lack ", wanted.name,
+            "; does ", describer, " belong to them?");
+    if (!found) continue;
+    require_fit(wanted, *found, describer);
+    std::ranges::for_each(found->tensors, use);
   }
   for (const CheckpointRules::Tie& tie : rules_.ties) {
     require(!differ(tie), describer, " ties ", tie.twin, " to ", tie.used,
             ", and they are different tensors; leave one out, or export for these weights");
-    if (const std::optional<Stored> twin = find_by_alias(tie.twin)) use(*twin);
+    if (const std::optional<NamedTensor> twin = find_by_alias(tie.twin)) use(*twin);
   }
   for (const auto& [name, left] : unused_bytes) {
-    const Stored& tensor = tensors_.at(name);
+    const NamedTensor& tensor = tensors_.at(name);
     require(left == 0, tensor.origin, "nothing in this model uses ",
             left < tensor.bytes.size() ? "the last experts of " : "", name, "; does ", describer,
             " belong to these weights?");
@@ -170,9 +150,8 @@ void Checkpoint::check(std::span<const Manifest::Weight> needed, std::string_vie
 
 WeightProvider Checkpoint::provider() const {
   const auto source = [this](const std::string& name) -> SourceTensor {
-    const std::optional<Stored> tensor = find(name);
-    if (!tensor) throw Error(Failure::kBug, name + " was not checked before use");
-    return {type_of(*tensor), tensor->bytes, tensor->is_on_device};
+    const std::optional<EncodedWeight> found = weight(name);
+    return found ? SourceTensor{found->stored, found->tensors.front().is_on_device} : SourceTensor();
   };
   return {source, [this](std::span<const std::byte> bytes) { release(bytes); }};
 }

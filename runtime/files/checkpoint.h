@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "runtime/files/config.h"
-#include "runtime/files/safetensors.h"
+#include "runtime/files/encodings.h"
 #include "runtime/kernel/weights.h"
 
 namespace megaloom::runtime {
@@ -16,41 +16,33 @@ class Checkpoint {
   explicit Checkpoint(CheckpointRules rules) : rules_(std::move(rules)) {}
 
   /// A tensor in the caller's memory, which must stay there until it is loaded.
-  void add(const std::string& name, const std::vector<std::int64_t>& shape, const SourceTensor& source);
-  /// In bytes. Refuses an absurd shape.
-  static std::size_t size_of(const std::string& name, const std::vector<std::int64_t>& shape, abi::SourceType type);
+  void add(NamedTensor tensor) { tensors_[tensor.name] = std::move(tensor); }
 
-  /// Refuses a weight that is missing or has another shape or type, a tie between two different tensors, and a tensor
+  /// Refuses a weight that is missing or has another shape or format, a tie between two different tensors, and a tensor
   /// that nothing uses. `describer` is what says that they are needed.
   void check(std::span<const Manifest::Weight> needed, std::string_view describer = "the manifest") const;
   /// Of the weights that were checked. It refers to this checkpoint.
   [[nodiscard]] WeightProvider provider() const;
 
-  [[nodiscard]] bool holds(const std::string& name) const { return find(name).has_value(); }
+  [[nodiscard]] std::optional<EncodedWeight> weight(const std::string& name) const;
   /// Whether both are stored, and are not known to be equal.
   [[nodiscard]] bool differ(const CheckpointRules::Tie& tie) const;
   /// All that were read, an index included.
   [[nodiscard]] const std::vector<std::string>& files() const { return paths_; }
 
  private:
-  struct Stored : TensorEntry {
-    std::string name;
-    std::string origin;  ///< for messages: "FILE: ", and which expert's part of the tensor this is
-    bool is_on_device = false;
-  };
-
   void add_file(const std::filesystem::path& path);
-  [[nodiscard]] std::optional<Stored> find(const std::string& name) const;
-  [[nodiscard]] std::optional<Stored> find_by_alias(const std::string& name) const;
-  [[nodiscard]] std::optional<Stored> find_fused(const std::string& name) const;
-  [[nodiscard]] bool is_weight(const Stored& tensor) const;
-  static abi::SourceType type_of(const Stored& tensor);
+  [[nodiscard]] std::optional<NamedTensor> find(const std::string& name) const;
+  [[nodiscard]] std::optional<NamedTensor> find_by_alias(const std::string& name) const;
+  [[nodiscard]] std::optional<NamedTensor> find_fused(const std::string& name) const;
+  [[nodiscard]] bool is_weight(const NamedTensor& tensor) const;
+  void require_fit(const Manifest::Weight& needed, const EncodedWeight& found, std::string_view describer) const;
   void release(std::span<const std::byte> bytes) const;
 
   CheckpointRules rules_;
   std::vector<std::string> paths_;
   std::vector<SafetensorsFile> files_;
-  std::map<std::string, Stored> tensors_;  ///< by their stored names
+  std::map<std::string, NamedTensor> tensors_;  ///< by their stored names
 };
 
 }  // namespace megaloom::runtime

@@ -51,6 +51,9 @@ ConfigFiles ConfigFiles::read(const fs::path& folder) {
   ConfigFiles files = {JsonField::read(folder / "config.json")};
   if (const fs::path path = folder / "generation_config.json"; is_listed(path))
     files.generation = JsonField::read(path);
+  for (const char* name : {"quantize_config.json", "hf_quant_config.json"}) {
+    if (is_listed(folder / name)) files.quantization = JsonField::read(folder / name);
+  }
   return files;
 }
 

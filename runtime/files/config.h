@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "manifest/checkpoint_rules.h"
 #include "runtime/files/json.h"
 
@@ -9,6 +11,7 @@ namespace megaloom::runtime {
 struct ConfigFiles {
   JsonField model;
   JsonField generation = model;  ///< as in transformers, config.json stands in where the folder has none
+  std::optional<JsonField> quantization;  ///< a file that ModelOpt or GPTQ wrote beside them
 
   static ConfigFiles read(const std::filesystem::path& folder);
 

@@ -3,7 +3,7 @@
 namespace megaloom::runtime {
 
 abi::CacheStrides dense_strides(const Manifest::Pool& pool, int page_tokens) {
-  const abi::u32 token = 2 * pool.width;
+  const abi::u32 token = pool.value_bytes * pool.width;
   return {token * page_tokens * pool.heads, token, abi::u64{token} * page_tokens};
 }
 

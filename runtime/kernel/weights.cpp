@@ -2,100 +2,112 @@
 
 #include <algorithm>
 
-#include "manifest/error.h"
-
 namespace megaloom::runtime {
 namespace {
 
-constexpr std::int64_t kPieceValues = std::int64_t{4} << 20;
+using abi::u32;
+
+constexpr u32 kPieceValues = 4 << 20;
+constexpr std::int64_t kOverflowBlockRecords = 4 * kPieceValues / (abi::kBandRows * abi::kSlabColumns);
 
 void pack(Device& device, Module& module, const abi::PackArgs& args) {
-  const auto wanted = static_cast<int>(args.rows * args.columns / (8 * abi::kBlockThreads) + 1);
+  const u32 thread_values = args.place.format.is_plain() ? 8 : abi::kSlabColumns;
+  const auto wanted =
+      static_cast<int>((args.end_row - args.first_row) * args.place.columns / (thread_values * abi::kBlockThreads) + 1);
   module.launch({.entry = "megaloom_pack", .blocks = std::min(wanted, 4 * device.workers()), .args = &args});
 }
 
-/// Where one rank's values lie in a stored tensor.
-struct Shard {
-  Shard(const Manifest::Weight& weight, int rank, const SourceTensor& source)
-      : stored(source.bytes),
-        value_bytes(source.type == abi::kSourceF32 ? 4 : 2),
-        columns(weight.packing.columns),
-        stride(weight.split_axis == 1 ? weight.shape[1] : columns),
-        rows(weight.packing.rows) {
-    const std::size_t all_rows = weight.split_axis == 0 ? weight.shape[0] : rows;
-    if (source.type != abi::kSourceRandom && stored.size() != all_rows * stride * value_bytes) {
-      throw Error(Failure::kInput, "weight " + weight.name + " must have " + std::to_string(all_rows) + " x " +
-                                       std::to_string(stride) + " values");
-    }
-    if (weight.split_axis == 1) first = rank * columns;
-    if (weight.split_axis != 0) return;
-    first = rank * rows * stride;
-    rows = std::min(rows, all_rows - rank * rows);
+/// Copies what a piece needs of a plane to the device, and makes the plane point there.
+void stage(abi::Plane& plane, const abi::PackArgs& piece, Device& device, Address& staging,
+           const WeightProvider& provider) {
+  if (plane.type == abi::Plane::kAbsent) return;
+  const abi::Plane::Spot first = plane.spot(piece.shard_row + piece.first_row, piece.shard_column);
+  const abi::Plane::Spot last =
+      plane.spot(piece.shard_row + piece.end_row - 1, piece.shard_column + piece.place.columns - 1);
+  const std::size_t width = last.byte + plane.unit_bytes() - first.byte;
+  const std::size_t lines = last.line + 1 - first.line;
+  const std::span spanned(reinterpret_cast<const std::byte*>(plane.address + first.line * plane.line_bytes + first.byte),
+                          (lines - 1) * plane.line_bytes + width);
+  std::vector<std::byte> gathered;
+  for (std::size_t line = 0; line < lines && spanned.size() > lines * width; ++line) {
+    const std::span<const std::byte> own = spanned.subspan(line * plane.line_bytes, width);
+    gathered.insert(gathered.end(), own.begin(), own.end());
   }
-
-  /// From the first value of some rows to their last.
-  [[nodiscard]] std::span<const std::byte> bytes(std::size_t row, std::size_t count) const {
-    return stored.subspan((first + row * stride) * value_bytes, ((count - 1) * stride + columns) * value_bytes);
-  }
-
-  void upload(Device& device, Address address, std::size_t row, std::size_t count) const {
-    if (stride == columns) return device.upload(address, bytes(row, count));
-    std::vector<std::byte> gathered;
-    for (std::size_t own = row; own < row + count; ++own)
-      gathered.insert(gathered.end(), bytes(own, 1).begin(), bytes(own, 1).end());
-    device.upload(address, gathered);
-  }
-
-  std::span<const std::byte> stored;
-  std::size_t value_bytes;
-  std::size_t columns;
-  std::size_t stride;
-  std::size_t rows;
-  std::size_t first = 0;
-};
+  device.upload(staging, gathered.empty() ? spanned : gathered);
+  // Every piece of a transposed plane lies all over it.
+  if (plane.transposed == 0 || piece.end_row == piece.place.rows) provider.release(spanned);
+  plane.address = staging - first.line * width - first.byte;
+  plane.line_bytes = width;
+  staging += lines * width;
+}
 
 }  // namespace
 
 void Weights::load(Module& module, const Manifest& manifest, const WeightProvider& provider, int rank) {
   buffer_.fill(0);  // ragged edges multiply as zeros
+  overflow_.clear();
   for (const Manifest::Constant& constant : manifest.constants) {
     device_.upload(buffer_.address() + constant.offset, std::as_bytes(std::span(constant.values)));
   }
-  const Buffer staging(device_, 4 * std::min(kPieceValues, manifest.weight_bytes));
+  // A piece's scales and codes together are smaller than its values in float32.
+  const Buffer staging(device_, 4 * std::min<std::int64_t>(kPieceValues, 2 * manifest.weight_bytes));
   for (const Manifest::Weight& weight : manifest.weights) {
-    const SourceTensor source = provider.find(weight.name);
-    const Shard shard(weight, rank, source);
-    abi::PackArgs piece = weight.packing;
-    piece.destination = buffer_.as<unsigned short>(weight.offset);
-    piece.source_type = source.type;
-    piece.seed += shard.first;
-    for (; piece.first_row < shard.rows; piece.first_row += piece.rows) {
-      piece.rows = std::min<abi::u32>(kPieceValues / piece.columns, shard.rows - piece.first_row);
-      piece.skipped_columns = shard.stride - piece.columns;
-      if (source.is_on_device) {
-        piece.source = shard.bytes(piece.first_row, piece.rows).data();
-      } else if (source.type != abi::kSourceRandom) {
-        shard.upload(device_, staging.address(), piece.first_row, piece.rows);
-        provider.release(shard.bytes(piece.first_row, piece.rows));
-        piece.source = staging.as<void>();
-        piece.skipped_columns = 0;
+    SourceTensor source = provider.find(weight.name);
+    const bool is_matrix = weight.place.kind == abi::WeightPlace::kMatrix;
+    source.stored.arrange(is_matrix ? weight.shape[1] : 1, weight.transposed);
+    source.stored.noise = weight.noise;
+    abi::PackArgs piece = {.shard_row = weight.split_axis == 0 ? rank * weight.place.rows : 0,
+                           .shard_column = weight.split_axis == 1 ? rank * weight.place.columns : 0,
+                           .place = weight.place,
+                           .destination = buffer_.as<char>(weight.offset)};
+    if (weight.split_axis == 0) piece.place.rows = std::min<u32>(piece.place.rows, weight.shape[0] - piece.shard_row);
+    const u32 slabs = (piece.place.columns + abi::kSlabColumns - 1) / abi::kSlabColumns;
+    const u32 padded = is_matrix ? slabs * abi::kSlabColumns : 1;
+    const u32 bands = std::max(kPieceValues / padded / abi::kBandRows, 1U);
+    for (; piece.first_row < piece.place.rows; piece.first_row = piece.end_row) {
+      piece.end_row = std::min(piece.first_row + bands * abi::kBandRows, piece.place.rows);
+      piece.source = source.stored;
+      Address free = staging.address();
+      for (abi::Plane* plane : {&piece.source.values, &piece.source.factors, &piece.source.smalls}) {
+        if (!source.is_on_device) stage(*plane, piece, device_, free, provider);
       }
+      if (piece.place.format.element == abi::Element::kLossless)
+        piece.overflow = reserve_overflow(std::int64_t{(piece.end_row - piece.first_row) / abi::kBandRows + 1} * slabs);
       pack(device_, module, piece);
     }
   }
   device_.synchronize();
 }
 
-void fill_random(Device& device, Module& module, Address address, std::int64_t count, float spread,
-                 std::uint64_t seed) {
+u32* Weights::reserve_overflow(std::int64_t records) {
+  const auto fits = [&] { return !overflow_.empty() && overflow_records_ + records < kOverflowBlockRecords; };
+  const auto block = [this] {
+    constexpr Address kAlignment = abi::ExponentWindow::kOverflowBytes;
+    return (overflow_.back().address() + kAlignment - 1) / kAlignment * kAlignment;
+  };
+  if (!fits() && !overflow_.empty()) {
+    u32 used = 0;
+    device_.download(block(), std::as_writable_bytes(std::span(&used, 1)));
+    overflow_records_ = used;
+  }
+  if (!fits()) {
+    overflow_.emplace_back(device_, (kOverflowBlockRecords + 1) * abi::ExponentWindow::kOverflowBytes).fill(0);
+    overflow_records_ = 0;
+  }
+  overflow_records_ += records;
+  return reinterpret_cast<u32*>(block());
+}
+
+void fill_random(Device& device, Module& module, const Buffer& buffer, bool is_fp8, float spread, std::uint64_t seed) {
+  const std::int64_t value_bytes = is_fp8 ? 1 : 2;
+  const std::int64_t count = static_cast<std::int64_t>(buffer.bytes()) / value_bytes;
+  abi::PackArgs piece = {.place = {is_fp8 ? abi::WeightPlace::kFp8Vector : abi::WeightPlace::kBf16Vector, {}, 0, 1}};
+  piece.source.arrange(1, false);
   for (std::int64_t first = 0; first < count; first += kPieceValues) {
-    pack(device, module,
-         {.destination = reinterpret_cast<unsigned short*>(address + 2 * first),
-          .source_type = abi::kSourceRandom,
-          .rows = static_cast<abi::u32>(std::min(kPieceValues, count - first)),
-          .columns = 1,
-          .spread = spread,
-          .seed = seed + first});
+    piece.source.noise = {seed + first, 0, spread};
+    piece.end_row = std::min<std::int64_t>(kPieceValues, count - first);
+    piece.destination = buffer.as<char>(first * value_bytes);
+    pack(device, module, piece);
   }
 }
 

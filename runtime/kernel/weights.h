@@ -1,14 +1,14 @@
 #pragma once
 
+#include <deque>
+
 #include "manifest/manifest.h"
 #include "runtime/device/device.h"
 
 namespace megaloom::runtime {
 
-/// A row-major tensor. In host memory it may have any alignment.
 struct SourceTensor {
-  abi::SourceType type = abi::kSourceRandom;  ///< random values are made on the device, from no bytes
-  std::span<const std::byte> bytes;
+  abi::StoredWeight stored{};  ///< random values are made on the device, from no bytes
   bool is_on_device = false;
 };
 
@@ -32,12 +32,17 @@ class Weights {
   [[nodiscard]] const std::string& layout() const { return layout_; }
 
  private:
+  /// Returns a block that has room for so many more records.
+  abi::u32* reserve_overflow(std::int64_t records);
+
   Device& device_;
   Buffer buffer_;
   std::string layout_;
+  std::deque<Buffer> overflow_;       ///< of lossless packing. How much is needed shows only while loading
+  std::int64_t overflow_records_ = 0;  ///< in the last block, at most
 };
 
-/// Fills bfloat16 values with uniform noise in +-spread.
-void fill_random(Device& device, Module& module, Address address, std::int64_t count, float spread, std::uint64_t seed);
+/// Fills a buffer with uniform noise in +-spread.
+void fill_random(Device& device, Module& module, const Buffer& buffer, bool is_fp8, float spread, std::uint64_t seed);
 
 }  // namespace megaloom::runtime

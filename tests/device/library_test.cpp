@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include <set>
+#include <array>
 
 #define MEGALOOM_EMULATED
 namespace megaloom::device {
@@ -10,6 +10,7 @@ constexpr int kOperands = 11;
 constexpr int kControlBytes = 2048;
 constexpr bool kDecoder = true;
 constexpr int kPageBytes = 16384;
+constexpr int kPageStride = 17408;
 constexpr int kScratchBytes = 65536;
 constexpr int kRanks = 2;
 constexpr bool kWide = true;
@@ -39,18 +40,28 @@ constexpr bool kTrace = true;
 #include "codegen/device/tiles/send.cuh"
 #include "codegen/device/tiles/top_k.cuh"
 #include "codegen/device/tiles/wide_linear.cuh"
-#include "core/reference/weight_source.h"
 
 namespace megaloom::device {
 namespace {
 
-TEST(Fragments, PlaceEveryElementOnce) {
-  std::set<u64> offsets;
-  for (u32 row = 0; row < 32; ++row) {
-    for (u32 column = 0; column < 48; ++column) offsets.insert(fragment_offset(row, column, 40));
+template <Element kElement>
+void expect_pairs_come_back(u32 code_bits, u32 (*fields_of)(u32 code)) {
+  for (int pair = 0; pair < 4; ++pair) {
+    for (u32 bit = 1; bit != 0; bit <<= 1) {
+      const u32 codes = bit & both(code_bits);
+      std::array<u32, 3> unit{};
+      for (int word = 0; word < 3; ++word) unit.at(word) = place_pair(kElement, codes, pair, word);
+      for (int other = 0; other < 4; ++other)
+        EXPECT_EQ(take_pair<kElement>(unit.data(), other), other == pair ? fields_of(codes % 0x10000) | fields_of(codes >> 16) << 16 : 0);
+    }
   }
-  EXPECT_EQ(offsets.size(), 32 * 48);
-  EXPECT_EQ(*offsets.rbegin(), 32 * 48 - 1);
+}
+
+TEST(Codes, GiveEveryBitOfAUnitItsOwnPlace) {
+  expect_pairs_come_back<Element::kInt4>(0xF, [](u32 code) { return code; });
+  expect_pairs_come_back<Element::kLossless>(0x87FF, [](u32 code) { return code; });
+  expect_pairs_come_back<Element::kFp8>(0xFF, [](u32 code) { return as_bits(E4M3::value(code) * 0x1p-120F) >> 16; });
+  expect_pairs_come_back<Element::kNvfp4>(0xF, [](u32 code) { return as_bits(E2M1::value(code) * 0x1p-126F) >> 16; });
 }
 
 TEST(WaitClock, CountsTheTimeThatItPolledAndNoPause) {
@@ -60,15 +71,6 @@ TEST(WaitClock, CountsTheTimeThatItPolledAndNoPause) {
     for (u64 time = start; time <= start + 500; ++time) clock.advance_to(time * kMillisecond);
   }
   EXPECT_EQ(((u64{clock.waited()} << kWaitShift) + kMillisecond / 2) / kMillisecond, 1000);
-}
-
-TEST(RandomWeights, AreTheReferencesToTheBit) {
-  const WeightPart part = {.name = "some.weight", .mean = 1, .spread = 0.37F};
-  std::vector<float> expected(5000);
-  WeightSource().read(part, 100, expected);
-  for (u64 i = 0; i < expected.size(); ++i) {
-    ASSERT_EQ(low_bf16(pack_bf16(random_value(random_seed(part), 100 + i, part.mean, part.spread), 0)), expected[i]);
-  }
 }
 
 }  // namespace

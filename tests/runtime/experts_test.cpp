@@ -40,9 +40,9 @@ class TiedRouter : public WeightSource {
     for (int64_t i = 0; i < experts * width; ++i)
       values_.push_back(static_cast<float>(i % (period * width) * 7919 % 17 - 8) / 32);
   }
-  [[nodiscard]] std::optional<StoredTensor> find(const std::string& name) const override {
-    if (name != "mlp.gate.weight") return std::nullopt;
-    return StoredTensor{StoredType::kF32, std::as_bytes(std::span(values_))};
+  [[nodiscard]] abi::StoredWeight find(const std::string& name) const override {
+    if (name != "mlp.gate.weight") return {};
+    return stored_numbers(abi::Plane::kF32, std::as_bytes(std::span(values_)));
   }
 
  private:

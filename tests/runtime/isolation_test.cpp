@@ -21,9 +21,9 @@ class SpoiltEmbedding : public WeightSource {
     table_[kSpoiltToken * config.hidden] = NAN;
   }
 
-  [[nodiscard]] std::optional<StoredTensor> find(const std::string& name) const override {
-    if (name != kEmbeddingWeight) return std::nullopt;
-    return StoredTensor{StoredType::kF32, std::as_bytes(std::span(table_))};
+  [[nodiscard]] abi::StoredWeight find(const std::string& name) const override {
+    if (name != kEmbeddingWeight) return {};
+    return stored_numbers(abi::Plane::kF32, std::as_bytes(std::span(table_)));
   }
 
  private:

@@ -12,8 +12,8 @@ namespace {
 /// Shards of a checkpoint are cut on the host, and random ones on the device.
 Workload with_stored_weights(Workload workload) {
   struct Stored : WeightSource {
-    [[nodiscard]] std::optional<StoredTensor> find(const std::string& name) const override {
-      return StoredTensor{StoredType::kF32, std::as_bytes(std::span(values.at(name)))};
+    [[nodiscard]] abi::StoredWeight find(const std::string& name) const override {
+      return stored_numbers(abi::Plane::kF32, std::as_bytes(std::span(values.at(name))));
     }
     std::map<std::string, std::vector<float>> values;
   };

@@ -127,9 +127,9 @@ TEST_F(Checkpoint, RefusesMismatchedUnusedAndQuantizedTensors) {
   put("model.norm.weight", "BF16", {64}, 2, 0);
   EXPECT_TRUE(refuses("has shape [64] and config.json implies [128]", [&] { save_and_open(); }));
   put(kHeadWeight, "F8_E4M3", {200, 128}, 1, 0);
-  EXPECT_TRUE(refuses("F8_E4M3, so the weights are quantized", [&] { save_and_open(); }));
-  write_file(folder / "hf_quant_config.json", R"({"quantization": {"quant_algo": "FP8"}})");
-  EXPECT_TRUE(refuses("hf_quant_config.json: says that the weights are quantized (FP8)", [&] { open(); }));
+  EXPECT_TRUE(refuses("F8_E4M3, so it is quantized, and the weights lack lm_head.weight_scale", [&] { save_and_open(); }));
+  write_file(folder / "hf_quant_config.json", R"({"quantization": {"quant_algo": "W4A8_AWQ"}})");
+  EXPECT_TRUE(refuses(R"(hf_quant_config.json: quantization.quant_algo is "W4A8_AWQ")", [&] { open(); }));
 }
 
 TEST_F(Checkpoint, FollowsTheIndexAndIgnoresOtherFiles) {
@@ -201,13 +201,13 @@ TEST_F(Checkpoint, InTheCallersMemoryIsCheckedAndLeftAlone) {
   const std::vector<Manifest::Weight> needed = {{.name = kEmbeddingWeight, .shape = {200, 128}}};
   const std::span<const std::byte> embedding = tensors.at(kEmbeddingWeight).bytes;
   runtime::Checkpoint checkpoint(checkpoint_rules(tied));
-  checkpoint.add("embed_tokens.weight", {200, 128}, {abi::kSourceBf16, embedding, true});
-  checkpoint.add(kHeadWeight, {200, 128}, {abi::kSourceBf16, embedding, true});
+  checkpoint.add({{"BF16", {200, 128}, embedding}, "embed_tokens.weight", "", true});
+  checkpoint.add({{"BF16", {200, 128}, embedding}, kHeadWeight, "", true});
   checkpoint.check(needed);
   EXPECT_TRUE(checkpoint.provider().find(kEmbeddingWeight).is_on_device);
   checkpoint.provider().release(embedding);
   EXPECT_EQ(embedding[embedding.size() / 2], std::byte{0x3C});
-  checkpoint.add(kHeadWeight, {200, 128}, {abi::kSourceBf16, tensors.at(kHeadWeight).bytes, true});
+  checkpoint.add({{"BF16", {200, 128}, tensors.at(kHeadWeight).bytes}, kHeadWeight, "", true});
   EXPECT_TRUE(refuses("they are different tensors", [&] { checkpoint.check(needed); }));
 }
 

@@ -36,7 +36,7 @@ TEST_F(GraphFiles, OfAModelGiveItsLogitsUntilTheyAreEdited) {
              folder / "logits"});
     const SafetensorsFile stored(folder / "logits");
     std::vector<float> values(stored.tensors().at("logits.0").shape[1]);
-    StoredTensor{StoredType::kF32, stored.tensors().at("logits.0").bytes}.read(0, values);
+    read_numbers(stored_numbers(abi::Plane::kF32, stored.tensors().at("logits.0").bytes), 0, values);
     return values;
   };
   json_of({"graph", fixture("models/qwen2-yarn-window"), "-o", file});

@@ -6,6 +6,7 @@
 #include "runtime/files/weight_files.h"
 #include "workloads/checkpoint/rules.h"
 #include "workloads/models/family.h"
+#include "manifest/format_names.h"
 
 namespace megaloom {
 namespace {
@@ -14,10 +15,8 @@ class StoredWeights : public WeightSource {
  public:
   explicit StoredWeights(runtime::Checkpoint checkpoint) : checkpoint_(std::move(checkpoint)) {}
 
-  [[nodiscard]] std::optional<StoredTensor> find(const std::string& name) const override {
-    const runtime::SourceTensor source = checkpoint_.provider().find(name);
-    if (source.type == abi::kSourceBf16) return StoredTensor{StoredType::kBf16, source.bytes};
-    return StoredTensor{source.type == abi::kSourceF16 ? StoredType::kF16 : StoredType::kF32, source.bytes};
+  [[nodiscard]] abi::StoredWeight find(const std::string& name) const override {
+    return checkpoint_.provider().find(name).stored;
   }
   void release(std::span<const std::byte> bytes) const override { checkpoint_.provider().release(bytes); }
 
@@ -30,10 +29,24 @@ std::vector<Manifest::Weight> weights_of(const Graph& graph) {
   const std::vector<bool> used = graph.used_tensors();
   for (std::size_t id = 0; id < used.size(); ++id) {
     for (const WeightPart& part : graph.tensors[id].parts) {
-      if (used[id]) weights.push_back({.name = part.name, .shape = part.shape});
+      if (used[id]) weights.push_back({.name = part.name, .shape = part.shape, .place = {.format = graph.tensors[id].format}, .transposed = part.transposed});
     }
   }
   return weights;
+}
+
+/// Each matrix takes the format that it is stored in.
+void take_formats(Graph& graph, const runtime::Checkpoint& checkpoint) {
+  for (Tensor& tensor : graph.tensors) {
+    for (const WeightPart& part : tensor.parts) {
+      const std::optional<runtime::EncodedWeight> found = checkpoint.weight(part.name);
+      if (!found || !tensor.is_matrix()) continue;
+      if (&part == &tensor.parts.front()) tensor.format = found->stored.format;
+      if (found->stored.format == tensor.format) continue;
+      throw InputError("{} is {} and {} is {}; one layer's experts must share a format", part.name,
+                       name_of(found->stored.format), tensor.parts.front().name, name_of(tensor.format));
+    }
+  }
 }
 
 void untie(Workload& workload) {
@@ -46,8 +59,8 @@ void untie(Workload& workload) {
 void announce_conversion(Workload& workload, std::span<const Manifest::Weight> weights) {
   std::set<std::string> types;
   for (const Manifest::Weight& weight : weights) {
-    const StoredType type = workload.weights->find(weight.name).value_or(StoredTensor{}).type;
-    if (type != StoredType::kBf16) types.insert(type == StoredType::kF16 ? "float16" : "float32");
+    const abi::Plane::Type type = workload.weights->find(weight.name).values.type;
+    if (type == abi::Plane::kF16 || type == abi::Plane::kF32) types.insert(type == abi::Plane::kF16 ? "float16" : "float32");
   }
   if (!types.empty())
     workload.notices.push_back(join(types, " and ") + " weights are converted to bfloat16 for the kernels");
@@ -71,17 +84,23 @@ void attach_weights(Workload& workload, const std::filesystem::path& folder_or_f
     checkpoint = runtime::Checkpoint::open(folder_or_file, rules);
     if (workload.config.tied) untie(workload);
   }
-  if (!workload.is_graph_file && !workload.config.tied && checkpoint.holds(kEmbeddingWeight) &&
-      !checkpoint.holds(kHeadWeight)) {
+  if (!workload.is_graph_file && !workload.config.tied && checkpoint.weight(kEmbeddingWeight) &&
+      !checkpoint.weight(kHeadWeight)) {
     throw InputError("{}: the weights lack {}; if the embedding is the head, set tie_word_embeddings in config.json",
                      folder_or_file.string(), kHeadWeight);
   }
+  take_formats(workload.graph, checkpoint);
   const std::vector<Manifest::Weight> weights = weights_of(workload.graph);
   checkpoint.check(weights, workload.is_graph_file ? "the graph file" : "config.json");
   workload.files.insert(workload.files.end(), checkpoint.files().begin(), checkpoint.files().end());
   workload.weights = std::make_shared<StoredWeights>(std::move(checkpoint));
   workload.has_random_weights = false;
   announce_conversion(workload, weights);
+  const std::vector<bool> used = workload.graph.used_tensors();
+  for (Tensor& tensor : workload.graph.tensors) {
+    if (used[&tensor - workload.graph.tensors.data()] && tensor.is_matrix() && tensor.format.is_plain())
+      tensor.parts.front().packs_badly = workload.weights->packs_badly(tensor);
+  }
 }
 
 }  // namespace megaloom

@@ -10,7 +10,9 @@ CheckpointRules checkpoint_rules(const Workload& workload) {
   const auto uses = [&](const std::string& name) {
     return std::ranges::count(workload.graph.tensors, name, &Tensor::name) > 0;
   };
-  std::erase_if(rules.ties, [&](const auto& tie) { return !workload.graph.is_decoder() || uses(tie.twin); });
+  std::erase_if(rules.ties, [&](const auto& tie) { return !uses(tie.used) || uses(tie.twin); });
+  rules.quantization = workload.config.quantization;
+  rules.rounds = !workload.precision.quantize.empty();
   rules.allows_unused = workload.is_graph_file || workload.kept_layers != 0;
   if (workload.graph.is_decoder()) rules.config = workload.config.expectations;
   // Of a model that is cut, any checkpoint will do that has the layers.

@@ -4,6 +4,7 @@
 
 #include "core/support/text.h"
 #include "workloads/models/family.h"
+#include "runtime/files/quantization.h"
 
 namespace megaloom {
 namespace {
@@ -48,12 +49,6 @@ const Family& read_family(ConfigReader& config) {
 
 /// Keys that change the mathematics of any family in transformers.
 void refuse_unsupported(ConfigReader& config) {
-  for (const char* key : {"quantization_config", "compression_config", "quantization"}) {
-    if (const JsonField field = config.read({key})) {
-      field.refuse(fmt::format("says that the weights are quantized{}; use a bfloat16, float16 or float32 checkpoint",
-                               field["quant_method"] ? " (" + field["quant_method"].text() + ")" : ""));
-    }
-  }
   const JsonField activation = config.peek("hidden_act");
   if (activation && activation.text() != "silu" && activation.text() != "swish")
     activation.refuse(fmt::format("is {}, and only silu is supported", activation.text()));
@@ -118,6 +113,7 @@ ModelConfig read_model_config(const runtime::ConfigFiles& files) {
   model.family = &read_family(config);
   model.architecture = model.family->architecture;
   refuse_unsupported(config);
+  model.quantization = runtime::read_quantization(files);
   model.vocabulary = config.size({"vocab_size"}, kMaxVocabulary);
   model.hidden = config.size({"hidden_size"}, kMaxWidth);
   model.intermediate = config.size({"intermediate_size"}, kMaxWidth);

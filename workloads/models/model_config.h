@@ -53,6 +53,7 @@ struct ModelConfig {
   float epsilon = 0;
   RopeConfig rope;
   bool tied = false;
+  CheckpointRules::Quantization quantization;
   std::vector<int> stop_tokens;
   float repetition_penalty = 1;
   std::string

@@ -251,10 +251,22 @@ MEGALOOM_DEVICE u32 multiply_pairs(u32 first, u32 second) {
   asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(pair) : "r"(first), "r"(second));
   return pair;
 }
-MEGALOOM_DEVICE float from_f16(unsigned short bits) {
-  float value;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-  return value;
+MEGALOOM_DEVICE u32 multiply_add_pairs(u32 first, u32 second, u32 addend) {
+  u32 pair;
+  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(first), "r"(second), "r"(addend));
+  return pair;
+}
+/// Two E4M3 in the low half. It rounds to nearest, and saturates.
+MEGALOOM_DEVICE u32 pack_fp8(float low, float high) {
+  unsigned short pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+  return pair;
+}
+/// Each digit of `choice` picks one of the two words' bytes or, with 8 added, fills a byte with that one's sign.
+MEGALOOM_DEVICE u32 pick_bytes(u32 first, u32 second, u32 choice) {
+  u32 picked;
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(picked) : "r"(first), "r"(second), "r"(choice));
+  return picked;
 }
 /// The low halves, or the high halves, of two words.
 MEGALOOM_DEVICE u32 pair_halves(u32 first, u32 second, bool high) {

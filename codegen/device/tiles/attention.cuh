@@ -40,10 +40,10 @@ class Attention {
   using Cache = CacheHead<Config>;
   using Parts = Merge<kDim, kGroup>;
   using Prepare = Heads<Config>;
-  using Running = Softmax<kDim, kGroup>;
+  using Running = Softmax<kDim, kGroup, Config::kFp8Cache>;
 
   struct Scratch {
-    alignas(16) char heads[kGroup + 2][Cache::kRowBytes];  ///< the queries, then this step's key and value
+    alignas(16) char heads[kGroup + 2][2 * kDim];  ///< the queries, then this step's key and value
     alignas(16) Running::Sums sums[kConsumerWarps];
   };
 
@@ -95,12 +95,13 @@ class Attention {
   static MEGALOOM_DEVICE void attend(Consumer& consumer, const Share& share) {
     const int position = share.place.position;
     const KeyRange keys = share.keys;
+    const auto scales = CacheScales::at<Config>(consumer.row(Prepare::kScales));
     receive_heads(consumer, share.place);
     sync_consumers();
 
     auto& memory = scratch<Scratch>();
     const int warp = thread_index() / 32;
-    Running softmax([&](int row) { return row < kGroup ? memory.heads[row] : nullptr; });
+    Running softmax([&](int row) { return row < kGroup ? memory.heads[row] : nullptr; }, scales);
     int mine = keys.begin + warp * kBlockKeys;
     for (int first = keys.begin; first < keys.end; first += Cache::kPageKeys) {
       const char* page = consumer.take_page();
@@ -143,9 +144,7 @@ class Attention {
       const Prepare head(consumer, job, place);
       Words<2> halves[2];
       Prepare::receive(consumer, job, halves);
-      head.finish(angles, halves, [index](int offset, Words<2> piece) {
-        *reinterpret_cast<Words<2>*>(scratch<Scratch>().heads[index] + offset) = piece;
-      });
+      head.finish(angles, halves, scratch<Scratch>().heads[0] + index * 2 * kDim);
     }
   }
 };

@@ -50,14 +50,14 @@ class ChunkAttention {
   }
 
  private:
-  enum Operands : unsigned char { kOutput, kQuery, kRuns, kKeyCache, kValueCache, kParts, kArrivals, kStrides };
+  enum Operands : unsigned char { kOutput, kQuery, kRuns, kKeyCache, kValueCache, kParts, kArrivals, kScales, kStrides = kScales + (Config::kFp8Cache ? 1 : 0) };
 
   static constexpr int kDim = Config::kHeadDim;
   static constexpr int kGroup = Config::kGroup;
   static constexpr int kWarpTokens = 16 / kGroup;
   using Cache = CacheHead<Config>;
   using Parts = Merge<kDim, kGroup>;
-  using Running = Softmax<kDim, kWarpTokens * kGroup>;
+  using Running = Softmax<kDim, kWarpTokens * kGroup, Config::kFp8Cache>;
 
   union Scratch {
     alignas(16) Running::Sums sums[kConsumerWarps];
@@ -85,7 +85,7 @@ class ChunkAttention {
   // A query counts the run's tokens, and within each the heads of the group.
   static MEGALOOM_DEVICE char* output_of(const Consumer& consumer, const Item& item, int query) {
     return consumer.row(kOutput, item.run.first_token + query / kGroup) +
-           (item.head * kGroup + query % kGroup) * Cache::kRowBytes;
+           (item.head * kGroup + query % kGroup) * 2 * kDim;
   }
   static MEGALOOM_DEVICE char* parts_of(const Consumer& consumer, const Item& item, int query) {
     const int earlier_queries = item.head * item.run.tokens * kGroup + query;
@@ -99,8 +99,8 @@ class ChunkAttention {
     Running softmax([&](int row) -> const char* {
       if (row / kGroup >= tokens) return nullptr;
       return consumer.row(kQuery, item.run.first_token + first_token + row / kGroup) +
-             (item.head * kGroup + row % kGroup) * Cache::kRowBytes;
-    });
+             (item.head * kGroup + row % kGroup) * 2 * kDim;
+    }, CacheScales::at<Config>(consumer.row(kScales)));
     const int first_position = item.run.first_position + first_token;
     const int positions[2] = {first_position + softmax.row(0) / kGroup, first_position + softmax.row(1) / kGroup};
     const int end = tokens > 0 ? least(item.keys.end, first_position + tokens) : 0;

@@ -25,9 +25,7 @@ class KvAppend {
       for (int round = 0; round < kRounds; ++round) {
         const int index = first + round * kRoundHeads;
         char* query = consumer.row(Prepare::kOutput, consumer.token()) + 2 * index * Prepare::kDim;
-        Prepare(consumer, job(index), place).finish(angles, halves[round], [=](int offset, Words<2> piece) {
-          if (index < kQueries) *reinterpret_cast<Words<2>*>(query + offset) = piece;
-        });
+        Prepare(consumer, job(index), place).finish(angles, halves[round], index < kQueries ? query : nullptr);
       }
     }
   }

@@ -7,6 +7,7 @@
 
 #include "codegen/device/runtime/loader.cuh"
 #include "codegen/device/tiles/parts/panel.cuh"
+#include "codegen/device/tiles/parts/chunk.cuh"
 
 namespace megaloom::device {
 
@@ -28,8 +29,8 @@ class Linear {
         for (int strip = group; strip < least(group + kGroup, end); ++strip) {
           MEGALOOM_NO_UNROLL
           for (int page = panel; page < least(panel + kPanelPages, kPages); ++page) {
-            const int bytes = least(kPageBytes, Weight::kBytes - page * kPageBytes);
-            const char* source = weight + (static_cast<u64>(strip) * Weight::kBytes + page * kPageBytes);
+            const int bytes = least(kOwnPageBytes, Weight::kBytes - page * kOwnPageBytes);
+            const char* source = weight + (static_cast<u64>(strip) * Weight::kBytes + page * kOwnPageBytes);
             loader.open_page(bytes);
             loader.copy(0, source, bytes);
             loader.close_page();
@@ -69,6 +70,7 @@ class Linear {
   enum Operands : unsigned char { kOutput, kInput, kWeight, kGain, kBias, kResidual };
 
   using Weight = Strips<Config>;
+  using Weights = Chunk<Config>;
   using Inputs = Panel<Config, kInput, kGain>;
 
   static constexpr int kTokens = Config::kTokens;
@@ -76,9 +78,11 @@ class Linear {
   static constexpr int kGroup = Config::kGroup;
   static constexpr int kPages = ceil_div(Weight::kFragments, Inputs::kPageFragments);  // of one strip
   static constexpr int kPanelPages = Inputs::kPages;
-  static constexpr int kStep = 4;  // fragments that a warp reads at once
+  static constexpr int kOwnPageBytes = format_of<Config>().strip_bytes(Config::kPageColumns);
+  static constexpr int kWarpChunks = Inputs::kWarpFragments / kChunkFragments;  // of one page
 
-  static_assert(Inputs::kWarpFragments % kStep == 0);
+  static_assert(Inputs::kWarpFragments % kChunkFragments == 0 && kOwnPageBytes <= kPageStride);
+  static_assert(!Weights::kHasFactors || kWarpChunks % 2 == 0, "a warp must have all columns of a factor");
   static_assert(kGroup * kTokens * Weight::kStripOutputs / 2 <= kConsumers,
                 "each pair of outputs needs its own thread");
 
@@ -87,43 +91,50 @@ class Linear {
     float sums[kGroup][kConsumerWarps][kTokens][kFragment];
   };
 
-  /// Multiplies this warp's columns of one strip's panel. Each step's weights are read during the step before.
+  /// Multiplies this warp's columns of one strip's panel. Each chunk is read while the one before is multiplied.
   static MEGALOOM_DEVICE void multiply(Consumer& consumer, const Inputs& inputs, int panel, int strip) {
-    constexpr int kWarpFragments = Inputs::kWarpFragments;
     const int warp = thread_index() / 32;
     const int lane = thread_index() % 32;
-    const Words<4>* page = nullptr;
-    const auto read = [&](int first, Words<4>(&weights)[kStep]) {
-      const int index = panel + first / kWarpFragments;
+    const char* page = nullptr;
+    const auto read = [&](int turn) {
+      const int index = panel + turn / kWarpChunks;
       const bool exists = kPages % kPanelPages == 0 || index < kPages;
-      const int present = Weight::kFragments - index * Inputs::kPageFragments - warp * kWarpFragments;
-      if (exists && first % kWarpFragments == 0)
-        page = reinterpret_cast<const Words<4>*>(consumer.take_page()) + warp * kWarpFragments * 32 + lane;
-      MEGALOOM_UNROLL
-      for (int i = 0; i < kStep; ++i) {
-        const int own = first % kWarpFragments + i;
-        weights[i] =
-            Weight::kFragments * kFragment % Config::kPanel == 0 || own < present ? page[32 * own] : Words<4>{};
-      }
-      if (exists && (first + kStep) % kWarpFragments == 0) consumer.release_page(lane);
+      const int own = warp * kWarpChunks + turn % kWarpChunks;
+      const int present = Weight::kFragments * kFragment % Config::kPanel == 0
+                              ? kChunkFragments
+                              : Weight::kFragments - index * Inputs::kPageFragments - own * kChunkFragments;
+      if (exists && turn % kWarpChunks == 0) page = consumer.take_page();
+      const Weights chunk(page, own, lane, present);
+      if (exists && (turn + 1) % kWarpChunks == 0) consumer.release_page(lane);
+      return chunk;
     };
 
     float sums[2][4] = {};
-    Words<4> weights[2][kStep];
-    read(0, weights[0]);
+    float scaled[4] = {};
+    Weights chunks[2] = {read(0)};
     MEGALOOM_UNROLL
-    for (int first = 0; first < kPanelPages * kWarpFragments; first += kStep) {
-      if (first + kStep < kPanelPages * kWarpFragments) read(first + kStep, weights[(first / kStep + 1) % 2]);
+    for (int turn = 0; turn < kPanelPages * kWarpChunks; ++turn) {
+      if (turn + 1 < kPanelPages * kWarpChunks) chunks[(turn + 1) % 2] = read(turn + 1);
+      Fragments fragments;
+      chunks[turn % 2].widen(fragments);
       MEGALOOM_UNROLL
-      for (int i = 0; i < kStep; ++i)
-        mma(sums[i % 2], weights[first / kStep % 2][i], inputs.operand(first + i, 0), inputs.operand(first + i, 1));
+      for (int i = 0; i < kChunkFragments; ++i) {
+        const int fragment = turn * kChunkFragments + i;
+        mma(sums[i % 2], fragments[i], inputs.operand(fragment, 0), inputs.operand(fragment, 1));
+        const bool ends_group = Weights::kHasFactors && (fragment + 1) * kFragment % Weights::kFactorColumns == 0;
+        MEGALOOM_UNROLL
+        for (int j = 0; ends_group && j < 4; ++j) {
+          scaled[j] += chunks[turn % 2].factor(i, j / 2) * (sums[0][j] + sums[1][j]);
+          sums[0][j] = sums[1][j] = 0;
+        }
+      }
     }
     MEGALOOM_UNROLL
     for (int i = 0; i < 4; ++i) {
       const int token = lane % 4 * 2 + i % 2;
       if (token >= kTokens) continue;
       float& sum = scratch<Scratch>().sums[strip][warp][token][lane / 4 + i / 2 * 8];
-      sum = sums[0][i] + sums[1][i] + (kPages > kPanelPages && panel > 0 ? sum : 0);
+      sum = (Weights::kHasFactors ? scaled[i] : sums[0][i] + sums[1][i]) + (kPages > kPanelPages && panel > 0 ? sum : 0);
     }
   }
 

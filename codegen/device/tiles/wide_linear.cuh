@@ -5,8 +5,8 @@
 // the feeders bring the inputs. A grouped product takes a block's members, and their group's rows of the weight.
 
 #include "codegen/device/runtime/consumer.cuh"
-#include "codegen/device/runtime/fragments.cuh"
 #include "codegen/device/runtime/loader.cuh"
+#include "codegen/device/tiles/parts/chunk.cuh"
 
 namespace megaloom::device {
 
@@ -22,13 +22,13 @@ class WideLinear {
       const char* weight = loader.row(kWeight) + static_cast<u64>(group * Weight::kCount + first) * Weight::kBytes;
       const int strips = least(share.pass_strips, share.end_strip - first);
       MEGALOOM_NO_UNROLL
-      for (int block = share.begin; block < share.end; block += kBlock) {
+      for (int block = share.begin; block < share.end; block += greatest(kBlock, kPageColumns)) {
         MEGALOOM_NO_UNROLL
-        for (int page = 0; page < kWarpStrips * kBlockPages; ++page) {
-          const int strip = page / kBlockPages * kConsumerWarps;
+        for (int page = 0; page < kPassStrips / kPageStrips * kBlockPages; ++page) {
+          const int strip = page / kBlockPages * kPageStrips;
           const int column = block + page % kBlockPages * kPageColumns;
           if (kBlockPages == 1 || column < share.end)
-            load_page(loader, weight + strip * Weight::kBytes, least(strips - strip, kConsumerWarps), column);
+            load_page(loader, weight + strip * Weight::kBytes, least(strips - strip, kPageStrips), column, share.end);
         }
       }
     }
@@ -65,16 +65,18 @@ class WideLinear {
   static constexpr int kTokens = Config::kTokens;
   static constexpr int kStages = Config::kStages;
   static constexpr int kStageBytes = kTokens * FeedRows::kChunkBytes;
-  static constexpr int kChunk = FeedRows::kChunkBytes / 2;
   static constexpr int kWarpStrips = Config::kWarpStrips;
   static constexpr int kPassStrips = kWarpStrips * kConsumerWarps;
-  /// A page has a part of 8 strips, even if a pass has 16: memory is slower on shorter pieces.
-  static constexpr int kPartBytes = kPageBytes / kConsumerWarps;
-  static constexpr int kPageColumns = kPartBytes / kFragmentBytes * kFragment;
-  static constexpr int kBlock = 2 * kChunk;  // columns that a warp multiplies before it turns to its other strip
-  static constexpr int kBlockPages = kBlock / kPageColumns;
+  static constexpr int kBlock = 2 * kChunkColumns;  // columns that a warp multiplies before it turns to its other strip
+  /// A page has a part of each of some strips. It has all of a pass if it outlasts a block, and else only 8: memory is
+  /// slower on shorter pieces.
+  static constexpr int kPageColumns = Config::kPageColumns;
+  static constexpr int kPageStrips = Config::kPageStrips;
+  static constexpr int kPartBytes = format_of<Config>().strip_bytes(kPageColumns);
+  static constexpr int kBlockPages = ceil_div(kBlock, kPageColumns);
 
-  static_assert(kPageColumns % kChunk == 0 && kBlock % kPageColumns == 0 && kStages <= kMaxStages);
+  static_assert(2 * kChunkColumns == FeedRows::kChunkBytes && kStages <= kMaxStages);
+  static_assert(kPageStrips * kPartBytes <= kPageStride && (kPageColumns <= kBlock || kPageStrips == kPassStrips));
   static_assert(sizeof(FeedRows) + kStages * kStageBytes <= kScratchBytes);
 
   /// The grid is (strips, splits, blocks of tokens), or (blocks of members, strips).
@@ -97,12 +99,12 @@ class WideLinear {
     int tokens;
   };
 
-  static MEGALOOM_DEVICE void load_page(Loader& loader, const char* weight, int strips, int column) {
-    const int offset = column / kFragment * kFragmentBytes;
-    const int bytes = least(kPartBytes, Weight::kBytes - offset);
+  static MEGALOOM_DEVICE void load_page(Loader& loader, const char* weight, int strips, int column, int end) {
+    const int offset = format_of<Config>().strip_bytes(column);
+    const int bytes = least(kPartBytes, format_of<Config>().strip_bytes(end) - offset);
     loader.open_page(bytes * greatest(strips, 0));
     MEGALOOM_UNROLL
-    for (int strip = 0; strip < kConsumerWarps; ++strip) {
+    for (int strip = 0; strip < kPageStrips; ++strip) {
       if (strip >= strips) break;
       loader.copy(strip * kPartBytes, weight + (strip * Weight::kBytes + offset), bytes);
     }
@@ -131,32 +133,32 @@ class WideLinear {
     }
   }
 
-  /// One strip's weights for one chunk of the inputs.
-  using Fragments = Words<4>[kChunk / kFragment];
-
   /// Each chunk is fetched while the tensor cores work on the one before. No product is in flight from one turn to the
   /// next, or ptxas would keep its registers through the whole kernel.
   template <int kOwn, int kSums>
   static MEGALOOM_DEVICE void multiply(Consumer& consumer, const Share& share, float (&sums)[kWarpStrips][kSums]) {
     const int lane = thread_index() % 32;
-    const int own_offset = thread_index() / 32 * kPartBytes + 16 * lane;
+    const int own_offset = thread_index() / 32 * kPartBytes;
     const char* weights = nullptr;
     int stages[2] = {};
     Fragments fragments[2];
     // A block's second chunk may lie past the end. It then adds zeros times the first.
     const auto is_present = [&](int column) { return Weight::kInputs % kBlock == 0 || column < share.end; };
+    constexpr bool kSharesPages = kPageStrips == kPassStrips;
     const auto fetch = [&](int block, int own, int half) {
-      const int column = block + half * kChunk;
+      const int column = block + half * kChunkColumns;
       const bool exists = half == 0 || is_present(column);
+      const u32 index = kPageColumns <= kBlock ? half % (kPageColumns / kChunkColumns)
+                                               : static_cast<u32>(block - share.begin) % kPageColumns / kBlock * 2 + half;
       if (own == 0) stages[half] = exists ? consumer.take_stage(kStages) : stages[0];
-      if (exists && half * kChunk % kPageColumns == 0) weights = consumer.take_page() + own_offset;
-      MEGALOOM_UNROLL
-      for (int i = 0; i < kChunk / kFragment; ++i) {
-        const char* fragment = weights + (half * kChunk % kPageColumns / kFragment + i) * kFragmentBytes;
-        fragments[half][i] =
-            is_present(column + i * kFragment) ? *reinterpret_cast<const Words<4>*>(fragment) : Words<4>{};
-      }
-      if (kBlockPages == 1 ? half == 1 : exists) consumer.release_page(lane);
+      if (exists && index == 0 && (own == 0 || !kSharesPages)) weights = consumer.take_page() + own_offset;
+      const Chunk<Config> chunk(weights + (kSharesPages ? own * kConsumerWarps * kPartBytes : 0), index, lane,
+                                Weight::kInputs % kBlock == 0 ? kChunkFragments : ceil_div(share.end - column, kFragment));
+      const bool ends_page = kBlockPages > 1 ? exists
+                                             : half == 1 && ((index + 1) * kChunkColumns == kPageColumns ||
+                                                             block + kBlock >= share.end);
+      if (ends_page && (own == kOwn - 1 || !kSharesPages)) consumer.release_page(lane);
+      chunk.widen_whole(fragments[half]);
     };
 
     fetch(share.begin, 0, 0);
@@ -169,8 +171,8 @@ class WideLinear {
         fetch(block, own, 1);
         start(sums[own], fragments[1], stages[1]);
         wgmma_await<1>();
-        if (is_last && is_present(block + kChunk)) Consumer::release_stage(stages[0], lane);
-        for (int page = 0; kOwn < kWarpStrips && page < kBlockPages && is_present(block + page * kChunk); ++page) {
+        if (is_last && is_present(block + kChunkColumns)) Consumer::release_stage(stages[0], lane);
+        for (int page = 0; kOwn < kWarpStrips && !kSharesPages && page < kBlockPages && is_present(block + page * kChunkColumns); ++page) {
           consumer.take_page();
           consumer.release_page(lane);
         }
@@ -188,7 +190,7 @@ class WideLinear {
   static MEGALOOM_DEVICE void start(float (&sums)[kSums], const Fragments& fragments, int stage) {
     wgmma_begin();
     MEGALOOM_UNROLL
-    for (int i = 0; i < kChunk / kFragment; ++i) wgmma(sums, fragments[i], FeedRows::stages() + stage * kStageBytes, i);
+    for (int i = 0; i < kChunkFragments; ++i) wgmma(sums, fragments[i], FeedRows::stages() + stage * kStageBytes, i);
     wgmma_commit();
   }
 

@@ -21,7 +21,8 @@ class Heads {
     kKeyGain,
     kFrequencies,
     kParts,
-    kStrides
+    kScales,  // only of an FP8 cache
+    kStrides = kScales + (Config::kFp8Cache ? 1 : 0)
   };
 
   static constexpr int kDim = Config::kHeadDim;
@@ -30,6 +31,7 @@ class Heads {
   static_assert(kDim % 8 == 0 && kDim <= 256);
 
   static MEGALOOM_DEVICE void prefetch(Loader& loader) {
+    if constexpr (Config::kFp8Cache) prefetch_l2(loader.row(kScales), 16);
     if constexpr (Config::kNorm) {
       prefetch_l2(loader.row(kQueryGain), 2 * kDim);
       prefetch_l2(loader.row(kKeyGain), 2 * kDim);
@@ -63,7 +65,7 @@ class Heads {
 
   /// Does whatever does not depend on the head's values, so it can come before the wait for them.
   MEGALOOM_DEVICE Heads(const Consumer& consumer, Job job, Place place)
-      : consumer_(consumer), job_(job), position_(place.position) {
+      : consumer_(consumer), job_(job), position_(place.position), scales_(CacheScales::at<Config>(consumer.row(kScales))) {
     if (job.is_active() && job.appends && place.position != kPadding)
       page_ = CacheHead<Config>{place.sequence, job.head, kStrides}.page(consumer, place.position);
     if (Config::kNorm && job.is_active() && job.operand != kValue) {
@@ -95,9 +97,8 @@ class Heads {
     for (int i = 0; i < 4; ++i) halves[i / 2].word[i % 2] = pack_bf16(sums[2 * i], sums[2 * i + 1]);
   }
 
-  /// Whole warps call this. `keep(offset, piece)` receives each 8 bytes of the result.
-  template <class Keep>
-  MEGALOOM_DEVICE void finish(const Angles& angles, const Words<2> (&halves)[2], Keep keep) const {
+  /// Whole warps call this. Unless `copy` is null, it gets the result too: keys and values as the cache has them.
+  MEGALOOM_DEVICE void finish(const Angles& angles, const Words<2> (&halves)[2], char* copy) const {
     const bool is_value = job_.operand == kValue;
     float values[2][4];
     float squares = 0;
@@ -122,20 +123,30 @@ class Heads {
         const float other = half == 0 ? -values[1][i] : values[0][i];
         rotated[i] = is_value ? values[half][i] : values[half][i] * angles.cosines[i] + other * angles.sines[i];
       }
-      const Words<2> packed = {pack_bf16(rotated[0], rotated[1]), pack_bf16(rotated[2], rotated[3])};
-      keep(offset() + half * kDim, packed);
-      if (page_ < consumer_.launch().cache.pages)
-        *reinterpret_cast<Words<2>*>(cache_row + offset() + half * kDim) = packed;
+      if (Config::kFp8Cache && job_.operand != kQuery) {
+        const float by = reciprocal(is_value ? scales_.values : scales_.keys);
+        put(copy, cache_row, (offset() + half * kDim) / 2,
+            pack_fp8(rotated[0] * by, rotated[1] * by) | pack_fp8(rotated[2] * by, rotated[3] * by) << 16);
+      } else {
+        put(copy, cache_row, offset() + half * kDim, Words<2>{pack_bf16(rotated[0], rotated[1]), pack_bf16(rotated[2], rotated[3])});
+      }
     }
   }
 
  private:
+  template <class Piece>
+  MEGALOOM_DEVICE void put(char* copy, char* cache_row, int at, Piece piece) const {
+    if (copy != nullptr) *reinterpret_cast<Piece*>(copy + at) = piece;
+    if (page_ < consumer_.launch().cache.pages) *reinterpret_cast<Piece*>(cache_row + at) = piece;
+  }
+
   /// In bytes, within either half of a head.
   static MEGALOOM_DEVICE int offset() { return thread_index() % kLanes * 8; }
 
   const Consumer& consumer_;
   Job job_;
   int position_;
+  CacheScales scales_;
   u32 page_ = ~0U;
   Words<2> gains_[2] = {};
 };

@@ -20,10 +20,23 @@ struct KeyRange {
   }
 };
 
+/// An FP8 cache holds keys and values divided by these.
+struct CacheScales {
+  float keys = 1;
+  float values = 1;
+
+  template <class Config>
+  static MEGALOOM_DEVICE CacheScales at(const char* address) {
+    if constexpr (!Config::kFp8Cache) return {};
+    const Words<2> both = load_constant<2>(address);
+    return {as_float(both.word[0]), as_float(both.word[1])};
+  }
+};
+
 /// One KV head of one sequence.
 template <class Config>
 struct CacheHead {
-  static constexpr int kRowBytes = 2 * Config::kHeadDim;
+  static constexpr int kRowBytes = (Config::kFp8Cache ? 1 : 2) * Config::kHeadDim;
   /// A page of the ring holds this many keys, and then their values.
   static constexpr int kPageKeys = kPageBytes / (2 * kRowBytes) / kBlockKeys * kBlockKeys;
   static_assert(kRowBytes % 16 == 0 && kPageKeys > 0);

@@ -23,7 +23,7 @@ MEGALOOM_DEVICE int row_count(const Consumer& consumer) {
 template <class Config, int kInput, int kGain>
 class Panel {
  public:
-  static constexpr int kPageFragments = kPageBytes / kFragmentBytes;
+  static constexpr int kPageFragments = Config::kPageColumns / kFragment;
   static constexpr int kWarpFragments = kPageFragments / kConsumerWarps;  ///< of one page
   static constexpr int kPages = Config::kPanel / (kPageFragments * kFragment);
 

@@ -1,15 +1,16 @@
 #pragma once
 
-#include "codegen/device/runtime/shared.cuh"
+#include "codegen/device/runtime/codes.cuh"
+#include "codegen/device/tiles/parts/kv_cache.cuh"
 
 namespace megaloom::device {
 
 constexpr float kNoScore = -1e30F;
 
 /// One warp's running softmax over blocks of 16 keys, for `kRows` queries: the tensor core's rows. The order of a
-/// product's inner dimension is free, and so is that of its columns. Both are chosen so that a lane reads 16 adjacent
-/// bytes of a key or a value.
-template <int kDim, int kRows>
+/// product's inner dimension is free, and so is that of its columns. Both are chosen so that a lane reads 8 adjacent
+/// elements of a key or a value.
+template <int kDim, int kRows, bool kFp8 = false>
 class Softmax {
  public:
   /// A query's result: weighted values, then the largest score and the sum of the weights.
@@ -17,13 +18,13 @@ class Softmax {
 
   /// `query_of(row)` is that query's address, or null for a row that is not in use.
   template <class QueryOf>
-  explicit MEGALOOM_DEVICE Softmax(QueryOf query_of) : lane_(thread_index() % 32) {
+  explicit MEGALOOM_DEVICE Softmax(QueryOf query_of, CacheScales scales = {}) : lane_(thread_index() % 32), scales_(scales) {
     MEGALOOM_UNROLL
     for (int half = 0; half < kHalves; ++half) {
       const char* query = query_of(row(half));
       MEGALOOM_UNROLL
       for (int chunk = 0; chunk < kKeyChunks; ++chunk) {
-        if (query != nullptr) queries_[half][chunk] = read(query, 4 * chunk + lane_ % 4);
+        if (query != nullptr) queries_[half][chunk] = read<false>(query, 4 * chunk + lane_ % 4);
       }
     }
   }
@@ -58,7 +59,7 @@ class Softmax {
       MEGALOOM_UNROLL
       for (int i = 0; i < 16 * kValueChunks; i += 2) {
         const int dim = i / 16 * 64 + lane_ % 4 * 16 + i % 16;
-        const auto value = [&](int j) { return as_bits(sums_[j / 16][j % 8][2 * half + j % 16 / 8]); };
+        const auto value = [&](int j) { return as_bits(sums_[j / 16][j % 8][2 * half + j % 16 / 8] * scales_.values); };
         if (dim < kDim) *reinterpret_cast<Words<2>*>(out + dim) = {value(i), value(i + 1)};
       }
       if (lane_ % 4 == 0) *reinterpret_cast<Words<2>*>(out + kDim) = {as_bits(largest_[half]), as_bits(total)};
@@ -70,7 +71,7 @@ class Softmax {
   MEGALOOM_DEVICE void store(RowOf row_of) const {
     MEGALOOM_UNROLL
     for (int half = 0; half < kHalves; ++half) {
-      const float scale = reciprocal(lane_sum<4>(total_[half]));
+      const float scale = reciprocal(lane_sum<4>(total_[half])) * scales_.values;
       char* const out = row_of(row(half));
       MEGALOOM_UNROLL
       for (int i = 0; i < 2 * kValueChunks; ++i) {
@@ -119,8 +120,12 @@ class Softmax {
   static constexpr int kKeyChunks = ceil_div(kDim, 32);
   static constexpr int kValueChunks = ceil_div(kDim, 64);
 
+  template <bool kIsFp8 = kFp8>
   static MEGALOOM_DEVICE Words<4> read(const char* row, int vector) {
-    return kDim % 64 == 0 || 8 * vector < kDim ? reinterpret_cast<const Words<4>*>(row)[vector] : Words<4>{};
+    if (kDim % 64 != 0 && 8 * vector >= kDim) return {};
+    if constexpr (!kIsFp8) return reinterpret_cast<const Words<4>*>(row)[vector];
+    const auto [low, high] = reinterpret_cast<const Words<2>*>(row)[vector].word;
+    return {widen_fp8(low, 0, 1), widen_fp8(low, 2, 3), widen_fp8(high, 0, 1), widen_fp8(high, 2, 3)};
   }
 
   /// The four keys of a block whose scores and values this lane holds.
@@ -140,7 +145,7 @@ class Softmax {
   /// Turns scores into weights, as an A operand, and rescales what came before to the new largest score.
   template <class Sees>
   MEGALOOM_DEVICE Words<4> weigh(const float (&scores)[2][4], Sees sees) {
-    const float scale = kLog2E * reciprocal_root(kDim);
+    const float scale = kLog2E * reciprocal_root(kDim) * scales_.keys;
     Words<4> packed = {};
     MEGALOOM_UNROLL
     for (int half = 0; half < kHalves; ++half) {
@@ -204,6 +209,7 @@ class Softmax {
   }
 
   int lane_;
+  CacheScales scales_;
   Words<4> queries_[2][kKeyChunks] = {};
   float sums_[kValueChunks][8][4] = {};  ///< column n of product i of a chunk is its dimension 8 n + i
   float largest_[2] = {kNoScore, kNoScore};
