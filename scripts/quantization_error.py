@@ -114,7 +114,7 @@ def parse_options() -> argparse.Namespace:
     add = parser.add_argument
     add("model", help="a Hugging Face folder with tokenizer.json, or a model id, which is downloaded if need be")
     add("text", type=Path, help="UTF-8; each run of white space counts as one space")
-    add("--tokens", type=int, default=200, help="how many to score; 200 by default")
+    add("--tokens", type=int, default=128, help="how many to score; by default 128, one batch of the reference")
     add("--context", type=int, default=16, help="the tokens that each is predicted from; 16 by default")
     add("--device", default="reference", choices=["reference", "emulator", "cuda"])
     add("--megaloom", type=Path, default=Path(__file__).resolve().parent.parent / "build/bin/megaloom", metavar="PATH")
