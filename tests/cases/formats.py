@@ -136,6 +136,13 @@ def misshapen_zero_points(trial: Trial) -> None:
     expect_named(trial, Recipe("gptq"), f"{DOWN_PROJ}.qzeros", lambda zeros: zeros[:-1])
 
 
+@case
+def stray_bias_that_is_not_zero(trial: Trial) -> None:
+    """AutoGPTQ's zeros are passed over, but this one would change the results."""
+    last = torch.tensor([255])
+    expect_named(trial, Recipe("gptq", like_autogptq=True), f"{DOWN_PROJ}.bias", lambda b: b.index_fill(0, last, 0.5))
+
+
 # Groups
 
 
