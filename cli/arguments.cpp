@@ -1,4 +1,3 @@
-#include "cli/arguments.h"
 
 #include <CLI/CLI.hpp>
 #include <charconv>
@@ -30,7 +29,9 @@ std::vector<Number> parse_list(const char* flag, const std::string& text, Number
 
 std::string is_named(const std::string& path) { return path.empty() ? "names no file" : ""; }
 
-double parse_seconds(const char* flag, const std::string& text) {
+using Seconds = std::chrono::duration<double>;
+
+Seconds parse_seconds(const char* flag, const std::string& text) {
   const std::map<std::string, double> units = {{"", 1}, {"ms", 1e-3}, {"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}};
   double seconds = 0;
   for (const char* at = text.c_str(); *at != '\0' && seconds >= 0;) {
@@ -41,48 +42,55 @@ double parse_seconds(const char* flag, const std::string& text) {
     at += unit.size();
   }
   if (seconds <= 0 || seconds > 1e8) throw InputError("{}: '{}' is not a time such as 90s, 1m30s or 2h", flag, text);
-  return seconds;
+  return Seconds(seconds);
 }
 
 class Command {
  public:
-  Command(CLI::App& app, Options& options, const char* name, const char* description)
-      : app_(*app.add_subcommand(name, description)), options_(options) {
+  Command(CLI::App& app, Options& options) : app_(app), options_(options) {
     app_.add_flag("--json", options.json, "Print one JSON object");
   }
 
   CLI::App* operator->() { return &app_; }
 
   /// A flag that may be given many times, with one value each.
-  CLI::Option* each(const char* flag, const std::function<void(const std::string&)>& take, const char* description) {
-    return app_.add_option(flag)
+  void each(const char* flag, const char* type, const std::function<void(const std::string&)>& take,
+            const char* description) {
+    app_.add_option(flag)
         ->description(description)
+        ->type_name(type)
         ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll)
         ->each(take);
   }
 
-  void count(const char* flag, int& value, const char* description, int most = kLargest) {
+  void texts(const char* flag, const char* type, std::vector<std::string>& all, const char* description) {
+    each(
+        flag, type, [&all](const std::string& text) { all.push_back(text); }, description);
+  }
+
+  template <class Integer>
+  void count(const char* flag, Integer& value, const char* description, int most = kLargest) {
     const auto take = [flag, &value, most](const std::string& text) {
       const std::vector<int> values = parse_list(flag, text, 1);
       if (values.size() > 1) throw InputError("{} takes one number, not '{}'", flag, text);
       if (values.front() > most) throw InputError("{} is at most {}, not {}", flag, most, values.front());
       value = values.front();
     };
-    each(flag, take, description)->type_name("N");
+    each(flag, "N", take, description);
   }
 
   void list(const char* flag, std::vector<int>& values, const char* description) {
     const auto take = [flag, &values](const std::string& text) {
       for (const int value : parse_list(flag, text, 1)) values.push_back(value);
     };
-    each(flag, take, description)->type_name("N,...");
+    each(flag, "N,...", take, description);
   }
 
   template <class Number>
   void number(const char* flag, Number& value, std::type_identity_t<Number> least, std::type_identity_t<Number> most,
               const char* description) {
     const auto take = [=, &value](const std::string& text) { value = parse_number(flag, text, least, most); };
-    each(flag, take, description)->type_name("N");
+    each(flag, "N", take, description);
   }
 
   /// A negative seed wraps around.
@@ -92,7 +100,7 @@ class Command {
       value = text.starts_with('-') ? static_cast<Seed>(parse_number<int64_t>("--seed", text, INT64_MIN, 0))
                                     : parse_number<Seed>("--seed", text, 0, std::numeric_limits<Seed>::max());
     };
-    each("--seed", take, description)->type_name("N");
+    each("--seed", "N", take, description);
   }
 
   /// Before the command runs, what such a flag names is checked against everything that the command reads.
@@ -101,10 +109,9 @@ class Command {
     return app_.add_option(flag, paths, description)->group(kOutputs)->type_name("FILE")->allow_extra_args(false);
   }
 
-  void duration(const char* flag, double& seconds, const char* description) {
+  void duration(const char* flag, Seconds& time, const char* description) {
     each(
-        flag, [flag, &seconds](const std::string& text) { seconds = parse_seconds(flag, text); }, description)
-        ->type_name("TIME");
+        flag, "TIME", [flag, &time](const std::string& text) { time = parse_seconds(flag, text); }, description);
   }
 
   /// For a command that is another program: it gets every argument, --help included.
@@ -131,12 +138,10 @@ class Command {
         ->excludes("--target");
     app_.add_option("--executor", options_.executor, "Where trial processes run (default local)")
         ->check(CLI::IsMember({"local", "slurm"}));
-    count("--jobs", options_.jobs, "Trial processes: GPUs here (default all), or tasks of a Slurm array (default 4)");
-    duration("--timeout", options_.timeout_seconds, "After which a trial process is killed (default 5m)");
-    each(
-        "--sbatch", [&all = options_.sbatch_arguments](const std::string& text) { all.push_back(text); },
-        "An argument for sbatch, as in --sbatch=--partition=gpu")
-        ->type_name("ARGUMENT");
+    count("--jobs", options_.processes.jobs,
+          "Trial processes: GPUs here (default all), or tasks of a Slurm array (default 4)");
+    duration("--timeout", options_.processes.timeout, "After which a trial process is killed (default 5m)");
+    texts("--sbatch", "ARGUMENT", options_.sbatch_arguments, "An argument for sbatch, as in --sbatch=--partition=gpu");
     return *this;
   }
 
@@ -159,13 +164,11 @@ class Command {
       if (equals == std::string::npos) throw InputError("--set takes KNOB=VALUE, not '{}'", text);
       pinned[text.substr(0, equals)] = text.substr(equals + 1);
     };
-    each("--set", pin, "Fix a knob (a compiler setting) at a value; inspect lists them")->type_name("KNOB=VALUE");
+    each("--set", "KNOB=VALUE", pin, "Fix a knob (a compiler setting) at a value; inspect lists them");
     (*this)->add_flag("--stored", options_.pins_are_stored)->group("");  // internal, for the workbench
     count("--tp", options_.ranks, "Tensor parallelism: shard the model over this many ranks");
-    each(
-        "--devices", [&all = options_.devices](const std::string& text) { all = parse_list("--devices", text, 0); },
-        "The GPU of each rank: 0,1 or, to share one, 0,0")
-        ->type_name("N,...");
+    const auto place = [&all = options_.devices](const std::string& text) { all = parse_list("--devices", text, 0); };
+    each("--devices", "N,...", place, "The GPU of each rank: 0,1 or, to share one, 0,0");
     return *this;
   }
 
@@ -181,9 +184,8 @@ class Command {
       if (given.size() != 2) throw InputError("--link takes a rate and a latency, as in 450,2");
       link = {given[0], 1e3 * given[1]};
     };
-    each("--link", take,
-         "The interconnect that predictions assume: GB/s out of each GPU, and microseconds (default 450,2)")
-        ->type_name("RATE,LATENCY");
+    each("--link", "RATE,LATENCY", take,
+         "The interconnect that predictions assume: GB/s out of each GPU, and microseconds (default 450,2)");
     return *this;
   }
 
@@ -212,37 +214,32 @@ class Command {
   Options& options_;
 };
 
-void add_run(CLI::App& app, Options& options) {
-  Command command = Command(app, options, "run", "Generate tokens, or run a graph file").workload().serving().tuned();
+void add_run(Command command, Options& options) {
+  command.workload().serving().tuned();
   command->add_option("--device", options.device, "Where to run (default cuda)")
       ->check(CLI::IsMember({"cuda", "emulator", "reference"}));
   const auto take = [&options](const std::string& text) {
-    options.prompts.push_back(parse_list("--prompt-ids", text, 0));
+    options.generation.prompts.push_back(parse_list("--prompt-ids", text, 0));
   };
-  command.each("--prompt-ids", take, "One sequence's token ids; repeat it for a batch")->type_name("ID,...");
+  command.each("--prompt-ids", "ID,...", take, "One sequence's token ids; repeat it for a batch");
   const auto read = [&options](const std::string& path) {
-    std::ranges::move(read_prompts(path), std::back_inserter(options.prompts));
+    std::ranges::move(read_prompts(path), std::back_inserter(options.generation.prompts));
   };
-  command.each("--prompts", read, "Token ids, a sequence on each line; - for standard input")->type_name("FILE");
-  command.count("--new-tokens", options.new_tokens, "Tokens to generate for each sequence (default 16)");
-  Sampling& sampling = options.sampling;
+  command.each("--prompts", "FILE", read, "Token ids, a sequence on each line; - for standard input");
+  command.count("--new-tokens", options.generation.new_tokens, "Tokens to generate for each sequence (default 16)");
+  Sampling& sampling = options.generation.sampling;
   command.number("--temperature", sampling.temperature, 0, 1e3F, "Sampling temperature; 0, the default, is greedy");
   command.number("--top-k", sampling.top_k, 0, kLargest, "Sample from the best k tokens; 0 for all");
   command.number("--top-p", sampling.top_p, 0, 1, "Sample from the best tokens that hold this much probability");
   const auto penalize = [&options](const std::string& text) {
     options.repetition_penalty = parse_number("--repetition-penalty", text, 1e-3F, 1e3F);
   };
-  command.each("--repetition-penalty", penalize, "Above 1, repeats are less likely (default: the checkpoint's)")
-      ->type_name("N");
+  command.each("--repetition-penalty", "N", penalize, "Above 1, repeats are less likely (default: the checkpoint's)");
   command.seed(sampling.seed, "Seeds the first prompt's sampling; each later prompt adds one");
   command->add_flag("--ignore-eos", options.ignore_eos, "Go on past an end-of-sequence token");
   command.output("--logits", options.logits, "Write every new token's logits to a safetensors file");
   command.output("--save-routing", options.saved_routing, "Write every new token's experts to a file for --routing");
-  command
-      .each(
-          "--inputs", [&options](const std::string& path) { options.inputs.push_back(path); },
-          "A program's inputs, as safetensors; repeat it for more steps")
-      ->type_name("FILE");
+  command.texts("--inputs", "FILE", options.inputs, "A program's inputs, as safetensors; repeat it for more steps");
   command.output("--outputs", options.outputs, "Where to write the outputs of each");
   command->callback([app = command.operator->(), &options] {
     for (const char* flag :
@@ -253,13 +250,8 @@ void add_run(CLI::App& app, Options& options) {
   });
 }
 
-void add_profile(CLI::App& app, Options& options) {
-  Command command = Command(app, options, "profile", "Explain where a step's time goes; WORKLOAD may be a saved trace")
-                        .workload()
-                        .shapes()
-                        .prompt()
-                        .measured()
-                        .tuned();
+void add_profile(Command command, Options& options) {
+  command.workload().shapes().prompt().measured().tuned();
   command.count("--steps", options.steps, "Steps to record (default 1)");
   command.output("-o,--output", options.output, "Save the trace");
   command.output("--perfetto", options.perfetto, "Write Chrome trace JSON");
@@ -267,44 +259,37 @@ void add_profile(CLI::App& app, Options& options) {
   command->add_option("--diff", options.diff, "Compare with an earlier trace, by operator");
 }
 
-void add_tune(CLI::App& app, Options& options) {
-  Command command = Command(app, options, "tune", "Search for the fastest correct kernel")
-                        .workload()
-                        .shapes()
-                        .measured()
-                        .stored()
-                        .executed();
+void add_tune(Command command, Options& options) {
+  command.workload().shapes().measured().stored().executed();
   command->get_option("--replay")->excludes("--device");
-  command.duration("--budget", options.budget_seconds, "Time to search, over all shapes: 90s, 1m30s, 2h (default 60s)");
-  command.count("--trials", options.trials, "Trials over all shapes at most, stored ones included");
-  const auto weigh = [&all = options.weights](const std::string& text) {
+  command.duration("--budget", options.tuning.budget, "Time to search, over all shapes: 90s, 1m30s, 2h (default 60s)");
+  command.count("--trials", options.tuning.trials, "Trials over all shapes at most, stored ones included");
+  const auto weigh = [&all = options.tuning.weights](const std::string& text) {
     std::ranges::copy(parse_list("--weights", text, 1e-6, 1e9), std::back_inserter(all));
   };
-  command.each("--weights", weigh, "Each shape's share of the search, batch by batch")->type_name("W,...");
-  const auto vary = [&varied = options.varied](const std::string& text) {
+  command.each("--weights", "W,...", weigh, "Each shape's share of the search, batch by batch");
+  const auto vary = [&varied = options.tuning.varied](const std::string& text) {
     std::istringstream words(text);
     std::string knob;
     std::getline(words, knob, '=');
     std::vector<std::string>& values = varied[knob];
     for (std::string value; std::getline(words, value, ',');) values.push_back(value);
   };
-  command.each("--vary", vary, "Search only the knobs so named, over these values and the default")
-      ->type_name("KNOB[=VALUE,...]");
-  command->add_option("--search", options.search, "The strategy (default guided)")
+  command.each("--vary", "KNOB[=VALUE,...]", vary, "Search only the knobs so named, over these values and the default");
+  const auto choose = [&strategy = options.tuning.strategy](const std::string& name) {
+    strategy = name == "guided" ? Strategy::kGuided : (name == "random" ? Strategy::kRandom : Strategy::kExhaustive);
+  };
+  command->add_option_function<std::string>("--search", choose, "The strategy (default guided)")
       ->check(CLI::IsMember({"guided", "random", "exhaustive"}));
-  command.seed(options.seed, "Seeds the order of the search");
+  command.seed(options.tuning.seed, "Seeds the order of the search");
 }
 
-void add_results(CLI::App& app, Options& options) {
-  Command command = Command(app, options, "results", "List, compare, merge and export trials").stored();
+void add_results(Command command, Options& options) {
+  command.stored();
   command.count("--study", options.study, "Only this study");
   command.count("--top", options.top, "Only the fastest trials of each study (default 5 as text, else all)");
   command.list("--compare", options.compared, "Show how two trials differ");
-  command
-      .each(
-          "--merge", [&options](const std::string& path) { options.merged.push_back(path); },
-          "Add another database's trials")
-      ->type_name("FILE");
+  command.texts("--merge", "FILE", options.merged, "Add another database's trials");
   const auto file_or_output = [&](const char* flag, std::string& path, const char* description) {
     command
         ->add_option_function<std::string>(
@@ -319,9 +304,8 @@ void add_results(CLI::App& app, Options& options) {
   command.output("--trace", options.output, "Write the trace of one study's winner");
 }
 
-void add_check(CLI::App& app, Options& options) {
-  Command command =
-      Command(app, options, "check", "Rerun the stored winners, and fail if one is wrong or slower").stored();
+void add_check(Command command, Options& options) {
+  command.stored();
   command->add_option("WORKLOAD", options.workload, "Check only this model, wherever it lay when it was tuned");
   command->add_option("--target", options.target,
                       "Check predicted winners against the simulator, in place of measured ones");
@@ -331,12 +315,8 @@ void add_check(CLI::App& app, Options& options) {
   command.output("--markdown", options.markdown, "Write a summary");
 }
 
-void add_export(CLI::App& app, Options& options) {
-  Command command = Command(app, options, "export", "Write kernels as a folder that builds without Megaloom")
-                        .workload()
-                        .shapes()
-                        .measured()
-                        .tuned();
+void add_export(Command command, Options& options) {
+  command.workload().shapes().measured().tuned();
   command->get_option("--batch")->description(
       "The most sequences of a step (default 1), or tokens of a program's (default all that it allows)");
   command->get_option("--device")->description("Check the kernels on the GPU, or fail");
@@ -346,6 +326,30 @@ void add_export(CLI::App& app, Options& options) {
                 kMaxStepTokens);
   command->add_option("--prefix", options.prefix, "The prefix of every C name (default: from the workload's name)");
   command->add_flag("--force", options.force, "Replace a bundle, or write beside other files");
+}
+
+void add_compile(Command command, Options& options) {
+  command.workload().shapes().prompt();
+  command->add_option("-o,--output", options.output, "The folder to write")->required()->check(is_named);
+  command->add_flag("--dump-ir", options.dump_ir, "Also write the IR after every compiler pass");
+}
+
+void add_graph(Command command, Options& options) {
+  command.model().output("-o,--output", options.output, "The file to write")->required()->check(is_named);
+  for (const char* flag : {"--quantize", "--kv-cache"}) command->get_option(flag)->group("");  // only to be refused
+}
+
+void add_bench(Command command, Options& options) {
+  command.workload().shapes().prompt().measured().serving().tuned();
+  auto* requests =
+      command->add_option("--requests", options.requests, "Serve the requests of this trace, in JSON Lines or CSV")
+          ->excludes("--target", "--context", "--prompt", "--routing");
+  for (const char* flag : {"--chunk", "--kv-tokens"}) command->get_option(flag)->needs(requests);
+}
+
+void add_worker(Command command, Options& options) {
+  command->group("")->add_option("--orders", options.orders);
+  command.duration("--timeout", options.processes.timeout, "");
 }
 
 /// No command can skip this, and a flag that it adds is taken for an input unless it says otherwise.
@@ -367,41 +371,33 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
                "megaloom");
   app.set_version_flag("--version", version());
   app.require_subcommand(0, 1);
-  Command(app, options, "doctor", "Check the GPU, the driver and the toolkit");
-  Command(app, options, "inspect", "Show a model's shapes, memory use, memory floor and knobs")
+  std::map<const CLI::App*, std::pair<void (*)(const Options&), KernelUse>> commands;
+  const auto add = [&](const char* name, void (*act)(const Options&), KernelUse use, const char* description) {
+    CLI::App* own = app.add_subcommand(name, description);
+    commands[own] = {act, use};
+    return Command(*own, options);
+  };
+  using enum KernelUse;
+  add("doctor", doctor, kNone, "Check the GPU, the driver and the toolkit");
+  add("inspect", inspect, kPlans, "Show a model's shapes, memory use, memory floor and knobs")
       .workload()
       .shapes()
       .prompt();
-  Command compiling =
-      Command(app, options, "compile", "Write a plan, its CUDA source and its cubin").workload().shapes().prompt();
-  compiling->add_option("-o,--output", options.output, "The folder to write")->required()->check(is_named);
-  compiling->add_flag("--dump-ir", options.dump_ir, "Also write the IR after every compiler pass");
-  Command writing = Command(app, options, "graph", "Write a built-in model as a graph file, to edit").model();
-  writing.output("-o,--output", options.output, "The file to write")->required()->check(is_named);
-  for (const char* flag : {"--quantize", "--kv-cache"}) writing->get_option(flag)->group("");  // only to be refused
-  add_run(app, options);
-  Command timing = Command(app, options, "bench", "Time a step, and compare it with the memory floor and the baselines")
-                       .workload()
-                       .shapes()
-                       .prompt()
-                       .measured()
-                       .serving()
-                       .tuned();
-  auto* requests =
-      timing->add_option("--requests", options.requests, "Serve the requests of this trace, in JSON Lines or CSV")
-          ->excludes("--target", "--context", "--prompt", "--routing");
-  for (const char* flag : {"--chunk", "--kv-tokens"}) timing->get_option(flag)->needs(requests);
-  add_profile(app, options);
-  add_tune(app, options);
-  add_results(app, options);
-  add_check(app, options);
-  add_export(app, options);
-  Command(app, options, "calibrate", "Measure this GPU for the cost model")
+  add_compile(add("compile", compile, kPlans, "Write a plan, its CUDA source and its cubin"), options);
+  add_graph(add("graph", graph, kNone, "Write a built-in model as a graph file, to edit"), options);
+  add_run(add("run", run, kRuns, "Generate tokens, or run a graph file"), options);
+  add_bench(add("bench", bench, kTimes, "Time a step, and compare it with the memory floor and the baselines"),
+            options);
+  add_profile(add("profile", profile, kTraces, "Explain where a step's time goes; WORKLOAD may be a saved trace"),
+              options);
+  add_tune(add("tune", tune, kTraces, "Search for the fastest correct kernel"), options);
+  add_results(add("results", results, kNone, "List, compare, merge and export trials"), options);
+  add_check(add("check", check, kNone, "Rerun the stored winners, and fail if one is wrong or slower"), options);
+  add_export(add("export", export_bundle, kTimes, "Write kernels as a folder that builds without Megaloom"), options);
+  add("calibrate", calibrate, kNone, "Measure this GPU for the cost model")
       .output("-o,--output", options.output, "Also write the result, for --target");
-  Command(app, options, "gui", "Open the desktop workbench").pass_on();
-  Command working(app, options, "worker", "Internal: what tune and check start");
-  working->group("")->add_option("--orders", options.orders);
-  working.duration("--timeout", options.timeout_seconds, "");
+  add("gui", gui, kNone, "Open the desktop workbench").pass_on();
+  add_worker(add("worker", worker, kNone, "Internal: what tune and check start"), options);
 
   try {
     app.parse(count, arguments);
@@ -417,16 +413,7 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
     throw InputError(
         "name a command: doctor, inspect, compile, graph, run, bench, profile, tune, results, check, calibrate, "
         "export or gui");
-  using enum KernelUse;
-  const std::map<std::string, std::pair<void (*)(const Options&), KernelUse>> commands = {
-      {"doctor", {doctor, kNone}},         {"inspect", {inspect, kPlans}},
-      {"compile", {compile, kPlans}},      {"run", {run, kRuns}},
-      {"bench", {bench, kTimes}},          {"profile", {profile, kTraces}},
-      {"tune", {tune, kTraces}},           {"results", {results, kNone}},
-      {"check", {check, kNone}},           {"calibrate", {calibrate, kNone}},
-      {"export", {export_bundle, kTimes}}, {"gui", {gui, kNone}},
-      {"graph", {graph, kNone}},           {"worker", {worker, kNone}}};
-  const auto [command, use] = commands.at(app.get_subcommands().front()->get_name());
+  const auto [command, use] = commands.at(app.get_subcommands().front());
   check_files(*app.get_subcommands().front(), options);
   complete_pins(options, use);
   return [options, command] { command(options); };

@@ -1,15 +1,19 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "core/ir/knobs.h"
-#include "core/ir/sampling.h"
-#include "profiler/simulator/calibration.h"
-#include "workloads/shapes.h"
+#include "tuner/tune.h"
+#include "validate/generate.h"
 
 namespace megaloom::cli {
+
+inline std::filesystem::path own_program() {
+  std::error_code ignored;  // most commands start no other process
+  return std::filesystem::read_symlink("/proc/self/exe", ignored);
+}
 
 /// The command line, parsed. Each command takes only the flags that it reads.
 struct Options {
@@ -36,15 +40,13 @@ struct Options {
   std::string output;
   bool dump_ir = false;
 
-  std::vector<std::vector<int>> prompts;
-  int new_tokens = 16;
+  GenerationRequest generation = {.new_tokens = 16};
   bool ignore_eos = false;
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   std::string generating_flag;  ///< one that was given, and that only a language model takes
   std::string logits;
   std::string saved_routing;
-  Sampling sampling;
   std::optional<float> repetition_penalty;
 
   std::string requests;
@@ -57,17 +59,11 @@ struct Options {
   std::string diff;
 
   std::string database = "megaloom.db";
-  double budget_seconds = 60;
-  int trials = 0;  ///< 0 for as many as the budget allows
-  unsigned seed = 0;
-  std::vector<double> weights;
-  std::map<std::string, std::vector<std::string>> varied;
-  std::string search = "guided";
+  TuneSettings tuning = {.budget = std::chrono::minutes(1)};
 
   std::string recording;
   std::string executor = "local";
-  int jobs = 0;
-  double timeout_seconds = 300;
+  ExecutorSettings processes = {own_program()};
   std::vector<std::string> sbatch_arguments;
   std::string orders;
 
@@ -106,5 +102,8 @@ void calibrate(const Options& options);
 void export_bundle(const Options& options);
 void gui(const Options& options);
 void worker(const Options& options);
+
+/// The command that the arguments ask for, ready to run. Asking for help is a command too.
+std::function<void()> parse_arguments(int count, const char* const* arguments);
 
 }  // namespace megaloom::cli

@@ -5,7 +5,7 @@
 #include <new>
 #include <system_error>
 
-#include "cli/arguments.h"
+#include "cli/commands.h"
 #include "core/support/error.h"
 #include "core/support/interrupt.h"
 #include "core/support/log.h"

@@ -1,6 +1,6 @@
 #include "profiler/measure/profile.h"
 
-#include "cli/profile_report.h"
+#include "cli/report.h"
 #include "cli/selection.h"
 #include "core/support/error.h"
 #include "core/support/log.h"

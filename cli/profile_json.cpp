@@ -1,4 +1,4 @@
-#include "cli/profile_report.h"
+#include "cli/report.h"
 #include "profiler/trace/analysis.h"
 
 namespace megaloom::cli {

@@ -1,6 +1,6 @@
 #include <fmt/core.h>
 
-#include "cli/profile_report.h"
+#include "cli/report.h"
 #include "core/ops/sample.h"
 #include "core/support/log.h"
 #include "core/support/text.h"
@@ -23,7 +23,7 @@ void print_summary(const Trace& trace, const Analysis& analysis) {
   const trace::Provenance& origin = trace.provenance;
   fmt::print("{}\n\n", headline(trace));
   fmt::print("span      {:9.1f} us {}", analysis.span_us, to_text(origin.source));
-  if (std::ranges::count(trace.operators, Sample::kName, &trace::Operator::tile) > 0 && analysis.span_us > 0)
+  if (trace.runs(Sample::kName) && analysis.span_us > 0)
     fmt::print(" ({:.0f} tokens/s)", 1e6 * origin.batch / analysis.span_us);
   if (trace.steps.size() > 1) fmt::print(", the mean of {} steps", trace.steps.size());
   if (analysis.kernel_us > 0) fmt::print("; {:.1f} us by CUPTI", analysis.kernel_us);

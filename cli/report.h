@@ -4,6 +4,7 @@
 
 #include "cli/commands.h"
 #include "profiler/measure/bench.h"
+#include "profiler/trace/trace.h"
 
 namespace megaloom::cli {
 
@@ -24,5 +25,11 @@ std::string context_cell(const Graph& graph, int context);
 /// A table of times, and under it the command that repeats each row.
 void print_results(const std::vector<BenchResult>& results, const Options& options, const Workload& workload,
                    const Machine& machine);
+
+void print_profile(const trace::Trace& trace);
+Json profile_to_json(const trace::Trace& trace);
+
+void print_difference(const trace::Trace& before, const trace::Trace& after);
+Json difference_to_json(const trace::Trace& before, const trace::Trace& after);
 
 }  // namespace megaloom::cli

@@ -51,28 +51,19 @@ void write_routing(const std::string& path, const std::vector<Generated>& result
   write_file(path, routes_to_json(routes, router));
 }
 
-}  // namespace
-
-void run(const Options& options) {
-  const Workload workload = select_workload(options);
-  if (options.device == "reference" && (!options.pinned.empty() || !options.winners.empty()))
-    throw InputError("the reference has no knobs; drop --set and --db");
-  if (!options.generating_flag.empty()) require_decoder(workload, options.generating_flag.c_str());
-  if (!workload.graph.is_decoder()) return run_program(options, workload);
-  if (options.prompts.empty() || !options.inputs.empty() || !options.outputs.empty())
+void run_language_model(const Options& options, const Workload& workload) {
+  if (options.generation.prompts.empty() || !options.inputs.empty() || !options.outputs.empty())
     throw InputError("a language model needs --prompt-ids or --prompts, and takes no --inputs or --outputs");
   workload.check_generation();
-  const GenerationRequest request = {options.prompts,
-                                     options.new_tokens,
-                                     options.ignore_eos ? std::vector<int>() : workload.config.stop_tokens,
-                                     !options.logits.empty(),
-                                     options.sampling,
-                                     !options.saved_routing.empty(),
-                                     options.repetition_penalty.value_or(workload.config.repetition_penalty)};
+  GenerationRequest request = options.generation;
+  if (!options.ignore_eos) request.stop_tokens = workload.config.stop_tokens;
+  request.keep_logits = !options.logits.empty();
+  request.keep_routes = !options.saved_routing.empty();
+  request.repetition_penalty = options.repetition_penalty.value_or(workload.config.repetition_penalty);
   request.validate(workload.config.vocabulary, workload.config.rope.context);
   if (request.keep_routes && workload.graph.routers.empty())
     throw InputError("--save-routing needs a model with experts, and this one has none");
-  const Sampling& sampling = options.sampling;
+  const Sampling& sampling = request.sampling;
   if (sampling.temperature == 0 && (sampling.top_k > 1 || sampling.top_p < 1))
     throw InputError("--top-k and --top-p need a --temperature above 0");
 
@@ -89,6 +80,15 @@ void run(const Options& options) {
     if (!options.json) fmt::print("{}\n", join(result.tokens, ","));
   }
   if (options.json) print_json({{"tokens", tokens}});
+}
+
+}  // namespace
+
+void run(const Options& options) {
+  const Workload workload = select_workload(options);
+  if (options.device == "reference" && (!options.pinned.empty() || !options.winners.empty()))
+    throw InputError("the reference has no knobs; drop --set and --db");
+  (workload.graph.is_decoder() ? run_language_model : run_program)(options, workload);
 }
 
 }  // namespace megaloom::cli

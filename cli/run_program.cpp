@@ -7,6 +7,7 @@
 namespace megaloom::cli {
 
 void run_program(const Options& options, const Workload& workload) {
+  if (!options.generating_flag.empty()) require_decoder(workload, options.generating_flag.c_str());
   if (!options.outputs.empty() && options.outputs.size() != std::max<std::size_t>(options.inputs.size(), 1))
     throw InputError("give one --outputs for each --inputs, or none");
   const std::vector<Inputs> steps = program_steps(workload, options.inputs);

@@ -68,16 +68,11 @@ BackendChoice choose_backend(const Options& options) {
   return options.device.empty() && options.executor == "local" ? asked.or_prediction() : asked;
 }
 
-ExecutorSettings executor_settings(const Options& options) {
-  return {std::filesystem::read_symlink("/proc/self/exe"), options.jobs,
-          std::chrono::duration<double>(options.timeout_seconds)};
-}
-
 std::unique_ptr<Executor> select_executor(const Options& options) {
   if (options.executor == "slurm")
-    return run_on_slurm(executor_settings(options), options.database + ".shards", options.sbatch_arguments);
+    return run_on_slurm(options.processes, options.database + ".shards", options.sbatch_arguments);
   if (!options.sbatch_arguments.empty()) throw InputError("--sbatch needs --executor slurm");
-  return run_locally(executor_settings(options));
+  return run_locally(options.processes);
 }
 
 }  // namespace megaloom::cli

@@ -4,7 +4,6 @@
 
 #include "cli/commands.h"
 #include "db/studies/winners.h"
-#include "tuner/trials/executor.h"
 #include "validate/runner.h"
 
 namespace megaloom::cli {
@@ -38,7 +37,6 @@ std::vector<Plan> select_buckets(const Options& options, const Workload& workloa
 
 /// As --device, --target and --replay ask. With none of them: the GPU if there is one.
 BackendChoice choose_backend(const Options& options);
-ExecutorSettings executor_settings(const Options& options);
 std::unique_ptr<Executor> select_executor(const Options& options);
 
 }  // namespace megaloom::cli

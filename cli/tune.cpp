@@ -1,4 +1,3 @@
-#include "tuner/tune.h"
 
 #include <mutex>
 
@@ -32,24 +31,13 @@ void print_tune(const TuneProgress& progress, const Options& options, const Work
              one_line(options.database));
 }
 
-TuneSettings settings_of(const Options& options) {
-  const std::map<std::string, Strategy> strategies = {
-      {"guided", Strategy::kGuided}, {"random", Strategy::kRandom}, {"exhaustive", Strategy::kExhaustive}};
-  return {choose_backend(options),
-          options.pinned,
-          options.varied,
-          strategies.at(options.search),
-          std::chrono::duration<double>(options.budget_seconds),
-          options.trials,
-          options.seed,
-          options.weights};
-}
-
 }  // namespace
 
 void tune(const Options& options) {
   const Workload workload = select_workload(options);
-  const TuneSettings settings = settings_of(options);
+  TuneSettings settings = options.tuning;
+  settings.backend = choose_backend(options);
+  settings.pinned = options.pinned;
   const std::unique_ptr<Executor> executor = select_executor(options);
   // What there is to say so far. An interrupt prints it from another thread.
   std::mutex mutex;

@@ -1,12 +1,10 @@
-#include "tuner/trials/worker.h"
-
-#include "cli/selection.h"
+#include "cli/commands.h"
 
 namespace megaloom::cli {
 
 void worker(const Options& options) {
   if (options.orders.empty()) return serve_orders();
-  serve_shard(executor_settings(options), options.orders);
+  serve_shard(options.processes, options.orders);
 }
 
 }  // namespace megaloom::cli

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "db/sqlite.h"
 #include "db/trial.h"
 

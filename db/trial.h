@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -47,7 +48,9 @@ struct StoredStudy {
 };
 
 enum class Verdict : std::uint8_t { kOk, kCompileError, kWrongResult, kHang, kFault };
-const char* to_text(Verdict verdict);
+inline const char* to_text(Verdict verdict) {
+  return std::array{"ok", "compile_error", "wrong_result", "hang", "fault"}.at(static_cast<std::size_t>(verdict));
+}
 
 struct Trial {
   Knobs knobs;

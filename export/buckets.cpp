@@ -1,14 +1,21 @@
 #include "export/buckets.h"
 
 #include "core/support/error.h"
-#include "manifest/serving_abi.h"
+#include "export/kind.h"
 #include "profiler/simulator/simulator.h"
 
 namespace megaloom {
 namespace {
 
-Buckets predicted_buckets(const Workload& workload, const Knobs& pinned, const Target& decode,
-                          const BucketChoice& choice, const std::vector<TunedStep>& tuned) {
+bool is_overridden(const Knobs& stored, const Knobs& pinned, const Plan& plan) {
+  const auto differences = differing_knobs(stored, plan.chosen_knobs());
+  return std::ranges::any_of(pinned, [&](const auto& pin) { return differences.contains(pin.first); });
+}
+
+}  // namespace
+
+Buckets plan_bundle(const Workload& workload, const Knobs& pinned, const Target& decode, const BucketChoice& choice,
+                    const std::vector<TunedStep>& tuned) {
   const int64_t chunk = workload.graph.has_cache() ? std::min<int64_t>(choice.chunk, workload.config.rope.context) : 1;
   Buckets buckets = {choice.card.name, decode.batch};
   for (Plan& plan : plan_buckets(workload.graph, pinned, {decode, static_cast<int>(chunk)}, tuned)) {
@@ -18,29 +25,18 @@ Buckets predicted_buckets(const Workload& workload, const Knobs& pinned, const T
   return buckets;
 }
 
-bool is_overridden(const Knobs& stored, const Knobs& pinned, const Plan& plan) {
-  const auto differences = differing_knobs(stored, plan.chosen_knobs());
-  return std::ranges::any_of(pinned, [&](const auto& pin) { return differences.contains(pin.first); });
-}
-
-}  // namespace
-
-Buckets default_buckets(const Workload& workload, const Knobs& pinned, const Target& target,
-                        const BucketChoice& choice) {
-  return predicted_buckets(workload, pinned, target, choice, {});
-}
-
 Buckets winning_buckets(const Workload& workload, Database& database, const WinnerQuery& query, int chunk) {
   const Winners winners = find_winners(database, workload, query);
   Calibration card = calibration_for(winners.card);
   card.name = winners.card;
   card.link = query.link;
   Target largest = winners.steps.back().target;
-  if (!workload.graph.is_decoder()) largest.batch = workload.graph.most_tokens();
-  Buckets buckets = predicted_buckets(workload, query.pinned, largest, {card, chunk}, winners.steps);
-  if (workload.graph.is_decoder() && buckets.all.size() > abi::kMaxBuckets) {
+  const BundleKind kind = kind_of(workload);
+  largest.batch = kind.usual_batch(workload.graph, largest.batch);
+  Buckets buckets = plan_bundle(workload, query.pinned, largest, {card, chunk}, winners.steps);
+  if (buckets.all.size() > kind.most_kernels) {
     throw InputError("{}: its winners make {} kernels, and a bundle holds {}; tune fewer batches", database.path(),
-                     buckets.all.size(), abi::kMaxBuckets);
+                     buckets.all.size(), kind.most_kernels);
   }
 
   for (const StoredStudy& study : winners.left_out) {

@@ -27,9 +27,9 @@ struct BucketChoice {
   int chunk = kMaxStepTokens;
 };
 
-/// For steps of up to `target.batch` sequences.
-Buckets default_buckets(const Workload& workload, const Knobs& pinned, const Target& target,
-                        const BucketChoice& choice);
+/// For steps of up to `decode.batch` sequences, with predicted times. Steps that were not tuned get default knobs.
+Buckets plan_bundle(const Workload& workload, const Knobs& pinned, const Target& decode, const BucketChoice& choice,
+                    const std::vector<TunedStep>& tuned = {});
 
 /// The winners, and default plans for the step sizes between them.
 Buckets winning_buckets(const Workload& workload, Database& database, const WinnerQuery& query, int chunk);

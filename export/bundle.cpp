@@ -6,11 +6,10 @@
 #include "codegen/emit.h"
 #include "codegen/nvrtc.h"
 #include "core/support/error.h"
-#include "core/support/sha256.h"
 #include "core/support/text.h"
 #include "core/version.h"
 #include "emulator/emulated_device.h"
-#include "export/generated.h"
+#include "export/kind.h"
 #include "export/sources.h"
 #include "runtime/device/cuda_device.h"
 #include "validate/checker.h"
@@ -57,35 +56,41 @@ std::string precision_note(const Precision& precision) {
   return note;
 }
 
-void add_sources(FileTree& files, const Buckets& buckets, const std::string& prefix, bool is_decoder) {
+std::string readme_text(const Precision& precision, const Buckets& buckets, FileTree& parts) {
+  const Ranks& ranks = buckets.ranks();
+  const std::vector<std::pair<const char*, std::string>> fillings = {
+      {"@USE@\n", parts["use"] + (ranks.count() > 1 ? parts["ranks"] : "")},
+      {"@RANKS@",
+       fmt::format("{} ranks {}", ranks.count(), ranks.gpus() > 1 ? "with a GPU each" : "that share one GPU")},
+      {"@BUCKETS@", bucket_table(buckets)},
+      {"@PRECISION@\n", precision_note(precision)},
+      {"@KV_CACHE@", precision.kv_cache == Precision::kUsualCache ? "bfloat16" : precision.kv_cache}};
+  std::string text = parts["README.md"];
+  for (const auto& [mark, filling] : fillings) text = replaced(text, mark, filling);
+  return text;
+}
+
+void add_sources(FileTree& files, const Workload& workload, const Buckets& buckets, const std::string& prefix) {
   for (const EmbeddedFile& file : embedded_files()) {
     if (std::string_view(file.path).starts_with("codegen/")) files[std::string("src/") + file.path] = file.contents;
   }
-  const std::map<std::string, std::string> places = {
-      {"runtime/c/api.h", "include/" + prefix + "/api.h"},
-      {"export/self_test/decoder.cpp", is_decoder ? "test/self_test.cpp" : ""},
-      {"export/self_test/program.cpp", is_decoder ? "" : "test/self_test.cpp"},
-      {"export/templates/decoder_use.md.in", is_decoder ? "use" : ""},
-      {"export/templates/program_use.md.in", is_decoder ? "" : "use"},
-      {"export/templates/ranks.md.in", "ranks"},
-      {"export/templates/CMakeLists.txt.in", "CMakeLists.txt"},
-      {"export/templates/README.md.in", "README.md"},
-      {"export/templates/bundle_api.py", "python/" + prefix + "_api.py"},
-      {"export/templates/bundle_torch.py", "python/" + prefix + "_torch.py"},
-      {"export/templates/generate.py", is_decoder ? "python/generate.py" : ""}};
+  std::map<std::string, std::string> places = kind_of(workload).own_sources;
+  places.insert({{"runtime/c/api.h", "include/" + prefix + "/api.h"},
+                 {"export/self_test/expectation.h", "src/export/self_test/expectation.h"},
+                 {"export/self_test/self_test.h", "src/export/self_test/self_test.h"},
+                 {"export/templates/ranks.md.in", "ranks"},
+                 {"export/templates/CMakeLists.txt.in", "CMakeLists.txt"},
+                 {"export/templates/README.md.in", "README.md"},
+                 {"export/templates/bundle_api.py", "python/" + prefix + "_api.py"},
+                 {"export/templates/bundle_torch.py", "python/" + prefix + "_torch.py"}});
   for (const auto& [path, contents] : bundle_sources()) {
-    const auto place = places.find(path);
-    files[place != places.end() ? place->second : std::string("src/") + path] = with_prefix(path, contents, prefix);
+    const bool is_placed = places.contains(path);
+    if (!is_placed && std::string_view(path).starts_with("export/")) continue;  // it is for the other kind
+    files[is_placed ? places[path] : std::string("src/") + path] = with_prefix(path, contents, prefix);
   }
   for (const auto& [path, contents] : json_headers()) files[std::string("src/") + path] = contents;
-  if (const Ranks& ranks = buckets.ranks(); ranks.count() > 1) {
-    files["use"] += replaced(
-        files["ranks"], "@RANKS@",
-        fmt::format("{} ranks {}", ranks.count(), ranks.gpus() > 1 ? "with a GPU each" : "that share one GPU"));
-  }
-  files["README.md"] =
-      replaced(replaced(files["README.md"], "@BUCKETS@", bucket_table(buckets)), "@USE@\n", files["use"]);
-  for (const char* part : {"use", "ranks", ""}) files.erase(part);
+  files["README.md"] = readme_text(workload.precision, buckets, files);
+  for (const char* part : {"use", "ranks"}) files.erase(part);
 }
 
 /// No plan's proof covers a user's code, so each choice of knobs runs the example on the emulator.
@@ -119,38 +124,16 @@ nlohmann::ordered_json describe_bucket(const Bucket& bucket, const Manifest& man
 
 std::string manifest_text(const Workload& workload, const Buckets& buckets, const Package& package,
                           const std::string& prefix, const FileTree& files) {
-  const ModelConfig& config = workload.config;
   const Plan& first = buckets.all.front().plan;
   nlohmann::ordered_json manifest = {
       {"megaloom_bundle", kBundleManifestVersion},
       {"prefix", prefix},
-      {"model",
-       {{"name", public_name(workload)},
-        {"architecture", config.architecture},
-        {"parameters", workload.graph.parameters()},
-        {"layers", config.layers()},
-        {"hidden_size", config.hidden},
-        {"intermediate_size", config.intermediate},
-        {"heads", config.heads},
-        {"kv_heads", config.kv_heads},
-        {"head_dim", config.head_dim},
-        {"vocab_size", config.vocabulary},
-        {"experts", config.mixture.experts},
-        {"max_context", config.rope.context},
-        {"eos_token_ids", config.stop_tokens},
-        {"kv_cache", workload.precision.kv_cache}}},
+      {"model", {{"name", public_name(workload)}}},
       {"card", {{"name", buckets.card}, {"sms", first.target.workers}, {"architecture", "sm_90a"}}},
       {"toolchain", {{"megaloom", version()}, {"generator", generator_fingerprint()}, {"nvrtc", nvrtc_version()}}},
       {"ranks", first.ranks.count()},
-      {"gpus", first.ranks.gpus()},
-      {"max_sequences", buckets.max_sequences},
-      {"page_tokens", first.kv_page_tokens}};
-  if (package.is_program()) {
-    manifest["model"] = {{"name", public_name(workload)}, {"parameters", workload.graph.parameters()}};
-    for (const Port& port : workload.graph.inputs) manifest["model"]["inputs"][port.name] = port.shape;
-    for (const Port& port : workload.graph.outputs) manifest["model"]["outputs"][port.name] = port.shape;
-    for (const char* key : {"max_sequences", "page_tokens"}) manifest.erase(key);
-  }
+      {"gpus", first.ranks.gpus()}};
+  kind_of(workload).describe(workload, package, manifest);
   if (!workload.precision.quantize.empty()) manifest["model"]["quantize"] = workload.precision.quantize;
   for (std::size_t index = 0; index < buckets.all.size(); ++index)
     manifest["buckets"].push_back(describe_bucket(buckets.all[index], package.buckets[index].manifest));
@@ -203,10 +186,7 @@ FileTree bundle_files(const Workload& workload, const Buckets& buckets, const st
   }
   files[kPackageFile] = to_bytes(package);
   files["kernels/linked.cpp"] = linked_source(package, prefix);
-  add_sources(files, buckets, prefix, !package.is_program());
-  const Precision& precision = workload.precision;
-  files["README.md"] = replaced(replaced(files["README.md"], "@PRECISION@\n", precision_note(precision)), "@KV_CACHE@",
-                                precision.kv_cache == Precision::kUsualCache ? "bfloat16" : precision.kv_cache);
+  add_sources(files, workload, buckets, prefix);
   files["manifest.json"] = manifest_text(workload, buckets, package, prefix, files);
   return files;
 }

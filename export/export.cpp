@@ -7,6 +7,7 @@
 #include "core/support/files.h"
 #include "core/support/log.h"
 #include "core/support/text.h"
+#include "export/kind.h"
 #include "runtime/device/cuda_device.h"
 
 namespace megaloom {
@@ -24,8 +25,8 @@ Buckets choose_buckets(const Workload& workload, const ExportSettings& settings)
   const Calibration card = card_of(settings.backend);
   if (settings.database.empty()) {
     Target largest = settings.shape.only_target(workload, card.workers);
-    if (settings.shape.batches.empty() && !workload.graph.is_decoder()) largest.batch = workload.graph.most_tokens();
-    return default_buckets(workload, settings.pinned, largest, {card, settings.chunk});
+    if (settings.shape.batches.empty()) largest.batch = kind_of(workload).usual_batch(workload.graph, largest.batch);
+    return plan_bundle(workload, settings.pinned, largest, {card, settings.chunk});
   }
   Database database(settings.database, Database::Mode::kRead);
   const WinnerQuery query = {settings.backend.is_fallback ? "" : card.name, card.workers, settings.pinned, card.link};

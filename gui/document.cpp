@@ -1,9 +1,8 @@
-#include "gui/document.h"
-
 #include <QFile>
 #include <QFileInfo>
 
 #include "core/support/error.h"
+#include "gui/main_window.h"
 #include "profiler/trace/file.h"
 
 namespace megaloom::gui {

@@ -7,9 +7,7 @@
 #include "core/support/log.h"
 #include "core/support/outputs.h"
 #include "gui/application.h"
-#include "gui/explore/explore_panel.h"
 #include "gui/main_window.h"
-#include "gui/support/image_export.h"
 
 namespace {
 

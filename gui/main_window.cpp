@@ -1,28 +1,13 @@
 #include "gui/main_window.h"
 
-#include <QActionGroup>
-#include <QCheckBox>
-#include <QComboBox>
 #include <QDockWidget>
 #include <QDropEvent>
 #include <QFileInfo>
-#include <QLineEdit>
 #include <QMimeData>
 #include <QSettings>
-#include <QStackedWidget>
 
-#include "gui/explore/explore_panel.h"
-#include "gui/explore/job_dialog.h"
-#include "gui/explore/job_panel.h"
-#include "gui/support/headline.h"
-#include "gui/support/layouts.h"
 #include "gui/support/text.h"
-#include "gui/timeline/selection_panel.h"
-#include "gui/trials/trials_page.h"
 #include "gui/views/analysis_tables.h"
-#include "gui/views/graph_view.h"
-#include "gui/views/message_bar.h"
-#include "gui/views/source_view.h"
 
 namespace megaloom::gui {
 namespace {
@@ -37,25 +22,7 @@ void bring_forward(QWidget* in_dock) {
 
 }  // namespace
 
-MainWindow::MainWindow()
-    : message_(new MessageBar),
-      pages_(new QStackedWidget),
-      tabs_(named<QTabWidget>("tabs")),
-      timeline_(new TimelinePane("timeline")),
-      graph_headline_(new Headline),
-      graph_(new GraphView),
-      source_(new SourceView),
-      trials_(new TrialsPage),
-      compare_(new ComparePage),
-      explore_(new ExplorePanel),
-      selection_(new SelectionPanel),
-      causes_(new Table("causes")),
-      operators_(new Table("operators")),
-      by_layer_(named<QCheckBox>("by layer", "A row for each layer")),
-      job_(new JobPanel),
-      colour_(named<QComboBox>("colour")),
-      search_(named<QLineEdit>("search")),
-      needs_trace_(new QActionGroup(this)) {
+MainWindow::MainWindow() {
   needs_trace_->setExclusive(false);
   needs_trace_->setEnabled(false);
   setAcceptDrops(true);
@@ -265,10 +232,7 @@ void MainWindow::pin(bool is_pinned) {
 
 void MainWindow::ask_for(Job::Kind kind) {
   if (explore_->candidate().workload.empty()) return complain("Pick a workload under Explore first.");
-  auto* dialog = new JobDialog(this, kind, explore_->candidate(), trials_->path());
-  dialog->setAttribute(Qt::WA_DeleteOnClose);
-  connect(dialog, &QDialog::accepted, this, [this, dialog] { start(dialog->job()); });
-  dialog->open();
+  ask_for_job(this, kind, explore_->candidate(), trials_->path(), [this](const Job& job) { start(job); });
 }
 
 void MainWindow::start(const Job& job) {

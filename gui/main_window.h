@@ -1,32 +1,37 @@
 #pragma once
 
+#include <QActionGroup>
+#include <QCheckBox>
+#include <QComboBox>
+#include <QLineEdit>
 #include <QMainWindow>
+#include <QStackedWidget>
+#include <variant>
 
-#include "gui/document.h"
-#include "gui/explore/job.h"
+#include "gui/explore/explore_panel.h"
+#include "gui/explore/job_panel.h"
 #include "gui/support/command.h"
 #include "gui/support/file_watch.h"
-
-class QActionGroup;
-class QCheckBox;
-class QComboBox;
-class QLineEdit;
-class QStackedWidget;
+#include "gui/support/headline.h"
+#include "gui/support/layouts.h"
+#include "gui/support/table.h"
+#include "gui/timeline/selection_panel.h"
+#include "gui/timeline/timeline_pane.h"
+#include "gui/trials/trials_page.h"
+#include "gui/views/compare_page.h"
+#include "gui/views/graph_view.h"
+#include "gui/views/message_bar.h"
+#include "gui/views/source_view.h"
 
 namespace megaloom::gui {
 
-class ComparePage;
-class ExplorePanel;
-class GraphView;
-class Headline;
-class JobPanel;
-class MessageBar;
-class SelectionPanel;
-class SourceView;
-class Table;
-class TimelinePane;
-class TimelineView;
-class TrialsPage;
+inline constexpr const char* kSamplePath = ":/sample.trace";
+
+/// A trace, a database, or a model to explore.
+using Document = std::variant<SharedTimeline, SharedStore, Candidate>;
+
+/// Tells them apart by their first bytes, whatever their names. Throws with a line for the user.
+Document read_document(const QString& path);
 
 /// Ties the views together. main_window_layout.cpp places them, and main_window_actions.cpp has the menus.
 class MainWindow : public QMainWindow {
@@ -98,31 +103,34 @@ class MainWindow : public QMainWindow {
   FileWatch watch_;
   QByteArray default_layout_;
 
-  MessageBar* message_;
-  QStackedWidget* pages_;
-  QTabWidget* tabs_;
-  TimelinePane* timeline_;
-  Headline* graph_headline_;
-  GraphView* graph_;
-  SourceView* source_;
-  TrialsPage* trials_;
-  ComparePage* compare_;
-  ExplorePanel* explore_;
-  SelectionPanel* selection_;
-  Table* causes_;
-  Table* operators_;
-  QCheckBox* by_layer_;
-  JobPanel* job_;
+  MessageBar* message_ = new MessageBar;
+  QStackedWidget* pages_ = new QStackedWidget;
+  QTabWidget* tabs_ = named<QTabWidget>("tabs");
+  TimelinePane* timeline_ = new TimelinePane("timeline");
+  Headline* graph_headline_ = new Headline;
+  GraphView* graph_ = new GraphView;
+  SourceView* source_ = new SourceView;
+  TrialsPage* trials_ = new TrialsPage;
+  ComparePage* compare_ = new ComparePage;
+  ExplorePanel* explore_ = new ExplorePanel;
+  SelectionPanel* selection_ = new SelectionPanel;
+  Table* causes_ = new Table("causes");
+  Table* operators_ = new Table("operators");
+  QCheckBox* by_layer_ = named<QCheckBox>("by layer", "A row for each layer");
+  JobPanel* job_ = new JobPanel;
 
-  QComboBox* colour_;
-  QLineEdit* search_;
+  QComboBox* colour_ = named<QComboBox>("colour");
+  QLineEdit* search_ = named<QLineEdit>("search");
   QAction* critical_path_ = nullptr;
   std::string opened_;  ///< the file on show, which no save may replace
   QAction* loaders_ = nullptr;
   QAction* pin_ = nullptr;
   QAction* back_ = nullptr;
-  QActionGroup* needs_trace_;
+  QActionGroup* needs_trace_ = new QActionGroup(this);
   QMenu* recent_ = nullptr;
 };
+
+/// SVG if the name ends so, and otherwise PNG. Throws if it cannot be written.
+void save_image(QWidget& widget, const QString& path);
 
 }  // namespace megaloom::gui

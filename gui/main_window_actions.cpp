@@ -1,22 +1,17 @@
-#include <QActionGroup>
+#include <QBuffer>
 #include <QDockWidget>
 #include <QFileDialog>
-#include <QLineEdit>
 #include <QMenuBar>
 #include <QMessageBox>
+#include <QPainter>
 #include <QSettings>
-#include <QStackedWidget>
+#include <QSvgGenerator>
+#include <QWidget>
 
 #include "core/support/outputs.h"
 #include "core/version.h"
-#include "gui/explore/explore_panel.h"
-#include "gui/explore/job_panel.h"
 #include "gui/main_window.h"
-#include "gui/support/image_export.h"
 #include "gui/support/text.h"
-#include "gui/trials/trials_page.h"
-#include "gui/views/message_bar.h"
-#include "gui/views/source_view.h"
 #include "profiler/trace/file.h"
 
 namespace megaloom::gui {
@@ -199,6 +194,25 @@ void MainWindow::save_trace() {
         return {path};
       },
       [this](const QString& saved) { remember(saved); }, [this](const QString& why) { complain(why); });
+}
+
+void save_image(QWidget& widget, const QString& path) {
+  QBuffer bytes;
+  bytes.open(QIODevice::WriteOnly);
+  if (path.endsWith(".svg", Qt::CaseInsensitive)) {
+    QSvgGenerator svg;
+    svg.setOutputDevice(&bytes);
+    svg.setSize(widget.size());
+    svg.setViewBox(widget.rect());
+    svg.setResolution(widget.logicalDpiY());
+    svg.setTitle("Megaloom");
+    svg.setDescription("");
+    QPainter painter(&svg);
+    widget.render(&painter);
+  } else {
+    widget.grab().save(&bytes, "PNG");
+  }
+  write_output(path.toStdString(), {bytes.data().constData(), static_cast<std::size_t>(bytes.size())});
 }
 
 }  // namespace megaloom::gui

@@ -1,33 +1,54 @@
-#include <QCheckBox>
-#include <QComboBox>
+#include <QAction>
 #include <QDockWidget>
-#include <QLineEdit>
+#include <QLabel>
+#include <QPushButton>
 #include <QScreen>
-#include <QStackedWidget>
 #include <QToolBar>
 
-#include "gui/explore/explore_panel.h"
-#include "gui/explore/job_panel.h"
 #include "gui/main_window.h"
-#include "gui/support/headline.h"
-#include "gui/support/layouts.h"
-#include "gui/support/table.h"
-#include "gui/timeline/legend.h"
-#include "gui/timeline/minimap.h"
-#include "gui/timeline/selection_panel.h"
-#include "gui/trials/trials_page.h"
-#include "gui/views/graph_view.h"
-#include "gui/views/message_bar.h"
-#include "gui/views/source_view.h"
-#include "gui/views/welcome_page.h"
 
 namespace megaloom::gui {
+namespace {
+
+/// What the window offers while nothing is open: a button for each action, with its status tip beside it.
+QWidget* welcome_page(std::initializer_list<QAction*> actions) {
+  auto* title = new QLabel("Megaloom");
+  QFont large = title->font();
+  large.setPointSizeF(2.2 * QFontInfo(large).pointSizeF());
+  title->setFont(large);
+
+  auto* offers = new QWidget;
+  auto* grid = new QGridLayout(offers);
+  grid->setContentsMargins(0, 12, 0, 0);
+  grid->setSpacing(10);
+  for (QAction* action : actions) {
+    auto* button = new QPushButton(action->iconText());
+    button->setObjectName(action->objectName());
+    button->setMinimumHeight(2 * button->fontMetrics().height());
+    QObject::connect(button, &QPushButton::clicked, action, &QAction::trigger);
+    auto* about = new QLabel(action->statusTip());
+    about->setForegroundRole(QPalette::PlaceholderText);
+    about->setWordWrap(true);
+    const int row = grid->rowCount();
+    grid->addWidget(button, row, 0);
+    grid->addWidget(about, row, 1);
+  }
+  grid->setColumnStretch(1, 1);
+  QWidget* middle =
+      column_of({{nullptr, 2}, title, new QLabel("See where every SM's time goes."), offers, {nullptr, 3}}, {0, 4});
+  middle->setMaximumWidth(92 * middle->fontMetrics().averageCharWidth());
+  QWidget* page = row_of({{nullptr, 1}, {middle, 20}, {nullptr, 1}});
+  page->setBackgroundRole(QPalette::Base);
+  page->setAutoFillBackground(true);
+  return page;
+}
+
+}  // namespace
 
 void MainWindow::make_tabs() {
   tabs_->setDocumentMode(true);
-  auto* legend = new Legend(timeline_->view());
-  connect(legend, &Legend::role_clicked, this, &MainWindow::toggle_filter);
-  tabs_->addTab(column_of({{timeline_, 1}, new Minimap(timeline_->view()), legend}), "Timeline");
+  QWidget* legend = timeline_->make_legend([this](const QString& role) { toggle_filter(role); });
+  tabs_->addTab(column_of({{timeline_, 1}, timeline_->make_minimap(), legend}), "Timeline");
   tabs_->addTab(column_of({graph_headline_, {graph_, 1}}), "Graph");
   tabs_->addTab(source_, "Source");
   tabs_->addTab(trials_, "Trials");

@@ -1,6 +1,5 @@
-#include "tuner/final.h"
-
 #include "core/support/statistics.h"
+#include "tuner/standings.h"
 
 namespace megaloom {
 namespace {

@@ -57,14 +57,8 @@ std::optional<Workload> open_if_it_fits(const Job& job) {
 /// None if the study is not of the workload that now lies there.
 std::optional<Order> order_for(const StoredStudy& study, const Knobs& winner, int workers,
                                const CheckSettings& settings) {
-  const Job job = {settings.workload.empty() ? study.origin.argument : settings.workload,
-                   study.origin.layers,
-                   study.origin.precision,
-                   workers,
-                   study.key.batch,
-                   study.key.context,
-                   study.key.routing,
-                   resident_knobs(winner)};
+  Job job = Job::of(study.key, study.origin, workers, winner);
+  if (!settings.workload.empty()) job.workload = settings.workload;
   const std::optional<Workload> opened = open_if_it_fits(job);
   if (!opened) return std::nullopt;
   const Workload& workload = *opened;

@@ -4,9 +4,8 @@
 
 namespace megaloom {
 
-Standings::Standings(const Machine& machine, const Target& target, BackendChoice backend, const Origin& origin,
-                     SearchSpace& space, Search& search, Database& database, const StoredStudy& study,
-                     const TuneObserver& observe)
+Standings::Standings(const Machine& machine, BackendChoice backend, const Origin& origin, SearchSpace& space,
+                     Search& search, Database& database, const StoredStudy& study, const TuneObserver& observe)
     : machine_(machine),
       space_(space),
       search_(search),
@@ -14,9 +13,8 @@ Standings::Standings(const Machine& machine, const Target& target, BackendChoice
       study_(study),
       observe_(observe),
       backend_(std::move(backend)),
-      job_{origin.argument,      origin.layers,  origin.precision,  target.workers,
-           target.batch,         target.context, study.key.routing, resident_knobs(space.start().knobs),
-           space.start().changes} {
+      job_(Job::of(study.key, origin, machine.workers, space.start().knobs)) {
+  job_.incumbent = space.start().changes;
   resume();
   report();
 }

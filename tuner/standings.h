@@ -13,9 +13,8 @@ using TuneObserver = std::function<void(const TrialCounts&, const std::optional<
 class Standings {
  public:
   /// Starts from the stored trials.
-  Standings(const Machine& machine, const Target& target, BackendChoice backend, const Origin& origin,
-            SearchSpace& space, Search& search, Database& database, const StoredStudy& study,
-            const TuneObserver& observe);
+  Standings(const Machine& machine, BackendChoice backend, const Origin& origin, SearchSpace& space, Search& search,
+            Database& database, const StoredStudy& study, const TuneObserver& observe);
 
   /// By their changes.
   [[nodiscard]] const std::map<Knobs, Trial>& trials() const { return trials_; }
@@ -56,5 +55,13 @@ class Standings {
   std::optional<BenchResult> so_far_;
   TrialCounts counts_;
 };
+
+/// Times the fastest trials again, side by side with the incumbent, the space's start and the baselines. A finalist
+/// that fails now loses its trial, and the final is held again. `start_name` is the start's among the baselines.
+BenchResult hold_final(Executor& executor, Standings& standings, const SearchSpace& space, const Workload& workload,
+                       double bytes_per_us, const char* start_name);
+
+/// Whether a final's winner may replace a stored winner that lies outside its space. True if there is none.
+bool beats_outsider(Executor& executor, const Standings& standings, const BenchResult& winner);
 
 }  // namespace megaloom

@@ -5,11 +5,10 @@
 #include "core/precision_text.h"
 #include "core/support/log.h"
 #include "core/support/outputs.h"
-#include "core/support/text.h"
 #include "profiler/trace/analysis.h"
 #include "profiler/trace/file.h"
-#include "tuner/final.h"
-#include "tuner/search/warm_start.h"
+#include "tuner/search/search.h"
+#include "tuner/standings.h"
 
 namespace megaloom {
 namespace {
@@ -98,7 +97,7 @@ BenchResult tune_shape(Executor& executor, const Machine& machine, const Workloa
   SearchSpace space(workload.graph, target, settings.pinned, settings.varied, card_of(settings, machine));
   const StoredStudy study = database.open_study(study_of(workload, target, machine, settings.pinned), origin);
   const std::unique_ptr<Search> search = open_search(space, settings, machine, database, study);
-  Standings standings(machine, target, settings.backend, origin, space, *search, database, study, observe);
+  Standings standings(machine, settings.backend, origin, space, *search, database, study, observe);
   run_trials(executor, *search, standings, settings, machine.source);
 
   BenchResult result = hold_final(executor, standings, space, workload, machine.bytes_per_us,

@@ -37,9 +37,9 @@ void compare_with_reference(runtime::Device& device, const Workload& workload, c
   Session session(residence, graph, kernel);
   KernelReader reader(residence, session, graph);
   if (graph.holds<Custom>()) {
-    const auto proven = proven_program(device, build, workload, base, target.batch);
+    LoadedProgram proven(device, proven_kernel(device, build, workload, base, target.batch), graph, *workload.weights);
     return Tolerance(workload).require(reader.read(passages),
-                                       KernelReader(proven->residence, proven->session, graph).read(passages),
+                                       KernelReader(proven.residence, proven.session, graph).read(passages),
                                        "the kernel that ran the example");
   }
   ReferenceReader oracle(graph, *workload.weights);
@@ -130,14 +130,13 @@ void check_buckets(runtime::Device& device, KernelBuilder build, const Workload&
   std::vector<Kernel> kernels(plans.size());
   parallel_for(std::ssize(plans), [&](int64_t index) { kernels[index] = build(plans[index]); });
 
-  // The reference would take minutes over the large buckets. The smallest stands in for it, a few rows at a time.
-  compare_with_reference(device, shorter, plans.front().target, build, plans.front().chosen_knobs());
-  for (std::size_t index = 1; index < plans.size(); ++index) {
+  // The reference would take minutes over the large buckets. Where a cache carries the past from step to step, the
+  // smallest stands in for it, a few rows at a time.
+  const std::size_t by_reference = shorter.graph.has_cache() ? 1 : plans.size();
+  for (const Plan& plan : std::span(plans).first(by_reference))
+    compare_with_reference(device, shorter, plan.target, build, plan.chosen_knobs());
+  for (std::size_t index = by_reference; index < plans.size(); ++index) {
     const Target& target = plans[index].target;
-    if (!shorter.graph.is_decoder()) {
-      compare_with_reference(device, shorter, target, build, plans[index].chosen_knobs());
-      continue;
-    }
     Residence residence(device, kernels.front(), *shorter.weights, {target.sequence_count(), target.context});
     const auto read = [&](const Kernel& kernel) {
       Session session(residence, shorter.graph, kernel);

@@ -5,6 +5,7 @@
 
 #include "core/support/error.h"
 #include "runtime/engine/generate.h"
+#include "validate/session.h"
 
 namespace megaloom {
 namespace {
@@ -31,14 +32,22 @@ Sampling GenerationRequest::sampling_of(std::size_t prompt) const {
   return own;
 }
 
-void GenerationRequest::validate(std::int64_t vocabulary, std::int64_t max_context) const {
-  for (std::size_t index = 0; index < prompts.size(); ++index) {
-    if (prompts[index].empty()) throw InputError("prompt {} is empty; give it at least one token id", index + 1);
-    for (const int token : prompts[index]) {
-      if (token >= 0 && token < vocabulary) continue;
-      throw InputError("prompt {}: token id {} is outside the vocabulary, 0 to {}", index + 1, token, vocabulary - 1);
-    }
+std::vector<runtime::Request> GenerationRequest::for_engine() const {
+  std::vector<runtime::Request> requests;
+  requests.reserve(prompts.size());
+  for (const std::vector<int>& prompt : prompts) {
+    requests.push_back({.name = concat("prompt ", requests.size() + 1),
+                        .prompt = prompt,
+                        .new_tokens = new_tokens,
+                        .ignores_eos = stop_tokens.empty(),
+                        .sampling = to_abi(sampling_of(requests.size()), 0),
+                        .repetition_penalty = repetition_penalty});
   }
+  return requests;
+}
+
+void GenerationRequest::validate(std::int64_t vocabulary, std::int64_t max_context) const {
+  for (const runtime::Request& request : for_engine()) request.check(static_cast<int>(vocabulary), INT64_MAX);
   if (context() > max_context) {
     throw InputError("the prompt and {} new tokens need a context of {}, past the model's limit of {}; ask for fewer",
                      new_tokens, context(), max_context);

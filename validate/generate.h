@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/reference/decoder.h"
+#include "runtime/engine/request.h"
 
 namespace megaloom {
 
@@ -20,6 +21,7 @@ struct GenerationRequest {
   [[nodiscard]] Sampling sampling_of(std::size_t prompt) const;
   /// Positions that the longest sequence needs.
   [[nodiscard]] std::int64_t context() const;
+  [[nodiscard]] std::vector<runtime::Request> for_engine() const;
   /// Refuses what the model cannot do, naming the prompt.
   void validate(std::int64_t vocabulary, std::int64_t max_context) const;
 };

@@ -7,21 +7,6 @@
 #include "validate/checker.h"
 
 namespace megaloom {
-namespace {
-
-Kernel kernel_for_example(runtime::Device& device, KernelBuilder build, const Workload& workload, const Knobs& knobs,
-                          int batch) {
-  const Target target = {.workers = device.workers(), .batch = std::max(batch, example_tokens(workload))};
-  return build(compile_leniently(workload.graph, knobs, target));
-}
-
-std::unique_ptr<LoadedProgram> load_and_prove(runtime::Device& device, const Kernel& kernel, const Workload& workload) {
-  auto loaded = std::make_unique<LoadedProgram>(device, kernel, workload.graph, *workload.weights);
-  hold_against_example(loaded->session, kernel.manifest.batch, workload);
-  return loaded;
-}
-
-}  // namespace
 
 std::vector<Row> program_rows(const Workload& workload, int tokens, int length, int first) {
   std::vector<Row> rows;
@@ -104,15 +89,12 @@ double hold_against_example(Decoder& program, int batch, const Workload& workloa
   return compare_outputs(workload, actual, expected, "the example");
 }
 
-std::unique_ptr<LoadedProgram> proven_program(runtime::Device& device, KernelBuilder build, const Workload& workload,
-                                              const Knobs& knobs, int batch) {
-  return load_and_prove(device, kernel_for_example(device, build, workload, knobs, batch), workload);
-}
-
 Kernel proven_kernel(runtime::Device& device, KernelBuilder build, const Workload& workload, const Knobs& knobs,
                      int batch) {
-  Kernel kernel = kernel_for_example(device, build, workload, knobs, batch);
-  load_and_prove(device, kernel, workload);
+  const Target target = {.workers = device.workers(), .batch = std::max(batch, example_tokens(workload))};
+  Kernel kernel = build(compile_leniently(workload.graph, knobs, target));
+  LoadedProgram loaded(device, kernel, workload.graph, *workload.weights);
+  hold_against_example(loaded.session, kernel.manifest.batch, workload);
   return kernel;
 }
 

@@ -36,9 +36,6 @@ int example_tokens(const Workload& workload);
 double hold_against_example(Decoder& program, int batch, const Workload& workload);
 
 /// For a graph with custom tiles, what stands in for the reference: a kernel that has given the example's outputs.
-std::unique_ptr<LoadedProgram> proven_program(runtime::Device& device, KernelBuilder build, const Workload& workload,
-                                              const Knobs& knobs, int batch);
-/// The same, unloaded again: to run with other weights.
 Kernel proven_kernel(runtime::Device& device, KernelBuilder build, const Workload& workload, const Knobs& knobs,
                      int batch);
 

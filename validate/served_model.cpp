@@ -40,17 +40,7 @@ ServedModel::ServedModel(runtime::Device& device, KernelBuilder build, const Wor
 }
 
 std::vector<Generated> ServedModel::generate(const GenerationRequest& request) {
-  std::vector<runtime::Request> requests;
-  requests.reserve(request.prompts.size());
-  for (const std::vector<int>& prompt : request.prompts) {
-    requests.push_back({.name = concat("prompt ", requests.size() + 1),
-                        .prompt = prompt,
-                        .new_tokens = request.new_tokens,
-                        .ignores_eos = request.stop_tokens.empty(),
-                        .sampling = to_abi(request.sampling_of(requests.size()), 0),
-                        .repetition_penalty = request.repetition_penalty});
-  }
-  std::vector<Generated> results(requests.size());
+  std::vector<Generated> results(request.prompts.size());
   const auto keep = [&](std::size_t index, const runtime::Event& event) {
     const runtime::Launcher& bucket = engine_.last_bucket();
     Generated& result = results[index];
@@ -66,7 +56,7 @@ std::vector<Generated> ServedModel::generate(const GenerationRequest& request) {
     }
     return true;
   };
-  runtime::generate(engine_, std::move(requests), keep, request.keep_logits || request.keep_routes ? 1 : ~0U);
+  runtime::generate(engine_, request.for_engine(), keep, request.keep_logits || request.keep_routes ? 1 : ~0U);
   return results;
 }
 

@@ -1,8 +1,10 @@
 #include "core/support/text.h"
 
 #include <fmt/core.h>
+#include <sha2.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <numeric>
 #include <span>
@@ -84,6 +86,11 @@ std::string float_literal(float value) {
   std::string text = fmt::format("{}", value);
   if (text.find_first_of(".e") == std::string::npos) text += ".0";
   return text + "F";
+}
+
+std::string sha256(std::string_view bytes) {
+  std::array<char, SHA256_DIGEST_STRING_LENGTH> digest{};
+  return SHA256Data(reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size(), digest.data());
 }
 
 }  // namespace megaloom

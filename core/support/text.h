@@ -11,6 +11,8 @@ namespace megaloom {
 
 /// Its stable_hash, as 16 hexadecimal digits.
 std::string fingerprint(std::string_view text);
+/// As sha256sum prints it.
+std::string sha256(std::string_view bytes);
 
 std::string lower_case(std::string_view text);
 /// One word of a POSIX shell, whatever the text holds.

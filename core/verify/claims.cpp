@@ -1,4 +1,3 @@
-#include "core/verify/claims.h"
 
 #include <fmt/format.h>
 

@@ -1,10 +1,38 @@
 #pragma once
 
+#include <algorithm>
+#include <iterator>
 #include <stdexcept>
 
-#include "core/verify/task_set.h"
+#include "core/ir/plan.h"
 
 namespace megaloom {
+
+/// Kept as ranges: what precedes a task is mostly whole grids.
+class TaskSet {
+ public:
+  void add(TaskId task) { add_ranges({{task, task + 1}}); }
+  void add(const TaskSet& other) { add_ranges(other.ranges_); }
+
+  [[nodiscard]] bool contains(TaskId task) const {
+    const auto range = std::ranges::upper_bound(ranges_, task, {}, &Interval::end);
+    return range != ranges_.end() && range->begin <= task;
+  }
+
+ private:
+  void add_ranges(const std::vector<Interval>& more) {
+    if (more.empty()) return;
+    std::vector<Interval> all;
+    std::ranges::merge(ranges_, more, std::back_inserter(all), {}, &Interval::begin, &Interval::begin);
+    ranges_.clear();
+    for (const Interval& range : all) {
+      if (ranges_.empty() || ranges_.back().end < range.begin) ranges_.push_back(range);
+      ranges_.back().end = std::max(ranges_.back().end, range.end);
+    }
+  }
+
+  std::vector<Interval> ranges_;
+};
 
 /// Thrown inside the verifier, and caught at its door.
 struct Flaw : std::runtime_error {
@@ -54,5 +82,9 @@ class HappensBefore {
   std::vector<Clock> event_clocks_;
   std::vector<int> arrivals_;
 };
+
+/// Throws a Flaw unless every dynamic task is pushed exactly once, and only after all of its producers in the same
+/// ready queue have been claimed.
+void check_claims(const Plan& plan);
 
 }  // namespace megaloom

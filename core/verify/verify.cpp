@@ -6,7 +6,6 @@
 
 #include "core/ir/print.h"
 #include "core/ir/unroll.h"
-#include "core/verify/claims.h"
 #include "core/verify/happens_before.h"
 
 namespace megaloom {

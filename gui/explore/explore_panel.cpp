@@ -1,32 +1,24 @@
 #include "gui/explore/explore_panel.h"
 
-#include <QComboBox>
-#include <QFormLayout>
 #include <QJsonArray>
 #include <QJsonDocument>
 #include <QJsonObject>
-#include <QLabel>
 #include <QLineEdit>
-#include <QPushButton>
-#include <QSpinBox>
 
 #include "core/precision_text.h"
-#include "gui/explore/knob_form.h"
-#include "gui/support/layouts.h"
 #include "gui/support/text.h"
 #include "workloads/models/presets.h"
 
 namespace megaloom::gui {
-namespace {
 
-QSpinBox* spin_box(const char* name, int least, int most) {
+QSpinBox* ExplorePanel::spin_box(const char* name, int least, int most) {
   auto* box = named<QSpinBox>(name);
   box->setRange(least, most);
   box->setKeyboardTracking(false);
   return box;
 }
 
-QComboBox* text_box(const char* name, const QStringList& choices) {
+QComboBox* ExplorePanel::text_box(const char* name, const QStringList& choices) {
   auto* box = named<QComboBox>(name);
   box->setEditable(true);
   box->setInsertPolicy(QComboBox::NoInsert);
@@ -35,28 +27,7 @@ QComboBox* text_box(const char* name, const QStringList& choices) {
   return box;
 }
 
-QStringList preset_names() {
-  QStringList names;
-  for (const Preset& preset : presets()) names << preset.name;
-  return names;
-}
-
-}  // namespace
-
-ExplorePanel::ExplorePanel()
-    : workload_(text_box("workload", preset_names())),
-      layers_(spin_box("layers", 0, 4096)),
-      quantize_(named<QComboBox>("quantize")),
-      kv_cache_(named<QComboBox>("kv cache")),
-      step_(named<QComboBox>("step")),
-      batch_(spin_box("batch", 1, 1 << 16)),
-      context_(spin_box("context", 1, 1 << 30)),
-      routing_(text_box("routing", {"uniform", "skewed"})),
-      card_(text_box("card", {"h100", "h200"})),
-      explanation_(explanation_label()),
-      knobs_(new KnobForm),
-      status_(plain_label()),
-      reset_(named<QPushButton>("defaults", "Defaults")) {
+ExplorePanel::ExplorePanel() {
   const auto job_button = [this](const char* name, Job::Kind kind) {
     auto* button = named<QPushButton>(name, QString(name) + "…");
     button->setMinimumWidth(fontMetrics().horizontalAdvance(button->text()) + 14);
@@ -66,7 +37,6 @@ ExplorePanel::ExplorePanel()
   jobs_ = row_of({job_button("Measure", Job::Kind::kMeasure), job_button("Tune", Job::Kind::kTune),
                   job_button("Export", Job::Kind::kExport)},
                  {0, 4});
-  status_->setObjectName("prediction");
   reset_->setToolTip("Puts every knob back. Those in bold are not at their default.");
   lay_out(this, QBoxLayout::TopToBottom,
           {make_fields(), explanation_, row_of({{new QLabel("Knobs"), 1}, reset_}), {knobs_, 1}, status_, jobs_},
@@ -81,6 +51,7 @@ ExplorePanel::ExplorePanel()
 }
 
 QWidget* ExplorePanel::make_fields() {
+  for (const Preset& preset : presets()) workload_->addItem(preset.name);
   workload_->lineEdit()->setPlaceholderText("a preset or a folder");
   layers_->setSpecialValueText("all");
   quantize_->addItem("as stored", "");

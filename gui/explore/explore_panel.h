@@ -1,20 +1,19 @@
 #pragma once
 
+#include <QComboBox>
+#include <QFormLayout>
+#include <QLabel>
+#include <QPushButton>
+#include <QSpinBox>
 #include <QWidget>
 
 #include "gui/explore/candidate.h"
-#include "gui/explore/job.h"
+#include "gui/explore/knob_form.h"
 #include "gui/explore/tracer.h"
-
-class QComboBox;
-class QFormLayout;
-class QLabel;
-class QPushButton;
-class QSpinBox;
+#include "gui/support/command.h"
+#include "gui/support/layouts.h"
 
 namespace megaloom::gui {
-
-class KnobForm;
 
 /// Edits a candidate, and predicts its timeline after each edit.
 class ExplorePanel : public QWidget {
@@ -35,6 +34,8 @@ class ExplorePanel : public QWidget {
   void job_wanted(megaloom::gui::Job::Kind kind);
 
  private:
+  static QSpinBox* spin_box(const char* name, int least, int most);
+  static QComboBox* text_box(const char* name, const QStringList& choices);
   QWidget* make_fields();
   void show_candidate();
   void take_fields();
@@ -51,20 +52,20 @@ class ExplorePanel : public QWidget {
   Command inspection_;
   Tracer tracer_;
 
-  QComboBox* workload_;
-  QSpinBox* layers_;
-  QComboBox* quantize_;
-  QComboBox* kv_cache_;
-  QComboBox* step_;
-  QSpinBox* batch_;
-  QSpinBox* context_;
-  QComboBox* routing_;
-  QComboBox* card_;
+  QComboBox* workload_ = text_box("workload", {});
+  QSpinBox* layers_ = spin_box("layers", 0, 4096);
+  QComboBox* quantize_ = named<QComboBox>("quantize");
+  QComboBox* kv_cache_ = named<QComboBox>("kv cache");
+  QComboBox* step_ = named<QComboBox>("step");
+  QSpinBox* batch_ = spin_box("batch", 1, 1 << 16);
+  QSpinBox* context_ = spin_box("context", 1, 1 << 30);
+  QComboBox* routing_ = text_box("routing", {"uniform", "skewed"});
+  QComboBox* card_ = text_box("card", {"h100", "h200"});
   QFormLayout* fields_ = nullptr;
-  QLabel* explanation_;
-  KnobForm* knobs_;
-  QLabel* status_;
-  QPushButton* reset_;
+  QLabel* explanation_ = explanation_label();
+  KnobForm* knobs_ = new KnobForm;
+  QLabel* status_ = plain_label("prediction");
+  QPushButton* reset_ = named<QPushButton>("defaults", "Defaults");
   QWidget* jobs_ = nullptr;
 };
 

@@ -1,19 +1,13 @@
-#include "gui/explore/job_dialog.h"
-
 #include <QClipboard>
 #include <QComboBox>
+#include <QDialog>
 #include <QDialogButtonBox>
 #include <QFileDialog>
-#include <QFontDatabase>
 #include <QFormLayout>
 #include <QGuiApplication>
-#include <QLineEdit>
-#include <QPlainTextEdit>
-#include <QPushButton>
 #include <QSpinBox>
 
-#include "gui/support/command.h"
-#include "gui/support/layouts.h"
+#include "gui/explore/job_panel.h"
 #include "gui/support/text.h"
 
 namespace megaloom::gui {
@@ -31,104 +25,117 @@ QString free_name(const Candidate& candidate, const char* ending) {
 
 bool has_gpu_driver() { return QFileInfo::exists("/dev/nvidiactl") || QFileInfo::exists("/dev/dxg"); }
 
+/// Shows the command as it changes.
+class JobDialog : public QDialog {
+ public:
+  JobDialog(QWidget* parent, Kind kind, Candidate candidate, QString database)
+      : QDialog(parent), kind_(kind), candidate_(std::move(candidate)), database_(std::move(database)) {
+    auto* form = new QFormLayout(this);
+    auto* browse_button = new QPushButton("Browse…");
+    browse_button->setAutoDefault(false);
+    QWidget* output_row = row_of({{output_, 1}, browse_button});
+    device_->addItems({"This machine's GPU: measured", formatted("The simulator of {}: predicted", candidate_.card)});
+    device_->setCurrentIndex(has_gpu_driver() ? 0 : 1);
+    budget_->setRange(1, 1'000'000);
+    budget_->setValue(60);
+    budget_->setSuffix(" s");
+    if (kind == Kind::kMeasure) {
+      setWindowTitle("Measure on the GPU");
+      output_->setText(free_name(candidate_, ".trace"));
+      form->addRow("Save the trace as", output_row);
+    } else if (kind == Kind::kTune) {
+      setWindowTitle("Tune");
+      output_->setText(database_.isEmpty() ? "megaloom.db" : database_);
+      knobs_->addItem("Search them all");
+      if (!candidate_.pinned.empty()) knobs_->addItem("Keep the edited ones, and search the rest");
+      form->addRow("Database", output_row);
+      form->addRow("Time on", device_);
+      form->addRow("Budget", budget_);
+    } else {
+      setWindowTitle("Export a bundle");
+      output_->setText(free_name(candidate_, "-bundle"));
+      knobs_->addItem("As they are in Explore");
+      if (!database_.isEmpty()) knobs_->addItem("The winners in " + QFileInfo(database_).fileName());
+      form->addRow("New folder", output_row);
+      form->addRow("Check on", device_);
+    }
+    if (knobs_->count() > 0) form->addRow("Knobs", knobs_);
+    for (QWidget* field : std::initializer_list<QWidget*>{device_, budget_, knobs_})
+      field->setVisible(form->indexOf(field) >= 0);
+
+    command_->setMinimumWidth(72 * command_->fontMetrics().averageCharWidth());
+    command_->setFixedHeight(5 * command_->fontMetrics().lineSpacing() + 12);
+    form->addRow(command_);
+    auto* buttons = new QDialogButtonBox(QDialogButtonBox::Cancel);
+    QPushButton* start = buttons->addButton("Start", QDialogButtonBox::AcceptRole);
+    start->setObjectName("start");
+    QPushButton* copy = buttons->addButton("Copy the command", QDialogButtonBox::ResetRole);
+    copy->setObjectName("copy");
+    form->addRow(buttons);
+    buttons->button(QDialogButtonBox::Cancel)->setIcon({});
+    start->setDefault(true);
+
+    const auto refresh = [this, start] {
+      command_->setPlainText(command_line(job().arguments));
+      start->setEnabled(!output_->text().trimmed().isEmpty());
+    };
+    connect(output_, &QLineEdit::textChanged, this, refresh);
+    connect(budget_, &QSpinBox::valueChanged, this, refresh);
+    for (QComboBox* box : {device_, knobs_}) connect(box, &QComboBox::currentIndexChanged, this, refresh);
+    connect(browse_button, &QPushButton::clicked, this, &JobDialog::browse);
+    connect(copy, &QPushButton::clicked, this,
+            [this] { QGuiApplication::clipboard()->setText(command_line(job().arguments)); });
+    connect(buttons, &QDialogButtonBox::accepted, this, &QDialog::accept);
+    connect(buttons, &QDialogButtonBox::rejected, this, &QDialog::reject);
+    refresh();
+  }
+
+  [[nodiscard]] Job job() const {
+    QString output = output_->text().trimmed();
+    if (output.startsWith("~/")) output.replace(0, 1, QDir::homePath());
+    const QStringList on_gpu = {"--device", "cuda"};
+    const QStringList device = device_->currentIndex() == 0 ? on_gpu : candidate_.predicted();
+    Candidate wanted = candidate_;
+    if (kind_ == Kind::kMeasure) return {kind_, wanted.command("profile", on_gpu + QStringList{"-o", output}), output};
+    if (kind_ == Kind::kTune) {
+      if (knobs_->currentIndex() == 0) wanted.pinned.clear();
+      return {
+          kind_,
+          wanted.command("tune", device + QStringList{"--db", output, "--budget", formatted("{}s", budget_->value())}),
+          output, budget_->value()};
+    }
+    if (knobs_->currentIndex() == 0)
+      return {kind_, wanted.command("export", device + QStringList{"-o", output}), output};
+    wanted = {.workload = wanted.workload, .layers = wanted.layers, .precision = wanted.precision};
+    return {kind_, wanted.command("export", device + QStringList{"--db", database_, "-o", output}), output};
+  }
+
+ private:
+  void browse() {
+    const QString chosen = QFileDialog::getSaveFileName(
+        this, windowTitle(), output_->text(), {}, nullptr,
+        kind_ == Kind::kMeasure ? QFileDialog::Options() : QFileDialog::DontConfirmOverwrite);
+    if (!chosen.isEmpty()) output_->setText(chosen);
+  }
+
+  Kind kind_;
+  Candidate candidate_;
+  QString database_;
+  QLineEdit* output_ = named<QLineEdit>("output", this);
+  QComboBox* device_ = named<QComboBox>("device", this);
+  QSpinBox* budget_ = named<QSpinBox>("budget", this);
+  QComboBox* knobs_ = named<QComboBox>("which knobs", this);
+  QPlainTextEdit* command_ = code_view("command", QPlainTextEdit::WidgetWidth);
+};
+
 }  // namespace
 
-JobDialog::JobDialog(QWidget* parent, Kind kind, Candidate candidate, QString database)
-    : QDialog(parent),
-      kind_(kind),
-      candidate_(std::move(candidate)),
-      database_(std::move(database)),
-      output_(named<QLineEdit>("output", this)),
-      device_(named<QComboBox>("device", this)),
-      budget_(named<QSpinBox>("budget", this)),
-      knobs_(named<QComboBox>("which knobs", this)),
-      command_(named<QPlainTextEdit>("command", this)) {
-  auto* form = new QFormLayout(this);
-  auto* browse_button = new QPushButton("Browse…");
-  browse_button->setAutoDefault(false);
-  QWidget* output_row = row_of({{output_, 1}, browse_button});
-  device_->addItems({"This machine's GPU: measured", formatted("The simulator of {}: predicted", candidate_.card)});
-  device_->setCurrentIndex(has_gpu_driver() ? 0 : 1);
-  budget_->setRange(1, 1'000'000);
-  budget_->setValue(60);
-  budget_->setSuffix(" s");
-  if (kind == Kind::kMeasure) {
-    setWindowTitle("Measure on the GPU");
-    output_->setText(free_name(candidate_, ".trace"));
-    form->addRow("Save the trace as", output_row);
-  } else if (kind == Kind::kTune) {
-    setWindowTitle("Tune");
-    output_->setText(database_.isEmpty() ? "megaloom.db" : database_);
-    knobs_->addItem("Search them all");
-    if (!candidate_.pinned.empty()) knobs_->addItem("Keep the edited ones, and search the rest");
-    form->addRow("Database", output_row);
-    form->addRow("Time on", device_);
-    form->addRow("Budget", budget_);
-  } else {
-    setWindowTitle("Export a bundle");
-    output_->setText(free_name(candidate_, "-bundle"));
-    knobs_->addItem("As they are in Explore");
-    if (!database_.isEmpty()) knobs_->addItem("The winners in " + QFileInfo(database_).fileName());
-    form->addRow("New folder", output_row);
-    form->addRow("Check on", device_);
-  }
-  if (knobs_->count() > 0) form->addRow("Knobs", knobs_);
-  for (QWidget* field : std::initializer_list<QWidget*>{device_, budget_, knobs_})
-    field->setVisible(form->indexOf(field) >= 0);
-
-  command_->setReadOnly(true);
-  command_->setFont(QFontDatabase::systemFont(QFontDatabase::FixedFont));
-  command_->setMinimumWidth(72 * command_->fontMetrics().averageCharWidth());
-  command_->setFixedHeight(5 * command_->fontMetrics().lineSpacing() + 12);
-  form->addRow(command_);
-  auto* buttons = new QDialogButtonBox(QDialogButtonBox::Cancel);
-  QPushButton* start = buttons->addButton("Start", QDialogButtonBox::AcceptRole);
-  start->setObjectName("start");
-  QPushButton* copy = buttons->addButton("Copy the command", QDialogButtonBox::ResetRole);
-  copy->setObjectName("copy");
-  form->addRow(buttons);
-  buttons->button(QDialogButtonBox::Cancel)->setIcon({});
-  start->setDefault(true);
-
-  const auto refresh = [this, start] {
-    command_->setPlainText(command_line(job().arguments));
-    start->setEnabled(!output_->text().trimmed().isEmpty());
-  };
-  connect(output_, &QLineEdit::textChanged, this, refresh);
-  connect(budget_, &QSpinBox::valueChanged, this, refresh);
-  for (QComboBox* box : {device_, knobs_}) connect(box, &QComboBox::currentIndexChanged, this, refresh);
-  connect(browse_button, &QPushButton::clicked, this, &JobDialog::browse);
-  connect(copy, &QPushButton::clicked, this,
-          [this] { QGuiApplication::clipboard()->setText(command_line(job().arguments)); });
-  connect(buttons, &QDialogButtonBox::accepted, this, &QDialog::accept);
-  connect(buttons, &QDialogButtonBox::rejected, this, &QDialog::reject);
-  refresh();
-}
-
-Job JobDialog::job() const {
-  QString output = output_->text().trimmed();
-  if (output.startsWith("~/")) output.replace(0, 1, QDir::homePath());
-  const QStringList on_gpu = {"--device", "cuda"};
-  const QStringList device = device_->currentIndex() == 0 ? on_gpu : candidate_.predicted();
-  Candidate wanted = candidate_;
-  if (kind_ == Kind::kMeasure) return {kind_, wanted.command("profile", on_gpu + QStringList{"-o", output}), output};
-  if (kind_ == Kind::kTune) {
-    if (knobs_->currentIndex() == 0) wanted.pinned.clear();
-    return {
-        kind_,
-        wanted.command("tune", device + QStringList{"--db", output, "--budget", formatted("{}s", budget_->value())}),
-        output, budget_->value()};
-  }
-  if (knobs_->currentIndex() == 0) return {kind_, wanted.command("export", device + QStringList{"-o", output}), output};
-  wanted = {.workload = wanted.workload, .layers = wanted.layers, .precision = wanted.precision};
-  return {kind_, wanted.command("export", device + QStringList{"--db", database_, "-o", output}), output};
-}
-
-void JobDialog::browse() {
-  const QString chosen = QFileDialog::getSaveFileName(
-      this, windowTitle(), output_->text(), {}, nullptr,
-      kind_ == Kind::kMeasure ? QFileDialog::Options() : QFileDialog::DontConfirmOverwrite);
-  if (!chosen.isEmpty()) output_->setText(chosen);
+void ask_for_job(QWidget* parent, Kind kind, const Candidate& candidate, const QString& database,
+                 const std::function<void(const Job&)>& start) {
+  auto* dialog = new JobDialog(parent, kind, candidate, database);
+  dialog->setAttribute(Qt::WA_DeleteOnClose);
+  QObject::connect(dialog, &QDialog::accepted, parent, [dialog, start] { start(dialog->job()); });
+  dialog->open();
 }
 
 }  // namespace megaloom::gui

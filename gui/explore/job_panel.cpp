@@ -1,25 +1,13 @@
 #include "gui/explore/job_panel.h"
 
 #include <QClipboard>
-#include <QFontDatabase>
 #include <QGuiApplication>
-#include <QLabel>
-#include <QLineEdit>
-#include <QPlainTextEdit>
-#include <QProgressBar>
-#include <QPushButton>
 
-#include "gui/support/layouts.h"
 #include "gui/support/text.h"
 
 namespace megaloom::gui {
 
-JobPanel::JobPanel()
-    : line_(named<QLineEdit>("job command")),
-      status_(named<QLabel>("job status")),
-      progress_(new QProgressBar),
-      cancel_(named<QPushButton>("cancel job", "Cancel")),
-      log_(named<QPlainTextEdit>("job log")) {
+JobPanel::JobPanel() {
   auto* copy = new QPushButton("Copy");
   lay_out(this, QBoxLayout::TopToBottom, {row_of({{line_, 1}, copy, status_, progress_, cancel_}), {log_, 1}}, {3, 3});
   line_->setReadOnly(true);
@@ -28,10 +16,7 @@ JobPanel::JobPanel()
   progress_->setTextVisible(false);
   progress_->hide();
   cancel_->setEnabled(false);
-  log_->setReadOnly(true);
-  log_->setLineWrapMode(QPlainTextEdit::NoWrap);
   log_->setMaximumBlockCount(5000);
-  log_->setFont(QFontDatabase::systemFont(QFontDatabase::FixedFont));
   ticker_.setInterval(200);
 
   connect(copy, &QPushButton::clicked, this, [this] { QGuiApplication::clipboard()->setText(line_->text()); });

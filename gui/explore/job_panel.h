@@ -1,17 +1,17 @@
 #pragma once
 
 #include <QElapsedTimer>
+#include <QLabel>
+#include <QLineEdit>
+#include <QPlainTextEdit>
+#include <QProgressBar>
+#include <QPushButton>
 #include <QTimer>
 #include <QWidget>
 
-#include "gui/explore/job.h"
+#include "gui/explore/candidate.h"
 #include "gui/support/command.h"
-
-class QLabel;
-class QLineEdit;
-class QPlainTextEdit;
-class QProgressBar;
-class QPushButton;
+#include "gui/support/layouts.h"
 
 namespace megaloom::gui {
 
@@ -37,11 +37,15 @@ class JobPanel : public QWidget {
   Command command_;
   QElapsedTimer searching_;  ///< since a tune's first trial, when its budget starts
   QTimer ticker_;
-  QLineEdit* line_;
-  QLabel* status_;
-  QProgressBar* progress_;
-  QPushButton* cancel_;
-  QPlainTextEdit* log_;
+  QLineEdit* line_ = named<QLineEdit>("job command");
+  QLabel* status_ = named<QLabel>("job status");
+  QProgressBar* progress_ = new QProgressBar;
+  QPushButton* cancel_ = named<QPushButton>("cancel job", "Cancel");
+  QPlainTextEdit* log_ = code_view("job log");
 };
+
+/// Asks what a job still needs, and calls `start` unless the user gives up. `database` is the one that is open, if any.
+void ask_for_job(QWidget* parent, Job::Kind kind, const Candidate& candidate, const QString& database,
+                 const std::function<void(const Job&)>& start);
 
 }  // namespace megaloom::gui

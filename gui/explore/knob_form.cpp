@@ -3,12 +3,12 @@
 #include <QApplication>
 #include <QComboBox>
 #include <QGridLayout>
-#include <QLabel>
 #include <QLineEdit>
 #include <QScrollBar>
 #include <QTimer>
 #include <QWheelEvent>
 
+#include "gui/support/layouts.h"
 #include "gui/support/text.h"
 
 namespace megaloom::gui {
@@ -47,8 +47,7 @@ void mark_changed(QLabel& name, bool is_changed) {
 }  // namespace
 
 QLabel* explanation_label() {
-  QLabel* label = plain_label();
-  label->setObjectName("explanation");
+  QLabel* label = plain_label("explanation");
   label->setForegroundRole(QPalette::BrightText);
   label->hide();
   return label;
@@ -76,7 +75,7 @@ void KnobForm::make_rows(const std::vector<Knob>& knobs) {
   for (const Knob& knob : knobs) {
     const std::string role = role_of(knob);
     if (!role.empty() && (rows_.empty() || role != role_of(rows_.back().knob))) {
-      QLabel* heading = plain_label(to_qt(role));
+      QLabel* heading = plain_label("", to_qt(role));
       heading->setForegroundRole(QPalette::Link);
       heading->setContentsMargins(0, 6, 0, 0);
       grid->addWidget(heading, grid->rowCount(), 0, 1, 2);
@@ -84,7 +83,7 @@ void KnobForm::make_rows(const std::vector<Knob>& knobs) {
     const int line = grid->rowCount();
     const auto take = [this, index = rows_.size()] { take_edit(index); };
     const Row& row =
-        rows_.emplace_back(Row{knob, plain_label(to_qt(knob.name.substr(role.empty() ? 0 : role.size() + 1))),
+        rows_.emplace_back(Row{knob, plain_label("", to_qt(knob.name.substr(role.empty() ? 0 : role.size() + 1))),
                                new ValueBox, explanation_label()});
     row.name->setIndent(role.empty() ? 0 : 10);
     row.value->setObjectName(to_qt(knob.name));

@@ -49,4 +49,14 @@ class Command : public QObject {
 /// What to paste into a shell.
 QString command_line(const QStringList& arguments);
 
+/// A long command that the user asked for.
+struct Job {
+  enum class Kind : std::uint8_t { kMeasure, kTune, kExport };
+
+  Kind kind = Kind::kMeasure;
+  QStringList arguments;
+  QString output;  ///< the trace, database or folder
+  int budget_seconds = 0;
+};
+
 }  // namespace megaloom::gui

@@ -1,6 +1,10 @@
 #pragma once
 
 #include <QBoxLayout>
+#include <QFontDatabase>
+#include <QLabel>
+#include <QPlainTextEdit>
+#include <QSplitter>
 #include <QWidget>
 
 namespace megaloom::gui {
@@ -46,6 +50,34 @@ Widget* named(const char* name, Args&&... args) {
   auto* widget = new Widget(std::forward<Args>(args)...);
   widget->setObjectName(name);
   return widget;
+}
+
+/// Wraps, lets its text be selected, and never takes it for markup.
+inline QLabel* plain_label(const char* name = "", const QString& text = {}) {
+  auto* label = named<QLabel>(name);
+  label->setTextFormat(Qt::PlainText);
+  label->setTextInteractionFlags(Qt::TextSelectableByMouse);
+  label->setWordWrap(true);
+  label->setMinimumWidth(1);  // else one long path would widen the window
+  label->setText(text);
+  return label;
+}
+
+inline QPlainTextEdit* code_view(const char* name, QPlainTextEdit::LineWrapMode wrap = QPlainTextEdit::NoWrap) {
+  auto* view = named<QPlainTextEdit>(name);
+  view->setReadOnly(true);
+  view->setLineWrapMode(wrap);
+  view->setFont(QFontDatabase::systemFont(QFontDatabase::FixedFont));
+  return view;
+}
+
+/// In halves.
+inline QSplitter* split(Qt::Orientation orientation, QWidget* first, QWidget* second) {
+  auto* splitter = new QSplitter(orientation);
+  splitter->addWidget(first);
+  splitter->addWidget(second);
+  splitter->setSizes({10'000, 10'000});
+  return splitter;
 }
 
 }  // namespace megaloom::gui

@@ -68,55 +68,65 @@ std::function<QString(double)> with_sign(int decimals, const char* unit) {
   return [decimals, unit](double value) { return formatted("{:+.{}f}{}", value, decimals, unit); };
 }
 
-void TableModel::reset(int rows, std::vector<Column> columns) {
-  beginResetModel();
-  rows_ = rows;
-  columns_ = std::move(columns);
-  endResetModel();
-}
+class TableModel : public QAbstractTableModel {
+ public:
+  using QAbstractTableModel::QAbstractTableModel;
 
-void TableModel::grow(int rows, std::vector<Column> columns) {
-  columns_ = std::move(columns);
-  if (rows_ > 0) Q_EMIT dataChanged(index(0, 0), index(rows_ - 1, columnCount() - 1));
-  if (rows == rows_) return;
-  beginInsertRows({}, rows_, rows - 1);
-  rows_ = rows;
-  endInsertRows();
-}
-
-int TableModel::rowCount(const QModelIndex& parent) const { return parent.isValid() ? 0 : rows_; }
-
-int TableModel::columnCount(const QModelIndex& parent) const {
-  return parent.isValid() ? 0 : static_cast<int>(columns_.size());
-}
-
-QVariant TableModel::data(const QModelIndex& index, int role) const {
-  if (!index.isValid()) return {};
-  const Column& column = columns_[index.column()];
-  switch (role) {
-    case kSortRole: return column.value(index.row());
-    case kBarRole: return column.bar ? column.bar(index.row()) : 0;
-    case Qt::DecorationRole: return column.swatch ? column.swatch(index.row()) : QVariant();
-    case Qt::TextAlignmentRole:
-      return static_cast<int>(Qt::AlignVCenter | (column.format ? Qt::AlignRight : Qt::AlignLeft));
-    case Qt::ToolTipRole: return column.format ? QVariant() : plain_tooltip(column.value(index.row()).toString());
-    case Qt::DisplayRole: {
-      const QVariant value = column.value(index.row());
-      return column.format && value.isValid() ? column.format(value.toDouble()) : value.toString();
-    }
-    default: return {};
+  void reset(int rows, std::vector<Column> columns) {
+    beginResetModel();
+    rows_ = rows;
+    columns_ = std::move(columns);
+    endResetModel();
   }
-}
 
-QVariant TableModel::headerData(int section, Qt::Orientation orientation, int role) const {
-  if (orientation == Qt::Vertical || section < 0 || section >= columnCount()) return {};
-  const Column& column = columns_[section];
-  if (role == Qt::TextAlignmentRole)
-    return static_cast<int>(Qt::AlignVCenter | (column.format ? Qt::AlignRight : Qt::AlignLeft));
-  if (role == Qt::ToolTipRole) return plain_tooltip(column.meaning);
-  if (role != Qt::DisplayRole) return {};
-  return column.format ? column.title + kAfterNumbers : column.title;
-}
+  /// For the same columns and at least the same rows. Keeps the selection and the scroll position.
+  void grow(int rows, std::vector<Column> columns) {
+    columns_ = std::move(columns);
+    if (rows_ > 0) Q_EMIT dataChanged(index(0, 0), index(rows_ - 1, columnCount() - 1));
+    if (rows == rows_) return;
+    beginInsertRows({}, rows_, rows - 1);
+    rows_ = rows;
+    endInsertRows();
+  }
+
+  [[nodiscard]] int rowCount(const QModelIndex& parent = {}) const override { return parent.isValid() ? 0 : rows_; }
+
+  [[nodiscard]] int columnCount(const QModelIndex& parent = {}) const override {
+    return parent.isValid() ? 0 : static_cast<int>(columns_.size());
+  }
+
+  [[nodiscard]] QVariant data(const QModelIndex& index, int role) const override {
+    if (!index.isValid()) return {};
+    const Column& column = columns_[index.column()];
+    switch (role) {
+      case kSortRole: return column.value(index.row());
+      case kBarRole: return column.bar ? column.bar(index.row()) : 0;
+      case Qt::DecorationRole: return column.swatch ? column.swatch(index.row()) : QVariant();
+      case Qt::TextAlignmentRole:
+        return static_cast<int>(Qt::AlignVCenter | (column.format ? Qt::AlignRight : Qt::AlignLeft));
+      case Qt::ToolTipRole: return column.format ? QVariant() : plain_tooltip(column.value(index.row()).toString());
+      case Qt::DisplayRole: {
+        const QVariant value = column.value(index.row());
+        return column.format && value.isValid() ? column.format(value.toDouble()) : value.toString();
+      }
+      default: return {};
+    }
+  }
+
+  [[nodiscard]] QVariant headerData(int section, Qt::Orientation orientation, int role) const override {
+    if (orientation == Qt::Vertical || section < 0 || section >= columnCount()) return {};
+    const Column& column = columns_[section];
+    if (role == Qt::TextAlignmentRole)
+      return static_cast<int>(Qt::AlignVCenter | (column.format ? Qt::AlignRight : Qt::AlignLeft));
+    if (role == Qt::ToolTipRole) return plain_tooltip(column.meaning);
+    if (role != Qt::DisplayRole) return {};
+    return column.format ? column.title + kAfterNumbers : column.title;
+  }
+
+ private:
+  int rows_ = 0;
+  std::vector<Column> columns_;
+};
 
 Table::Table(const char* name) : model_(new TableModel(this)), filter_(new RowFilter(this)) {
   setObjectName(name);
@@ -161,6 +171,8 @@ void Table::set_rows(int rows, std::vector<Column> columns) {
   least_stretched_ = columnWidth(stretched_);
   stretch();
 }
+
+void Table::grow(int rows, std::vector<Column> columns) { model_->grow(rows, std::move(columns)); }
 
 void Table::stretch() {
   if (stretched_ < 0) return;

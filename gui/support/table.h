@@ -20,25 +20,8 @@ struct Column {
 std::function<QString(double)> decimals(int count);
 std::function<QString(double)> with_sign(int decimals, const char* unit = "");
 
-class TableModel : public QAbstractTableModel {
- public:
-  using QAbstractTableModel::QAbstractTableModel;
-
-  void reset(int rows, std::vector<Column> columns);
-  /// For the same columns and at least the same rows. Keeps the selection and the scroll position.
-  void grow(int rows, std::vector<Column> columns);
-
-  [[nodiscard]] int rowCount(const QModelIndex& parent = {}) const override;
-  [[nodiscard]] int columnCount(const QModelIndex& parent = {}) const override;
-  [[nodiscard]] QVariant data(const QModelIndex& index, int role) const override;
-  [[nodiscard]] QVariant headerData(int section, Qt::Orientation orientation, int role) const override;
-
- private:
-  int rows_ = 0;
-  std::vector<Column> columns_;
-};
-
 class RowFilter;
+class TableModel;
 
 /// Sortable and filterable. Rows are numbered as the columns' functions take them, however they are shown.
 class Table : public QTableView {
@@ -48,7 +31,7 @@ class Table : public QTableView {
   explicit Table(const char* name);
 
   void set_rows(int rows, std::vector<Column> columns);
-  void grow(int rows, std::vector<Column> columns) { model_->grow(rows, std::move(columns)); }
+  void grow(int rows, std::vector<Column> columns);
   /// Shown while it has no rows.
   void set_placeholder(const QString& text) { placeholder_ = text; }
   void set_filter(std::function<bool(int)> keeps);

@@ -1,6 +1,5 @@
 #include "gui/support/text.h"
 
-#include <QLabel>
 #include <cmath>
 
 #include "core/support/log.h"
@@ -23,16 +22,6 @@ QString plain_tooltip(const QString& text) {
   if (text.isEmpty()) return {};
   return QString(text.size() < 80 ? "<p style='white-space:pre'>" : "<p style='white-space:pre-wrap'>") +
          text.toHtmlEscaped() + "</p>";
-}
-
-QLabel* plain_label(const QString& text) {
-  auto* label = new QLabel;
-  label->setTextFormat(Qt::PlainText);
-  label->setTextInteractionFlags(Qt::TextSelectableByMouse);
-  label->setWordWrap(true);
-  label->setMinimumWidth(1);  // else one long path would widen the window
-  label->setText(text);
-  return label;
 }
 
 QString without_mnemonics(QString text) { return text.replace('&', "&&"); }

@@ -1,5 +1,4 @@
 #include <QPainter>
-#include <cmath>
 
 #include "gui/support/text.h"
 #include "gui/timeline/paint.h"

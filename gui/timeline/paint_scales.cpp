@@ -1,7 +1,6 @@
 #include <QPainter>
 
 #include "gui/support/text.h"
-#include "gui/support/ticks.h"
 #include "gui/timeline/paint.h"
 
 namespace megaloom::gui {

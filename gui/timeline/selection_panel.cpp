@@ -1,15 +1,12 @@
 #include "gui/timeline/selection_panel.h"
 
 #include <QEvent>
-#include <QPushButton>
-#include <QTextBrowser>
 
-#include "gui/support/layouts.h"
 #include "gui/timeline/descriptions.h"
 
 namespace megaloom::gui {
 
-SelectionPanel::SelectionPanel() : text_(named<QTextBrowser>("selection")), follow_(named<QPushButton>("follow")) {
+SelectionPanel::SelectionPanel() {
   auto* zoom = named<QPushButton>("zoom to selection", "Zoom to it");
   auto* back = named<QPushButton>("back", "Back");
   follow_->setToolTip("Enter, or a double click on the gap");

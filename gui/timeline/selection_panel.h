@@ -1,12 +1,12 @@
 #pragma once
 
 #include <QPointer>
+#include <QPushButton>
+#include <QTextBrowser>
 #include <QWidget>
 
+#include "gui/support/layouts.h"
 #include "gui/timeline/timeline_view.h"
-
-class QPushButton;
-class QTextBrowser;
 
 namespace megaloom::gui {
 
@@ -26,8 +26,8 @@ class SelectionPanel : public QWidget {
 
   QPointer<TimelineView> view_;
   std::optional<trace::RangeStatistics> range_;
-  QTextBrowser* text_;
-  QPushButton* follow_;
+  QTextBrowser* text_ = named<QTextBrowser>("selection");
+  QPushButton* follow_ = named<QPushButton>("follow");
   QWidget* buttons_;
 };
 

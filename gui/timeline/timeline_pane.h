@@ -1,10 +1,9 @@
 #pragma once
 
+#include "gui/support/headline.h"
 #include "gui/timeline/timeline_view.h"
 
 namespace megaloom::gui {
-
-class Headline;
 
 /// A timeline never shows without its headline, so that no picture of it can hide whether it was measured.
 class TimelinePane : public QWidget {
@@ -16,9 +15,15 @@ class TimelinePane : public QWidget {
   void set_message(const QString& text);
   [[nodiscard]] TimelineView& view() const { return *view_; }
 
+  using RoleClicked = std::function<void(const QString& role)>;
+  /// What its colours mean.
+  [[nodiscard]] QWidget* make_legend(const RoleClicked& role_clicked) const;
+  /// The busy SMs of the whole trace, and the part in view. Clicking or dragging moves the view.
+  [[nodiscard]] QWidget* make_minimap() const;
+
  private:
-  Headline* headline_;
-  TimelineView* view_;
+  Headline* headline_ = new Headline;
+  TimelineView* view_ = new TimelineView;
 };
 
 }  // namespace megaloom::gui

@@ -7,7 +7,6 @@
 
 #include "gui/support/text.h"
 #include "gui/support/theme.h"
-#include "gui/support/ticks.h"
 
 namespace megaloom::gui {
 namespace {

@@ -1,26 +1,13 @@
 #include "gui/trials/trials_page.h"
 
-#include <QComboBox>
 #include <QFileInfo>
-#include <QLineEdit>
 #include <QPushButton>
-#include <QSplitter>
 
-#include "gui/support/headline.h"
-#include "gui/support/layouts.h"
 #include "gui/support/text.h"
 #include "gui/trials/summaries.h"
 
 namespace megaloom::gui {
 namespace {
-
-QSplitter* split(Qt::Orientation orientation, QWidget* first, QWidget* second) {
-  auto* splitter = new QSplitter(orientation);
-  splitter->addWidget(first);
-  splitter->addWidget(second);
-  splitter->setSizes({10'000, 10'000});
-  return splitter;
-}
 
 QString study_headline(const Store& store) {
   const StoredStudy& study = store.study;
@@ -32,17 +19,7 @@ QString study_headline(const Store& store) {
 
 }  // namespace
 
-TrialsPage::TrialsPage()
-    : study_(named<QComboBox>("study")),
-      headline_(new Headline),
-      search_(named<QLineEdit>("trial filter")),
-      verdict_(named<QComboBox>("verdict")),
-      trials_(new Table("trials")),
-      open_(named<QPushButton>("show trial", "Show its timeline")),
-      compare_(named<QPushButton>("compare trials", "Compare two")),
-      convergence_(new Plot("convergence")),
-      accuracy_(new Plot("accuracy")),
-      effects_(new Table("effects")) {
+TrialsPage::TrialsPage() {
   study_->setSizeAdjustPolicy(QComboBox::AdjustToMinimumContentsLengthWithIcon);
   search_->setPlaceholderText("Filter, as in page_kb=32 o.signal");
   search_->setClearButtonEnabled(true);

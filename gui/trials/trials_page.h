@@ -1,18 +1,17 @@
 #pragma once
 
+#include <QComboBox>
+#include <QLineEdit>
 #include <QWidget>
 
 #include "gui/support/file_watch.h"
+#include "gui/support/headline.h"
+#include "gui/support/layouts.h"
+#include "gui/trials/plot.h"
 #include "gui/trials/store.h"
 #include "gui/views/compare_page.h"
 
-class QComboBox;
-class QLineEdit;
-
 namespace megaloom::gui {
-
-class Headline;
-class Plot;
 
 /// The trials of a database, kept up to date while something writes to it.
 class TrialsPage : public QWidget {
@@ -48,16 +47,16 @@ class TrialsPage : public QWidget {
   FileWatch watch_;
   Background reader_;
 
-  QComboBox* study_;
-  Headline* headline_;
-  QLineEdit* search_;
-  QComboBox* verdict_;
-  Table* trials_;
-  QPushButton* open_;
-  QPushButton* compare_;
-  Plot* convergence_;
-  Plot* accuracy_;
-  Table* effects_;
+  QComboBox* study_ = named<QComboBox>("study");
+  Headline* headline_ = new Headline;
+  QLineEdit* search_ = named<QLineEdit>("trial filter");
+  QComboBox* verdict_ = named<QComboBox>("verdict");
+  Table* trials_ = new Table("trials");
+  QPushButton* open_ = named<QPushButton>("show trial", "Show its timeline");
+  QPushButton* compare_ = named<QPushButton>("compare trials", "Compare two");
+  Plot* convergence_ = new Plot("convergence");
+  Plot* accuracy_ = new Plot("accuracy");
+  Table* effects_ = new Table("effects");
 };
 
 }  // namespace megaloom::gui

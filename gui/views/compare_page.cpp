@@ -1,29 +1,15 @@
 #include "gui/views/compare_page.h"
 
-#include <QLabel>
-#include <QPushButton>
-#include <QSplitter>
-
-#include "gui/support/layouts.h"
-#include "gui/support/table.h"
 #include "gui/support/text.h"
-#include "gui/timeline/legend.h"
 
 namespace megaloom::gui {
 
-ComparePage::ComparePage()
-    : panes_{new TimelinePane("timeline A"), new TimelinePane("timeline B")},
-      summary_(plain_label()),
-      measure_(named<QPushButton>("measure both", "Measure both on the GPU")),
-      knobs_(new Table("knob differences")),
-      operators_(new Table("operator differences")) {
-  summary_->setObjectName("comparison");
+ComparePage::ComparePage() {
   knobs_->set_placeholder("No knob differs.");
   knobs_->setSelectionMode(QAbstractItemView::ExtendedSelection);
-  auto* legend = new Legend(panes_[1]->view());
-  auto* splitter = new QSplitter;
-  splitter->addWidget(column_of({{panes_[0], 1}, {panes_[1], 1}, legend}));
-  splitter->addWidget(column_of({summary_, measure_, {knobs_, 1}, {operators_, 2}}, {4, 4}));
+  QWidget* legend = panes_[1]->make_legend([this](const QString& role) { Q_EMIT role_picked(role); });
+  QSplitter* splitter = split(Qt::Horizontal, column_of({{panes_[0], 1}, {panes_[1], 1}, legend}),
+                              column_of({summary_, measure_, {knobs_, 1}, {operators_, 2}}, {4, 4}));
   splitter->setStretchFactor(0, 1);
   splitter->setSizes({700, 60 * fontMetrics().averageCharWidth()});
   lay_out(this, QBoxLayout::LeftToRight, {splitter});
@@ -33,7 +19,6 @@ ComparePage::ComparePage()
     connect(&view, &TimelineView::moved, this, [this, side] { keep_in_step(side); });
     connect(&view, &TimelineView::selected, this, [this, side] { align_on_selection(side); });
   }
-  connect(legend, &Legend::role_clicked, this, &ComparePage::role_picked);
   connect(measure_, &QPushButton::clicked, this, [this] { trace_both(true); });
   connect(operators_, &Table::picked, this, [this](int row) { Q_EMIT role_picked(to_qt(roles_[row].role)); });
 }

@@ -1,17 +1,16 @@
 #pragma once
 
+#include <QLabel>
+#include <QPushButton>
 #include <QWidget>
 
 #include "gui/explore/candidate.h"
 #include "gui/explore/tracer.h"
+#include "gui/support/layouts.h"
+#include "gui/support/table.h"
 #include "gui/timeline/timeline_pane.h"
 
-class QLabel;
-class QPushButton;
-
 namespace megaloom::gui {
-
-class Table;
 
 /// Two timelines on one scale, with their differences in knobs and by operator.
 class ComparePage : public QWidget {
@@ -49,11 +48,11 @@ class ComparePage : public QWidget {
   QString stored_times_;
   Tracer tracer_;
 
-  std::array<TimelinePane*, 2> panes_;
-  QLabel* summary_;
-  QPushButton* measure_;
-  Table* knobs_;
-  Table* operators_;
+  std::array<TimelinePane*, 2> panes_ = {new TimelinePane("timeline A"), new TimelinePane("timeline B")};
+  QLabel* summary_ = plain_label("comparison");
+  QPushButton* measure_ = named<QPushButton>("measure both", "Measure both on the GPU");
+  Table* knobs_ = new Table("knob differences");
+  Table* operators_ = new Table("operator differences");
 };
 
 }  // namespace megaloom::gui

@@ -1,18 +1,12 @@
 #include "gui/views/source_view.h"
 
-#include <QComboBox>
 #include <QDirIterator>
 #include <QEvent>
-#include <QFontDatabase>
 #include <QJsonDocument>
-#include <QLabel>
-#include <QLineEdit>
-#include <QPlainTextEdit>
 #include <QRegularExpression>
 #include <QSyntaxHighlighter>
 #include <QTemporaryDir>
 
-#include "gui/support/layouts.h"
 #include "gui/support/text.h"
 #include "gui/support/theme.h"
 
@@ -56,18 +50,10 @@ QMap<QString, QString> read_sources(const QDir& folder) {
 
 }  // namespace
 
-SourceView::SourceView()
-    : file_(named<QComboBox>("source file")),
-      resources_(plain_label()),
-      search_(new QLineEdit),
-      text_(named<QPlainTextEdit>("source")) {
+SourceView::SourceView() {
   lay_out(this, QBoxLayout::TopToBottom, {row_of({file_, {resources_, 1}, search_}, {4, 10}), {text_, 1}});
   file_->setSizeAdjustPolicy(QComboBox::AdjustToContents);
-  resources_->setObjectName("resources");
   search_->setPlaceholderText("Find");
-  text_->setReadOnly(true);
-  text_->setLineWrapMode(QPlainTextEdit::NoWrap);
-  text_->setFont(QFontDatabase::systemFont(QFontDatabase::FixedFont));
   new CudaHighlighter(text_);
   connect(file_, &QComboBox::activated, this, &SourceView::show_file);
   connect(search_, &QLineEdit::returnPressed, this, [this] {
@@ -96,7 +82,8 @@ void SourceView::compile() {
   resources_->setText("Compiling the trace's workload with its knobs…");
   const auto folder = std::make_shared<QTemporaryDir>();
   compiler_.start(
-      candidate->command("compile", candidate->predicted() << "--json" << "-o" << folder->path()),
+      candidate->command("compile", candidate->predicted() << "--json"
+                                                           << "-o" << folder->path()),
       [this, folder](const Outcome& outcome) {
         if (!outcome.is_ok())
           return resources_->setText("A trace holds no source, and its plan does not compile here: " + outcome.error);

@@ -1,17 +1,17 @@
 #pragma once
 
+#include <QComboBox>
+#include <QLabel>
+#include <QLineEdit>
 #include <QMap>
+#include <QPlainTextEdit>
 #include <QWidget>
 #include <optional>
 
 #include "gui/explore/candidate.h"
 #include "gui/support/background.h"
 #include "gui/support/command.h"
-
-class QComboBox;
-class QLabel;
-class QLineEdit;
-class QPlainTextEdit;
+#include "gui/support/layouts.h"
 
 namespace megaloom::gui {
 
@@ -34,10 +34,10 @@ class SourceView : public QWidget {
   Command compiler_;
   Background reader_;
   QMap<QString, QString> files_;
-  QComboBox* file_;
-  QLabel* resources_;
-  QLineEdit* search_;
-  QPlainTextEdit* text_;
+  QComboBox* file_ = named<QComboBox>("source file");
+  QLabel* resources_ = plain_label("resources");
+  QLineEdit* search_ = new QLineEdit;
+  QPlainTextEdit* text_ = code_view("source");
 };
 
 }  // namespace megaloom::gui

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
 
 #include "core/support/error.h"
 #include "profiler/capture/cupti_library.h"
@@ -26,22 +27,15 @@ namespace {
 
 using Bytes = std::vector<std::uint8_t>;
 
-/// Releases a CUPTI object at the end of a scope. There is nothing to do if that fails.
-class Release {
- public:
-  explicit Release(std::function<void()> release) : release_(std::move(release)) {}
-  ~Release() {
-    try {
-      release_();
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    }
-  }
-  Release(const Release&) = delete;
-  Release& operator=(const Release&) = delete;
-
- private:
-  std::function<void()> release_;
-};
+/// Releases a CUPTI object when the result goes. There is nothing to do if that fails.
+std::shared_ptr<void> on_release(const std::function<void()>& release) {
+  return {nullptr, [release](void* /*nothing*/) {
+            try {
+              release();
+            } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+            }
+          }};
+}
 
 /// Turns metric names into a configuration of counters, and the counters' data back into metrics.
 class Metrics {
@@ -75,9 +69,9 @@ class Metrics {
 
  private:
   CUpti_Profiler_Host_Object* host_ = nullptr;
-  Release release_{[this] {
+  std::shared_ptr<void> release_ = on_release([this] {
     MEGALOOM_ASK(cuptiProfilerHostDeinitialize, CUpti_Profiler_Host_Deinitialize_Params, .pHostObject = host_);
-  }};
+  });
 };
 
 /// The sampler also sees the quiet before and after the step. Keeps what lies between, timed from its start.
@@ -111,7 +105,7 @@ std::map<std::string, double> read_counters(const std::function<void()>& step) {
   runtime::check(runtime::driver().cuCtxGetCurrent(&context), "find the context");
   auto* profiler =
       MEGALOOM_ASK(cuptiRangeProfilerEnable, CUpti_RangeProfiler_Enable_Params, .ctx = context).pRangeProfilerObject;
-  const Release release([&] {
+  const auto release = on_release([&] {
     MEGALOOM_ASK(cuptiRangeProfilerDisable, CUpti_RangeProfiler_Disable_Params, .pRangeProfilerObject = profiler);
   });
   Bytes data(MEGALOOM_ASK(cuptiRangeProfilerGetCounterDataSize, CUpti_RangeProfiler_GetCounterDataSize_Params,
@@ -147,7 +141,7 @@ std::vector<trace::DramSample> sample_dram(const std::function<void()>& step, do
   constexpr std::uint32_t kMostSamples = 20'000;
   Metrics metrics(CUPTI_PROFILER_TYPE_PM_SAMPLING, {"dram__bytes_read.sum"});
   auto* sampler = MEGALOOM_ASK(cuptiPmSamplingEnable, CUpti_PmSampling_Enable_Params).pPmSamplingObject;
-  const Release release(
+  const auto release = on_release(
       [&] { MEGALOOM_ASK(cuptiPmSamplingDisable, CUpti_PmSampling_Disable_Params, .pPmSamplingObject = sampler); });
   MEGALOOM_ASK(cuptiPmSamplingSetConfig, CUpti_PmSampling_SetConfig_Params, .pPmSamplingObject = sampler,
                .configSize = metrics.config.size(), .pConfig = metrics.config.data(),

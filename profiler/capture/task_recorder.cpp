@@ -5,13 +5,6 @@
 namespace megaloom {
 namespace {
 
-template <class Value>
-std::vector<Value> download(runtime::Device& device, const runtime::Buffer& buffer) {
-  std::vector<Value> values(buffer.bytes() / sizeof(Value));
-  if (!values.empty()) device.download(buffer.address(), std::as_writable_bytes(std::span(values)));
-  return values;
-}
-
 /// A task has its inputs when its last warp has, and that warp's waits for pages are the task's.
 trace::Span to_span(const abi::TaskTimes& times, std::uint32_t task, abi::u64 origin) {
   const auto since = [&](abi::u64 time) {
@@ -41,8 +34,7 @@ trace::Span to_span(const abi::TaskTimes& times, std::uint32_t task, abi::u64 or
 }  // namespace
 
 TaskRecorder::TaskRecorder(runtime::Device& device, runtime::Team& team, int workers, int capacity)
-    : device_(device),
-      tasks_(device, capacity * sizeof(abi::TaskTimes)),
+    : tasks_(device, capacity * sizeof(abi::TaskTimes)),
       worker_starts_(device, workers * sizeof(abi::u64)),
       dropped_(device, sizeof(abi::u32)) {
   reset();
@@ -51,9 +43,9 @@ TaskRecorder::TaskRecorder(runtime::Device& device, runtime::Team& team, int wor
 }
 
 TaskRecorder::Recording TaskRecorder::collect() const {
-  Recording recording = {.dropped = download<int>(device_, dropped_).front()};
-  const abi::u64 origin = std::ranges::min(download<abi::u64>(device_, worker_starts_));
-  const std::vector<abi::TaskTimes> records = download<abi::TaskTimes>(device_, tasks_);
+  Recording recording = {.dropped = dropped_.read<int>().front()};
+  const abi::u64 origin = std::ranges::min(worker_starts_.read<abi::u64>());
+  const std::vector<abi::TaskTimes> records = tasks_.read<abi::TaskTimes>();
   for (std::uint32_t task = 0; task < records.size(); ++task) {
     if (records[task].picked_up == 0) continue;  // a void task is never pushed
     recording.spans.push_back(to_span(records[task], task, origin));

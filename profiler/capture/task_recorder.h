@@ -28,7 +28,6 @@ class TaskRecorder {
   [[nodiscard]] Recording collect() const;
 
  private:
-  runtime::Device& device_;
   runtime::Buffer tasks_;
   runtime::Buffer worker_starts_;
   runtime::Buffer dropped_;

@@ -7,13 +7,12 @@
 
 #include "core/support/error.h"
 #include "profiler/capture/await_gpus.h"
-#include "profiler/capture/cupti_activity.h"
 #include "runtime/device/cuda_driver.h"
 #include "validate/nvtx_range.h"
 
 namespace megaloom {
 
-using runtime::check;
+using runtime::Driver;
 using runtime::driver;
 
 namespace {
@@ -39,23 +38,21 @@ std::vector<double> durations(const std::vector<GpuActivity>& records) {
 class Marks {
  public:
   Marks(runtime::CudaDevice& gpu, int count) : gpu_(gpu) {
-    const runtime::CudaDevice::Entered entered(gpu);
     for (int mark = 0; mark < count; ++mark) {
       CUevent event = nullptr;
-      check(driver().cuEventCreate(&event, CU_EVENT_DEFAULT), "create an event");
+      call_on(gpu, "create an event", &Driver::cuEventCreate, &event, CU_EVENT_DEFAULT);
       events_.emplace_back(event, driver().cuEventDestroy);
     }
   }
 
   void record(int mark) const {
-    const runtime::CudaDevice::Entered entered(gpu_);
-    check(driver().cuEventRecord(events_[mark].get(), gpu_.stream()), "record an event");
+    call_on(gpu_, "record an event", &Driver::cuEventRecord, events_[mark].get(), gpu_.stream());
   }
 
   [[nodiscard]] double microseconds_after(int mark) const {
-    const runtime::CudaDevice::Entered entered(gpu_);
     float milliseconds = 0;
-    check(driver().cuEventElapsedTime(&milliseconds, events_[mark].get(), events_[mark + 1].get()), "read an event");
+    call_on(gpu_, "read an event", &Driver::cuEventElapsedTime, &milliseconds, events_[mark].get(),
+            events_[mark + 1].get());
     return milliseconds * 1e3;
   }
 
@@ -76,14 +73,10 @@ Timer::Timer(runtime::CudaDevice& device) : gpus_{&device} {
 
 Timer::Timer(std::vector<runtime::CudaDevice*> gpus) : gpus_(std::move(gpus)) {}
 
-Timer::~Timer() = default;
-
 std::string Timer::method() const {
   if (gpus_.size() > 1) return fmt::format("CUDA events on the slowest of {} GPUs", gpus_.size());
   return cupti_ ? "CUPTI" : "CUDA events";
 }
-
-void Timer::release_cupti() { cupti_.reset(); }
 
 std::vector<double> Timer::time(const Step& step, int count) {
   const NvtxRange range("timing");

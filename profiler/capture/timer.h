@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "profiler/capture/cupti_activity.h"
 #include "runtime/device/cuda_device.h"
 
 namespace megaloom {
@@ -18,7 +19,6 @@ class Timer {
   /// For steps that span GPUs. Only events time them, since a kernel's own duration would leave out how late it began.
   /// A sample is the longest that any GPU took from the end of one step to the end of the next.
   explicit Timer(std::vector<runtime::CudaDevice*> gpus);
-  ~Timer();
 
   /// Runs a step `count` times back to back, after one run to warm up. Returns microseconds.
   std::vector<double> time(const Step& step, int count);
@@ -26,7 +26,7 @@ class Timer {
   std::vector<std::vector<double>> interleave(const std::vector<Step>& steps, int rounds, int count);
 
   /// From here on, times come from CUDA events.
-  void release_cupti();
+  void release_cupti() { cupti_.reset(); }
 
   [[nodiscard]] std::string method() const;
   /// Why it is not CUPTI.
@@ -38,7 +38,7 @@ class Timer {
   std::vector<double> time_with_events(const Step& step, int count);
 
   std::vector<runtime::CudaDevice*> gpus_;
-  std::unique_ptr<class CuptiActivity> cupti_;
+  std::unique_ptr<CuptiActivity> cupti_;
   std::string refusal_;
   int lost_records_ = 0;
 };

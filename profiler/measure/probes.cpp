@@ -33,9 +33,7 @@ std::int64_t measure_clock_step(runtime::Device& device) {
   const auto probes = load_probes(device);
   const abi::ProbeArgs args = {result.as<char>(), 100'000};
   probes->launch({.entry = "megaloom_clock_probe", .args = &args});
-  std::int64_t step = 0;
-  device.download(result.address(), std::as_writable_bytes(std::span(&step, 1)));
-  return step;
+  return result.read<std::int64_t>().front();
 }
 
 }  // namespace megaloom

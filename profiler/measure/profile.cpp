@@ -5,7 +5,7 @@
 #include "core/version.h"
 #include "profiler/measure/bench.h"
 #include "profiler/trace/file.h"
-#include "profiler/trace/validate.h"
+#include "profiler/trace/trace.h"
 
 namespace megaloom {
 

@@ -11,27 +11,6 @@
 namespace megaloom {
 namespace {
 
-/// From `calibrate` on an H200. The two cards share a processor, and differ in their memory.
-Calibration hopper(const char* name, std::int64_t memory_bytes, double bytes_per_ns) {
-  return {.name = name,
-          .workers = 132,
-          .memory_bytes = memory_bytes,
-          .bytes_per_ns = bytes_per_ns,
-          .copy_latency = 743,
-          .launch = 4329,
-          .in_data_hop = 215,
-          .counter_hop = 1527,
-          .kernel_hop = 1112,
-          .claim = 379,
-          .task = 598,
-          .attention_task = 4891,
-          .task_token = 321,
-          .page = 222,
-          .weight_ns_per_kb = 1.47,
-          .cache_ns_per_kb = 8.41,
-          .token_ns_per_kb = 0.197};
-}
-
 constexpr int kCalibrationVersion = 1;
 
 Calibration read_calibration(const JsonField& root) {
@@ -45,14 +24,6 @@ Calibration read_calibration(const JsonField& root) {
   }
   if (card.bytes_per_ns < 1) root["bytes_per_ns"].refuse("is under 1 GB/s; run calibrate again");
   return card;
-}
-
-Calibration find_calibration(const std::string& target) {
-  if (target.empty() || lower_case(target) == "h100") return hopper("H100", std::int64_t{79} << 30, 3200);
-  if (lower_case(target) == "h200") return hopper("H200", std::int64_t{139} << 30, 4600);
-  if (std::error_code ignored; std::filesystem::exists(target, ignored))
-    return read_calibration(JsonField::read(target));
-  throw InputError("--target {} is not known; choose h100 or h200, or give a file from calibrate", target);
 }
 
 }  // namespace
@@ -72,7 +43,13 @@ Link link_named_in(const std::string& text) {
 }
 
 Calibration open_calibration(const std::string& target, const Link& link) {
-  Calibration card = find_calibration(target);
+  if (target.empty() || lower_case(target) == "h100")
+    return {.name = "H100", .memory_bytes = std::int64_t{79} << 30, .bytes_per_ns = 3200, .link = link};
+  if (lower_case(target) == "h200")
+    return {.name = "H200", .memory_bytes = std::int64_t{139} << 30, .bytes_per_ns = 4600, .link = link};
+  if (std::error_code ignored; !std::filesystem::exists(target, ignored))
+    throw InputError("--target {} is not known; choose h100 or h200, or give a file from calibrate", target);
+  Calibration card = read_calibration(JsonField::read(target));
   card.link = link;
   return card;
 }

@@ -20,27 +20,28 @@ struct Link {
 std::string link_suffix(const Link& link);
 Link link_named_in(const std::string& text);
 
-/// What the simulator knows of a card. Times are nanoseconds.
+/// What the simulator knows of a card. Times are nanoseconds. The defaults are from `calibrate` on an H200: the
+/// H100 has the same processor, and differs in its memory.
 struct Calibration {
   std::string name;
-  int workers = 0;
+  int workers = 132;
   std::int64_t memory_bytes = 0;
   double bytes_per_ns = 0;
 
-  double copy_latency = 0;
-  double launch = 0;
+  double copy_latency = 743;
+  double launch = 4329;
   /// From a producer's last store until its consumer has the data.
-  double in_data_hop = 0;
-  double counter_hop = 0;
-  double kernel_hop = 0;
-  double claim = 0;           ///< from asking a ready queue until the loader has the task
-  double task = 0;            ///< a task's work outside its pages
-  double attention_task = 0;  ///< the same for attention
-  double task_token = 0;      ///< more for each further token that a task takes in turn, or stages
-  double page = 0;            ///< a page's work, whatever its size
-  double weight_ns_per_kb = 0;
-  double cache_ns_per_kb = 0;
-  double token_ns_per_kb = 0;  ///< the tensor cores' time on a kilobyte of weights, for each token
+  double in_data_hop = 215;
+  double counter_hop = 1527;
+  double kernel_hop = 1112;
+  double claim = 379;            ///< from asking a ready queue until the loader has the task
+  double task = 598;             ///< a task's work outside its pages
+  double attention_task = 4891;  ///< the same for attention
+  double task_token = 321;       ///< more for each further token that a task takes in turn, or stages
+  double page = 222;             ///< a page's work, whatever its size
+  double weight_ns_per_kb = 1.47;
+  double cache_ns_per_kb = 8.41;
+  double token_ns_per_kb = 0.197;  ///< the tensor cores' time on a kilobyte of weights, for each token
   Link link;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "profiler/trace/critical_path.h"
+#include "profiler/trace/step_view.h"
 
 namespace megaloom::trace {
 
@@ -22,12 +22,11 @@ using Phases = std::array<Phase, 5>;
 
 /// What a span's SM did from `free_since`, when its previous task ended or its step began, to the span's end.
 inline Phases tile_phases(const Trace& trace, const Span& span, Time free_since) {
-  const Time computing = span.ready() + span.weight_wait;
   const Time finished = span.picked_up + span.finished;
   return {{{state_before(trace, span), free_since, span.picked_up},
            {State::kEvents, span.picked_up, span.ready()},
-           {State::kWeights, span.ready(), computing},
-           {State::kCompute, computing, finished},
+           {State::kWeights, span.ready(), span.computing()},
+           {State::kCompute, span.computing(), finished},
            {State::kScheduling, finished, span.end()}}};
 }
 

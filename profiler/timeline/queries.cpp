@@ -10,19 +10,17 @@
 namespace megaloom::trace {
 namespace {
 
-Time compute_start(const Span& span) { return span.ready() + span.weight_wait; }
-
 /// Of each operator in a step, the wanted span that computes first. In order of time.
 template <class IsWanted>
 std::vector<const Span*> first_spans(const Timeline& timeline, std::size_t step, const IsWanted& is_wanted) {
   std::vector<const Span*> firsts(timeline.trace.operators.size());
   for (const Span& span : timeline.step_spans[step]) {
     const std::uint32_t op = timeline.trace.tasks[span.task].op;
-    if (is_wanted(op, span) && (firsts[op] == nullptr || compute_start(span) < compute_start(*firsts[op])))
+    if (is_wanted(op, span) && (firsts[op] == nullptr || span.computing() < firsts[op]->computing()))
       firsts[op] = &span;
   }
   std::erase(firsts, nullptr);
-  std::ranges::sort(firsts, {}, [](const Span* span) { return std::pair(compute_start(*span), span); });
+  std::ranges::sort(firsts, {}, [](const Span* span) { return std::pair(span->computing(), span); });
   return firsts;
 }
 
@@ -62,7 +60,7 @@ RangeStatistics range_statistics(const Timeline& timeline, Time start, Time end)
       for (const Phase& phase : tile_phases(trace, span, follows ? previous->end() : trace.steps[step].start)) {
         result.states[static_cast<std::size_t>(phase.state)] += overlap_us(phase.start, phase.end);
       }
-      compute[trace.tasks[span.task].op] += overlap_us(compute_start(span), span.picked_up + span.finished);
+      compute[trace.tasks[span.task].op] += overlap_us(span.computing(), span.picked_up + span.finished);
       result.tasks += span.end() > start && span.picked_up < end ? 1 : 0;
       previous = &span;
     }
@@ -103,8 +101,7 @@ const Span* find_next(const Timeline& timeline, const std::string& text, const S
   };
   const std::size_t step = after != nullptr ? timeline.step_of(*after) : 0;
   for (const Span* span : first_spans(timeline, step, is_wanted)) {
-    if (after == nullptr || std::pair(compute_start(*span), span) > std::pair(compute_start(*after), after))
-      return span;
+    if (after == nullptr || std::pair(span->computing(), span) > std::pair(after->computing(), after)) return span;
   }
   const std::vector<const Span*> next = first_spans(timeline, (step + 1) % trace.steps.size(), is_wanted);
   return next.empty() ? nullptr : next.front();
@@ -115,7 +112,7 @@ std::optional<Time> start_of(const Timeline& timeline, const std::string& name, 
   const auto wanted = std::ranges::find(operators, name, &Operator::name) - operators.begin();
   const std::vector<const Span*> found = first_spans(timeline, std::min(step, timeline.step_spans.size() - 1),
                                                      [&](std::uint32_t op, const Span&) { return op == wanted; });
-  return found.empty() ? std::nullopt : std::optional(compute_start(*found.front()));
+  return found.empty() ? std::nullopt : std::optional(found.front()->computing());
 }
 
 bool is_part_of(const Trace& trace, const Segment& segment, const Cause& cause) {

@@ -1,11 +1,29 @@
 #pragma once
 
-#include "profiler/timeline/curve.h"
 #include "profiler/timeline/lane_index.h"
-#include "profiler/timeline/operator_graph.h"
 #include "profiler/trace/analysis.h"
+#include "profiler/trace/curve.h"
 
 namespace megaloom::trace {
+
+/// How an operator's tasks reach the events of one event tensor.
+struct GraphEdge {
+  std::uint32_t op = 0;
+  std::string map;      ///< as the compiler prints it
+  int most_events = 0;  ///< that one task reaches
+};
+
+struct EventNode {
+  int events = 0;
+  std::vector<GraphEdge> notifiers;
+  std::vector<GraphEdge> waiters;
+};
+
+/// Indexed like the trace's operators and event tensors.
+struct OperatorGraph {
+  std::vector<int> tasks;
+  std::vector<EventNode> event_tensors;
+};
 
 /// The operators that are drawn in full.
 struct Emphasis {

@@ -4,7 +4,7 @@
 #include <future>
 #include <limits>
 
-#include "profiler/trace/memory_load.h"
+#include "profiler/trace/curve.h"
 
 namespace megaloom::trace {
 namespace {
@@ -62,15 +62,15 @@ class Analyzer {
     const Step& step = view.step();
     result_.span_us += us(step.end - step.start);
     result_.kernel_us += us(step.kernel);
-    auto memory = std::async([&] { return MemoryLoad(trace_, view); });
+    auto memory = std::async([&] { return memory_idleness(view); });
     std::vector<Tally> tallies(trace_.operators.size());
     for (const Span& span : view.spans()) {
       add_to_worker(view, span);
       add_to_tally(view, span, tallies[trace_.tasks[span.task].op]);
     }
     for (std::size_t op = 0; op < tallies.size(); ++op) add_to_operator(tallies[op], result_.operators[op]);
-    const MemoryLoad load = memory.get();
-    for (const Segment& segment : critical_path(view)) add_to_cause(segment, load);
+    const Curve idleness = memory.get();
+    for (const Segment& segment : critical_path(view)) add_to_cause(segment, idleness);
   }
 
   Analysis finish() && {
@@ -140,7 +140,7 @@ class Analyzer {
     if (tally.waiting_tasks > 0) op.signal_us += us(tally.signal_sum) / tally.waiting_tasks;
   }
 
-  void add_to_cause(const Segment& segment, const MemoryLoad& memory) {
+  void add_to_cause(const Segment& segment, const Curve& idleness) {
     const std::uint32_t op = trace_.tasks[segment.span->task].op;
     const int producer = segment.producer != nullptr ? role_of_[trace_.tasks[segment.producer->task].op] : -1;
     Cause& cause = causes_[{segment.state, role_of_[op], producer}];
@@ -151,7 +151,8 @@ class Analyzer {
     result_.critical_path_us += us(duration);
     result_.operators[op].path_us += us(duration);
     cause.path_us += us(duration);
-    cause.over_floor_us += memory.idle_between(segment.start, segment.end) * us_per_ns_;
+    cause.over_floor_us +=
+        idleness.integral(static_cast<double>(segment.start), static_cast<double>(segment.end)) * us_per_ns_;
     if (const double length = static_cast<double>(duration) / 1e3; length > cause.worst_us) {
       cause.worst_us = length;
       cause.worst_task = trace_.task_name(segment.span->task);

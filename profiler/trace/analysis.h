@@ -1,6 +1,6 @@
 #pragma once
 
-#include "profiler/trace/critical_path.h"
+#include "profiler/trace/step_view.h"
 
 namespace megaloom::trace {
 

@@ -10,25 +10,16 @@ Compressor::Compressor(std::string& output) : output_(output), context_(ZSTD_cre
   ZSTD_CCtx_setParameter(context_.get(), ZSTD_c_checksumFlag, 1);
 }
 
-void Compressor::write(std::span<const std::byte> bytes) {
-  while (!bytes.empty()) feed(bytes, false);
-}
-
-void Compressor::finish() {
-  for (std::span<const std::byte> nothing; feed(nothing, true) != 0;) {
-  }
-}
-
-std::size_t Compressor::feed(std::span<const std::byte>& bytes, bool last) {
-  const std::size_t written = output_.size();
-  output_.resize(written + ZSTD_CStreamOutSize());
+void Compressor::feed(std::span<const std::byte> bytes, bool last) {
   ZSTD_inBuffer in = {bytes.data(), bytes.size(), 0};
-  ZSTD_outBuffer out = {output_.data(), output_.size(), written};
-  const std::size_t pending = ZSTD_compressStream2(context_.get(), &out, &in, last ? ZSTD_e_end : ZSTD_e_continue);
-  if (ZSTD_isError(pending) != 0) throw Bug("zstd failed: {}", ZSTD_getErrorName(pending));
-  output_.resize(out.pos);
-  bytes = bytes.subspan(in.pos);
-  return pending;
+  for (std::size_t pending = 1; in.pos < in.size || (last && pending != 0);) {
+    const std::size_t written = output_.size();
+    output_.resize(written + ZSTD_CStreamOutSize());
+    ZSTD_outBuffer out = {output_.data(), output_.size(), written};
+    pending = ZSTD_compressStream2(context_.get(), &out, &in, last ? ZSTD_e_end : ZSTD_e_continue);
+    if (ZSTD_isError(pending) != 0) throw Bug("zstd failed: {}", ZSTD_getErrorName(pending));
+    output_.resize(out.pos);
+  }
 }
 
 Decompressor::Decompressor(std::istream& input, std::string file)

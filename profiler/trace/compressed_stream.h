@@ -14,11 +14,11 @@ namespace megaloom::trace {
 class Compressor {
  public:
   explicit Compressor(std::string& output);
-  void write(std::span<const std::byte> bytes);
-  void finish();
+  void write(std::span<const std::byte> bytes) { feed(bytes, false); }
+  void finish() { feed({}, true); }
 
  private:
-  std::size_t feed(std::span<const std::byte>& bytes, bool last);
+  void feed(std::span<const std::byte> bytes, bool last);
 
   std::string& output_;
   std::shared_ptr<ZSTD_CCtx_s> context_;

@@ -12,7 +12,7 @@
 #include "core/support/error.h"
 #include "core/support/outputs.h"
 #include "profiler/trace/compressed_stream.h"
-#include "profiler/trace/validate.h"
+#include "profiler/trace/trace.h"
 
 namespace megaloom {
 // The first is what an unknown word reads as: nothing may pass for measured.

@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "profiler/trace/critical_path.h"
 #include "profiler/trace/export.h"
+#include "profiler/trace/step_view.h"
 
 namespace megaloom::trace {
 namespace {
@@ -81,10 +81,9 @@ class Writer {
         !blocker ? ""
                  : fmt::format(R"(,"event":{},"producer":{})", json_text(trace_.event_name(blocker->event)),
                                json_text(trace_.task_name(blocker->producer->task)));
-    const Time computing = span.ready() + span.weight_wait;
     slice(track, "events", "wait for event", base, span.ready(), task + cause);
-    slice(track, "weights", "wait for weights", span.ready(), computing, task);
-    slice(track, "compute", role, computing, span.end(), task);
+    slice(track, "weights", "wait for weights", span.ready(), span.computing(), task);
+    slice(track, "compute", role, span.computing(), span.end(), task);
 
     if (trace_.tasks[span.task].bytes > 0) {
       slice(track + 1, "load", role, base + span.load_start, base + span.stall_start, task);

@@ -78,9 +78,9 @@ Trace outline(const Plan& symbolic) {
 
 std::string describe_step(const Trace& trace) {
   const Provenance& origin = trace.provenance;
-  const bool is_decoder = std::ranges::count(trace.operators, Sample::kName, &Operator::tile) > 0;
+  const bool reads_context = trace.runs(Attention::kName) || trace.runs(ChunkAttention::kName);
   return fmt::format("{} {}{}", origin.is_prompt() ? "prompt" : "batch", origin.batch,
-                     is_decoder ? fmt::format(", context {}", origin.context) : "");
+                     reads_context ? fmt::format(", context {}", origin.context) : "");
 }
 
 std::string describe_gpus(const Provenance& origin) {

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -108,6 +110,8 @@ struct Span {
   float share_before_stall = 0;  ///< of the task's bytes
 
   [[nodiscard]] Time ready() const { return picked_up + inputs_ready; }
+  /// As it is drawn: after all its waits for weights.
+  [[nodiscard]] Time computing() const { return ready() + weight_wait; }
   [[nodiscard]] Time end() const { return picked_up + signalled; }
   [[nodiscard]] Time compute() const { return finished - inputs_ready - weight_wait; }
   bool operator==(const Span&) const = default;
@@ -162,6 +166,9 @@ struct Trace {
     return std::span(links).subspan(tasks[task].first_link + tasks[task].waits, tasks[task].notifies);
   }
   [[nodiscard]] const Operator& operator_of(const Span& span) const { return operators[tasks[span.task].op]; }
+  [[nodiscard]] bool runs(std::string_view tile) const {
+    return std::ranges::count(operators, tile, &Operator::tile) > 0;
+  }
   /// An in-data event's signal is the payload's own store, which is the last thing that the tile does.
   [[nodiscard]] Time signal_time(const Span& producer, std::uint32_t event) const {
     return producer.picked_up + (event_tensors[events[event].tensor].in_data ? producer.finished : producer.signalled);
@@ -182,5 +189,8 @@ Trace outline(const Plan& symbolic);
 std::string describe_step(const Trace& trace);
 /// "H200", "H200, shared by 2 ranks" or "8 x H200".
 std::string describe_gpus(const Provenance& origin);
+
+/// The first way in which a trace contradicts itself, or nothing. Analysis and export rely on there being none.
+std::optional<std::string> find_contradiction(const Trace& trace);
 
 }  // namespace megaloom::trace

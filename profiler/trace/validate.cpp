@@ -1,6 +1,6 @@
-#include "profiler/trace/validate.h"
-
 #include <algorithm>
+
+#include "profiler/trace/trace.h"
 
 namespace megaloom::trace {
 namespace {

@@ -37,16 +37,12 @@ class CudaModule : public Module {
       order.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
       order.value.programmaticStreamSerializationAllowed = 1;
     }
-    const CUlaunchConfig config = {static_cast<unsigned>(call.blocks),
-                                   1,
-                                   1,
-                                   static_cast<unsigned>(call.threads),
-                                   1,
-                                   1,
-                                   static_cast<unsigned>(call.shared_bytes),
-                                   device_.stream(),
-                                   &order,
-                                   call.order == KernelCall::Order::kPlain ? 0U : 1U};
+    CUlaunchConfig config = {.gridDimY = 1, .gridDimZ = 1, .blockDimY = 1, .blockDimZ = 1, .hStream = device_.stream()};
+    config.gridDimX = call.blocks;
+    config.blockDimX = call.threads;
+    config.sharedMemBytes = call.shared_bytes;
+    config.attrs = &order;
+    config.numAttrs = call.order == KernelCall::Order::kPlain ? 0 : 1;
     void* args = const_cast<void*>(call.args);
     check(driver().cuLaunchKernelEx(&config, function_for(call), &args, nullptr), "launch the kernel");
   }
@@ -73,9 +69,9 @@ class CudaModule : public Module {
       entry.shared_bytes = call.shared_bytes;
     }
     if (call.order == KernelCall::Order::kCooperative && call.blocks > entry.resident_blocks) {
-      throw Error(Failure::kEnvironment, "the kernel needs " + std::to_string(call.blocks) + " resident blocks and " +
-                                             device_.name() + " holds " + std::to_string(entry.resident_blocks) +
-                                             "; compile it for this card");
+      throw Error(Failure::kEnvironment,
+                  concat("the kernel needs ", call.blocks, " resident blocks and ", device_.name(), " holds ",
+                         entry.resident_blocks, "; compile it for this card"));
     }
     return entry.function;
   }
@@ -119,8 +115,7 @@ CudaDevice::~CudaDevice() {
 }
 
 void CudaDevice::create_stream() {
-  const Entered entered(*this);
-  check(driver().cuStreamCreate(&stream_, CU_STREAM_NON_BLOCKING), "create a stream");
+  call_on(*this, "create a stream", &Driver::cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);
   owns_stream_ = true;
 }
 
@@ -182,10 +177,9 @@ int CudaDevice::count() {
 }
 
 std::int64_t CudaDevice::free_bytes() const {
-  const Entered entered(*this);
   std::size_t available = 0;
   std::size_t total = 0;
-  check(driver().cuMemGetInfo(&available, &total), "query free memory");
+  call_on(*this, "query free memory", &Driver::cuMemGetInfo, &available, &total);
   return static_cast<std::int64_t>(available);
 }
 
@@ -196,9 +190,8 @@ std::string CudaDevice::driver_version() {
 }
 
 Address CudaDevice::allocate(std::size_t bytes) {
-  const Entered entered(*this);
   CUdeviceptr address = 0;
-  check(driver().cuMemAlloc(&address, bytes), ("allocate " + std::to_string(bytes) + " bytes on the GPU").c_str());
+  call_on(*this, concat("allocate ", bytes, " bytes on the GPU").c_str(), &Driver::cuMemAlloc, &address, bytes);
   return address;
 }
 
@@ -208,10 +201,9 @@ void CudaDevice::release(Address address) noexcept {
 }
 
 std::shared_ptr<void> CudaDevice::allocate_mapped(std::size_t bytes) {
-  const Entered entered(*this);
   void* memory = nullptr;
-  check(driver().cuMemHostAlloc(&memory, bytes, CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_PORTABLE),
-        "allocate mapped host memory");
+  call_on(*this, "allocate mapped host memory", &Driver::cuMemHostAlloc, &memory, bytes,
+          CU_MEMHOSTALLOC_DEVICEMAP | CU_MEMHOSTALLOC_PORTABLE);
   const auto release_mapped = [this](void* own) {
     const Entered again(*this);
     driver().cuMemFreeHost(own);
@@ -227,18 +219,16 @@ bool CudaDevice::is_idle() const {
 }
 
 void CudaDevice::fill(Address address, std::uint8_t value, std::size_t bytes) {
-  const Entered entered(*this);
-  check(driver().cuMemsetD8Async(address, value, bytes, stream_), "fill GPU memory");
+  call_on(*this, "fill GPU memory", &Driver::cuMemsetD8Async, address, value, bytes, stream_);
 }
 
 void CudaDevice::upload(Address address, std::span<const std::byte> source) {
-  const Entered entered(*this);
-  check(driver().cuMemcpyHtoDAsync(address, source.data(), source.size(), stream_), "copy to the GPU");
+  call_on(*this, "copy to the GPU", &Driver::cuMemcpyHtoDAsync, address, source.data(), source.size(), stream_);
 }
 
 void CudaDevice::download(Address address, std::span<std::byte> destination) {
-  const Entered entered(*this);
-  check(driver().cuMemcpyDtoHAsync(destination.data(), address, destination.size(), stream_), "copy from the GPU");
+  call_on(*this, "copy from the GPU", &Driver::cuMemcpyDtoHAsync, destination.data(), address, destination.size(),
+          stream_);
   synchronize();
 }
 
@@ -263,15 +253,9 @@ std::function<void()> CudaDevice::record(const std::function<void()>& work) {
   driver().cuGraphDestroy(graph);
   check(result, "instantiate a graph");
   const std::shared_ptr<CUgraphExec_st> owner(instance, driver().cuGraphExecDestroy);
-  return [owner, this] {
-    const Entered again(*this);
-    check(driver().cuGraphLaunch(owner.get(), stream_), "launch a graph");
-  };
+  return [owner, this] { call_on(*this, "launch a graph", &Driver::cuGraphLaunch, owner.get(), stream_); };
 }
 
-void CudaDevice::synchronize() {
-  const Entered entered(*this);
-  check(driver().cuStreamSynchronize(stream_), "finish the GPU's work");
-}
+void CudaDevice::synchronize() { call_on(*this, "finish the GPU's work", &Driver::cuStreamSynchronize, stream_); }
 
 }  // namespace megaloom::runtime

@@ -3,6 +3,7 @@
 #include <cuda.h>
 
 #include "manifest/error.h"
+#include "runtime/device/cuda_device.h"
 
 namespace megaloom::runtime {
 
@@ -64,5 +65,12 @@ const Driver& driver();
 Failure failure_of(CUresult result);
 /// Throws unless `result` is success. `action` completes "cannot ...".
 void check(CUresult result, const char* action);
+
+/// The same for a call of the driver, made in a GPU's context.
+template <class Function, class... Args>
+void call_on(const CudaDevice& gpu, const char* action, Function Driver::*function, Args... args) {
+  const CudaDevice::Entered entered(gpu);
+  check((driver().*function)(args...), action);
+}
 
 }  // namespace megaloom::runtime

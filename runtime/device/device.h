@@ -114,6 +114,13 @@ class Buffer {
   [[nodiscard]] Value* as(std::int64_t byte_offset = 0) const {
     return reinterpret_cast<Value*>(address_ + byte_offset);
   }
+  /// Waits for all work before it.
+  template <class Value>
+  [[nodiscard]] std::vector<Value> read() const {
+    std::vector<Value> values(bytes_ / sizeof(Value));
+    if (bytes_ > 0) device_.download(address_, std::as_writable_bytes(std::span(values)));
+    return values;
+  }
   void fill(std::uint8_t value) const {
     if (bytes_ > 0) device_.fill(address_, value, bytes_);
   }

@@ -6,7 +6,6 @@
 #include <cstdlib>
 
 #include "manifest/error.h"
-#include "runtime/kernel/alarms.h"
 
 namespace megaloom::runtime {
 
@@ -181,18 +180,6 @@ abi::LaunchArgs Launcher::step_args(int tokens, int sequence_tokens, const abi::
   args.serving = serving;
   args.checks_rows = serving == nullptr;
   return args;
-}
-
-abi::Alarms Launcher::alarms() const {
-  abi::Alarms alarms{};
-  device_.download(alarms_.address(), std::as_writable_bytes(std::span(&alarms, 1)));
-  return alarms;
-}
-
-abi::Stall Launcher::first_stall() const {
-  std::vector<abi::Stall> stalls(workers_);
-  device_.download(stalls_.address(), std::as_writable_bytes(std::span(stalls)));
-  return std::ranges::min(stalls, {}, order_of);
 }
 
 const CacheView::Pool& Launcher::pool(int tensor) const {

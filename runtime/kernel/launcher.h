@@ -49,9 +49,6 @@ class Launcher {
   friend class Team;
 
   [[nodiscard]] abi::LaunchArgs step_args(int tokens, int sequence_tokens, const abi::Serving* serving) const;
-  /// Waits for the queued steps.
-  [[nodiscard]] abi::Alarms alarms() const;
-  [[nodiscard]] abi::Stall first_stall() const;
   [[nodiscard]] Address address(int tensor) const;
   [[nodiscard]] const CacheView::Pool& pool(int tensor) const;
   [[nodiscard]] std::vector<std::byte> bind_operators(std::span<Launcher* const> ranks = {}) const;

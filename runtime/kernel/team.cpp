@@ -1,11 +1,55 @@
 #include "runtime/kernel/team.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "manifest/error.h"
-#include "runtime/kernel/alarms.h"
 
 namespace megaloom::runtime {
+namespace {
+
+/// Tasks are numbered in dependency order, so the first that stalled held up the others.
+auto order_of(const abi::Stall& stall) {
+  return std::tuple(stall.kind == abi::kNoStall, stall.kind == abi::kQueueStall, stall.kind != abi::kRankStall,
+                    stall.task.id);
+}
+
+/// Names the SM, the task and the event.
+std::string describe_hang(const Manifest& manifest, const abi::Stall& stall) {
+  if (stall.kind == abi::kNoStall) return "the kernel hung between two steps of the serving loop";
+  if (stall.kind == abi::kRankStall) return concat("the kernel hung: rank ", stall.subject, " never began the step");
+  if (stall.kind == abi::kQueueStall) {
+    return concat("the kernel hung: SM ", stall.sm, " waited for task ", stall.expected, " of ",
+                  manifest.counters.at(stall.subject), ", which was never pushed");
+  }
+  const Manifest::Operator& op = manifest.operators.at(stall.task.op);
+  std::string text = concat("the kernel hung: on SM ", stall.sm, ", task ", op.name);
+  for (int axis = 0; axis < op.rank; ++axis) text += concat(axis == 0 ? "(" : ",", stall.task.at[axis]);
+  if (stall.kind == abi::kPayloadStall) {
+    return concat(text, ") waited for in-data event ", manifest.tensors.at(op.operands.at(stall.subject).tensor).name,
+                  ", whose payload never came");
+  }
+  return concat(text, ") waited for event ", manifest.counters.at(stall.subject), ", which expected ", stall.expected,
+                " notifications and got ", stall.actual);
+}
+
+std::string describe_bad_row(const abi::Alarms& alarms, const abi::LaunchArgs& args) {
+  const auto outside = [&](const char* subject, const char* range, abi::u32 end) {
+    return concat("row ", alarms.bad_row, " of a step has ", subject, " ", alarms.bad_value, ", and ", range,
+                  " has 0 to ", end - 1, "; that row's results are void");
+  };
+  switch (alarms.bad_subject) {
+    case abi::Alarms::kPosition: return outside("position", "a sequence", args.rows.context);
+    case abi::Alarms::kSequence: return outside("sequence id", "the page table", args.rows.sequence_count);
+    case abi::Alarms::kPage: return outside("page", "the KV cache", args.cache.pages);
+    default:
+      if (args.rows.vocabulary > 0) return outside("token id", "the vocabulary", args.rows.vocabulary);
+      return concat("row ", alarms.bad_row, " of a step has the index ", alarms.bad_value,
+                    ", which is outside the table that it gathers from; that row's results are void");
+  }
+}
+
+}  // namespace
 
 Team::Team(std::vector<Launcher*> ranks) : ranks_(std::move(ranks)) {
   if (ranks_.size() == 1) return;
@@ -59,8 +103,9 @@ void Team::finish() {
   std::vector<std::pair<abi::Stall, std::size_t>> stalls;
   std::string bad_row;
   for (std::size_t rank = 0; rank < ranks_.size(); ++rank) {
-    const abi::Alarms alarms = ranks_[rank]->alarms();
-    if (alarms.aborted != 0) stalls.emplace_back(ranks_[rank]->first_stall(), rank);
+    const abi::Alarms alarms = ranks_[rank]->alarms_.read<abi::Alarms>().front();
+    if (alarms.aborted != 0)
+      stalls.emplace_back(std::ranges::min(ranks_[rank]->stalls_.read<abi::Stall>(), {}, order_of), rank);
     if (alarms.bad_subject != abi::Alarms::kNothing) bad_row = describe_bad_row(alarms, ranks_[rank]->args_);
   }
   if (stalls.empty() && bad_row.empty()) return;

@@ -1,5 +1,5 @@
 #include "core/support/folder.h"
-#include "core/support/sha256.h"
+#include "core/support/text.h"
 #include "export/bundle.h"
 #include "tests/support/recordings.h"
 #include "tuner/tune.h"
@@ -59,6 +59,15 @@ TEST_F(Exporting, GivesTheSameBytesTwiceWithNoPathOfThisMachine) {
   EXPECT_EQ(manifest["buckets"][0]["source"], "predicted");
   EXPECT_EQ(manifest["buckets"][0]["ran_on_gpu"], false);
   EXPECT_EQ(sha256("abc").substr(0, 16), "ba7816bf8f01cfea");
+}
+
+TEST_F(Exporting, StatesItsPrecision) {
+  const nlohmann::json described = json_of(command("narrow", {"--quantize", "fp8", "--kv-cache", "fp8"}))["model"];
+  EXPECT_EQ(described["quantize"], "fp8");
+  EXPECT_EQ(described["kv_cache"], "fp8");
+  const std::string readme = read_file(folder / "narrow/README.md").value_or("");
+  EXPECT_TRUE(contains(readme, "rounded to fp8 as they are loaded.\nThe KV cache holds fp8.\n"));
+  EXPECT_FALSE(contains(readme, "@"));
 }
 
 TEST_F(Exporting, KeepsSomeonesFiles) {

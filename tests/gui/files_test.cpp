@@ -7,7 +7,7 @@
 #include <random>
 
 #include "profiler/trace/file.h"
-#include "profiler/trace/validate.h"
+#include "profiler/trace/trace.h"
 #include "tests/gui/workbench.h"
 #include "tests/support/traces.h"
 

@@ -9,7 +9,7 @@
 #include "emulator/emulated_device.h"
 #include "profiler/simulator/simulator.h"
 #include "profiler/trace/file.h"
-#include "profiler/trace/validate.h"
+#include "profiler/trace/trace.h"
 #include "tests/support/traces.h"
 
 namespace megaloom::test {

@@ -6,7 +6,7 @@
 #include "core/support/files.h"
 #include "profiler/trace/analysis.h"
 #include "profiler/trace/export.h"
-#include "profiler/trace/validate.h"
+#include "profiler/trace/trace.h"
 #include "tests/support/traces.h"
 
 namespace megaloom::test {

@@ -6,7 +6,6 @@
 #include "core/support/parallel.h"
 #include "core/support/statistics.h"
 #include "tests/support/support.h"
-#include "tuner/search/warm_start.h"
 
 namespace megaloom::test {
 namespace {

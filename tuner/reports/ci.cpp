@@ -1,4 +1,3 @@
-#include <algorithm>
 
 #include "core/support/log.h"
 #include "core/support/text.h"

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "db/database.h"
 #include "tuner/search/cost_model.h"
 #include "tuner/search/space.h"
 
@@ -49,5 +50,8 @@ std::unique_ptr<Search> guided_search(SearchSpace& space, WarmStart warm, unsign
 /// The controls: each knob drawn evenly; and every point, fewest changes first.
 std::unique_ptr<Search> random_search(SearchSpace& space, unsigned seed);
 std::unique_ptr<Search> exhaustive_search(SearchSpace& space);
+
+/// From the few studies on the same device, with the same source, that are nearest in batch, context and floor.
+WarmStart warm_start(Database& database, const StoredStudy& study, double floor_us);
 
 }  // namespace megaloom

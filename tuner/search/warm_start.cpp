@@ -1,6 +1,6 @@
-#include "tuner/search/warm_start.h"
-
 #include <cmath>
+
+#include "tuner/search/search.h"
 
 namespace megaloom {
 

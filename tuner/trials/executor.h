@@ -3,6 +3,7 @@
 #include <chrono>
 #include <filesystem>
 
+#include "profiler/measure/evaluator.h"
 #include "tuner/trials/orders.h"
 
 namespace megaloom {
@@ -42,5 +43,11 @@ std::unique_ptr<Executor> run_on_slurm(const ExecutorSettings& settings, const s
                                        const std::vector<std::string>& sbatch_arguments);
 /// The life of one task of such an array.
 void serve_shard(const ExecutorSettings& settings, const std::filesystem::path& orders);
+
+/// The life of a worker process: answers the orders on its standard input until that ends, or its GPU faults.
+void serve_orders();
+
+/// Plays back the trials in a database, failures included, as fast as they ran. Its times count as predicted.
+std::unique_ptr<Backend> open_recording(const std::string& database);
 
 }  // namespace megaloom

@@ -6,10 +6,10 @@
 #include "codegen/emit.h"
 #include "codegen/nvrtc.h"
 #include "core/compile.h"
-#include "core/support/child.h"
 #include "core/support/files.h"
 #include "core/support/log.h"
 #include "core/support/parallel.h"
+#include "core/support/process.h"
 #include "tuner/trials/executor.h"
 
 namespace megaloom {
@@ -109,8 +109,6 @@ class LocalExecutor : public Executor {
   ~LocalExecutor() override {
     for (std::jthread& thread : threads_) thread.request_stop();
   }
-  LocalExecutor(const LocalExecutor&) = delete;
-  LocalExecutor& operator=(const LocalExecutor&) = delete;
 
   [[nodiscard]] bool has_room() const override {
     const std::scoped_lock lock(mutex_);

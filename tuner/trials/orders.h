@@ -21,6 +21,10 @@ struct Job {
   /// Timed by every worker, now and then: GPUs differ, and drift.
   Knobs incumbent;
 
+  static Job of(const Study& key, const Origin& origin, int workers, const Knobs& knobs) {
+    return {origin.argument, origin.layers, origin.precision, workers,
+            key.batch,       key.context,   key.routing,      resident_knobs(knobs)};
+  }
   [[nodiscard]] Workload open_workload() const;
   [[nodiscard]] Target target_in(const Workload& opened) const;
   bool operator==(const Job&) const = default;

@@ -1,14 +1,9 @@
-#include "tuner/trials/recorded_backend.h"
-
 #include <thread>
 
-#include "core/ir/print.h"
 #include "core/support/error.h"
 #include "core/support/statistics.h"
-#include "core/support/text.h"
-#include "db/database.h"
-#include "manifest/error.h"
-#include "profiler/measure/evaluator.h"
+#include "db/studies/study.h"
+#include "tuner/trials/executor.h"
 
 namespace megaloom {
 namespace {
@@ -67,7 +62,7 @@ class RecordedBackend : public Backend {
   [[nodiscard]] Machine machine() const override { return machine_; }
 
   std::unique_ptr<Evaluator> evaluator(const Workload& workload, const Plan& plan) override {
-    const std::string graph = fingerprint(print_graph(workload.graph));
+    const std::string graph = graph_key(workload, {});
     const auto study = std::ranges::find_if(studies_.rbegin(), studies_.rend(), [&](const StoredStudy& one) {
       return one.key.graph == graph && one.key.batch == plan.target.batch && one.key.context == plan.target.context;
     });

@@ -101,8 +101,6 @@ class SlurmExecutor : public Executor {
     fs::remove_all(rounds_, ignored);
     fs::remove(folder_, ignored);  // unless it holds answers that nobody has asked for yet
   }
-  SlurmExecutor(const SlurmExecutor&) = delete;
-  SlurmExecutor& operator=(const SlurmExecutor&) = delete;
 
   [[nodiscard]] bool has_room() const override { return !job_ && orders_.size() < kOrdersPerShard * shards_; }
   void submit(Order order) override { orders_.push_back(std::move(order)); }

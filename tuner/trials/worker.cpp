@@ -1,18 +1,14 @@
-#include "tuner/trials/worker.h"
-
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
 
 #include "core/compile.h"
-#include "core/support/child.h"
+#include "core/support/process.h"
 #include "core/support/statistics.h"
-#include "manifest/error.h"
 #include "profiler/measure/profile.h"
 #include "profiler/trace/file.h"
-#include "tuner/trials/orders.h"
-#include "tuner/trials/recorded_backend.h"
+#include "tuner/trials/executor.h"
 
 namespace megaloom {
 namespace {

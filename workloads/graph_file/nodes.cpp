@@ -1,11 +1,9 @@
-#include "workloads/graph_file/nodes.h"
-
 #include <ranges>
-#include <set>
 
 #include "core/support/error.h"
 #include "core/support/text.h"
 #include "workloads/graph_file/limits.h"
+#include "workloads/graph_file/operations.h"
 
 namespace megaloom::graph_file {
 namespace {
@@ -57,7 +55,7 @@ class NodeReader {
     for (const JsonField& table : list_of(root_["frequencies"])) add_frequencies(table);
     for (const JsonField& node : in_order(list_of(root_["nodes"]))) at(node, [&] { add_node(node); });
     const std::vector<JsonField> outputs = list_of(root_["outputs"]);
-    if (builder_.rows().graph().is_decoder() != outputs.empty())
+    if (outputs.empty() == builder_.rows().graph().outputs.empty())  // a sample has made its own
       root_["outputs"].refuse(outputs.empty() ? "must list at least one" : "must be left out of a graph with a sample");
     for (const JsonField& output : outputs) at(output, [&] { add_output(output); });
     Graph graph = std::move(builder_).finish();

@@ -160,7 +160,7 @@ Value lower_cached_attention(const Call& call) {
 Value lower_sample(const Call& call) {
   const auto& [builder, node, in, locate] = call;
   GraphBuilder& rows = builder.rows();
-  if (rows.graph().is_decoder()) throw InputError("a graph may have only one sample");
+  if (rows.graph().holds<Sample>()) throw InputError("a graph may have only one sample");
   View logits = builder.dense(in[0]);
   // They become float32, which nothing else can read.
   if (!rows.can_widen(logits) || rows.graph().nodes.back().output() != logits)

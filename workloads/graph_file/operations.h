@@ -6,13 +6,15 @@
 
 namespace megaloom::graph_file {
 
+/// Finds a file that a field names.
+using Locate = std::function<std::filesystem::path(const JsonField&)>;
+
 /// A node, with its inputs found and counted.
 struct Call {
   ShapedBuilder& builder;
   const JsonField& node;
   const std::vector<Value>& in;
-  /// Finds a file that the node names.
-  const std::function<std::filesystem::path(const JsonField&)>& locate;
+  const Locate& locate;
 };
 
 struct Operation {
@@ -27,5 +29,8 @@ struct Operation {
 const std::map<std::string, Operation>& operations();
 
 Value lower_custom(const Call& call);
+
+/// Lowers a file's inputs, weights, nodes and outputs.
+Graph build_graph(const JsonField& root, const Locate& locate);
 
 }  // namespace megaloom::graph_file

@@ -5,7 +5,7 @@
 #include "workloads/graph_file/fields.h"
 #include "workloads/graph_file/graph_file.h"
 #include "workloads/graph_file/limits.h"
-#include "workloads/graph_file/nodes.h"
+#include "workloads/graph_file/operations.h"
 #include "workloads/models/family.h"
 
 namespace megaloom {
@@ -15,6 +15,7 @@ namespace {
 void describe_decoder(const JsonField& root, Workload& workload) {
   const Graph& graph = workload.graph;
   ModelConfig& config = workload.config;
+  if (root["example"]) root["example"].refuse("must be left out of a graph with a sample");
   const JsonField decoder = root["decoder"];
   if (!decoder) decoder.refuse("is missing; a graph with a sample needs its \"max_context\"");
   graph_file::allow_only(decoder, {"max_context", "eos_token_ids", "repetition_penalty"});
@@ -121,7 +122,6 @@ Workload read_graph_file(const JsonField& root, const std::string& name, const s
     workload.notices = {name + " has no \"weights_from\"; using seeded random weights"};
   }
   if (workload.graph.is_decoder()) {
-    if (root["example"]) root["example"].refuse("must be left out of a graph with a sample");
     describe_decoder(root, workload);
   } else {
     describe_program(root, locate, workload);

@@ -76,31 +76,9 @@ std::string on_one_line(const OrderedJson& value) {
          "}";
 }
 
-}  // namespace
-
-std::string format_graph_file(const nlohmann::ordered_json& root) {
-  const auto member = [](const auto& item) {
-    const OrderedJson& value = item.value();
-    return fmt::format("  {}: {}", OrderedJson(item.key()).dump(),
-                       value.is_array() && value.size() > 1 ? "[\n    " + join(value, ",\n    ", on_one_line) + "\n  ]"
-                                                            : on_one_line(value));
-  };
-  try {
-    return "{\n" + join(root.items(), ",\n", member) + "\n}\n";
-  } catch (const OrderedJson::type_error&) {
-    throw InputError("a graph file can hold only names and paths that are UTF-8");
-  }
-}
-
-std::string graph_file_text(const Workload& workload) {
-  if (workload.is_graph_file) throw InputError("{} is a graph file already", workload.name);
+void write_nodes(const Workload& workload, int most_tokens, OrderedJson& root) {
   const Graph& graph = workload.graph;
-  OrderedJson root = {{graph_file::kVersionKey, graph_file::kVersion}, {"description", workload.config.architecture}};
-  if (graph.is_decoder())
-    root["decoder"] = {{"max_context", workload.config.rope.context}, {"eos_token_ids", workload.config.stop_tokens}};
-  if (const float penalty = workload.config.repetition_penalty; graph.is_decoder() && penalty != 1)
-    root["decoder"]["repetition_penalty"] = shortest(penalty);
-  root["extents"].push_back({{"name", kTokens}, {"max", graph.is_decoder() ? kMaxStepTokens : graph.most_tokens()}});
+  root["extents"].push_back({{"name", kTokens}, {"max", most_tokens}});
   for (const Port& port : graph.inputs) {
     OrderedJson shape = port.shape;
     shape.insert(shape.begin(), kTokens);
@@ -121,8 +99,42 @@ std::string graph_file_text(const Workload& workload) {
   }
   const NodeWriter writer(graph);
   for (const Node& node : graph.nodes) root["nodes"].push_back(std::visit(writer, node.op));
-  for (const Port& port : graph.is_decoder() ? std::vector<Port>() : graph.outputs)
+}
+
+void write_decoder(const Workload& workload, OrderedJson& root) {
+  const ModelConfig& config = workload.config;
+  root["decoder"] = {{"max_context", config.rope.context}, {"eos_token_ids", config.stop_tokens}};
+  if (config.repetition_penalty != 1) root["decoder"]["repetition_penalty"] = shortest(config.repetition_penalty);
+  write_nodes(workload, kMaxStepTokens, root);
+}
+
+void write_program(const Workload& workload, OrderedJson& root) {
+  write_nodes(workload, workload.graph.most_tokens(), root);
+  const NodeWriter writer(workload.graph);
+  for (const Port& port : workload.graph.outputs)
     root["outputs"].push_back({{"name", port.name}, {"from", writer.name(port.view)}});
+}
+
+}  // namespace
+
+std::string format_graph_file(const nlohmann::ordered_json& root) {
+  const auto member = [](const auto& item) {
+    const OrderedJson& value = item.value();
+    return fmt::format("  {}: {}", OrderedJson(item.key()).dump(),
+                       value.is_array() && value.size() > 1 ? "[\n    " + join(value, ",\n    ", on_one_line) + "\n  ]"
+                                                            : on_one_line(value));
+  };
+  try {
+    return "{\n" + join(root.items(), ",\n", member) + "\n}\n";
+  } catch (const OrderedJson::type_error&) {
+    throw InputError("a graph file can hold only names and paths that are UTF-8");
+  }
+}
+
+std::string graph_file_text(const Workload& workload) {
+  if (workload.is_graph_file) throw InputError("{} is a graph file already", workload.name);
+  OrderedJson root = {{graph_file::kVersionKey, graph_file::kVersion}, {"description", workload.config.architecture}};
+  (workload.graph.is_decoder() ? write_decoder : write_program)(workload, root);
   return format_graph_file(root);
 }
 

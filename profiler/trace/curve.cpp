@@ -1,9 +1,7 @@
-#include "profiler/timeline/curve.h"
+#include "profiler/trace/curve.h"
 
 #include <algorithm>
 #include <numeric>
-
-#include "profiler/trace/memory_load.h"
 
 namespace megaloom::trace {
 namespace {
@@ -41,7 +39,7 @@ std::vector<double> busy_workers(const StepView& view, std::size_t bins) {
     changes[bin + 1] += by * (place - static_cast<double>(bin));
   };
   for (const Span& span : view.spans()) {
-    change(span.ready() + span.weight_wait, 1);
+    change(span.computing(), 1);
     change(span.picked_up + span.finished, -1);
   }
   changes.resize(bins);
@@ -49,17 +47,51 @@ std::vector<double> busy_workers(const StepView& view, std::size_t bins) {
   return changes;
 }
 
-std::vector<double> memory_throughput(const StepView& view, std::size_t bins) {
-  const MemoryLoad load(view.trace(), view);
+Curve memory_idleness(const StepView& view) {
+  const Trace& trace = view.trace();
+  const std::size_t bins = view.spans().size() + 256;
   const double bin_ns = bin_length(view.step(), bins);
-  const auto edge = [&](std::size_t bin) {
-    return view.step().start + static_cast<Time>(bin_ns * static_cast<double>(bin));
+  const auto bin_of = [&](Time time) {
+    return static_cast<std::size_t>(
+        std::clamp(static_cast<double>(time - view.step().start) / bin_ns, 0.0, static_cast<double>(bins - 1)));
   };
+  // Each bin holds the change in nanoseconds of memory time requested per bin.
+  std::vector<double> changes(bins + 1);
+  const auto request = [&](Time from, Time to, double bytes) {
+    const std::size_t first = bin_of(from);
+    const std::size_t end = bin_of(to) + 1;
+    const double per_bin = bytes / trace.provenance.bytes_per_us * 1e3 / static_cast<double>(end - first);
+    changes[first] += per_bin;
+    changes[end] -= per_bin;
+  };
+  for (const Span& span : view.spans()) {
+    const auto bytes = static_cast<double>(trace.tasks[span.task].bytes);
+    if (bytes == 0) continue;
+    request(span.picked_up + span.load_start, span.picked_up + span.stall_start, bytes * span.share_before_stall);
+    request(span.picked_up + span.stall_end, span.picked_up + span.load_end, bytes * (1 - span.share_before_stall));
+  }
+
+  changes.pop_back();
+  double requested = 0;
+  double backlog = 0;
+  for (double& bin : changes) {  // which becomes its idle share
+    requested += bin;
+    backlog += requested - bin_ns;
+    bin = std::max(-backlog, 0.0) / bin_ns;
+    backlog = std::max(backlog, 0.0);
+  }
+  Curve idleness;
+  idleness.add_step(view.step(), changes);
+  return idleness;
+}
+
+std::vector<double> memory_throughput(const StepView& view, std::size_t bins) {
+  const Curve idleness = memory_idleness(view);
+  const double bin_ns = bin_length(view.step(), bins);
   std::vector<double> rates(bins);
   for (std::size_t bin = 0; bin < bins; ++bin) {
-    const Time end = std::max(edge(bin + 1), edge(bin) + 1);
-    const double idle = load.idle_between(edge(bin), end) / static_cast<double>(end - edge(bin));
-    rates[bin] = view.trace().provenance.bytes_per_us * std::max(1 - idle, 0.0);
+    const double start = static_cast<double>(view.step().start) + bin_ns * static_cast<double>(bin);
+    rates[bin] = view.trace().provenance.bytes_per_us * std::max(1 - idleness.mean(start, start + bin_ns), 0.0);
   }
   return rates;
 }

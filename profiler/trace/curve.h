@@ -10,7 +10,8 @@ class Curve {
  public:
   /// `means` divide the step evenly.
   void add_step(const Step& step, const std::vector<double>& means);
-  [[nodiscard]] double mean(double start, double end) const { return (until(end) - until(start)) / (end - start); }
+  [[nodiscard]] double integral(double start, double end) const { return until(end) - until(start); }
+  [[nodiscard]] double mean(double start, double end) const { return integral(start, end) / (end - start); }
 
  private:
   struct Piece {
@@ -24,9 +25,12 @@ class Curve {
   std::vector<Piece> pieces_;
 };
 
+/// The share of the time that memory stood idle, inferred from the loaders' lanes: their requests queue for a memory
+/// that serves them at the card's read rate. Its integral is the step's time over the floor.
+Curve memory_idleness(const StepView& view);
 /// How many SMs compute, in each of `bins` parts of a step.
 std::vector<double> busy_workers(const StepView& view, std::size_t bins);
-/// Bytes per microsecond likewise, as MemoryLoad infers them.
+/// Bytes per microsecond likewise, as that infers them.
 std::vector<double> memory_throughput(const StepView& view, std::size_t bins);
 
 }  // namespace megaloom::trace
