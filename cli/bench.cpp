@@ -1,7 +1,57 @@
+#include <fmt/core.h>
+
 #include "cli/report.h"
 #include "cli/selection.h"
+#include "core/precision_text.h"
+#include "core/support/error.h"
+#include "core/support/log.h"
+#include "profiler/measure/replay.h"
+#include "runtime/device/cuda_device.h"
 
 namespace megaloom::cli {
+namespace {
+
+void bench_requests(const Options& options) {
+  const Workload workload = select_workload(options);
+  require_decoder(workload, "--requests");
+  const std::vector<RecordedRequest> requests = read_requests(options.requests);
+  if (options.batches.size() > 1) throw InputError("--requests takes one --batch: the sequences that may run at once");
+  const EngineShape shape =
+      shape_for(requests, workload, options.batches.empty() ? kMaxSequences : options.batches.front(), options.chunk,
+                options.kv_tokens);
+  runtime::CudaDevice device;
+  const std::vector<Plan> buckets = select_buckets(options, workload, device, shape.buckets(device.workers()));
+  announce_weights(workload);
+  const ReplayResult result = check_and_replay(device, workload, buckets, shape, requests);
+
+  const double throughput = static_cast<double>(result.output_tokens) / result.seconds;
+  if (options.json) {
+    const auto both = [](Percentiles times) { return Json{{"median", times.median_us}, {"p99", times.p99_us}}; };
+    return print_json({{"workload", label_of(workload.name, workload.precision)},
+                       {"source", "measured"},
+                       {"device", device.name()},
+                       {"requests", requests.size()},
+                       {"prompt_tokens", result.prompt_tokens},
+                       {"output_tokens", result.output_tokens},
+                       {"seconds", result.seconds},
+                       {"output_tokens_per_s", throughput},
+                       {"first_token_us", both(result.first_token)},
+                       {"per_token_us", both(result.per_token)},
+                       {"launches", result.launches},
+                       {"preemptions", result.preemptions}});
+  }
+  fmt::print("{}, measured on {}: {} requests, {} prompt and {} output tokens\n",
+             one_line(label_of(workload.name, workload.precision)), device.name(), requests.size(),
+             result.prompt_tokens, result.output_tokens);
+  fmt::print("throughput   {:.0f} output tokens/s, over {:.2f} s with {} launches and {} preemptions\n", throughput,
+             result.seconds, result.launches, result.preemptions);
+  fmt::print("first token  {:.2f} ms median, {:.2f} ms p99\n", result.first_token.median_us / 1e3,
+             result.first_token.p99_us / 1e3);
+  fmt::print("per token    {:.3f} ms median, {:.3f} ms p99\n", result.per_token.median_us / 1e3,
+             result.per_token.p99_us / 1e3);
+}
+
+}  // namespace
 
 void bench(const Options& options) {
   if (!options.requests.empty()) return bench_requests(options);

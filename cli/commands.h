@@ -93,7 +93,6 @@ void run(const Options& options);
 void run_program(const Options& options, const Workload& workload);
 void graph(const Options& options);
 void bench(const Options& options);
-void bench_requests(const Options& options);
 void profile(const Options& options);
 void tune(const Options& options);
 void results(const Options& options);

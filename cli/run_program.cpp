@@ -1,5 +1,6 @@
 #include "cli/report.h"
 #include "cli/selection.h"
+#include "core/reference/reference.h"
 #include "core/support/error.h"
 #include "core/support/text.h"
 #include "validate/program_checks.h"
@@ -20,7 +21,8 @@ void run_program(const Options& options, const Workload& workload) {
     const Plan plan = plan_step(workload.graph, options.pinned, target, winners);
     results = run_steps(*runner, workload, plan, steps, options.inputs.empty());
   } else {
-    results = run_steps_on_reference(workload, steps);
+    Reference reference(workload.graph, *workload.weights);
+    results = run_steps(reference, steps);
   }
 
   // Written before they are judged: wrong outputs are what one needs to look at.

@@ -63,4 +63,9 @@ void tune(const Options& options) {
   print_tune(progress, options, workload, machine, false);
 }
 
+void worker(const Options& options) {
+  if (options.orders.empty()) return serve_orders();
+  serve_shard(options.processes, options.orders);
+}
+
 }  // namespace megaloom::cli

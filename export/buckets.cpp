@@ -14,12 +14,12 @@ bool is_overridden(const Knobs& stored, const Knobs& pinned, const Plan& plan) {
 
 }  // namespace
 
-Buckets plan_bundle(const Workload& workload, const Knobs& pinned, const Target& decode, const BucketChoice& choice,
-                    const std::vector<TunedStep>& tuned) {
-  const int64_t chunk = workload.graph.has_cache() ? std::min<int64_t>(choice.chunk, workload.config.rope.context) : 1;
-  Buckets buckets = {choice.card.name, decode.batch};
-  for (Plan& plan : plan_buckets(workload.graph, pinned, {decode, static_cast<int>(chunk)}, tuned)) {
-    const double time = predict(plan, choice.card);
+Buckets plan_bundle(const Workload& workload, const Knobs& pinned, const Target& decode, const Calibration& card,
+                    int chunk, const std::vector<TunedStep>& tuned) {
+  chunk = workload.graph.has_cache() ? static_cast<int>(std::min<int64_t>(chunk, workload.config.rope.context)) : 1;
+  Buckets buckets = {card.name, decode.batch};
+  for (Plan& plan : plan_buckets(workload.graph, pinned, {decode, chunk}, tuned)) {
+    const double time = predict(plan, card);
     buckets.all.push_back({std::move(plan), Source::kPredicted, time});
   }
   return buckets;
@@ -33,7 +33,7 @@ Buckets winning_buckets(const Workload& workload, Database& database, const Winn
   Target largest = winners.steps.back().target;
   const BundleKind kind = kind_of(workload);
   largest.batch = kind.usual_batch(workload.graph, largest.batch);
-  Buckets buckets = plan_bundle(workload, query.pinned, largest, {card, chunk}, winners.steps);
+  Buckets buckets = plan_bundle(workload, query.pinned, largest, card, chunk, winners.steps);
   if (buckets.all.size() > kind.most_kernels) {
     throw InputError("{}: its winners make {} kernels, and a bundle holds {}; tune fewer batches", database.path(),
                      buckets.all.size(), kind.most_kernels);

@@ -22,14 +22,9 @@ struct Buckets {
   [[nodiscard]] const Ranks& ranks() const { return all.front().plan.ranks; }
 };
 
-struct BucketChoice {
-  Calibration card;
-  int chunk = kMaxStepTokens;
-};
-
 /// For steps of up to `decode.batch` sequences, with predicted times. Steps that were not tuned get default knobs.
-Buckets plan_bundle(const Workload& workload, const Knobs& pinned, const Target& decode, const BucketChoice& choice,
-                    const std::vector<TunedStep>& tuned = {});
+Buckets plan_bundle(const Workload& workload, const Knobs& pinned, const Target& decode, const Calibration& card,
+                    int chunk, const std::vector<TunedStep>& tuned = {});
 
 /// The winners, and default plans for the step sizes between them.
 Buckets winning_buckets(const Workload& workload, Database& database, const WinnerQuery& query, int chunk);

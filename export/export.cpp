@@ -26,7 +26,7 @@ Buckets choose_buckets(const Workload& workload, const ExportSettings& settings)
   if (settings.database.empty()) {
     Target largest = settings.shape.only_target(workload, card.workers);
     if (settings.shape.batches.empty()) largest.batch = kind_of(workload).usual_batch(workload.graph, largest.batch);
-    return plan_bundle(workload, settings.pinned, largest, {card, settings.chunk});
+    return plan_bundle(workload, settings.pinned, largest, card, settings.chunk);
   }
   Database database(settings.database, Database::Mode::kRead);
   const WinnerQuery query = {settings.backend.is_fallback ? "" : card.name, card.workers, settings.pinned, card.link};

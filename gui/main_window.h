@@ -40,7 +40,6 @@ class MainWindow : public QMainWindow {
  public:
   MainWindow();
   ~MainWindow() override;
-  Q_DISABLE_COPY_MOVE(MainWindow)
 
   void open(const QString& path);
   /// Of the tab in front. SVG if the name ends so.
@@ -90,8 +89,6 @@ class MainWindow : public QMainWindow {
   void fill_tables();
 
   void remember(const QString& path);
-  void choose_file();
-  void choose_image();
   void save_trace();
 
   Shown shown_;

@@ -58,7 +58,9 @@ constexpr const char* kTimelineKeys = R"(<table cellspacing=4>
 void MainWindow::make_file_menu() {
   QMenu* menu = menuBar()->addMenu("&File");
   add_action(menu, "open", "&Open…", QKeySequence::Open, [this] {
-    choose_file();
+    const QString path = QFileDialog::getOpenFileName(
+        this, "Open", recent_folder(), "Traces, trials and models (*.trace *.db *.sqlite *.json);;All files (*)");
+    if (!path.isEmpty()) open(path);
   })->setStatusTip("A trace, a database of trials, a graph file or a model's config.json. You can also drop one here.");
   recent_ = menu->addMenu("Open &recent");
   recent_->setObjectName("recent");
@@ -72,7 +74,10 @@ void MainWindow::make_file_menu() {
   menu->addSeparator();
   needs_trace_->addAction(
       add_action(menu, "save trace", "Save &trace as…", QKeySequence::Save, [this] { save_trace(); }));
-  add_action(menu, "export image", "Export &image…", Qt::CTRL | Qt::SHIFT | Qt::Key_S, [this] { choose_image(); });
+  add_action(menu, "export image", "Export &image…", Qt::CTRL | Qt::SHIFT | Qt::Key_S, [this] {
+    const QString path = ask_where_to_save(this, "Export image", {"PNG (*.png)", "SVG (*.svg)"});
+    if (!path.isEmpty()) export_image(path);
+  });
   menu->addSeparator();
   add_action(menu, "quit", "&Quit", Qt::CTRL | Qt::Key_Q, [this] { close(); });
 }
@@ -162,17 +167,6 @@ void MainWindow::remember(const QString& path) {
   for (const QString& one : paths)
     add_action(recent_, "", without_mnemonics(to_qt(one.toStdString())), {}, [this, one] { open(one); });
   recent_->setEnabled(!paths.empty());
-}
-
-void MainWindow::choose_file() {
-  const QString path = QFileDialog::getOpenFileName(
-      this, "Open", recent_folder(), "Traces, trials and models (*.trace *.db *.sqlite *.json);;All files (*)");
-  if (!path.isEmpty()) open(path);
-}
-
-void MainWindow::choose_image() {
-  const QString path = ask_where_to_save(this, "Export image", {"PNG (*.png)", "SVG (*.svg)"});
-  if (!path.isEmpty()) export_image(path);
 }
 
 void MainWindow::export_image(const QString& path) {

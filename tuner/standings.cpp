@@ -5,12 +5,14 @@
 namespace megaloom {
 
 Standings::Standings(const Machine& machine, BackendChoice backend, const Origin& origin, SearchSpace& space,
-                     Search& search, Database& database, const StoredStudy& study, const TuneObserver& observe)
+                     Search& search, Database& database, const StoredStudy& study, TrialCounts& counts,
+                     const TuneObserver& observe)
     : machine_(machine),
       space_(space),
       search_(search),
       database_(database),
       study_(study),
+      counts_(counts),
       observe_(observe),
       backend_(std::move(backend)),
       job_(Job::of(study.key, origin, machine.workers, space.start().knobs)) {
@@ -96,7 +98,7 @@ bool Standings::overturn_failures(const Answer& answer, std::size_t count) {
     overturn(trials_.at(answer.order.candidates[index]), answer.timings[index]);
     any = true;
   }
-  observe_(counts_, so_far_);
+  observe_(so_far_);
   return any;
 }
 
@@ -124,7 +126,7 @@ void Standings::report() {
   if (best_ != nullptr && (!so_far_ || so_far_->changed_knobs != best_->changes)) {
     so_far_ = result_of(space_.plan(best_->changes), best_->samples_us, machine_.bytes_per_us);
   }
-  observe_(counts_, so_far_);
+  observe_(so_far_);
 }
 
 }  // namespace megaloom

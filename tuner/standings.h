@@ -6,7 +6,7 @@
 namespace megaloom {
 
 /// Told of the fastest trial so far, whenever that or the counts change.
-using TuneObserver = std::function<void(const TrialCounts&, const std::optional<BenchResult>&)>;
+using TuneObserver = std::function<void(const std::optional<BenchResult>&)>;
 
 /// A study's trials within one space, and the incumbent whose times put them all on one scale. Whatever it learns goes
 /// to the database, the search and the observer.
@@ -14,7 +14,7 @@ class Standings {
  public:
   /// Starts from the stored trials.
   Standings(const Machine& machine, BackendChoice backend, const Origin& origin, SearchSpace& space, Search& search,
-            Database& database, const StoredStudy& study, const TuneObserver& observe);
+            Database& database, const StoredStudy& study, TrialCounts& counts, const TuneObserver& observe);
 
   /// By their changes.
   [[nodiscard]] const std::map<Knobs, Trial>& trials() const { return trials_; }
@@ -44,6 +44,7 @@ class Standings {
   Search& search_;
   Database& database_;
   const StoredStudy& study_;
+  TrialCounts& counts_;
   const TuneObserver& observe_;
   BackendChoice backend_;
   Job job_;
@@ -53,7 +54,6 @@ class Standings {
   std::map<Knobs, Trial> trials_;
   const Trial* best_ = nullptr;
   std::optional<BenchResult> so_far_;
-  TrialCounts counts_;
 };
 
 /// Times the fastest trials again, side by side with the incumbent, the space's start and the baselines. A finalist

@@ -92,12 +92,12 @@ void run_trials(Executor& executor, Search& search, Standings& standings, const 
 }
 
 BenchResult tune_shape(Executor& executor, const Machine& machine, const Workload& workload, const Target& target,
-                       Database& database, const TuneSettings& settings, const Origin& origin,
+                       Database& database, const TuneSettings& settings, const Origin& origin, TrialCounts& counts,
                        const TuneObserver& observe) {
   SearchSpace space(workload.graph, target, settings.pinned, settings.varied, card_of(settings, machine));
   const StoredStudy study = database.open_study(study_of(workload, target, machine, settings.pinned), origin);
   const std::unique_ptr<Search> search = open_search(space, settings, machine, database, study);
-  Standings standings(machine, settings.backend, origin, space, *search, database, study, observe);
+  Standings standings(machine, settings.backend, origin, space, *search, database, study, counts, observe);
   run_trials(executor, *search, standings, settings, machine.source);
 
   BenchResult result = hold_final(executor, standings, space, workload, machine.bytes_per_us,
@@ -149,15 +149,10 @@ void tune(Executor& executor, const Machine& machine, const Workload& workload, 
 
   TuneProgress progress;
   for (std::size_t shape = 0; shape < targets.size(); ++shape) {
-    const TrialCounts before = progress.counts;
-    const auto note_best = [&](const std::optional<BenchResult>& best) {
+    const TuneObserver note_best = [&](const std::optional<BenchResult>& best) {
       progress.best.resize(shape);
       if (best) progress.best.emplace_back(*best).weight = weights[shape];
       observe(progress);
-    };
-    const TuneObserver note = [&](const TrialCounts& own, const std::optional<BenchResult>& best) {
-      progress.counts = {before.added + own.added, before.reused + own.reused, before.failed + own.failed};
-      note_best(best);
     };
     const Origin origin = {label_of(workload.name, workload.precision),
                            workload.argument,
@@ -166,7 +161,8 @@ void tune(Executor& executor, const Machine& machine, const Workload& workload, 
                            machine.bytes_per_us,
                            workload.precision};
     const double share = weights[shape] / std::reduce(weights.begin(), weights.end());
-    note_best(tune_shape(executor, machine, workload, targets[shape], store, share_of(settings, share), origin, note));
+    note_best(tune_shape(executor, machine, workload, targets[shape], store, share_of(settings, share), origin,
+                         progress.counts, note_best));
   }
 }
 

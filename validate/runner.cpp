@@ -1,6 +1,5 @@
 #include "validate/runner.h"
 
-#include "core/reference/reference.h"
 #include "core/support/error.h"
 #include "core/support/log.h"
 #include "emulator/emulated_device.h"
@@ -22,12 +21,6 @@ Inputs usual_inputs(const Workload& workload) {
     throw InputError("{}: its constant axes make too many tokens", workload.name);
   seeded.rows = program_rows(workload, static_cast<int>(sequences * length), static_cast<int>(length), 0);
   return seeded;
-}
-
-std::vector<Outputs> run_all(Decoder& program, const std::vector<Inputs>& steps) {
-  std::vector<Outputs> all(steps.size());
-  std::ranges::transform(steps, all.begin(), [&](const Inputs& step) { return outputs_of(program, step.rows); });
-  return all;
 }
 
 }  // namespace
@@ -66,6 +59,12 @@ Target target_for(const std::vector<Inputs>& steps, int workers) {
   return target;
 }
 
+std::vector<Outputs> run_steps(Decoder& program, const std::vector<Inputs>& steps) {
+  std::vector<Outputs> all(steps.size());
+  std::ranges::transform(steps, all.begin(), [&](const Inputs& step) { return outputs_of(program, step.rows); });
+  return all;
+}
+
 std::vector<Outputs> run_steps(const Runner& runner, const Workload& workload, const Plan& plan,
                                const std::vector<Inputs>& steps, bool is_example) {
   runtime::Device& device = *runner.device;
@@ -73,12 +72,7 @@ std::vector<Outputs> run_steps(const Runner& runner, const Workload& workload, c
   if (workload.graph.holds<Custom>() && !is_example)
     proven_kernel(device, runner.build, workload, plan.changed_knobs(), plan.target.batch);
   LoadedProgram loaded(device, runner.build(plan), workload.graph, *workload.weights);
-  return run_all(loaded.session, steps);
-}
-
-std::vector<Outputs> run_steps_on_reference(const Workload& workload, const std::vector<Inputs>& steps) {
-  Reference reference(workload.graph, *workload.weights);
-  return run_all(reference, steps);
+  return run_steps(loaded.session, steps);
 }
 
 }  // namespace megaloom

@@ -27,9 +27,9 @@ std::vector<Inputs> program_steps(const Workload& workload, const std::vector<st
 /// Of one kernel that takes every step.
 Target target_for(const std::vector<Inputs>& steps, int workers);
 
+std::vector<Outputs> run_steps(Decoder& program, const std::vector<Inputs>& steps);
 /// Unless the steps are the example's own, custom tiles are first proven on that.
 std::vector<Outputs> run_steps(const Runner& runner, const Workload& workload, const Plan& plan,
                                const std::vector<Inputs>& steps, bool is_example);
-std::vector<Outputs> run_steps_on_reference(const Workload& workload, const std::vector<Inputs>& steps);
 
 }  // namespace megaloom

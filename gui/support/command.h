@@ -22,9 +22,7 @@ class Command : public QObject {
   Q_OBJECT
 
  public:
-  Command() = default;
   ~Command() override;
-  Q_DISABLE_COPY_MOVE(Command)
 
   /// Abandons the one before.
   void start(const QStringList& arguments, std::function<void(const Outcome&)> done);

@@ -61,7 +61,8 @@ struct Bundle : Replayed {
     write_tiny_checkpoint();  // the fixture's one KV head cannot be divided
     export_models(card, {"--devices", devices}, {"--devices", "0,0", "--chunk", "1"});
     const Workload product = tiny_model().only_product(true);
-    const Buckets buckets = plan_bundle(product, {{"devices", devices}}, {.workers = planned.workers}, {planned});
+    const Buckets buckets =
+        plan_bundle(product, {{"devices", devices}}, {.workers = planned.workers}, planned, kMaxStepTokens);
     write_bundle(exported / "program", bundle_files(product, buckets, "program"), false);
   }
 

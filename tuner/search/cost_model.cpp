@@ -50,7 +50,7 @@ struct CostModel::Fit {
   }
 };
 
-CostModel::CostModel(std::vector<Observation> observations) : fit_(std::make_unique<Fit>()) {
+CostModel::CostModel(std::vector<Observation> observations) : fit_(std::make_shared<Fit>()) {
   fit_->observations = std::move(observations);
   const Eigen::Index count = std::ssize(fit_->observations);
   for (const Observation& one : fit_->observations) fit_->usual_us.emplace(one.study, one.predicted_us);
@@ -64,8 +64,6 @@ CostModel::CostModel(std::vector<Observation> observations) : fit_(std::make_uni
   }
   fit_->weights = fit_->factor.compute(covariance).solve(errors);
 }
-
-CostModel::~CostModel() = default;
 
 CostModel::Estimate CostModel::estimate(const Knobs& changes, double predicted_us) const {
   const Observation point = {changes, predicted_us};

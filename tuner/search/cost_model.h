@@ -17,7 +17,6 @@ struct Observation {
 class CostModel {
  public:
   explicit CostModel(std::vector<Observation> observations);
-  ~CostModel();
 
   struct Estimate {
     double log_us;
@@ -27,7 +26,7 @@ class CostModel {
 
  private:
   struct Fit;
-  std::unique_ptr<Fit> fit_;
+  std::shared_ptr<Fit> fit_;
 };
 
 }  // namespace megaloom
