@@ -26,7 +26,8 @@ Expected expect_of_decoder(const Workload& workload, const Package& package) {
 
   const WeightSource seeded;
   Reference reference(workload.graph, seeded);
-  const std::size_t width = workload.graph.tensors[manifest.pools[0].tensor].row_bytes() / 2;
+  const std::size_t width =
+      workload.graph.tensors[manifest.pools[0].tensor].row_bytes() / manifest.pools[0].value_bytes;
   for (std::size_t pool = 0; pool < manifest.pools.size(); ++pool) {
     std::vector<float> past(starts[1] * width);
     for (std::size_t at = 0; at < past.size(); ++at) past[at] = self_test::past_value(pool, at / width, at % width);

@@ -99,15 +99,21 @@ class DecoderTest : public SelfTest {
     }
   }
 
-  [[nodiscard]] std::vector<std::uint16_t> past_page(std::size_t pool, int rank, int place, int past) const {
-    std::vector<std::uint16_t> values;
+  bool is_fp8(std::size_t pool) { return model().manifest().pools[pool].value_bytes == 1; }
+
+  std::vector<std::uint8_t> past_page(std::size_t pool, int rank, int place, int past) {
+    std::vector<std::uint8_t> bytes;
     for (int head = rank * info_.kv_heads; head < (rank + 1) * info_.kv_heads; ++head) {
       for (int position = place * info_.page_tokens; position < (place + 1) * info_.page_tokens; ++position) {
-        for (int column = head * info_.head_dim; column < (head + 1) * info_.head_dim; ++column)
-          values.push_back(position < past ? narrow(past_value(pool, position, column)) : 0xFFFF);
+        for (int column = head * info_.head_dim; column < (head + 1) * info_.head_dim; ++column) {
+          const float value = past_value(pool, position, column);
+          const unsigned code = position >= past ? ~0U : (is_fp8(pool) ? abi::E4M3::nearest(value) : narrow(value));
+          bytes.push_back(static_cast<std::uint8_t>(code));
+          if (!is_fp8(pool)) bytes.push_back(static_cast<std::uint8_t>(code >> 8));
+        }
       }
     }
-    return values;
+    return bytes;
   }
 
   void step(runtime::Team& bucket, const std::vector<Row>& rows) {
@@ -155,8 +161,14 @@ class DecoderTest : public SelfTest {
       RelativeError error;
       for (int head = 0; head < info_.kv_heads; ++head) {
         const float* own = wanted + (rank * info_.kv_heads + head) * info_.head_dim;
-        for (const std::uint16_t value : read<std::uint16_t>(rank, first + head * strides.head, info_.head_dim))
-          error.add(widen(value), *own++);
+        const runtime::Address values = first + head * strides.head;
+        if (is_fp8(pool)) {
+          for (const std::uint8_t code : read<std::uint8_t>(rank, values, info_.head_dim))
+            error.add(abi::E4M3::value(code), *own++);
+        } else {
+          for (const std::uint16_t code : read<std::uint16_t>(rank, values, info_.head_dim))
+            error.add(widen(code), *own++);
+        }
       }
       worst = std::max(worst, error.value());
       wanted += info_.ranks * info_.kv_heads * info_.head_dim;

@@ -31,10 +31,10 @@ inline std::vector<std::size_t> compared_pools(std::size_t pools) { return {0, 1
 
 inline int token_at(int position, int vocabulary) { return static_cast<int>(7919LL * (position + 1) % vocabulary); }
 
-/// What the cache holds before a case's start. It is exact in bfloat16.
+/// What the cache holds before a case's start. It is exact in bfloat16 and in E4M3.
 inline float past_value(std::size_t pool, unsigned position, unsigned column) {
   const unsigned mixed = (position * 0x9E3779B1U ^ column * 0x85EBCA6BU ^ pool % 2 * 0xC2B2AE35U) * 0x27D4EB2FU;
-  return static_cast<float>(static_cast<int>(mixed >> 25) - 64) / 32;
+  return static_cast<float>(static_cast<int>(mixed >> 27) - 16) / 8;
 }
 
 }  // namespace megaloom::self_test

@@ -211,6 +211,12 @@ TEST_F(Bundle, BuildsAloneAndRunsFromCAsTheWorkbenchDoesWithAndWithoutRanks) {
   EXPECT_TRUE(succeeds(on_driver("emulated", {self_test("mixture")})));
   EXPECT_TRUE(contains(succeeds(on_driver("emulated", {self_test("mixture")}, "3")).message(),
                        "exit 6\nerror: the kernel needs 4 resident blocks"));
+
+  // With narrow weights and a narrow cache.
+  json_of({"export", folder / "mixture.json", "--quantize", "fp8", "--kv-cache", "fp8", "--chunk", "16", "--target",
+           folder / "card.json", "-o", exported / "mixture"});
+  ASSERT_NO_FATAL_FAILURE(build());
+  EXPECT_TRUE(succeeds(on_driver("emulated", {self_test("mixture")})));
 }
 
 TEST_F(Bundle, ServesRandomTrafficFromCWithNoBuildOfItsOwn) {
