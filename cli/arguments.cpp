@@ -64,8 +64,7 @@ class Command {
   }
 
   void texts(const char* flag, const char* type, std::vector<std::string>& all, const char* description) {
-    each(
-        flag, type, [&all](const std::string& text) { all.push_back(text); }, description);
+    each(flag, type, [&all](const std::string& text) { all.push_back(text); }, description);
   }
 
   template <class Integer>
@@ -110,8 +109,7 @@ class Command {
   }
 
   void duration(const char* flag, Seconds& time, const char* description) {
-    each(
-        flag, "TIME", [flag, &time](const std::string& text) { time = parse_seconds(flag, text); }, description);
+    each(flag, "TIME", [flag, &time](const std::string& text) { time = parse_seconds(flag, text); }, description);
   }
 
   /// For a command that is another program: it gets every argument, --help included.

@@ -68,7 +68,7 @@ void check(CUresult result, const char* action);
 
 /// The same for a call of the driver, made in a GPU's context.
 template <class Function, class... Args>
-void call_on(const CudaDevice& gpu, const char* action, Function Driver::*function, Args... args) {
+void call_on(const CudaDevice& gpu, const char* action, Function Driver::* function, Args... args) {
   const CudaDevice::Entered entered(gpu);
   check((driver().*function)(args...), action);
 }

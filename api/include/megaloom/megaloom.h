@@ -32,7 +32,7 @@ struct Candidate {
   int context = 128;
   std::map<std::string, std::string> knobs;
   std::string target = "h100";
-  std::string quantize = {};  ///< empty to take the weights as they are
+  std::string quantize;  ///< empty to take the weights as they are
   std::string kv_cache = "bf16";
 };
 
