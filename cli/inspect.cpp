@@ -3,12 +3,25 @@
 #include "cli/report.h"
 #include "cli/selection.h"
 #include "core/compile.h"
+#include "core/ir/print.h"
+#include "core/precision_text.h"
 #include "core/support/log.h"
 #include "core/support/text.h"
 #include "profiler/simulator/calibration.h"
 
 namespace megaloom::cli {
 namespace {
+
+/// The bytes of the matrices in each format, on one rank.
+std::map<std::string, int64_t> bytes_by_format(const Graph& graph) {
+  std::map<std::string, int64_t> bytes;
+  const std::vector<bool> used = graph.used_tensors();
+  for (std::size_t id = 0; id < used.size(); ++id) {
+    if (used[id] && graph.tensors[id].is_matrix())
+      bytes[type_name(graph.tensors[id])] += graph.tensors[id].packed_bytes();
+  }
+  return bytes;
+}
 
 Json describe(const Workload& workload, const Plan& plan, const Calibration& card) {
   const ModelConfig& config = workload.config;
@@ -28,6 +41,9 @@ Json describe(const Workload& workload, const Plan& plan, const Calibration& car
           {"architecture", config.architecture},
           {"weights", workload.has_random_weights ? "random" : "checkpoint"},
           {"parameters", workload.graph.parameters()},
+          {"weight_bytes", plan.memory.weight_bytes},
+          {"weight_formats", bytes_by_format(plan.graph)},
+          {"kv_cache", workload.precision.kv_cache},
           {"layers", config.layers()},
           {"hidden_size", config.hidden},
           {"intermediate_size", config.intermediate},
@@ -78,8 +94,8 @@ void print_ports(const Graph& graph) {
 
 void print_text(const Workload& workload, const Plan& plan, const Calibration& card) {
   const ModelConfig& config = workload.config;
-  fmt::print("{}: {}, {} parameters, {} weights\n", one_line(workload.name), config.architecture,
-             workload.graph.parameters(), workload.has_random_weights ? "random" : "checkpoint");
+  fmt::print("{}: {}, {} parameters, {} weights\n", one_line(label_of(workload.name, workload.precision)),
+             config.architecture, workload.graph.parameters(), workload.has_random_weights ? "random" : "checkpoint");
   if (workload.is_graph_file) {
     print_ports(workload.graph);
   } else if (workload.graph.is_decoder()) {
@@ -88,6 +104,10 @@ void print_text(const Workload& workload, const Plan& plan, const Calibration& c
   if (const MixtureConfig& mixture = config.mixture; mixture.experts > 0 && !workload.graph.routers.empty()) {
     fmt::print("  {} of {} experts of size {} x {}, in {} layers\n", mixture.top_k, mixture.experts, config.hidden,
                mixture.width, workload.graph.routers.size());
+  }
+  if (const auto formats = bytes_by_format(plan.graph); !formats.empty()) {
+    fmt::print("  matrices: {}\n",
+               join(formats, ", ", [](const auto& one) { return human_bytes(one.second) + " in " + one.first; }));
   }
   fmt::print("\nAt batch {}{}, on an {}:\n", plan.target.batch,
              workload.graph.has_cache() ? fmt::format(" and context {}", plan.target.context) : "", card.name);

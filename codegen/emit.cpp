@@ -96,12 +96,12 @@ constexpr int kRanks = {};
 constexpr int kOperands = {};
 constexpr int kControlBytes = {};
 constexpr int kPageBytes = {};
-constexpr int kPageStride = {};
 constexpr int kScratchBytes = {};
 constexpr bool kDecoder = {};
 constexpr bool kWide = {};
 constexpr bool kGroups = {};
 constexpr bool kDynamic = {};
+constexpr bool kNarrowWeights = {};
 constexpr bool kTrace = {};
 }}  // namespace megaloom::device
 
@@ -109,8 +109,9 @@ constexpr bool kTrace = {};
 #include "codegen/device/runtime/worker.cuh"
 )",
       plan.ranks.count() > 1 ? "#define MEGALOOM_SCOPE \"sys\"\n\n" : "", plan.ranks.count(), plan.shared.operands,
-      plan.shared.control_bytes(), plan.shared.page_bytes, plan.shared.page_stride, plan.shared.scratch_bytes, is_decoder, plan.tiles.is_wide(),
-      std::ranges::any_of(plan.grids, &TaskGrid::has_blocks), !plan.dynamic.queues.empty(), trace);
+      plan.shared.control_bytes(), plan.shared.page_bytes, plan.shared.scratch_bytes, is_decoder, plan.tiles.is_wide(),
+      std::ranges::any_of(plan.grids, &TaskGrid::has_blocks), !plan.dynamic.queues.empty(),
+      plan.graph.fewest_bits() < 16, trace);
   std::set<std::string> headers;
   for (const TileTable::Entry& entry : table.entries) headers.insert(entry.tile.name);
   for (const std::string& header : headers) text += fmt::format("#include \"codegen/device/tiles/{}.cuh\"\n", header);

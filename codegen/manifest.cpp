@@ -4,10 +4,10 @@
 
 #include "codegen/emit.h"
 #include "codegen/task_tables.h"
+#include "core/ir/print.h"
 #include "core/reference/weight_source.h"
 #include "core/support/error.h"
 #include "core/support/text.h"
-#include "core/ir/print.h"
 
 namespace megaloom {
 namespace {
@@ -27,8 +27,8 @@ void add_tensors(const Plan& plan, Manifest& manifest) {
     manifest.tensors.push_back({tensor.name, static_cast<Manifest::Space>(space), offset, row_stride,
                                 space == Space::kExchange ? row_stride * tensor.rows(plan.target.bounds()) : 0});
     if (space == Space::kCache)
-      manifest.pools.push_back(
-          {static_cast<int>(id), static_cast<int>(tensor.shape[1].size), static_cast<int>(tensor.width()), static_cast<int>(size_of(tensor.type))});
+      manifest.pools.push_back({static_cast<int>(id), static_cast<int>(tensor.shape[1].size),
+                                static_cast<int>(tensor.width()), static_cast<int>(size_of(tensor.type))});
     if (space != Space::kWeights) continue;
     layout += fmt::format("{}:{}@{}+{};", tensor.name, type_name(tensor), offset, tensor.packed_bytes());
     if (tensor.kind == TensorKind::kConstant) manifest.constants.push_back({offset, tensor.values});

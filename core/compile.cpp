@@ -8,6 +8,7 @@
 #include "core/passes/fuse_events.h"
 #include "core/passes/fuse_merges.h"
 #include "core/passes/linearize.h"
+#include "core/passes/pack_weights.h"
 #include "core/passes/plan_memory.h"
 #include "core/passes/schedule.h"
 #include "core/passes/shard.h"
@@ -15,7 +16,6 @@
 #include "core/passes/tile.h"
 #include "core/support/error.h"
 #include "core/verify/verify.h"
-#include "core/passes/pack_weights.h"
 
 namespace megaloom {
 namespace {

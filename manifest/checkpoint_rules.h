@@ -47,7 +47,7 @@ struct CheckpointRules {
   /// What a config declares of quantized weights.
   struct Quantization {
     std::vector<abi::WeightFormat> formats;
-    int gptq_version = 0;  ///< 1 stores zero points less one
+    int gptq_version = 0;          ///< 1 stores zero points less one
     bool has_zero_points = false;  ///< all its INT4 weights, even in a layout where they could be left out
   };
 
@@ -58,7 +58,7 @@ struct CheckpointRules {
   bool allows_unused = false;        ///< the kernels run only a part of the model
   std::vector<Expectation> config;
   Quantization quantization;  ///< unless a checkpoint has a config of its own
-  bool rounds = false;  ///< weights that are not quantized may be, as they are loaded
+  bool rounds = false;        ///< weights that are not quantized may be, as they are loaded
 };
 
 }  // namespace megaloom

@@ -39,7 +39,7 @@ struct Manifest {
     abi::Noise noise{};
     bool transposed = false;
     bool is_optional = false;  ///< its noise serves if a checkpoint lacks it
-    int split_axis = -1;  ///< along which rank r takes the r-th piece of the size in `place`
+    int split_axis = -1;       ///< along which rank r takes the r-th piece of the size in `place`
   };
 
   struct Constant {

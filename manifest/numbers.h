@@ -113,7 +113,8 @@ struct Noise {
     const u64 first = (seed + index) * 0x9E3779B97F4A7C15;
     u64 mixed = (first ^ first >> 32) * 0xD6E8FEB86659FD93;
     if (is_gaussian == 0)
-      return nearest_bf16(mean + static_cast<float>(static_cast<int>(mixed >> 56) * 2 - 255) * nearest_bf16(spread / 256));
+      return nearest_bf16(mean +
+                          static_cast<float>(static_cast<int>(mixed >> 56) * 2 - 255) * nearest_bf16(spread / 256));
     // The sum of eight random bytes, and a random fraction.
     mixed = (mixed ^ mixed >> 32) * 0xD6E8FEB86659FD93;
     mixed ^= mixed >> 32;

@@ -110,11 +110,11 @@ BenchResult tune_shape(Executor& executor, const Machine& machine, const Workloa
   if (!traced.is_ok(0))
     notice("the winner has no trace: " +
            (traced.timings.empty() ? "its trial process was lost" : traced.timings[0].detail));
-  // The size of a KV page is the user's choice and not the search's, so the latest one stands even if it is slower.
-  const bool has_new_page =
+  // The KV page and the packing are the user's choice and not the search's, so the latest stand even if slower.
+  const bool has_new_layout =
       study.winner != 0 && resident_knobs(database.trial(study.winner).knobs) != resident_knobs(result.knobs);
   database.set_winner(study.id, {result.knobs, result.median_us, result.floor_us, traced.trace}, origin,
-                      space.is_whole() || standings.has_met_winner() || has_new_page);
+                      space.is_whole() || standings.has_met_winner() || has_new_layout);
   return result;
 }
 

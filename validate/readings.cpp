@@ -112,7 +112,8 @@ Readings ReferenceReader::step(std::span<const Row> rows, Readings wanted) {
     const std::size_t size = reading.values.size();
     if (reading.cache < 0) reading.values = reference_.logits(reading.row);
     if (reading.cache >= 0)
-      std::copy_n(&reference_.cache(reading.cache, rows[reading.row].sequence)[reading.position * size], size, reading.values.begin());
+      std::copy_n(&reference_.cache(reading.cache, rows[reading.row].sequence)[reading.position * size], size,
+                  reading.values.begin());
   }
   return wanted;
 }

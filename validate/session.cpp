@@ -20,7 +20,7 @@ std::vector<Value> download(runtime::Device& device, runtime::Address address, i
 
 Residence::Residence(runtime::Device& first_device, const Kernel& kernel, const WeightSource& source,
                      const runtime::CacheSize& size)
- : has_fp8_cache_(std::ranges::count(kernel.manifest.pools, 1, &Manifest::Pool::value_bytes) > 0) {
+    : has_fp8_cache_(std::ranges::count(kernel.manifest.pools, 1, &Manifest::Pool::value_bytes) > 0) {
   // Every peer is found before any weight is loaded.
   for (const int ordinal : kernel.manifest.devices) ranks_.emplace_back(first_device.peer(ordinal), kernel, size);
   std::vector<int> table;
@@ -63,14 +63,15 @@ std::vector<float> Residence::read_cache(const Graph& graph, TensorId cache, int
       const runtime::Address address = place.address + int64_t{place.strides.page} * page_of(sequence, first);
       std::vector<float> page(page_values);
       if (has_fp8_cache_) {
-        std::ranges::transform(download<std::uint8_t>(device(rank), address, page_values), page.begin(), abi::E4M3::value);
+        std::ranges::transform(download<std::uint8_t>(device(rank), address, page_values), page.begin(),
+                               abi::E4M3::value);
       } else {
         std::ranges::transform(download<std::uint16_t>(device(rank), address, page_values), page.begin(), from_bf16);
       }
       for (int64_t token = std::max<int64_t>(begin - first, 0); token < std::min(page_tokens, end - first); ++token) {
         for (int64_t head = 0; head < heads; ++head) {
           std::ranges::copy(std::span(page).subspan((head * page_tokens + token) * dim, dim),
-                                 &rows[(((first + token - begin) * ranks() + rank) * heads + head) * dim]);
+                            &rows[(((first + token - begin) * ranks() + rank) * heads + head) * dim]);
         }
       }
     }

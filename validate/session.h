@@ -21,7 +21,8 @@ class Residence {
   /// Fills the cache with seeded noise, as if every sequence had a long past. The usual spread is wide enough that a
   /// few keys stand out: a flat softmax would average a wrong attention away.
   void seed_cache(float spread = 3);
-  /// A sequence's positions from `begin` up to `end` in one cache tensor, as [position, heads x head size]. An FP8 cache's scales are left out.
+  /// A sequence's positions from `begin` up to `end` in one cache tensor, as [position, heads x head size]. An FP8
+  /// cache's scales are left out.
   std::vector<float> read_cache(const Graph& graph, TensorId cache, int sequence, int end, int begin = 0);
 
   [[nodiscard]] int ranks() const { return static_cast<int>(ranks_.size()); }

@@ -2,6 +2,7 @@
 
 #include "core/support/error.h"
 #include "core/support/text.h"
+#include "manifest/format_names.h"
 #include "runtime/files/config.h"
 #include "runtime/files/weight_files.h"
 #include "workloads/checkpoint/attach.h"
@@ -9,7 +10,6 @@
 #include "workloads/graph_file/graph_file.h"
 #include "workloads/models/decoder_graph.h"
 #include "workloads/models/presets.h"
-#include "manifest/format_names.h"
 
 namespace megaloom {
 namespace fs = std::filesystem;
@@ -40,10 +40,12 @@ Workload with_random_weights(Workload workload) {
 Workload open_folder(const std::string& name, const fs::path& folder) {
   runtime::refuse_adapter(folder);
   if (!is_present(folder / "config.json")) {
+    runtime::find_weights(folder);  // which names weights of another format, such as GGUF
     throw InputError("{}: has no config.json; give the folder of a Hugging Face model", folder.string());
   }
   Workload workload = from_config(name, runtime::ConfigFiles::read(folder));
-  for (const char* file : {"config.json", "generation_config.json", "model.safetensors.index.json", "hf_quant_config.json", "quantize_config.json"}) {
+  for (const char* file : {"config.json", "generation_config.json", "model.safetensors.index.json",
+                           "hf_quant_config.json", "quantize_config.json"}) {
     workload.files.push_back(folder / file);
   }
   if (!has_weights(folder)) return with_random_weights(std::move(workload));
@@ -56,13 +58,15 @@ Workload open_path(const fs::path& path) {
   if (fs::is_directory(path, ignored)) return open_folder(path, path);
   if (path.filename() == "config.json") return open_folder(path, path.has_parent_path() ? path.parent_path() : ".");
   if (path.extension() == ".gguf")
-    throw InputError("{}: GGUF is not supported; give a folder that holds config.json and safetensors files", path.string());
+    throw InputError("{}: GGUF is not supported; give a folder that holds config.json and safetensors files",
+                     path.string());
   for (const char* extension : {".safetensors", ".bin"}) {
     if (path.extension() != extension) continue;
     throw InputError("{}: give the folder that holds config.json and the safetensors files", path.string());
   }
   const JsonField root = JsonField::read(path);
-  return is_graph_file(root) ? read_graph_file(root, path, path.parent_path()) : with_random_weights(from_config(path, {root}));
+  return is_graph_file(root) ? read_graph_file(root, path, path.parent_path())
+                             : with_random_weights(from_config(path, {root}));
 }
 
 }  // namespace

@@ -11,7 +11,8 @@ namespace {
 
 WeightPart matrix_part(const std::string& name, int64_t rows, int64_t columns, int64_t first_row = 0,
                        bool interleaved = false) {
-  WeightPart part = {name, rows, first_row, interleaved, 0, std::sqrt(3 / static_cast<float>(columns)), {rows, columns}};
+  WeightPart part = {name,           rows, first_row, interleaved, 0, std::sqrt(3 / static_cast<float>(columns)),
+                     {rows, columns}};
   part.is_gaussian = true;
   return part;
 }

@@ -1,5 +1,7 @@
 #include "core/ir/graph.h"
 
+#include <ranges>
+
 #include "core/support/error.h"
 
 namespace megaloom {
@@ -63,6 +65,10 @@ int Graph::most_tokens() const {
   int64_t tokens = 1;
   for (const TokenAxis& axis : token_axes) tokens = std::min<int64_t>(tokens * axis.size, kMaxTokensWithoutCache);
   return static_cast<int>(tokens);
+}
+
+int Graph::fewest_bits() const {
+  return std::ranges::min(tensors | std::views::transform([](const Tensor& tensor) { return tensor.format.bits(); }));
 }
 
 int64_t Graph::parameters() const {

@@ -76,6 +76,8 @@ struct Graph {
   [[nodiscard]] bool mixes_tokens() const;
   /// Of a program's step.
   [[nodiscard]] int most_tokens() const;
+  /// Of a weight in its narrowest matrix.
+  [[nodiscard]] int fewest_bits() const;
   /// Values that come from a checkpoint.
   [[nodiscard]] int64_t parameters() const;
 };

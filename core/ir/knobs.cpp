@@ -22,7 +22,10 @@ std::map<std::string, std::pair<std::string, std::string>> differing_knobs(const
 }
 
 Knobs resident_knobs(Knobs knobs) {
-  std::erase_if(knobs, [](const auto& knob) { return knob.first != "kv_page" && knob.first != "devices" && knob.first != "packing"; });
+  std::erase_if(knobs, [](const auto& knob) {
+    if (knob.first == "packing") return knob.second == "plain";  // which stored trials may leave unsaid
+    return knob.first != "kv_page" && knob.first != "devices";
+  });
   return knobs;
 }
 

@@ -104,13 +104,12 @@ struct SharedLayout {
 
   int64_t operands = 0;  ///< that the control block holds for each task in hand
   int64_t scratch_bytes = 0;
-  int64_t page_bytes = 0;   ///< of codes, keys and values
-  int64_t page_stride = 0;  ///< with room for scales
+  int64_t page_bytes = 0;
   int ring_pages = 0;
   int pages_in_flight = 0;
 
   [[nodiscard]] int64_t control_bytes() const { return round_up(984 + 96 * operands, 1024); }
-  [[nodiscard]] int64_t bytes() const { return control_bytes() + scratch_bytes + page_stride * ring_pages; }
+  [[nodiscard]] int64_t bytes() const { return control_bytes() + scratch_bytes + page_bytes * ring_pages; }
 };
 
 /// Everything that the compiler decided. The first half is symbolic; tasks and events are it at the target's bounds.

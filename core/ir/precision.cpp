@@ -14,17 +14,17 @@ namespace {
 abi::WeightFormat format_for(const std::string& name, const Tensor& weight) {
   using enum abi::Element;
   if (name == "fp8") return {kFp8, {abi::kBandRows, abi::kSlabColumns}};
-  abi::WeightFormat format = {kInt4, {1, static_cast<int>(std::max<int64_t>(std::gcd(weight.width(), 128), 32))}};
-  if (name == "mxfp4") format = {kMxfp4, {1, 32}};
-  if (name == "nvfp4") format = {kNvfp4, {1, 16}};
-  if (name != name_of(format.element)) throw InputError("cannot quantize to '{}'; choose fp8, int4, mxfp4 or nvfp4", name);
-  return format;
+  if (name == "int4") return {kInt4, {1, static_cast<int>(std::max<int64_t>(std::gcd(weight.width(), 128), 32))}};
+  if (name == "mxfp4") return {kMxfp4, {1, 32}};
+  if (name == "nvfp4") return {kNvfp4, {1, 16}};
+  throw InputError("cannot quantize to '{}'; choose fp8, int4, mxfp4 or nvfp4", name);
 }
 
 /// What precedes the name of the projection that makes an attention's values.
 std::string module_of(const Graph& graph, const Node& node) {
   for (View view = std::get<Attention>(node.op).value;;) {
-    const auto writer = std::ranges::find(graph.nodes, view.tensor, [](const Node& one) { return one.output().tensor; });
+    const auto writer =
+        std::ranges::find(graph.nodes, view.tensor, [](const Node& one) { return one.output().tensor; });
     if (writer == graph.nodes.end() || writer->inputs().empty()) return node.name();
     if (const auto* linear = std::get_if<Linear>(&writer->op)) {
       const std::string& weight = graph[linear->weight].name;
@@ -43,11 +43,15 @@ void narrow_caches(Graph& graph) {
       throw InputError("an FP8 KV cache needs a head_dim that is a multiple of 16, not {}", attention->head_dim());
     Tensor scales = {node.name() + ".scales", TensorKind::kWeight, DType::kF32, {2}};
     for (const char* name : {".k_scale", ".v_scale"}) {
-      scales.parts.push_back(
-          {.name = module_of(graph, node) + name, .rows = 1, .first_row = std::ssize(scales.parts), .mean = 1, .is_optional = true});
+      scales.parts.push_back({.name = module_of(graph, node) + name,
+                              .rows = 1,
+                              .first_row = std::ssize(scales.parts),
+                              .mean = 1,
+                              .is_optional = true});
     }
     attention->scales = graph.add(std::move(scales));
-    for (const View& cache : {attention->key_cache, attention->value_cache}) graph.tensors[cache.tensor].type = DType::kFp8;
+    for (const View& cache : {attention->key_cache, attention->value_cache})
+      graph.tensors[cache.tensor].type = DType::kFp8;
   }
 }
 
@@ -59,7 +63,8 @@ std::vector<TensorId> projections_of(const Graph& graph) {
   const TensorId logits = graph.vocabulary() > 0 ? graph.outputs.front().view.tensor : -1;
   for (const Node& node : graph.nodes) {
     const auto* linear = std::get_if<Linear>(&node.op);
-    const bool projects = linear != nullptr ? linear->output.tensor != logits : std::holds_alternative<Experts>(node.op);
+    const bool projects =
+        linear != nullptr ? linear->output.tensor != logits : std::holds_alternative<Experts>(node.op);
     for (const View& input : node.inputs()) {
       if (graph[input].is_matrix()) (projects ? weights : others).insert(input.tensor);
     }
@@ -72,22 +77,24 @@ std::vector<TensorId> projections_of(const Graph& graph) {
 void set_format(Tensor& weight, const abi::WeightFormat& format) {
   // Only FP8 may end in a short block.
   if (format.element != abi::Element::kFp8 && format.group.columns > 0 && weight.width() % format.group.columns != 0) {
-    throw InputError("{} has {} columns, which groups of {} do not divide, so it cannot be {}", weight.parts.front().name,
-                     weight.width(), format.group.columns, name_of(format.element));
+    throw InputError("{} has {} columns, which groups of {} do not divide, so it cannot be {}",
+                     weight.parts.front().name, weight.width(), format.group.columns, name_of(format.element));
   }
   weight.format = format;
 }
 
 void apply(const Precision& precision, Graph& graph) {
   if (!precision.quantize.empty()) {
-    if (const auto known = std::ranges::find_if(graph.tensors, [](const Tensor& one) { return one.format.is_quantized(); });
+    if (const auto known =
+            std::ranges::find_if(graph.tensors, [](const Tensor& one) { return one.format.is_quantized(); });
         known != graph.tensors.end()) {
       throw InputError("{} is already quantized, as {}; leave out --quantize", known->parts.front().name,
                        name_of(known->format));
     }
     const std::vector<TensorId> projections = projections_of(graph);
     if (projections.empty()) throw InputError("this graph has no matmul whose weight could be quantized");
-    for (const TensorId id : projections) set_format(graph.tensors[id], format_for(precision.quantize, graph.tensors[id]));
+    for (const TensorId id : projections)
+      set_format(graph.tensors[id], format_for(precision.quantize, graph.tensors[id]));
   }
   if (precision.kv_cache == "fp8") {
     narrow_caches(graph);

@@ -79,7 +79,8 @@ std::string print_edge_map(const Plan& plan, const EventTensor& events, const Ed
 }
 
 std::string type_name(const Tensor& tensor) {
-  return tensor.format.is_plain() ? name_of(tensor.type, "bf16", "f32", "i32", "fp8") : megaloom::name_of(tensor.format);
+  return tensor.format.is_plain() ? name_of(tensor.type, "bf16", "f32", "i32", "fp8")
+                                  : megaloom::name_of(tensor.format);
 }
 
 std::string print_graph(const Graph& graph) {
@@ -182,7 +183,7 @@ std::string print_queues(const Plan& plan) {
 std::string print_memory(const Plan& plan) {
   const MemoryLayout& memory = plan.memory;
   std::string text = fmt::format("shared: {} B scratch, {} ring stages of {} B\n", plan.shared.scratch_bytes,
-                                 plan.shared.ring_pages, plan.shared.page_stride);
+                                 plan.shared.ring_pages, plan.shared.page_bytes);
   text +=
       fmt::format("weights: {} B\ncache: {} B a token\nexchange: {} B\nworkspace: {} B\nmailbox: 2 x {} B a token\n",
                   memory.weight_bytes, memory.cache_bytes_per_token, memory.exchange_bytes, memory.workspace_bytes,

@@ -26,9 +26,9 @@ struct Tile {
   std::string name;  ///< "rms_norm" is the template RmsNorm in tiles/rms_norm.cuh
   std::vector<Constant> constants;
   int64_t scratch_bytes = 0;
-  std::string members;  ///< more of the configuration, as source
-  std::string prelude;  ///< a user's source, which the members call
-  int64_t page_bytes = 0;  ///< that it puts in a ring stage, if it streams weights
+  std::string members;     ///< more of the configuration, as source
+  std::string prelude;     ///< a user's source, which the members call
+  int64_t page_bytes = 0;  ///< that it needs in a ring stage, if it streams
 
   /// Tells it how a matrix is stored.
   Tile& with_format(const abi::WeightFormat& format);

@@ -75,7 +75,10 @@ TaskGrid Attention::tile(const TileContext& context) const {
   const int64_t scratch_bytes = (group() + 2) * 2 * dim + kConsumerWarps * group() * (dim + 2) * 4;
   return {.shape = {Extent(kTokens), kv_heads(), is_final() ? 1 : splits.most},
           .accesses = accesses,
-          .tile = {kName, all_constants, scratch_bytes},
+          .tile = {.name = kName,
+                   .constants = all_constants,
+                   .scratch_bytes = scratch_bytes,
+                   .page_bytes = least_page_bytes()},
           .operands = operands(is_final() ? output : View()),
           .strided = key_cache,
           .arguments = {256 * splits.most + splits.tuned, splits.tuned_keys},
@@ -88,7 +91,7 @@ std::vector<Tile::Constant> Attention::constants(const TileContext& context) con
           {"kKvHeads", kv_heads()},
           {"kGroup", group()},
           {"kWindow", window},
-{"kFp8Cache", static_cast<bool>(scales)},
+          {"kFp8Cache", static_cast<bool>(scales)},
           {"kKvPageTokens", context.kv_page_tokens},
           {"kNorm", static_cast<bool>(query_norm)},
           {"kEpsilon", query_norm.epsilon},
@@ -97,8 +100,8 @@ std::vector<Tile::Constant> Attention::constants(const TileContext& context) con
 }
 
 std::vector<View> Attention::operands(const View& result) const {
-  std::vector all = {result, query, key, value, key_cache, value_cache, query_norm.gain, key_norm.gain, rotation.frequencies,
-          parts};
+  std::vector all = {
+      result, query, key, value, key_cache, value_cache, query_norm.gain, key_norm.gain, rotation.frequencies, parts};
   if (scales) all.push_back(scales);
   return all;
 }

@@ -57,7 +57,8 @@ struct Attention {
 
   std::vector<View*> inputs() {
     std::vector views = {&query,     &key,         &value,           &positions,     &sequences,
-                         &key_cache, &value_cache, &query_norm.gain, &key_norm.gain, &rotation.frequencies, &scales};
+                         &key_cache, &value_cache, &query_norm.gain, &key_norm.gain, &rotation.frequencies,
+                         &scales};
     if (is_final()) views.push_back(&parts);
     return views;
   }
@@ -66,6 +67,7 @@ struct Attention {
   [[nodiscard]] TaskGrid tile(const TileContext& context) const;
 
   // What its tile shares with those of chunk_attention.h.
+  [[nodiscard]] int64_t least_page_bytes() const { return 2 * kFragment * head_dim() * (scales ? 1 : 2); }
   [[nodiscard]] std::vector<Tile::Constant> constants(const TileContext& context) const;
   [[nodiscard]] std::vector<View> operands(const View& result) const;
   [[nodiscard]] std::vector<Access> prologue_accesses() const;

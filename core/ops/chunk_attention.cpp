@@ -49,7 +49,8 @@ TaskGrid ChunkAttention::tile(const TileContext& context) const {
   const Target& target = context.target;
   const int64_t tasks =
       std::min<int64_t>(target.workers, std::max<int64_t>(target.batch, shares) * attention.kv_heads());
-  const int64_t live_bytes = target.sequence_count() * attention.visible(target.context) * 2 * context.tensors[attention.key_cache.tensor].row_bytes();
+  const int64_t live_bytes = target.sequence_count() * attention.visible(target.context) * 2 *
+                             context.tensors[attention.key_cache.tensor].row_bytes();
   const int64_t rows = 16 / attention.group() * attention.group();
   std::vector<Access> accesses = {
       {AccessMode::kScatter, output.tensor, Region(context.tensors[output.tensor].shape.size())},
@@ -61,7 +62,10 @@ TaskGrid ChunkAttention::tile(const TileContext& context) const {
   if (attention.scales) operands.push_back(attention.scales);
   return {.shape = {tasks},
           .accesses = accesses,
-          .tile = {kName, attention.constants(context), kConsumerWarps * rows * (attention.head_dim() + 2) * 4},
+          .tile = {.name = kName,
+                   .constants = attention.constants(context),
+                   .scratch_bytes = kConsumerWarps * rows * (attention.head_dim() + 2) * 4,
+                   .page_bytes = attention.least_page_bytes()},
           .operands = operands,
           .strided = attention.key_cache,
           .arguments = {shares, tasks},

@@ -53,7 +53,9 @@ struct ChunkAttention {
   Attention attention;  ///< for its caches and its shape
 
   [[nodiscard]] std::vector<View> outputs() const { return {output, parts}; }
-  std::vector<View*> inputs() { return {&query, &runs, &arrivals, &attention.key_cache, &attention.value_cache, &attention.scales}; }
+  std::vector<View*> inputs() {
+    return {&query, &runs, &arrivals, &attention.key_cache, &attention.value_cache, &attention.scales};
+  }
   static std::string attributes() { return {}; }
   [[nodiscard]] TaskGrid tile(const TileContext& context) const;
 };

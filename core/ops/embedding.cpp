@@ -18,10 +18,11 @@ TaskGrid Embedding::tile(const TileContext& context) const {
                        {AccessMode::kRead, table.tensor, {Span::all(), Span::along(1, block)}},
                        block_access(AccessMode::kWrite, output, block)},
           .tile = Tile{kName,
-                   {{"kWidth", output.width},
-                    {"kBlock", block},
-                    {"kRows", context.tensors[table.tensor].shape[0].size},
-                    {"kSharded", is_sharded}}}.with_format(context.tensors[table.tensor].format),
+                       {{"kWidth", output.width},
+                        {"kBlock", block},
+                        {"kRows", context.tensors[table.tensor].shape[0].size},
+                        {"kSharded", is_sharded}}}
+                      .with_format(context.tensors[table.tensor].format),
           .operands = {output, ids, table}};
 }
 

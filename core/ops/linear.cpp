@@ -20,27 +20,32 @@ Tile make_tile(const Linear& linear, const TileContext& context) {
   const int64_t pages = ceil_div(linear.input.width, page_columns);
   const int64_t panels = ceil_div(pages, most_columns / page_columns);
   const int64_t panel = ceil_div(pages, panels) * page_columns;
-  const int64_t group = std::min<int64_t>(tokens <= 2 ? 8 : 4, 4 * kConsumerWarps / tokens);
+  // Strips between two meetings of the warps. More take shared memory from the ring, which pays only where the warps,
+  // and not memory, are the limit.
+  const int64_t group = tokens <= 2 || (linear.gated && format.bits() == 4) ? 8 : 4;
   const int64_t staged_bytes =
       512 * kConsumerWarps * std::min<int64_t>(ceil_div(tokens * panel, 256 * kConsumerWarps), 4);
   const int64_t sum_bytes = (group * kFragment + 1) * kConsumerWarps * tokens * 4;
   return Tile{Linear::kName,
-          {{"kTokens", tokens},
-           {"kInputs", linear.input.width},
-           {"kOutputs", linear.output.width},
-           {"kPageColumns", page_columns},
-{"kPanel", panel},
-           {"kGroup", group},
-           {"kNorm", static_cast<bool>(linear.norm)},
-           {"kEpsilon", linear.norm.epsilon},
-           {"kBias", static_cast<bool>(linear.bias)},
-           {"kGated", linear.gated},
-           {"kResidual", static_cast<bool>(linear.residual)},
-           {"kGrouped", static_cast<bool>(linear.grouping)},
-           {"kPerSlot", context.tensors[linear.input.tensor].shape.size() > 2},
-           {"kFloatOutput", context.is_float(linear.output)}},
-          staged_bytes + sum_bytes,
-          linear.activation.source(), "", format.strip_bytes(static_cast<int>(page_columns))}.with_format(format);
+              {{"kTokens", tokens},
+               {"kInputs", linear.input.width},
+               {"kOutputs", linear.output.width},
+               {"kPageColumns", page_columns},
+               {"kPanel", panel},
+               {"kGroup", group},
+               {"kNorm", static_cast<bool>(linear.norm)},
+               {"kEpsilon", linear.norm.epsilon},
+               {"kBias", static_cast<bool>(linear.bias)},
+               {"kGated", linear.gated},
+               {"kResidual", static_cast<bool>(linear.residual)},
+               {"kGrouped", static_cast<bool>(linear.grouping)},
+               {"kPerSlot", context.tensors[linear.input.tensor].shape.size() > 2},
+               {"kFloatOutput", context.is_float(linear.output)}},
+              staged_bytes + sum_bytes,
+              linear.activation.source(),
+              "",
+              format.strip_bytes(static_cast<int>(page_columns))}
+      .with_format(format);
 }
 
 }  // namespace

@@ -19,21 +19,24 @@ Tile make_tile(const WideLinear& linear, const TileContext& context, int64_t tok
   const int64_t page_strips = doubles && page_columns > abi::kSlabColumns ? 2 * kConsumerWarps : kConsumerWarps;
   page_columns /= page_strips / kConsumerWarps;
   return Tile{WideLinear::kName,
-          {{"kTokens", tokens},
-           {"kStages", stages},
-           {"kWarpStrips", int64_t{doubles ? 2 : 1}},
-           {"kPageColumns", page_columns},
-{"kPageStrips", page_strips},
-{"kInputs", linear.input.width},
-           {"kOutputs", linear.output.width},
-           {"kBias", static_cast<bool>(linear.bias)},
-           {"kActivates", !linear.activation.is_identity()},
-           {"kGated", linear.gated},
-           {"kGrouped", static_cast<bool>(linear.grouping)},
-           {"kPerSlot", context.tensors[linear.input.tensor].shape.size() > 2},
-           {"kFloatOutput", context.is_float(linear.output)}},
-          1024 + stages * tokens * 128,
-          linear.activation.source(), "", page_strips * format.strip_bytes(static_cast<int>(page_columns))}.with_format(format);
+              {{"kTokens", tokens},
+               {"kStages", stages},
+               {"kWarpStrips", int64_t{doubles ? 2 : 1}},
+               {"kPageColumns", page_columns},
+               {"kPageStrips", page_strips},
+               {"kInputs", linear.input.width},
+               {"kOutputs", linear.output.width},
+               {"kBias", static_cast<bool>(linear.bias)},
+               {"kActivates", !linear.activation.is_identity()},
+               {"kGated", linear.gated},
+               {"kGrouped", static_cast<bool>(linear.grouping)},
+               {"kPerSlot", context.tensors[linear.input.tensor].shape.size() > 2},
+               {"kFloatOutput", context.is_float(linear.output)}},
+              1024 + stages * tokens * 128,
+              linear.activation.source(),
+              "",
+              page_strips * format.strip_bytes(static_cast<int>(page_columns))}
+      .with_format(format);
 }
 
 }  // namespace
@@ -72,9 +75,10 @@ TaskGrid WideLinear::dense_grid(const TileContext& context) const {
   const int64_t strips = ceil_div(context.tensors[weight.tensor].shape[0].size, kFragment);
   // In one wave all tiles would end together, with no product left for their transfers to overlap.
   int usual_waves = context.transfer_workers > 0 ? static_cast<int>(blocks) : 1;
-  // Few tokens are cheap to read twice, and two tasks of one strip a warp stream faster than one of two.
+  // Few tokens are cheap to read twice, and two tasks of one strip a warp stream plain weights faster than one of two.
   const int64_t worker_strips = ceil_div(strips * splits * blocks, context.target.workers);
-  if (tokens == 64 && ceil_div(worker_strips, kConsumerWarps) == 2) usual_waves = std::max(usual_waves, 2);
+  const bool is_plain = context.tensors[weight.tensor].format.is_plain();
+  if (is_plain && tokens == 64 && ceil_div(worker_strips, kConsumerWarps) == 2) usual_waves = std::max(usual_waves, 2);
   const int waves =
       context.knobs.number(context.role + ".waves", {1, 16, {1, 2}}, usual_waves, "tasks per SM, at most");
   int64_t task_strips = ceil_div(strips, std::max<int64_t>(context.target.workers * waves / (splits * blocks), 1));

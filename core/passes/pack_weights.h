@@ -4,8 +4,7 @@
 
 namespace megaloom {
 
-/// With the knob `packing`, stores the matmuls' bfloat16 weights in 12 bits. The default depends on the model alone,
-/// since all its kernels share one copy of the weights.
+/// With the knob `packing`, stores the matmuls' bfloat16 weights in 12 bits.
 Graph pack_weights(Graph graph, KnobReader& knobs);
 
 }  // namespace megaloom

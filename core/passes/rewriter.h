@@ -62,7 +62,8 @@ class Rewriter {
 
   /// Stacking a weight that something else reads, such as a tied embedding, would store it twice.
   [[nodiscard]] bool can_stack(const Linear& linear, const Linear& sibling) const {
-    return !linear.gated && graph_[linear.weight].format == graph_[sibling.weight].format && readers(linear.weight).size() == 1 && (!linear.bias || readers(linear.bias).size() == 1);
+    return !linear.gated && graph_[linear.weight].format == graph_[sibling.weight].format &&
+           readers(linear.weight).size() == 1 && (!linear.bias || readers(linear.bias).size() == 1);
   }
 
  private:

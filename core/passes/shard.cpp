@@ -144,8 +144,10 @@ class Sharder {
     const int64_t share = by_columns ? shard.width() : part.rows;
     const int unit = by_columns ? format.group.columns : (format.group.rows > 1 ? format.factor_rows() : 1);
     if (!format.is_quantized() || unit == 0 || share % unit == 0) return;
-    throw InputError("{} ranks would each take {} {} of {}, which cuts through a group of {} that share a scale; choose another --tp",
-                     ranks_, share, by_columns ? "columns" : "rows", part.name, unit);
+    throw InputError(
+        "{} ranks would each take {} {} of {}, which cuts through a group of {} that share a scale; choose another "
+        "--tp",
+        ranks_, share, by_columns ? "columns" : "rows", part.name, unit);
   }
 
   void divide_rows(Tensor& tensor, WeightPart& part) const {

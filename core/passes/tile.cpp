@@ -41,26 +41,33 @@ void add_group_reads(std::vector<TaskGrid>& grids) {
   }
 }
 
+/// A stage is as large as the matmuls need: scales add to it, and lossless weights leave a quarter of it free.
+int64_t stage_bytes(const Plan& plan, int64_t nominal) {
+  int64_t bytes = 0;
+  for (const TaskGrid& grid : plan.grids) bytes = std::max(bytes, round_up(grid.tile.page_bytes, 128));
+  return bytes > 0 ? bytes : nominal;
+}
+
 void size_ring(Plan& plan, KnobReader& knobs) {
-  const int64_t bytes_in_flight =
-      int64_t{plan.is_bound_by_latency() ? 32 : 48} * 1024;  // more adds no bandwidth and slows every signal
+  // More adds no bandwidth and slows every signal. Signals matter more as the weights between two of them shrink.
+  const int bits = plan.graph.fewest_bits();
+  const bool is_short = !plan.tiles.is_wide() && (bits == 4 || (bits == 8 && !plan.graph.routers.empty()));
+  const int64_t bytes_in_flight = int64_t{plan.is_bound_by_latency() || is_short ? 32 : 48} * 1024;
   SharedLayout& shared = plan.shared;
   shared.scratch_bytes = SharedLayout::kPlannerBytes;
-  shared.page_stride = shared.page_bytes;
   for (const TaskGrid& grid : plan.grids) {
-    shared.page_stride = std::max(shared.page_stride, round_up(grid.tile.page_bytes, 128));
     shared.scratch_bytes = std::max(shared.scratch_bytes, round_up(grid.tile.scratch_bytes, 128));
     // An odd number, since a loader that is short of registers copies a record in two halves.
     shared.operands = std::max({shared.operands, grid.operand_count(), TaskGrid::kGroupOperands}) | 1;
   }
   const auto pages_in = [&shared](int64_t bytes) {
-    const int64_t pages = (bytes - shared.control_bytes() - shared.scratch_bytes) / shared.page_stride;
+    const int64_t pages = (bytes - shared.control_bytes() - shared.scratch_bytes) / shared.page_bytes;
     return static_cast<int>(std::min<int64_t>(pages, SharedLayout::kMaxRingPages));
   };
   const int most = pages_in(plan.target.shared_bytes);
   if (most < 1) {
     throw InputError("the tiles need {} bytes of shared memory, which leaves no room for a ring stage of {}",
-                     shared.scratch_bytes, shared.page_stride);
+                     shared.scratch_bytes, shared.page_bytes);
   }
   // A dependent kernel can start early only if its block fits beside the running one.
   const bool overlaps = plan.mode == LaunchMode::kGraph && !plan.tiles.is_wide();
@@ -76,14 +83,15 @@ void size_ring(Plan& plan, KnobReader& knobs) {
 
 void tile(Plan& plan, KnobReader& knobs) {
   const bool wide = plan.tiles.is_wide();
-  plan.shared.page_bytes =
-      std::stoll(knobs.choose("page_kb", {"16", "32"}, wide || plan.is_bound_by_latency() ? "32" : "16",
-                              "size of a ring stage")) *
-      1024;
+  // 4-bit and lossless weights take long to widen, so their warps have no time for more handshakes.
+  const int bits = plan.graph.fewest_bits();
+  const bool likes_large_pages = wide || plan.is_bound_by_latency() || bits == 4 || bits == 12;
+  const int64_t page_bytes =
+      std::stoll(knobs.choose("page_kb", {"16", "32"}, likes_large_pages ? "32" : "16", "size of a ring stage")) * 1024;
   // Not searched: candidates share one resident cache.
   plan.kv_page_tokens = knobs.number("kv_page", {1, 1024}, 64, "positions in a page of the KV cache");
   for (const Node& node : plan.graph.nodes) {
-    const TileContext context = {plan.graph.tensors,  plan.target,          knobs, node.role, plan.shared.page_bytes,
+    const TileContext context = {plan.graph.tensors,  plan.target,          knobs, node.role, page_bytes,
                                  plan.kv_page_tokens, plan.transfer_workers};
     TaskGrid& grid = plan.grids.emplace_back(std::visit([&](const auto& op) { return grid_of(op, context); }, node.op));
     grid.name = node.name();
@@ -91,6 +99,7 @@ void tile(Plan& plan, KnobReader& knobs) {
     if (wide && grid.shape.front() == Extent(kTokens)) group_tokens(grid, plan.target);
   }
   add_group_reads(plan.grids);
+  plan.shared.page_bytes = stage_bytes(plan, page_bytes);
   size_ring(plan, knobs);
 }
 

@@ -33,7 +33,8 @@ std::vector<int> Reference::step(std::span<const Row> rows) {
         },
         node.op);
   }
-  return graph_.is_decoder() ? values_->integers(graph_.find(kNextTokens)) : std::vector<int>();
+  const auto tokens = std::ranges::find(graph_.outputs, DType::kI32, &Port::type);
+  return tokens != graph_.outputs.end() ? values_->integers(tokens->view) : std::vector<int>();
 }
 
 std::vector<float> Reference::logits(int row) {

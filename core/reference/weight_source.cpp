@@ -46,7 +46,8 @@ void round_slab(const abi::WeightFormat& format, const std::vector<std::span<flo
     while (!row.empty()) {
       const std::span<float> group = row.first(std::min<std::size_t>(format.scale_columns(), row.size()));
       const abi::Scale scale = abi::fit_scale(format, reach_of(group), peak);
-      for (float& value : group) value = abi::dequantize(format.element, abi::quantize(format.element, value, scale), scale);
+      for (float& value : group)
+        value = abi::dequantize(format.element, abi::quantize(format.element, value, scale), scale);
       row = row.subspan(group.size());
     }
   }

@@ -59,6 +59,7 @@ std::vector<StoredStudy> candidates(Database& database, const Workload& workload
 }
 
 std::string page_size(const Knobs& knobs) { return knobs.contains("kv_page") ? knobs.at("kv_page") : ""; }
+bool is_packed(const Knobs& knobs) { return resident_knobs(knobs).contains("packing"); }
 
 }  // namespace
 
@@ -86,10 +87,16 @@ Winners find_winners(Database& database, const Workload& workload, const WinnerQ
     throw InputError("{}: the winners were tuned with kv_page {}, and a cache has one; choose with --set kv_page=N",
                      database.path(), join(page_sizes, " and "));
   }
+  const auto packed = std::ranges::count_if(knobs, [](const auto& winner) { return is_packed(winner.second); });
+  if (packed > 0 && packed < std::ssize(knobs) && !query.pinned.contains("packing"))
+    throw InputError(
+        "{}: only some winners were tuned with lossless packing; choose with --set packing=plain or lossless",
+        database.path());
   const auto fitness = [&](const StoredStudy& study) {
     const Study& key = study.key;
     const double distance = query.context > 0 ? std::abs(std::log(1.0 * key.context / query.context)) : 0;
-    return std::tuple(page_size(knobs[study.id]) == page_size(query.pinned), -distance, key.routing == query.routing,
+    return std::tuple(page_size(knobs[study.id]) == page_size(query.pinned),
+                      is_packed(knobs[study.id]) == is_packed(query.pinned), -distance, key.routing == query.routing,
                       link_named_in(key.toolchain) == query.link, key.generator == current_generator(),
                       study.origin.weight, key.context);
   };

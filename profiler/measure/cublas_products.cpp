@@ -79,25 +79,9 @@ int64_t largest_operand(const std::vector<LibraryCall>& calls, const Plan& plan)
   return round_up(bytes, 256);
 }
 
-/// cuBLAS multiplies bfloat16, of which narrow weights leave room for only a part. So it goes round and round their
-/// memory, which is far larger than L2 wherever the time matters.
-std::vector<LibraryCall> within_weights(std::vector<LibraryCall> calls, const Plan& plan) {
-  if (std::ranges::all_of(plan.graph.tensors, [](const Tensor& tensor) { return tensor.format.is_plain(); })) return calls;
-  int64_t end = 0;
-  for (LibraryCall& call : calls) {
-    auto* product = std::get_if<LibraryProduct>(&call);
-    if (product == nullptr) continue;
-    const int64_t bytes = int64_t{2} * product->rows * product->columns;
-    if (bytes > plan.memory.weight_bytes) throw EnvironmentError("one matrix in bfloat16 is larger than all the weights");
-    product->offset = end + bytes > plan.memory.weight_bytes ? 0 : end;
-    end = product->offset + bytes;
-  }
-  return calls;
-}
-
 class LibraryStep {
  public:
-  LibraryStep(std::span<const RankOnGpu> ranks, const Plan& plan) : calls_(within_weights(library_calls(plan), plan)) {
+  LibraryStep(std::span<const RankOnGpu> ranks, const Plan& plan) : calls_(library_calls(plan)) {
     if (calls_.empty()) throw EnvironmentError("the graph has no matmul with a weight");
     const int64_t half = largest_operand(calls_, plan);
     const std::vector<std::uint16_t> inputs = noise(half / 2);
@@ -127,12 +111,18 @@ class LibraryStep {
     runtime::Buffer activations;
   };
 
+  /// cuBLAS multiplies bfloat16, so where the weights are narrow it goes round their memory more than once.
   void enqueue_calls() const {
+    const auto room = static_cast<int64_t>(ranks_.front().weights.buffer().bytes());
+    int64_t end = 0;
     for (const LibraryCall& call : calls_) {
       const auto* product = std::get_if<LibraryProduct>(&call);
       if (product == nullptr && nccl_) nccl_->enqueue(std::get<Nccl::Exchange>(call), ends_);
+      const int64_t bytes = product != nullptr ? int64_t{2} * product->rows * product->columns : 0;
+      if (bytes > room) throw EnvironmentError("one matrix in bfloat16 is larger than all the weights");
+      end = end + bytes > room ? bytes : end + bytes;
       for (std::size_t rank = 0; product != nullptr && rank < ranks_.size(); ++rank) {
-        ranks_[rank].cublas.multiply(ranks_[rank].weights.buffer().as<void>(product->offset), product->rows,
+        ranks_[rank].cublas.multiply(ranks_[rank].weights.buffer().as<void>(end - bytes), product->rows,
                                      product->columns, ends_[rank].source, product->tokens, ends_[rank].destination);
       }
     }

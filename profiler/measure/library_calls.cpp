@@ -10,10 +10,8 @@ void add_products(const Plan& plan, const TaskGrid& grid, std::vector<LibraryCal
     const auto padded = [&](int dim) { return static_cast<int>(round_up(weight.shape[dim].size, kFragment)); };
     const std::vector<int> loads = grid.has_blocks() ? plan.loads(grid.grouping) : std::vector{plan.target.batch};
     const int rows = padded(0) / static_cast<int>(loads.size());
-    int64_t offset = plan.memory.tensors[access.tensor].offset;
     for (const int tokens : loads) {
-      if (tokens > 0) calls.emplace_back(LibraryProduct{offset, rows, padded(1), tokens});
-      offset += int64_t{2} * rows * padded(1);
+      if (tokens > 0) calls.emplace_back(LibraryProduct{rows, padded(1), tokens});
     }
   }
 }

@@ -9,7 +9,6 @@ namespace megaloom {
 
 /// output[tokens, rows] = input[tokens, columns] x weight[rows, columns]^T
 struct LibraryProduct {
-  int64_t offset;  ///< in the packed weights
   int rows;
   int columns;
   int tokens;

@@ -124,6 +124,16 @@ class Simulation {
     return static_cast<double>(grid.has_blocks() ? ceil_div(rows, grid.grouping.groups) : plan_.target.batch);
   }
 
+  /// The work on a byte that a task streams, over that on a byte of bfloat16: there are more values in it.
+  [[nodiscard]] double widening_of(const TaskGrid& grid) const {
+    double most = 1;
+    for (const Access& access : grid.accesses) {
+      const Tensor& tensor = plan_.graph.tensors[access.tensor];
+      most = std::max(most, tensor.type == DType::kFp8 ? 2 : 16.0 / tensor.format.bits());
+    }
+    return most;
+  }
+
   /// A task's work beyond that of one token, in units of staging one more for a product of the mma family.
   [[nodiscard]] double further_tokens(TaskId task) const {
     constexpr double kTurn = 6;           // a tile run again, for another token or head
@@ -219,7 +229,8 @@ class Simulation {
     --worker.landed;
     run.consumed += bytes;
     const double ns_per_kb =
-        attends ? card_.cache_ns_per_kb : std::max(card_.weight_ns_per_kb, card_.token_ns_per_kb * columns_of(task));
+        widening_of(grid) *
+        (attends ? card_.cache_ns_per_kb : std::max(card_.weight_ns_per_kb, card_.token_ns_per_kb * columns_of(task)));
     agenda_.push(
         {now_ + card_.page + static_cast<double>(bytes) / 1024 * ns_per_kb, &Simulation::page_consumed, index});
   }

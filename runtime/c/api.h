@@ -126,8 +126,8 @@ typedef struct megaloom_pool_info {
 megaloom_status megaloom_get_pools(const megaloom_package* package, megaloom_pool_info* pools, int32_t capacity,
                                    int32_t* count, megaloom_error* error);
 
-/// Where a pool lies, aligned to 16 bytes. Strides count values, as PyTorch's do, and make multiples of 16 bytes. A layer's
-/// keys and values have the same.
+/// Where a pool lies, aligned to 16 bytes. Strides count values, as PyTorch's do, and make multiples of 16 bytes. A
+/// layer's keys and values have the same.
 typedef struct megaloom_pool {
   void* data;
   int64_t page_stride;

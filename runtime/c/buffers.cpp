@@ -17,13 +17,15 @@ std::int64_t extent_of(const std::string& name, const megaloom_pool& given, cons
   for (const auto& [stride, count] : axes) {
     if (count == 1) continue;
     require(stride >= extent, name, " has strides under which its values overlap");
-    require(stride < std::int64_t{1} << 40 && stride * pool.value_bytes % 16 == 0, name, " needs strides that are multiples of ", 16 / pool.value_bytes, " values");
+    require(stride < std::int64_t{1} << 40 && stride * pool.value_bytes % 16 == 0, name,
+            " needs strides that are multiples of ", 16 / pool.value_bytes, " values");
     extent += stride * (count - 1);
   }
   return extent;
 }
 
-abi::CacheStrides strides_of(const std::string& name, const megaloom_pool& given, const abi::PageTable& table, int value_bytes) {
+abi::CacheStrides strides_of(const std::string& name, const megaloom_pool& given, const abi::PageTable& table,
+                             int value_bytes) {
   const std::int64_t page = table.pages > 1 ? given.page_stride : 0;
   const std::int64_t token = table.page_tokens > 1 ? given.token_stride : 0;
   require(std::max(page, token) <= INT32_MAX, name, " needs page and token strides of under 4 GB");
@@ -113,7 +115,8 @@ void LentBuffers::add_cache(const Package& package, const megaloom_buffers& buff
     const auto [page, token, head] = dense_strides(pool, manifest.kv_page_tokens);
     const megaloom_pool given = pools != nullptr
                                     ? pools[index]
-                                    : megaloom_pool{(is_keys ? buffers.keys : buffers.values)[index / 2], page / size, static_cast<std::int64_t>(head / size), token / size};
+                                    : megaloom_pool{(is_keys ? buffers.keys : buffers.values)[index / 2], page / size,
+                                                    static_cast<std::int64_t>(head / size), token / size};
     const abi::CacheStrides strides = strides_of(name, given, cache.table, size);
     require(is_keys || std::memcmp(&strides, &cache.pools.back().strides, sizeof strides) == 0, name,
             " needs the strides of that layer's keys");

@@ -121,7 +121,8 @@ megaloom_status megaloom_get_pools(const megaloom_package* package, megaloom_poo
     *count = static_cast<int32_t>(manifest.pools.size());
     for (int index = 0; index < std::min(capacity, *count); ++index) {
       const auto [tensor, heads, width, value_bytes] = manifest.pools[index];
-      pools[index] = {manifest.tensors[tensor].name.c_str(), value_bytes == 1 ? MEGALOOM_FLOAT8_E4M3 : MEGALOOM_BFLOAT16, heads, width};
+      pools[index] = {manifest.tensors[tensor].name.c_str(),
+                      value_bytes == 1 ? MEGALOOM_FLOAT8_E4M3 : MEGALOOM_BFLOAT16, heads, width};
     }
   });
 }

@@ -5,9 +5,9 @@
 #include <cstring>
 
 #include "manifest/error.h"
-#include "runtime/files/weight_files.h"
-#include "runtime/files/quantization.h"
 #include "manifest/format_names.h"
+#include "runtime/files/quantization.h"
+#include "runtime/files/weight_files.h"
 
 namespace megaloom::runtime {
 namespace fs = std::filesystem;
@@ -106,16 +106,18 @@ bool Checkpoint::is_weight(const NamedTensor& tensor) const {
   return std::ranges::none_of(rules_.ignored, [&](const std::string& ending) { return tensor.name.ends_with(ending); });
 }
 
-void Checkpoint::require_fit(const Manifest::Weight& needed, const EncodedWeight& found, std::string_view describer) const {
+void Checkpoint::require_fit(const Manifest::Weight& needed, const EncodedWeight& found,
+                             std::string_view describer) const {
   const NamedTensor& values = found.tensors.front();
   const abi::WeightFormat& format = found.stored.format;
-  require(found.shape == needed.shape, values.origin, values.name, format.is_quantized() ? " stands for a matrix of" : " has",
-          " shape ", shape_text(found.shape), " and ", describer, " implies ", shape_text(needed.shape),
-          "; do they belong together?");
+  require(found.shape == needed.shape, values.origin, values.name,
+          format.is_quantized() ? " stands for a matrix of" : " has", " shape ", shape_text(found.shape), " and ",
+          describer, " implies ", shape_text(needed.shape), "; do they belong together?");
   const abi::WeightFormat& wanted = needed.place.format;
-  require(format.is_quantized() ? format == wanted && !needed.transposed : rules_.rounds || !wanted.is_quantized(), values.origin,
-          values.name, " is ", format.is_quantized() ? name_of(format) : "not quantized", ", and the kernels take it as ",
-          name_of(wanted), needed.transposed ? ", transposed" : "", "; export them for this checkpoint");
+  require(format.is_quantized() ? format == wanted && !needed.transposed : rules_.rounds || !wanted.is_quantized(),
+          values.origin, values.name, " is ", format.is_quantized() ? name_of(format) : "not quantized",
+          ", and the kernels take it as ", name_of(wanted), needed.transposed ? ", transposed" : "",
+          "; export them for this checkpoint");
 }
 
 void Checkpoint::check(std::span<const Manifest::Weight> needed, std::string_view describer) const {

@@ -10,7 +10,7 @@ namespace megaloom::runtime {
 /// A model's config.json and generation_config.json.
 struct ConfigFiles {
   JsonField model;
-  JsonField generation = model;  ///< as in transformers, config.json stands in where the folder has none
+  JsonField generation = model;           ///< as in transformers, config.json stands in where the folder has none
   std::optional<JsonField> quantization;  ///< a file that ModelOpt or GPTQ wrote beside them
 
   static ConfigFiles read(const std::filesystem::path& folder);

@@ -25,7 +25,8 @@ Plane plane_of(const NamedTensor& tensor, Plane::Type type, ScaleGroup group, bo
   require(tensor.bytes.size() == bytes, tensor.origin, tensor.name, " holds ", tensor.bytes.size(),
           " bytes and its shape needs ", bytes);
   return {reinterpret_cast<abi::u64>(tensor.bytes.data()),
-          tensor.shape.empty() || tensor.shape[0] == 0 ? 0 : bytes / tensor.shape[0], type, transposed ? 1U : 0U, group};
+          tensor.shape.empty() || tensor.shape[0] == 0 ? 0 : bytes / tensor.shape[0], type, transposed ? 1U : 0U,
+          group};
 }
 
 Plane numbers_of(const NamedTensor& tensor, ScaleGroup group = {}, bool transposed = false) {
@@ -62,7 +63,8 @@ class ModuleReader {
     // Some tools write these for every module.
     for (const char* suffix : {"bias", "weight_zero_point"}) {
       const std::optional<NamedTensor> tensor = find_(module_ + suffix);
-      if (tensor && !tensor->is_on_device && std::ranges::count(tensor->bytes, std::byte{0}) == std::ssize(tensor->bytes))
+      if (tensor && !tensor->is_on_device &&
+          std::ranges::count(tensor->bytes, std::byte{0}) == std::ssize(tensor->bytes))
         take(suffix);
     }
     take("weight_shape");
@@ -110,7 +112,8 @@ class ModuleReader {
     if (transposed) std::ranges::reverse(wanted);
     const int columns = groups.empty() ? 0 : (group != groups.end() ? *group : groups.front()).columns;
     require(element == Element::kFp8 || columns == 0 || weight_.shape[1] % columns == 0, scale.origin,
-            weight_.tensors.front().name, " has ", weight_.shape[1], " columns, which groups of ", columns, " do not divide");
+            weight_.tensors.front().name, " has ", weight_.shape[1], " columns, which groups of ", columns,
+            " do not divide");
     require(group != groups.end(), scale.origin, scale.name, " has shape ", shape_text(scale.shape),
             ", and its weight and the config's groups need ", shape_text(wanted));
     require(group->is_supported(), scale.origin, scale.name, " has groups of ", columns,
@@ -120,9 +123,9 @@ class ModuleReader {
 
   void read_fp8(const NamedTensor& values) {
     weight_.shape = values.shape;
-    const bool has_blocks = find_(module_ + "weight_scale_inv") ||
-                            (!find_(module_ + "weight_scale") && declared_.formats.size() == 1 &&
-                             declared_.formats[0].group.rows > 1);
+    const bool has_blocks =
+        find_(module_ + "weight_scale_inv") ||
+        (!find_(module_ + "weight_scale") && declared_.formats.size() == 1 && declared_.formats[0].group.rows > 1);
     const NamedTensor scale = need(has_blocks ? "weight_scale_inv" : "weight_scale");
     std::vector<ScaleGroup> groups = {{0, 0}, {1, 0}};
     if (declared_.formats.empty()) groups.push_back({abi::kSlabColumns, abi::kSlabColumns});
@@ -143,7 +146,8 @@ class ModuleReader {
     require_layout(scale, "F8_E4M3", scale.shape);
     stored.divides = values.name.ends_with("_packed") ? 1 : 0;
     const NamedTensor whole = need(stored.divides != 0 ? "weight_global_scale" : "weight_scale_2");
-    require(is_scalar(whole), whole.origin, whole.name, " has shape ", shape_text(whole.shape), ", and must be one number");
+    require(is_scalar(whole), whole.origin, whole.name, " has shape ", shape_text(whole.shape),
+            ", and must be one number");
     stored.factors = numbers_of(whole);
   }
 
@@ -183,7 +187,8 @@ class ModuleReader {
 
   void require_plain_order(const NamedTensor& order) const {
     require_layout(order, "I32", {weight_.shape[1]});
-    require(!order.is_on_device, order.name, " cannot be checked in device memory; leave it out if it reorders nothing");
+    require(!order.is_on_device, order.name,
+            " cannot be checked in device memory; leave it out if it reorders nothing");
     std::vector<std::int32_t> plain(weight_.shape[1]);
     const int group = weight_.stored.format.group.columns;
     for (int column = 0; group > 0 && column < std::ssize(plain); ++column) plain[column] = column / group;
@@ -227,9 +232,10 @@ std::optional<EncodedWeight> find_weight(const std::string& name, const FindTens
 
 bool is_activation_scale(const std::string& name) {
   const auto ends = [&](const char* ending) { return name.ends_with(ending); };
-  return std::ranges::any_of(std::array{".input_scale", ".input_global_scale", ".input_zero_point", ".output_scale",
-                                        ".output_zero_point", ".q_scale", ".k_scale", ".v_scale", ".kv_scale", ".prob_scale"},
-                             ends);
+  return std::ranges::any_of(
+      std::array{".input_scale", ".input_global_scale", ".input_zero_point", ".output_scale", ".output_zero_point",
+                 ".q_scale", ".k_scale", ".v_scale", ".kv_scale", ".prob_scale"},
+      ends);
 }
 
 std::size_t bytes_of(const std::string& name, const std::string& type, const std::vector<std::int64_t>& shape) {

@@ -77,7 +77,8 @@ abi::WeightFormat read_scheme(const JsonField& weights) {
   if (is_fp8 && strategy == "block") return blocks_of(weights["block_structure"]);
   if (is_fp8 && strategy == "tensor") return kWholeFp8;
   allow_only(weights["strategy"], {"group", "channel"}, "scales must be by group or by channel");
-  return {is_fp8 ? Element::kFp8 : Element::kInt4, {1, strategy == "channel" ? 0 : columns_of(weights["group_size"], 0)}};
+  return {is_fp8 ? Element::kFp8 : Element::kInt4,
+          {1, strategy == "channel" ? 0 : columns_of(weights["group_size"], 0)}};
 }
 
 Quantization read_compressed_tensors(const JsonField& root) {

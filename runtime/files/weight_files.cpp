@@ -32,7 +32,7 @@ std::optional<fs::path> find_stray_weights(const fs::path& folder) {
   }
   for (const char* extension : {".bin", ".pt", ".pth", ".gguf", ".h5", ".msgpack", ".onnx"}) {
     require(by_extension[extension].empty() && !takes_bin, folder.string(), ": the weights are only in ", extension,
-            " files; download or convert them as safetensors");
+            extension == std::string(".gguf") ? " (GGUF)" : "", " files; download or convert them as safetensors");
   }
   return std::nullopt;
 }

@@ -26,8 +26,9 @@ void stage(abi::Plane& plane, const abi::PackArgs& piece, Device& device, Addres
       plane.spot(piece.shard_row + piece.end_row - 1, piece.shard_column + piece.place.columns - 1);
   const std::size_t width = last.byte + plane.unit_bytes() - first.byte;
   const std::size_t lines = last.line + 1 - first.line;
-  const std::span spanned(reinterpret_cast<const std::byte*>(plane.address + first.line * plane.line_bytes + first.byte),
-                          (lines - 1) * plane.line_bytes + width);
+  const std::span spanned(
+      reinterpret_cast<const std::byte*>(plane.address + first.line * plane.line_bytes + first.byte),
+      (lines - 1) * plane.line_bytes + width);
   std::vector<std::byte> gathered;
   for (std::size_t line = 0; line < lines && spanned.size() > lines * width; ++line) {
     const std::span<const std::byte> own = spanned.subspan(line * plane.line_bytes, width);

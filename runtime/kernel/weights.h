@@ -38,7 +38,7 @@ class Weights {
   Device& device_;
   Buffer buffer_;
   std::string layout_;
-  std::deque<Buffer> overflow_;       ///< of lossless packing. How much is needed shows only while loading
+  std::deque<Buffer> overflow_;        ///< of lossless packing. How much is needed shows only while loading
   std::int64_t overflow_records_ = 0;  ///< in the last block, at most
 };
 

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <numbers>
 #include <vector>
 
 namespace megaloom::abi {
@@ -39,7 +40,7 @@ TEST(Minifloats, RoundToNearestAndSaturate) {
 
 TEST(Noise, OfAMatrixIsGaussian) {
   constexpr int kCount = 4'000'000;
-  const Noise noise = {7, 0, std::sqrt(3.0F), 1};
+  const Noise noise = {7, 0, std::numbers::sqrt3_v<float>, 1};
   double squares = 0;
   double within_one = 0;
   int tiny = 0;

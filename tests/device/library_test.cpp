@@ -10,12 +10,12 @@ constexpr int kOperands = 11;
 constexpr int kControlBytes = 2048;
 constexpr bool kDecoder = true;
 constexpr int kPageBytes = 16384;
-constexpr int kPageStride = 17408;
 constexpr int kScratchBytes = 65536;
 constexpr int kRanks = 2;
 constexpr bool kWide = true;
 constexpr bool kGroups = true;
 constexpr bool kDynamic = true;
+constexpr bool kNarrowWeights = true;
 constexpr bool kTrace = true;
 }  // namespace megaloom::device
 
@@ -51,8 +51,10 @@ void expect_pairs_come_back(u32 code_bits, u32 (*fields_of)(u32 code)) {
       const u32 codes = bit & both(code_bits);
       std::array<u32, 3> unit{};
       for (int word = 0; word < 3; ++word) unit.at(word) = place_pair(kElement, codes, pair, word);
+      const u32 fields = (fields_of(codes % 0x10000) | fields_of(codes >> 16) << 16)
+                         << (kElement == Element::kInt4 ? pair % 2 * 4 : 0);
       for (int other = 0; other < 4; ++other)
-        EXPECT_EQ(take_pair<kElement>(unit.data(), other), other == pair ? fields_of(codes % 0x10000) | fields_of(codes >> 16) << 16 : 0);
+        EXPECT_EQ(take_pair<kElement>(unit.data(), other), other == pair ? fields : 0);
     }
   }
 }

@@ -15,10 +15,11 @@ TEST(Package, TakesANewVersionWithEveryChangeToItsRecords) {
   const std::regex comments_and_spaces(R"(//.*|\s)");
   std::string code;
   for (const auto& [path, contents] : bundle_sources()) {
-    if (std::regex_match(std::string(path), std::regex(R"(manifest/(.*abi|manifest|package|checkpoint_rules|.*weight.*|numbers)\.h)")))
+    if (std::regex_match(std::string(path),
+                         std::regex(R"(manifest/(.*abi|manifest|package|checkpoint_rules|.*weight.*|numbers)\.h)")))
       code += std::regex_replace(std::string(contents), comments_and_spaces, "");
   }
-  EXPECT_EQ(std::pair(Package::kVersion, fingerprint(code)), std::pair(1U, std::string("85a72ad6ffcdb359")))
+  EXPECT_EQ(std::pair(Package::kVersion, fingerprint(code)), std::pair(2U, std::string("85a72ad6ffcdb359")))
       << "if a released library would misread the new records, raise Package::kVersion; then update this test";
 }
 

@@ -16,7 +16,8 @@ TEST_P(Format, MatchesTheReference) {
 INSTANTIATE_TEST_SUITE_P(Each, Format, testing::ValuesIn(format_cases()), testing::PrintToStringParamName());
 
 TEST(LosslessPacking, ChangesNoBit) {
-  for (const int batch : {8, 128}) expect_lossless_packing_changes_no_bit(*emulator::make_device(), build_for_emulator, batch);
+  for (const int batch : {8, 128})
+    expect_lossless_packing_changes_no_bit(*emulator::make_device(), build_for_emulator, batch);
 }
 
 TEST(Precision, KeepsQwen3InInt4Under6500MegabytesAndItsHeadInBfloat16) {

@@ -1,9 +1,9 @@
 #include "tests/support/format_checks.h"
 
 #include "core/compile.h"
+#include "core/ir/builder.h"
 #include "tests/support/candidates.h"
 #include "validate/tolerance.h"
-#include "core/ir/builder.h"
 
 namespace megaloom::test {
 namespace {
@@ -70,7 +70,8 @@ void expect_format_matches_the_reference(runtime::Device& device, KernelBuilder 
   // So few SMs that a warp of the wide tile has two strips.
   const Target target = {.workers = 4, .batch = one.batch, .context = 500, .sequences = one.sequences};
   std::mt19937 random(1);
-  const double error = error_against_reference(device, build, workload, compile(workload.graph, one.knobs, target), random);
+  const double error =
+      error_against_reference(device, build, workload, compile(workload.graph, one.knobs, target), random);
   EXPECT_LT(error, usual_tolerance(workload, 1));
 }
 

@@ -127,7 +127,8 @@ TEST_F(Checkpoint, RefusesMismatchedUnusedAndQuantizedTensors) {
   put("model.norm.weight", "BF16", {64}, 2, 0);
   EXPECT_TRUE(refuses("has shape [64] and config.json implies [128]", [&] { save_and_open(); }));
   put(kHeadWeight, "F8_E4M3", {200, 128}, 1, 0);
-  EXPECT_TRUE(refuses("F8_E4M3, so it is quantized, and the weights lack lm_head.weight_scale", [&] { save_and_open(); }));
+  EXPECT_TRUE(
+      refuses("F8_E4M3, so it is quantized, and the weights lack lm_head.weight_scale", [&] { save_and_open(); }));
   write_file(folder / "hf_quant_config.json", R"({"quantization": {"quant_algo": "W4A8_AWQ"}})");
   EXPECT_TRUE(refuses(R"(hf_quant_config.json: quantization.quant_algo is "W4A8_AWQ")", [&] { open(); }));
 }

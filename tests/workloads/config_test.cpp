@@ -102,7 +102,8 @@ TEST(Config, RefusesWithTheTrueReason) {
                                            {"num_kv_shared_layers", "1"},
                                            {"per_layer_config", R"({"1": {"rms_norm_eps": 1}})"}})
     EXPECT_TRUE(refuses_config(key + " is ", {{key, value}}));
-  EXPECT_TRUE(refuses_config("quantization_config.quant_method is \"bitsandbytes\"", {{"quantization_config", R"({"quant_method": "bitsandbytes"})"}}));
+  EXPECT_TRUE(refuses_config("quantization_config.quant_method is \"bitsandbytes\"",
+                             {{"quantization_config", R"({"quant_method": "bitsandbytes"})"}}));
   EXPECT_TRUE(refuses_config("hidden_act is gelu", {{"hidden_act", R"("gelu")"}}));
   EXPECT_TRUE(refuses_config("rope_scaling.type is dynamic", {{"rope_scaling", R"({"type": "dynamic"})"}}));
   EXPECT_TRUE(refuses_config("rope_type is missing", {{"rope_scaling", R"({"factor": 4})"}}));

@@ -2,11 +2,11 @@
 
 #include "core/support/error.h"
 #include "core/support/text.h"
+#include "manifest/format_names.h"
 #include "runtime/files/checkpoint.h"
 #include "runtime/files/weight_files.h"
 #include "workloads/checkpoint/rules.h"
 #include "workloads/models/family.h"
-#include "manifest/format_names.h"
 
 namespace megaloom {
 namespace {
@@ -29,7 +29,11 @@ std::vector<Manifest::Weight> weights_of(const Graph& graph) {
   const std::vector<bool> used = graph.used_tensors();
   for (std::size_t id = 0; id < used.size(); ++id) {
     for (const WeightPart& part : graph.tensors[id].parts) {
-      if (used[id]) weights.push_back({.name = part.name, .shape = part.shape, .place = {.format = graph.tensors[id].format}, .transposed = part.transposed});
+      if (used[id])
+        weights.push_back({.name = part.name,
+                           .shape = part.shape,
+                           .place = {.format = graph.tensors[id].format},
+                           .transposed = part.transposed});
     }
   }
   return weights;
@@ -60,7 +64,8 @@ void announce_conversion(Workload& workload, std::span<const Manifest::Weight> w
   std::set<std::string> types;
   for (const Manifest::Weight& weight : weights) {
     const abi::Plane::Type type = workload.weights->find(weight.name).values.type;
-    if (type == abi::Plane::kF16 || type == abi::Plane::kF32) types.insert(type == abi::Plane::kF16 ? "float16" : "float32");
+    if (type == abi::Plane::kF16 || type == abi::Plane::kF32)
+      types.insert(type == abi::Plane::kF16 ? "float16" : "float32");
   }
   if (!types.empty())
     workload.notices.push_back(join(types, " and ") + " weights are converted to bfloat16 for the kernels");

@@ -14,7 +14,7 @@ CheckpointRules checkpoint_rules(const Workload& workload) {
   rules.quantization = workload.config.quantization;
   rules.rounds = !workload.precision.quantize.empty();
   rules.allows_unused = workload.is_graph_file || workload.kept_layers != 0;
-  if (workload.graph.is_decoder()) rules.config = workload.config.expectations;
+  if (workload.graph.has_cache()) rules.config = workload.config.expectations;
   // Of a model that is cut, any checkpoint will do that has the layers.
   if (workload.kept_layers != 0)
     std::erase_if(rules.config, [](const auto& one) { return one.any_of.front().keys.front() == "num_hidden_layers"; });

@@ -50,7 +50,13 @@ View llama_layer(DecoderBuilder& decoder, const LayerSpec& layer, View hidden) {
 CheckpointRules llama_tensors() {
   // A model that is saved without its head, inside another module, or after torch.compile.
   // And the places where tools put the scales of an FP8 cache.
-  return {.aliases = {{"model.", ""}, {"", "model."}, {"", "_orig_mod."}, {"attn.k_scale", "attn.k_proj.k_scale"}, {"attn.v_scale", "attn.v_proj.v_scale"}, {"attn.k_scale", "attn.kv_scale"}, {"attn.v_scale", "attn.kv_scale"}},
+  return {.aliases = {{"model.", ""},
+                      {"", "model."},
+                      {"", "_orig_mod."},
+                      {"attn.k_scale", "attn.k_proj.k_scale"},
+                      {"attn.v_scale", "attn.v_proj.v_scale"},
+                      {"attn.k_scale", "attn.kv_scale"},
+                      {"attn.v_scale", "attn.kv_scale"}},
           .ties = {{kEmbeddingWeight, kHeadWeight}},
           .ignored = {"rotary_emb.inv_freq"}};
 }

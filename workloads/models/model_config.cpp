@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include "core/support/text.h"
-#include "workloads/models/family.h"
 #include "runtime/files/quantization.h"
+#include "workloads/models/family.h"
 
 namespace megaloom {
 namespace {

@@ -11,22 +11,22 @@ namespace megaloom::device {
 
 /// The same bits in both halves of a word.
 MEGALOOM_DEVICE constexpr u32 both(u32 half) { return half * 0x10001; }
+/// Two bfloat16 of a constant that is exact in them.
+MEGALOOM_DEVICE u32 twice(float value) { return both(as_bits(value) >> 16); }
 
-constexpr u32 kOnePair = 0x3F803F80;
-/// A bfloat16 that has only a narrower float's fields is too small by a power of two.
-constexpr u32 kFp8Rebias = 0x7B807B80;
-constexpr u32 kFp4Rebias = 0x7E807E80;
+/// A bfloat16 with the fields of an E4M3 is too small by the square of this.
+constexpr float kFp8Gain = 0x1p60F;
 
-/// Two bytes of a word that hold E4M3, as bfloat16.
-MEGALOOM_DEVICE u32 widen_fp8(u32 word, int low, int high) {
-  const u32 extended = pick_bytes(word, 0, low * 0x11 + high * 0x1100 + 0x8080);
-  return multiply_pairs(extended << 4 & both(0x87F0), kFp8Rebias);
+/// Those fields of two of the eight bytes of two words.
+MEGALOOM_DEVICE u32 fp8_fields(u32 first, u32 second, int low, int high) {
+  return pick_bytes(first, second, low * 0x11 + high * 0x1100 + 0x8080) << 4 & both(0x87F0);
 }
 
-/// Pair `pair` of a unit, with each code's fields in their places.
+/// Pair `pair` of a unit, with each code's fields in their places. A bfloat16's last byte counts in equal steps, so
+/// INT4's odd pairs are left 16 times too large.
 template <Element kElement>
 MEGALOOM_DEVICE u32 take_pair(const u32* unit, int pair) {
-  if constexpr (kElement == Element::kInt4) return unit[0] >> 4 * pair & both(0xF);
+  if constexpr (kElement == Element::kInt4) return unit[0] >> pair / 2 * 8 & both(pair % 2 == 0 ? 0xF : 0xF0);
   if constexpr (kElement == Element::kFp8) {
     const u32 word = unit[pair / 2];
     return pair % 2 == 0 ? word & both(0x87F0) : ((word >> 4 | word << 28) & both(0x8780)) | (word << 4 & both(0x70));
@@ -68,7 +68,9 @@ struct Patches {
   static MEGALOOM_DEVICE u32 patch(u32 lane, u32 unit, u32 nibble, u32 upper_bits) {
     return upper_bits | nibble << 4 | unit << 7 | lane << 9;
   }
-  static MEGALOOM_DEVICE u64 overflow(u64 record) { return record / ExponentWindow::kOverflowBytes << kBits | kOverflows; }
+  static MEGALOOM_DEVICE u64 overflow(u64 record) {
+    return record / ExponentWindow::kOverflowBytes << kBits | kOverflows;
+  }
 
   /// What a lane's two units of a chunk need.
   static MEGALOOM_DEVICE Words<2> upper_bits(u64 band, u32 chunk, u32 lane) {

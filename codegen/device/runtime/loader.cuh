@@ -74,13 +74,18 @@ class Loader : public TaskView {
     return is_same;
   }
 
-  /// Waits for a free page, which will be full once copies of `bytes` in all have landed.
-  MEGALOOM_DEVICE void open_page(u32 bytes) {
+  /// Waits for a free page, which will be full once copies of `bytes` in all have landed. Where the consumers already
+  /// wait for it, so that it delays no signal, one more page may be in flight.
+  MEGALOOM_DEVICE void open_page(u32 bytes, bool is_awaited = false) {
     tracer_.await_room(args_, control().page_empty[page_.index], page_.parity ^ 1, bytes);
     fence_shared_async();  // a warp releases a page once its reads are issued, and a copy could overtake them
-    if (in_flight_ == args_.pages_in_flight) {
-      await_barrier(args_, control().page_full[oldest_.index], oldest_.parity);
-      oldest_.advance(args_.ring_pages);
+    const int most = is_awaited ? least(args_.pages_in_flight + 1, args_.ring_pages) : args_.pages_in_flight;
+    if (kGroups && !kWide && in_flight_ > most) {
+      await_oldest();
+      --in_flight_;
+    }
+    if (in_flight_ == most) {
+      await_oldest();
     } else {
       ++in_flight_;
     }
@@ -92,6 +97,11 @@ class Loader : public TaskView {
   MEGALOOM_DEVICE void close_page() { page_.advance(args_.ring_pages); }
 
  private:
+  MEGALOOM_DEVICE void await_oldest() {
+    await_barrier(args_, control().page_full[oldest_.index], oldest_.parity);
+    oldest_.advance(args_.ring_pages);
+  }
+
   /// Returns the highest position.
   [[nodiscard]] MEGALOOM_DEVICE int read_places() const {
     Place places[kNarrowTokens];

@@ -44,7 +44,9 @@ class SlabRow {
         format_(args.place.format),
         row_(row),
         first_(slab * kSlabColumns),
-        columns_(row - row % kBandRows < args.end_row ? least(static_cast<int>(args.place.columns - first_), kSlabColumns) : 0),
+        columns_(row - row % kBandRows < args.end_row
+                     ? least(static_cast<int>(args.place.columns - first_), kSlabColumns)
+                     : 0),
         band_(packed_row(args.place, row) / kBandRows % 2),
         slab_(strip_of(args, packed_row(args.place, row)) + u64{slab} * format_.slab_bytes()) {}
 
@@ -56,8 +58,8 @@ class SlabRow {
     MEGALOOM_NO_UNROLL
     for (int first = 0; first < columns_ && row_ < args_.end_row; first += format_.scale_columns()) {
       const int end = least(first + format_.scale_columns(), columns_);
-      const Scale scale =
-          is_stored ? source.scale(source_row(), source_column(first)) : fit_scale(format_, reach(first, end), band_peak);
+      const Scale scale = is_stored ? source.scale(source_row(), source_column(first))
+                                    : fit_scale(format_, reach(first, end), band_peak);
       put_scale(first, scale);
       MEGALOOM_NO_UNROLL
       for (int column = first; column < end; ++column) {
@@ -77,7 +79,8 @@ class SlabRow {
     ExponentWindow window = {};
     MEGALOOM_NO_UNROLL
     for (int column = 0; column < columns_; ++column) window.add(finite_bf16(number(column)) >> 7 & 0xFF);
-    const u32 base = ExponentWindow{over_band(window.largest, true), over_band(window.sum), over_band(window.count)}.base();
+    const u32 base =
+        ExponentWindow{over_band(window.largest, true), over_band(window.sum), over_band(window.count)}.base();
 
     u64 patches = 0;
     u32 count = 0;
@@ -180,7 +183,7 @@ MEGALOOM_DEVICE void pack(const PackArgs& args) {
   const u32 thread = block_index() * kBlockThreads + thread_index();
   const u32 rows = args.end_row - args.first_row;
   const u32 columns = args.place.columns;
-  if (args.place.format.is_plain()) {
+  if (!kNarrowWeights || args.place.format.is_plain()) {
     for (u32 index = thread; index < rows * columns; index += stride)
       pack_plain(args, args.first_row + index / columns, index % columns);
     return;

@@ -79,7 +79,7 @@ MEGALOOM_DEVICE Scratch& scratch() {
 }
 
 MEGALOOM_DEVICE char* ring_page(int index) {
-  return shared_memory() + (kControlBytes + kScratchBytes + index * kPageStride);
+  return shared_memory() + (kControlBytes + kScratchBytes + index * kPageBytes);
 }
 
 /// A place in a circular buffer whose barriers flip once a lap.

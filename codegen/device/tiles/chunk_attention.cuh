@@ -50,7 +50,17 @@ class ChunkAttention {
   }
 
  private:
-  enum Operands : unsigned char { kOutput, kQuery, kRuns, kKeyCache, kValueCache, kParts, kArrivals, kScales, kStrides = kScales + (Config::kFp8Cache ? 1 : 0) };
+  enum Operands : unsigned char {
+    kOutput,
+    kQuery,
+    kRuns,
+    kKeyCache,
+    kValueCache,
+    kParts,
+    kArrivals,
+    kScales,
+    kStrides = kScales + (Config::kFp8Cache ? 1 : 0)
+  };
 
   static constexpr int kDim = Config::kHeadDim;
   static constexpr int kGroup = Config::kGroup;
@@ -96,11 +106,13 @@ class ChunkAttention {
     const int warp = thread_index() / 32;
     const int first_token = warp / team * kWarpTokens;
     const int tokens = least(item.run.tokens - first_token, kWarpTokens);
-    Running softmax([&](int row) -> const char* {
-      if (row / kGroup >= tokens) return nullptr;
-      return consumer.row(kQuery, item.run.first_token + first_token + row / kGroup) +
-             (item.head * kGroup + row % kGroup) * 2 * kDim;
-    }, CacheScales::at<Config>(consumer.row(kScales)));
+    Running softmax(
+        [&](int row) -> const char* {
+          if (row / kGroup >= tokens) return nullptr;
+          return consumer.row(kQuery, item.run.first_token + first_token + row / kGroup) +
+                 (item.head * kGroup + row % kGroup) * 2 * kDim;
+        },
+        CacheScales::at<Config>(consumer.row(kScales)));
     const int first_position = item.run.first_position + first_token;
     const int positions[2] = {first_position + softmax.row(0) / kGroup, first_position + softmax.row(1) / kGroup};
     const int end = tokens > 0 ? least(item.keys.end, first_position + tokens) : 0;

@@ -29,8 +29,10 @@ struct Embedding {
     for (int i = 0; i < 2 * kChunkFragments; ++i) {
       const int column = first + 8 * i + thread_index() % 4 * 2;
       const u32* words = fragments[i / 2].word + i % 2 * 2;
+      u32 pair = row % 16 < 8 ? words[0] : words[1];
+      if constexpr (Chunk<Config>::kLateGain != 1) pair = multiply_pairs(pair, twice(Chunk<Config>::kLateGain));
       if (column < round_up(Config::kWidth, 8))
-        store_relaxed<1>(consumer.row(kOutput, consumer.token()) + 2 * column, {row % 16 < 8 ? words[0] : words[1]});
+        store_relaxed<1>(consumer.row(kOutput, consumer.token()) + 2 * column, {pair});
     }
   }
 

@@ -6,8 +6,8 @@
 // members in place of all tokens, and their group's rows of the weight.
 
 #include "codegen/device/runtime/loader.cuh"
-#include "codegen/device/tiles/parts/panel.cuh"
 #include "codegen/device/tiles/parts/chunk.cuh"
+#include "codegen/device/tiles/parts/panel.cuh"
 
 namespace megaloom::device {
 
@@ -31,7 +31,7 @@ class Linear {
           for (int page = panel; page < least(panel + kPanelPages, kPages); ++page) {
             const int bytes = least(kOwnPageBytes, Weight::kBytes - page * kOwnPageBytes);
             const char* source = weight + (static_cast<u64>(strip) * Weight::kBytes + page * kOwnPageBytes);
-            loader.open_page(bytes);
+            loader.open_page(bytes, Config::kGrouped && Config::kGated);  // nothing is prefetched of an expert
             loader.copy(0, source, bytes);
             loader.close_page();
           }
@@ -81,60 +81,121 @@ class Linear {
   static constexpr int kOwnPageBytes = format_of<Config>().strip_bytes(Config::kPageColumns);
   static constexpr int kWarpChunks = Inputs::kWarpFragments / kChunkFragments;  // of one page
 
-  static_assert(Inputs::kWarpFragments % kChunkFragments == 0 && kOwnPageBytes <= kPageStride);
+  static_assert(Inputs::kWarpFragments % kChunkFragments == 0 && kOwnPageBytes <= kPageBytes);
   static_assert(!Weights::kHasFactors || kWarpChunks % 2 == 0, "a warp must have all columns of a factor");
   static_assert(kGroup * kTokens * Weight::kStripOutputs / 2 <= kConsumers,
                 "each pair of outputs needs its own thread");
 
   struct Scratch {
     Inputs::Scratch inputs;
-    float sums[kGroup][kConsumerWarps][kTokens][kFragment];
+    alignas(8) float sums[kGroup][kConsumerWarps][kTokens * kFragment];
   };
 
-  /// Multiplies this warp's columns of one strip's panel. Each chunk is read while the one before is multiplied.
-  static MEGALOOM_DEVICE void multiply(Consumer& consumer, const Inputs& inputs, int panel, int strip) {
-    const int warp = thread_index() / 32;
-    const int lane = thread_index() % 32;
-    const char* page = nullptr;
-    const auto read = [&](int turn) {
-      const int index = panel + turn / kWarpChunks;
+  /// Where a warp keeps a sum. With many tokens, the swizzle spreads both its stores and the epilogue's loads over all
+  /// banks.
+  static MEGALOOM_DEVICE u32 place_of(u32 strip, u32 token, u32 row) {
+    return (token * kFragment + row) ^ (kTokens < 4 ? 0 : token / 2 * 8 ^ strip % 2 * 16 ^ strip / 2 % 2 * 8);
+  }
+
+  /// Reads this warp's chunks in the order of their columns, and takes and releases pages on the way.
+  class Reader {
+   public:
+    MEGALOOM_DEVICE Reader(Consumer& consumer, int panel, int thread)
+        : consumer_(consumer), panel_(panel), warp_(thread / 32), lane_(thread % 32) {}
+
+    MEGALOOM_DEVICE Weights read(int page_of_panel, int chunk) {
+      const int index = panel_ + page_of_panel;
       const bool exists = kPages % kPanelPages == 0 || index < kPages;
-      const int own = warp * kWarpChunks + turn % kWarpChunks;
+      const int own = warp_ * kWarpChunks + chunk;
       const int present = Weight::kFragments * kFragment % Config::kPanel == 0
                               ? kChunkFragments
                               : Weight::kFragments - index * Inputs::kPageFragments - own * kChunkFragments;
-      if (exists && turn % kWarpChunks == 0) page = consumer.take_page();
-      const Weights chunk(page, own, lane, present);
-      if (exists && (turn + 1) % kWarpChunks == 0) consumer.release_page(lane);
-      return chunk;
-    };
+      if (exists && chunk == 0) page_ = consumer_.take_page();
+      // So that a warp of whole slabs has constant offsets within them.
+      const Weights weights = kWarpChunks % 2 == 0
+                                  ? Weights(page_ + warp_ * (kOwnPageBytes / kConsumerWarps), chunk, lane_, present)
+                                  : Weights(page_, own, lane_, present);
+      if (exists && chunk + 1 == kWarpChunks) consumer_.release_page(lane_);
+      return weights;
+    }
 
-    float sums[2][4] = {};
-    float scaled[4] = {};
-    Weights chunks[2] = {read(0)};
-    MEGALOOM_UNROLL
-    for (int turn = 0; turn < kPanelPages * kWarpChunks; ++turn) {
-      if (turn + 1 < kPanelPages * kWarpChunks) chunks[(turn + 1) % 2] = read(turn + 1);
-      Fragments fragments;
-      chunks[turn % 2].widen(fragments);
+   private:
+    Consumer& consumer_;
+    int panel_;
+    int warp_;
+    int lane_;
+    const char* page_ = nullptr;
+  };
+
+  /// Two chains of accumulators, which go into a third wherever a factor's columns end.
+  struct Sums {
+    MEGALOOM_DEVICE void add(const Weights& weights, const Fragments& fragments, const Inputs& inputs, int chunk) {
       MEGALOOM_UNROLL
       for (int i = 0; i < kChunkFragments; ++i) {
-        const int fragment = turn * kChunkFragments + i;
-        mma(sums[i % 2], fragments[i], inputs.operand(fragment, 0), inputs.operand(fragment, 1));
+        const int fragment = chunk * kChunkFragments + i;
+        mma(chains[i % 2], fragments[i], inputs.operand(fragment, 0), inputs.operand(fragment, 1));
         const bool ends_group = Weights::kHasFactors && (fragment + 1) * kFragment % Weights::kFactorColumns == 0;
         MEGALOOM_UNROLL
         for (int j = 0; ends_group && j < 4; ++j) {
-          scaled[j] += chunks[turn % 2].factor(i, j / 2) * (sums[0][j] + sums[1][j]);
-          sums[0][j] = sums[1][j] = 0;
+          scaled[j] += weights.factor(i, j / 2) * (chains[0][j] + chains[1][j]);
+          chains[0][j] = chains[1][j] = 0;
         }
       }
     }
+    [[nodiscard]] MEGALOOM_DEVICE float total(int i) const {
+      return Weights::kHasFactors ? scaled[i] * Weights::kLateGain : chains[0][i] + chains[1][i];
+    }
+
+    float chains[2][4] = {};
+    float scaled[4] = {};
+  };
+
+  /// Each chunk is read while the one before is multiplied.
+  static MEGALOOM_DEVICE void add_unrolled(Sums& sums, Reader reader, const Inputs& inputs) {
+    Weights chunks[2] = {reader.read(0, 0)};
+    MEGALOOM_UNROLL
+    for (int turn = 0; turn < kPanelPages * kWarpChunks; ++turn) {
+      if (const int next = turn + 1; next < kPanelPages * kWarpChunks)
+        chunks[next % 2] = reader.read(next / kWarpChunks, next % kWarpChunks);
+      Fragments fragments;
+      chunks[turn % 2].widen(fragments);
+      sums.add(chunks[turn % 2], fragments, inputs, turn);
+    }
+  }
+
+  /// For lossless weights. Unrolled, their seldom-run patching would miss the instruction cache at every chunk.
+  static MEGALOOM_DEVICE void add_in_a_loop(Sums& sums, Reader reader, const Inputs& inputs) {
+    MEGALOOM_NO_UNROLL
+    for (int page = 0; page < kPanelPages; ++page) {
+      Weights chunks[kWarpChunks];
+      Fragments fragments[kWarpChunks];
+      MEGALOOM_UNROLL
+      for (int i = 0; i < kWarpChunks; ++i) chunks[i] = reader.read(page, i);
+      MEGALOOM_UNROLL
+      for (int i = 0; i < kWarpChunks; ++i) chunks[i].widen(fragments[i]);
+      MEGALOOM_UNROLL
+      for (int chunk = 0; chunk < kPanelPages * kWarpChunks; ++chunk) {  // the inputs' registers take no index
+        if (chunk / kWarpChunks == page)
+          sums.add(chunks[chunk % kWarpChunks], fragments[chunk % kWarpChunks], inputs, chunk);
+      }
+    }
+  }
+
+  /// Multiplies this warp's columns of one strip's panel.
+  static MEGALOOM_DEVICE void multiply(Consumer& consumer, const Inputs& inputs, int panel, int strip) {
+    const int thread = thread_index();
+    Sums sums;
+    if constexpr (format_of<Config>().element == Element::kLossless) {
+      add_in_a_loop(sums, Reader(consumer, panel, thread), inputs);
+    } else {
+      add_unrolled(sums, Reader(consumer, panel, thread), inputs);
+    }
     MEGALOOM_UNROLL
     for (int i = 0; i < 4; ++i) {
-      const int token = lane % 4 * 2 + i % 2;
+      const int token = thread % 4 * 2 + i % 2;
       if (token >= kTokens) continue;
-      float& sum = scratch<Scratch>().sums[strip][warp][token][lane / 4 + i / 2 * 8];
-      sum = (Weights::kHasFactors ? scaled[i] : sums[0][i] + sums[1][i]) + (kPages > kPanelPages && panel > 0 ? sum : 0);
+      float& sum = scratch<Scratch>().sums[strip][thread / 32][place_of(strip, token, thread % 32 / 4 + i / 2 * 8)];
+      sum = sums.total(i) + (kPages > kPanelPages && panel > 0 ? sum : 0);
     }
   }
 
@@ -163,8 +224,8 @@ class Linear {
       float pair[2];
       MEGALOOM_UNROLL
       for (int i = 0; i < 2; ++i) {
-        pair[i] = Weight::activate(total(row_ + i) * scale + bf16_at(bias_[0], i), column_ + i);
-        if constexpr (Config::kGated) pair[i] *= total(row_ + 8 + i) * scale + bf16_at(bias_[1], i);
+        pair[i] = Weight::activate(total(row_, i) * scale + bf16_at(bias_[0], i), column_ + i);
+        if constexpr (Config::kGated) pair[i] *= total(row_ + 8, i) * scale + bf16_at(bias_[1], i);
       }
       if constexpr (Config::kResidual) {
         const Words<1> residual = consumer.settle(kResidual, consumer.row(kResidual, token_) + 2 * column_, residual_);
@@ -182,10 +243,11 @@ class Linear {
    private:
     static constexpr int kPairs = Weight::kStripOutputs / 2;
 
-    [[nodiscard]] MEGALOOM_DEVICE float total(int row) const {
+    [[nodiscard]] MEGALOOM_DEVICE float total(int row, int half) const {
+      const u32 pair = place_of(strip_, token_, row) / 2;
       float sum = 0;
       MEGALOOM_UNROLL
-      for (int warp = 0; warp < kConsumerWarps; ++warp) sum += scratch<Scratch>().sums[strip_][warp][token_][row];
+      for (int warp = 0; warp < kConsumerWarps; ++warp) sum += scratch<Scratch>().sums[strip_][warp][2 * pair + half];
       return sum;
     }
 

@@ -76,7 +76,7 @@ class WideLinear {
   static constexpr int kBlockPages = ceil_div(kBlock, kPageColumns);
 
   static_assert(2 * kChunkColumns == FeedRows::kChunkBytes && kStages <= kMaxStages);
-  static_assert(kPageStrips * kPartBytes <= kPageStride && (kPageColumns <= kBlock || kPageStrips == kPassStrips));
+  static_assert(kPageStrips * kPartBytes <= kPageBytes && (kPageColumns <= kBlock || kPageStrips == kPassStrips));
   static_assert(sizeof(FeedRows) + kStages * kStageBytes <= kScratchBytes);
 
   /// The grid is (strips, splits, blocks of tokens), or (blocks of members, strips).
@@ -148,15 +148,17 @@ class WideLinear {
     const auto fetch = [&](int block, int own, int half) {
       const int column = block + half * kChunkColumns;
       const bool exists = half == 0 || is_present(column);
-      const u32 index = kPageColumns <= kBlock ? half % (kPageColumns / kChunkColumns)
-                                               : static_cast<u32>(block - share.begin) % kPageColumns / kBlock * 2 + half;
+      const u32 index = kPageColumns <= kBlock
+                            ? half % (kPageColumns / kChunkColumns)
+                            : static_cast<u32>(block - share.begin) % kPageColumns / kBlock * 2 + half;
       if (own == 0) stages[half] = exists ? consumer.take_stage(kStages) : stages[0];
       if (exists && index == 0 && (own == 0 || !kSharesPages)) weights = consumer.take_page() + own_offset;
-      const Chunk<Config> chunk(weights + (kSharesPages ? own * kConsumerWarps * kPartBytes : 0), index, lane,
-                                Weight::kInputs % kBlock == 0 ? kChunkFragments : ceil_div(share.end - column, kFragment));
-      const bool ends_page = kBlockPages > 1 ? exists
-                                             : half == 1 && ((index + 1) * kChunkColumns == kPageColumns ||
-                                                             block + kBlock >= share.end);
+      const Chunk<Config> chunk(
+          weights + (kSharesPages ? own * kConsumerWarps * kPartBytes : 0), index, lane,
+          Weight::kInputs % kBlock == 0 ? kChunkFragments : ceil_div(share.end - column, kFragment));
+      const bool ends_page =
+          kBlockPages > 1 ? exists
+                          : half == 1 && ((index + 1) * kChunkColumns == kPageColumns || block + kBlock >= share.end);
       if (ends_page && (own == kOwn - 1 || !kSharesPages)) consumer.release_page(lane);
       chunk.widen_whole(fragments[half]);
     };
@@ -172,7 +174,9 @@ class WideLinear {
         start(sums[own], fragments[1], stages[1]);
         wgmma_await<1>();
         if (is_last && is_present(block + kChunkColumns)) Consumer::release_stage(stages[0], lane);
-        for (int page = 0; kOwn < kWarpStrips && !kSharesPages && page < kBlockPages && is_present(block + page * kChunkColumns); ++page) {
+        for (int page = 0;
+             kOwn < kWarpStrips && !kSharesPages && page < kBlockPages && is_present(block + page * kChunkColumns);
+             ++page) {
           consumer.take_page();
           consumer.release_page(lane);
         }
@@ -198,6 +202,8 @@ class WideLinear {
   template <int kSums>
   static MEGALOOM_DEVICE void store(Consumer& consumer, const Share& share, int strip, float (&sums)[kSums]) {
     const int lane = thread_index() % 32;
+    MEGALOOM_UNROLL
+    for (float& sum : sums) sum *= Chunk<Config>::kLateGain;
     if (Config::kBias && share.begin == 0) {
       const auto* bias = reinterpret_cast<const unsigned short*>(consumer.row(kBias)) + strip * kFragment + lane / 4;
       const float biases[2] = {low_bf16(bias[0]), low_bf16(bias[8])};

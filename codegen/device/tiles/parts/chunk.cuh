@@ -13,6 +13,11 @@ class Chunk {
   static constexpr bool kHasFactors = format_of<Config>().has_factors();
   static constexpr int kFactorColumns = format_of<Config>().factor_columns();
 
+  /// Widened weights are too small by both of these powers of two. A tile makes up for the first in what it multiplies
+  /// them by, and for the second in its sums. That saves an instruction a pair, and leaves all of them a wide range.
+  static constexpr float kEarlyGain = format_of<Config>().element == Element::kFp8 ? kFp8Gain : 1;
+  static constexpr float kLateGain = format_of<Config>().element == Element::kInt4 ? 0x1p7F : kEarlyGain;
+
   Chunk() = default;
 
   /// Chunk `index` from the start of a slab on. Past its first `present` fragments, a strip has ended and gives zeros.
@@ -54,16 +59,14 @@ class Chunk {
     return as_float(kElement == Element::kInt4 ? word & ~0xFFU : word);
   }
 
-  /// For a tile with no accumulators to spare: each weight with its factor, rounded once.
+  /// For a tile with no accumulators to spare: each weight times its factor and the early gain, in bfloat16.
   MEGALOOM_DEVICE void widen_whole(Fragments& fragments) const {
     widen(fragments);
     MEGALOOM_UNROLL
     for (int i = 0; kHasFactors && i < 4 * kChunkFragments; ++i) {
-      const float whole = factor(i / 4, i % 2);
-      const u32 high = pack_bf16(whole, whole);
-      const float rest = whole - high_bf16(high);
       u32& pair = fragments[i / 4].word[i % 4];
-      pair = multiply_add_pairs(pair, high, multiply_pairs(pair, pack_bf16(rest, rest)));
+      const float whole = factor(i / 4, i % 2) * kEarlyGain;
+      pair = multiply_pairs(pair, pack_bf16(whole, whole));
     }
   }
 
@@ -92,17 +95,20 @@ class Chunk {
     for (int i = 0; i < kUnitWords; ++i) unit[i] = codes_[i].word[fragment / 2 * 2 + band];
     const u32 fields = take_pair<kElement>(unit, fragment % 2 * 2 + word / 2);
     if constexpr (kElement == Element::kLossless) return fields + (patches_.word[2 * band] & 0xFF) * both(0x80);
-    if constexpr (kElement == Element::kFp8) return multiply_pairs(fields, kFp8Rebias);
+    if constexpr (kElement == Element::kFp8) return fields;
     if constexpr (kElement == Element::kInt4) {
-      // 0x4300 | n is 128 + n, and 0xC300 | n its negative.
-      return multiply_add_pairs(fields | both(0x4300), kOnePair, pick_bytes(factor_word(fragment, band), 0xC3, 0x4040));
+      // 0xBF80 | n is -1 - n / 128.
+      const u32 zero =
+          multiply_add_pairs(pick_bytes(factor_word(fragment, band), 0xBF, 0x4040) | both(0x80), twice(1), twice(1));
+      return multiply_add_pairs(fields, twice(word < 2 ? 0x1p126F : 0x1p122F), zero);
     }
-    return multiply_pairs(multiply_pairs(fields, kFp4Rebias), small_scale(fragment, band));
+    return multiply_pairs(multiply_pairs(fields, twice(0x1p126F)), small_scale(fragment, band));
   }
 
   /// Twice, as bfloat16. Its product with an E2M1 has at most 6 significant bits.
   [[nodiscard]] MEGALOOM_DEVICE u32 small_scale(int fragment, int band) const {
-    if constexpr (kElement == Element::kNvfp4) return widen_fp8(small_scales_.word[band], fragment, fragment);
+    if constexpr (kElement == Element::kNvfp4)
+      return multiply_pairs(fp8_fields(small_scales_.word[band], 0, fragment, fragment), twice(kFp8Gain * kFp8Gain));
     return (small_scales_.word[0] >> 8 * (2 * band + fragment / 2) & 0xFF) * both(0x80);
   }
 
@@ -113,7 +119,7 @@ class Chunk {
           Patches::upper_bits(patches_.word[2 * band] | u64{patches_.word[2 * band + 1]} << 32, half_, lane_);
       MEGALOOM_UNROLL
       for (int pair = 0; pair < 8; ++pair)
-        fragments[pair / 2].word[pair % 2 * 2 + band] ^= take_pair<Element::kInt4>(&upper.word[pair / 4], pair % 4) << 11;
+        fragments[pair / 2].word[pair % 2 * 2 + band] ^= (upper.word[pair / 4] >> pair % 4 * 4 & both(0xF)) << 11;
     }
   }
 

@@ -65,7 +65,10 @@ class Heads {
 
   /// Does whatever does not depend on the head's values, so it can come before the wait for them.
   MEGALOOM_DEVICE Heads(const Consumer& consumer, Job job, Place place)
-      : consumer_(consumer), job_(job), position_(place.position), scales_(CacheScales::at<Config>(consumer.row(kScales))) {
+      : consumer_(consumer),
+        job_(job),
+        position_(place.position),
+        scales_(CacheScales::at<Config>(consumer.row(kScales))) {
     if (job.is_active() && job.appends && place.position != kPadding)
       page_ = CacheHead<Config>{place.sequence, job.head, kStrides}.page(consumer, place.position);
     if (Config::kNorm && job.is_active() && job.operand != kValue) {
@@ -128,7 +131,8 @@ class Heads {
         put(copy, cache_row, (offset() + half * kDim) / 2,
             pack_fp8(rotated[0] * by, rotated[1] * by) | pack_fp8(rotated[2] * by, rotated[3] * by) << 16);
       } else {
-        put(copy, cache_row, offset() + half * kDim, Words<2>{pack_bf16(rotated[0], rotated[1]), pack_bf16(rotated[2], rotated[3])});
+        put(copy, cache_row, offset() + half * kDim,
+            Words<2>{pack_bf16(rotated[0], rotated[1]), pack_bf16(rotated[2], rotated[3])});
       }
     }
   }

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "codegen/device/runtime/consumer.cuh"
-#include "codegen/device/runtime/fragments.cuh"
+#include "codegen/device/tiles/parts/chunk.cuh"
 
 namespace megaloom::device {
 
@@ -118,6 +118,7 @@ class Panel {
           squares_ += low_bf16(pair) * low_bf16(pair) + high_bf16(pair) * high_bf16(pair);
           pair = multiply_pairs(pair, gain(piece, word, lane));
         }
+        if constexpr (Chunk<Config>::kEarlyGain != 1) pair = multiply_pairs(pair, twice(Chunk<Config>::kEarlyGain));
         buffer[piece - first][place(lane / 4, word)].word[lane % 4] = pair;
       }
     }

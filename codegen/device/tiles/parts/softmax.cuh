@@ -18,13 +18,15 @@ class Softmax {
 
   /// `query_of(row)` is that query's address, or null for a row that is not in use.
   template <class QueryOf>
-  explicit MEGALOOM_DEVICE Softmax(QueryOf query_of, CacheScales scales = {}) : lane_(thread_index() % 32), scales_(scales) {
+  explicit MEGALOOM_DEVICE Softmax(QueryOf query_of, CacheScales scales = {})
+      : lane_(thread_index() % 32), scales_{scales.keys * kGain, scales.values * kGain} {
     MEGALOOM_UNROLL
     for (int half = 0; half < kHalves; ++half) {
       const char* query = query_of(row(half));
       MEGALOOM_UNROLL
       for (int chunk = 0; chunk < kKeyChunks; ++chunk) {
-        if (query != nullptr) queries_[half][chunk] = read<false>(query, 4 * chunk + lane_ % 4);
+        if (query != nullptr) queries_[half][chunk] = read_stored<Words<4>>(query, 4 * chunk + lane_ % 4);
+        amplify(queries_[half][chunk]);
       }
     }
   }
@@ -120,12 +122,34 @@ class Softmax {
   static constexpr int kKeyChunks = ceil_div(kDim, 32);
   static constexpr int kValueChunks = ceil_div(kDim, 64);
 
-  template <bool kIsFp8 = kFp8>
+  /// FP8 keys and values are read too small. Queries and weights make up for half of that, and the scales for the rest.
+  static constexpr float kGain = kFp8 ? kFp8Gain : 1;
+
+  static MEGALOOM_DEVICE void amplify(Words<4>& pairs) {
+    MEGALOOM_UNROLL
+    for (int i = 0; kFp8 && i < 4; ++i) pairs.word[i] = multiply_pairs(pairs.word[i], twice(kGain));
+  }
+
+  /// Eight elements of a key or a value.
+  using Stored = Words<kFp8 ? 2 : 4>;
+
+  template <class Vector>
+  static MEGALOOM_DEVICE Vector read_stored(const char* row, int vector) {
+    return kDim % 64 == 0 || 8 * vector < kDim ? reinterpret_cast<const Vector*>(row)[vector] : Vector{};
+  }
   static MEGALOOM_DEVICE Words<4> read(const char* row, int vector) {
-    if (kDim % 64 != 0 && 8 * vector >= kDim) return {};
-    if constexpr (!kIsFp8) return reinterpret_cast<const Words<4>*>(row)[vector];
-    const auto [low, high] = reinterpret_cast<const Words<2>*>(row)[vector].word;
-    return {widen_fp8(low, 0, 1), widen_fp8(low, 2, 3), widen_fp8(high, 0, 1), widen_fp8(high, 2, 3)};
+    const auto stored = read_stored<Stored>(row, vector);
+    if constexpr (kFp8) {
+      const auto [low, high] = stored.word;
+      return {fp8_fields(low, 0, 0, 1), fp8_fields(low, 0, 2, 3), fp8_fields(high, 0, 0, 1), fp8_fields(high, 0, 2, 3)};
+    } else {
+      return stored;
+    }
+  }
+  /// Element `i` of two values.
+  static MEGALOOM_DEVICE u32 pair_of(const Stored& first, const Stored& second, int i) {
+    if constexpr (kFp8) return fp8_fields(first.word[i / 4], second.word[i / 4], i % 4, 4 + i % 4);
+    return pair_halves(first.word[kFp8 ? 0 : i / 2], second.word[kFp8 ? 0 : i / 2], i % 2 == 1);
   }
 
   /// The four keys of a block whose scores and values this lane holds.
@@ -168,23 +192,24 @@ class Softmax {
       }
       packed.word[half] = pack_bf16(weights[0], weights[1]);
       packed.word[2 + half] = pack_bf16(weights[2], weights[3]);
+      // FP8 keys come so fast that it pays to ask.
+      if (kFp8 && !any_active_lane(shrink != 1)) continue;
       MEGALOOM_UNROLL
       for (int i = 0; i < 16 * kValueChunks; ++i) sums_[i / 16][i / 2 % 8][2 * half + i % 2] *= shrink;
     }
+    amplify(packed);
     return packed;
   }
 
   MEGALOOM_DEVICE void accumulate(Words<4> weights, const char* const (&rows)[4]) {
     MEGALOOM_UNROLL
     for (int chunk = 0; chunk < kValueChunks; ++chunk) {
-      Words<4> values[4];
+      Stored values[4];
       MEGALOOM_UNROLL
-      for (int i = 0; i < 4; ++i) values[i] = read(rows[i], 8 * chunk + lane_ / 4);
+      for (int i = 0; i < 4; ++i) values[i] = read_stored<Stored>(rows[i], 8 * chunk + lane_ / 4);
       MEGALOOM_UNROLL
-      for (int i = 0; i < 8; ++i) {
-        mma(sums_[chunk][i], weights, pair_halves(values[0].word[i / 2], values[1].word[i / 2], i % 2 == 1),
-            pair_halves(values[2].word[i / 2], values[3].word[i / 2], i % 2 == 1));
-      }
+      for (int i = 0; i < 8; ++i)
+        mma(sums_[chunk][i], weights, pair_of(values[0], values[1], i), pair_of(values[2], values[3], i));
     }
   }
 
