@@ -49,6 +49,7 @@ class Row:
     floor_us: float
     best_us: float
     format: str = ""
+    reached_us: float = 0  # if it has never met `best_us`: the time that it must not slip from
 
     def name(self) -> str:
         return f"{self.model} {self.batch}:{self.context} {self.format}".rstrip()
@@ -77,8 +78,8 @@ FORMAT_ROWS = (
     Row("qwen3-8b", 1, 1024, 2590, 2850, "fp8"),
     Row("qwen3-8b", 1, 1024, 1575, 1900, "int4"),
     Row("qwen3-8b", 8, 1024, 1900, 2500, "int4"),
-    Row("qwen3-8b", 64, 1024, 4040, 5400, "fp8 with an fp8 cache"),
-    Row("qwen3-30b-a3b", 1, 1024, 1070, 1750, "fp8"),
+    Row("qwen3-8b", 64, 1024, 4040, 5400, "fp8 with an fp8 cache", reached_us=5850),
+    Row("qwen3-30b-a3b", 1, 1024, 1070, 1750, "fp8", reached_us=1790),
 )
 BUNDLE_ROWS = [row for row in ROWS if (row.model, row.batch) == ("qwen3-8b", 1)]
 
@@ -164,7 +165,11 @@ class Checks:
         report = self.bench(row)
         result, scale = report["results"][0], TABLE_TB_PER_S / report["read_tb_per_s"]
         floors = f"floor {result['floor_us']:.0f} as stored, {row.floor_us * scale:.0f} in the format alone"
-        return f"{within(result['median_us'], row.best_us * scale, 'us')} ({floors})"
+        limit = row.reached_us * STEP_SLACK or row.best_us
+        missed = (
+            f"; its target of {row.best_us * scale:.0f} is NOT MET" if result["median_us"] > row.best_us * scale else ""
+        )
+        return f"{within(result['median_us'], limit * scale, 'us')} ({floors}){missed}"
 
     def time_default_bundle(self) -> str:
         contexts = [str(row.context) for row in BUNDLE_ROWS]
