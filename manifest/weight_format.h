@@ -62,6 +62,13 @@ struct WeightFormat {
     return is_fp4() ? kSlabColumns : scale_columns();
   }
 
+  /// Whether a matrix that is stored so gives the same slabs. A shard was only checked against this format's groups.
+  [[nodiscard]] MEGALOOM_PORTABLE constexpr bool can_hold(const WeightFormat& stored) const {
+    return element == stored.element && factor_rows() == stored.factor_rows() &&
+           scale_columns() == stored.scale_columns() && (group.rows != 0 || stored.group.rows == 0) &&
+           (group.columns != 0 || stored.group.columns == 0);
+  }
+
   // A slab's parts, in their order.
   [[nodiscard]] MEGALOOM_PORTABLE constexpr int code_bytes() const { return 2 * kSlabColumns * bits(); }
   /// Lossless slabs have their patches here.

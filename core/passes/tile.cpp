@@ -41,6 +41,10 @@ void add_group_reads(std::vector<TaskGrid>& grids) {
   }
 }
 
+bool fills_large_pages(const Graph& graph) {
+  return std::ranges::none_of(graph.tensors, [](const Tensor& one) { return one.is_matrix() && one.width() <= 768; });
+}
+
 /// A stage is as large as the matmuls need: scales add to it, and lossless weights leave a quarter of it free.
 int64_t stage_bytes(const Plan& plan, int64_t nominal) {
   int64_t bytes = 0;
@@ -85,7 +89,8 @@ void tile(Plan& plan, KnobReader& knobs) {
   const bool wide = plan.tiles.is_wide();
   // 4-bit and lossless weights take long to widen, so their warps have no time for more handshakes.
   const int bits = plan.graph.fewest_bits();
-  const bool likes_large_pages = wide || plan.is_bound_by_latency() || bits == 4 || bits == 12;
+  const bool likes_large_pages =
+      wide || plan.is_bound_by_latency() || bits == 4 || (bits == 12 && fills_large_pages(plan.graph));
   const int64_t page_bytes =
       std::stoll(knobs.choose("page_kb", {"16", "32"}, likes_large_pages ? "32" : "16", "size of a ring stage")) * 1024;
   // Not searched: candidates share one resident cache.

@@ -114,10 +114,11 @@ void Checkpoint::require_fit(const Manifest::Weight& needed, const EncodedWeight
           format.is_quantized() ? " stands for a matrix of" : " has", " shape ", shape_text(found.shape), " and ",
           describer, " implies ", shape_text(needed.shape), "; do they belong together?");
   const abi::WeightFormat& wanted = needed.place.format;
-  require(format.is_quantized() ? format == wanted && !needed.transposed : rules_.rounds || !wanted.is_quantized(),
-          values.origin, values.name, " is ", format.is_quantized() ? name_of(format) : "not quantized",
-          ", and the kernels take it as ", name_of(wanted), needed.transposed ? ", transposed" : "",
-          "; export them for this checkpoint");
+  require(
+      format.is_quantized() ? wanted.can_hold(format) && !needed.transposed : rules_.rounds || !wanted.is_quantized(),
+      values.origin, values.name, " is ", format.is_quantized() ? name_of(format) : "not quantized",
+      ", and the kernels take it as ", name_of(wanted), needed.transposed ? ", transposed" : "",
+      "; export them for this checkpoint");
 }
 
 void Checkpoint::check(std::span<const Manifest::Weight> needed, std::string_view describer) const {

@@ -50,8 +50,11 @@ void Weights::load(Module& module, const Manifest& manifest, const WeightProvide
   for (const Manifest::Constant& constant : manifest.constants) {
     device_.upload(buffer_.address() + constant.offset, std::as_bytes(std::span(constant.values)));
   }
-  // A piece's scales and codes together are smaller than its values in float32.
-  const Buffer staging(device_, 4 * std::min<std::int64_t>(kPieceValues, 2 * manifest.weight_bytes));
+  // A piece is at least a band. Its scales and codes together are smaller than its values in float32.
+  u32 most_values = kPieceValues;
+  for (const Manifest::Weight& weight : manifest.weights)
+    most_values = std::max(most_values, abi::kBandRows * weight.place.columns);
+  const Buffer staging(device_, 4 * std::min<std::int64_t>(most_values, 2 * manifest.weight_bytes));
   for (const Manifest::Weight& weight : manifest.weights) {
     SourceTensor source = provider.find(weight.name);
     const bool is_matrix = weight.place.kind == abi::WeightPlace::kMatrix;

@@ -19,7 +19,7 @@ TEST(Package, TakesANewVersionWithEveryChangeToItsRecords) {
                          std::regex(R"(manifest/(.*abi|manifest|package|checkpoint_rules|.*weight.*|numbers)\.h)")))
       code += std::regex_replace(std::string(contents), comments_and_spaces, "");
   }
-  EXPECT_EQ(std::pair(Package::kVersion, fingerprint(code)), std::pair(2U, std::string("85a72ad6ffcdb359")))
+  EXPECT_EQ(std::pair(Package::kVersion, fingerprint(code)), std::pair(2U, std::string("357890471cb5b1be")))
       << "if a released library would misread the new records, raise Package::kVersion; then update this test";
 }
 

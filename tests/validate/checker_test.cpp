@@ -116,7 +116,7 @@ INSTANTIATE_TEST_SUITE_P(Checker, PlantedFault,
 // Its attention is so sharp that every layer magnifies the rounding of those before it.
 TEST(Checker, TellsRoundingFromFaultsInADeepModel) {
   const char* sharp =
-      R"({"rope_type": "yarn", "factor": 2, "original_max_position_embeddings": 2048, "attention_factor": 2.3})";
+      R"({"rope_type": "yarn", "factor": 2, "original_max_position_embeddings": 2048, "attention_factor": 2.7})";
   const Workload workload =
       tiny_model({{"num_hidden_layers", "24"}, {"intermediate_size", "64"}, {"rope_scaling", sharp}});
   const Target target = {.workers = 2, .context = 70};

@@ -3,6 +3,7 @@
 #include <deque>
 #include <fstream>
 
+#include "core/compile.h"
 #include "core/support/files.h"
 #include "core/support/text.h"
 #include "tests/support/support.h"
@@ -131,6 +132,30 @@ TEST_F(Checkpoint, RefusesMismatchedUnusedAndQuantizedTensors) {
       refuses("F8_E4M3, so it is quantized, and the weights lack lm_head.weight_scale", [&] { save_and_open(); }));
   write_file(folder / "hf_quant_config.json", R"({"quantization": {"quant_algo": "W4A8_AWQ"}})");
   EXPECT_TRUE(refuses(R"(hf_quant_config.json: quantization.quant_algo is "W4A8_AWQ")", [&] { open(); }));
+}
+
+TEST_F(Checkpoint, FitsKernelsThatWereBuiltFromItsConfigAlone) {
+  const std::string name = "model.layers.0.mlp.up_proj.weight";
+  configure({{"quantization_config", R"({"quant_method": "modelopt", "quant_algo": "FP8"})"}});
+  const Workload unloaded = open();
+  put(name, "F8_E4M3", {256, 128}, 1, 0);
+  put(name + "_scale", "F32", {}, 4, '\x3C');
+  save_and_open();
+  const auto check = [&](const abi::WeightFormat& format) {
+    const std::vector<Manifest::Weight> needed = {{.name = name, .shape = {256, 128}, .place = {.format = format}}};
+    runtime::Checkpoint::open(folder / "", {.allows_unused = true}).check(needed);
+  };
+  EXPECT_NO_THROW(check(unloaded.graph[unloaded.graph.find(name)].format));
+  EXPECT_TRUE(refuses("is fp8(allxall), and the kernels take it as bf16", [&] { check({}); }));
+}
+
+TEST_F(Checkpoint, StaysPlainWhereItWouldPackBadly) {
+  const std::string name = "model.layers.0.mlp.down_proj.weight";
+  put(name, "BF16", {128, 256}, 2, '\x3C');
+  for (std::size_t at = 0; at < storage.back().size(); at += 4) storage.back().replace(at, 2, 2, 0);
+  const Graph graph = compile(save_and_open().graph, {{"packing", "lossless"}}, {}).graph;
+  EXPECT_TRUE(graph[graph.find(name)].format.is_plain());
+  EXPECT_EQ(graph[graph.find("model.layers.1.mlp.down_proj.weight")].format.element, abi::Element::kLossless);
 }
 
 TEST_F(Checkpoint, FollowsTheIndexAndIgnoresOtherFiles) {
