@@ -17,12 +17,13 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 LONG_TESTS = "*Soak*:Gpu.AMillion*:Gpu.TenThousand*:NcclOnGpu.*"
 TESTS_THAT_TIME = "Gpu.APlantedDelay*:Gpu.AProfile*:Gpu.Bench*"
-TEST_SHARDS = 8
 PARITY_CHECKS = {
     "parity": ("hf_parity.py", "--device=cuda", "--short"),
     "quantized parity": ("hf_parity.py", "--device=cuda", "--short", "--suite=quantized"),
     "bundle parity": ("bundle_parity.py",),
 }
+LAUNCHES = ("megakernel", "graph", "barriers")
+NOISY_MODELS = ("qwen3-0.6b",)  # whose check also takes the unfused kernel
 TABLE_TB_PER_S = 3.23
 STEP_SLACK = 1.015
 BUNDLE_SLACK = 1.03
@@ -77,9 +78,9 @@ FORMAT_ROWS = (
     Row("qwen3-8b", 1, 1024, 3560, 3750, "lossless"),
     Row("qwen3-8b", 1, 1024, 2590, 2850, "fp8"),
     Row("qwen3-8b", 1, 1024, 1575, 1900, "int4"),
-    Row("qwen3-8b", 8, 1024, 1900, 2500, "int4"),
-    Row("qwen3-8b", 64, 1024, 4040, 5400, "fp8 with an fp8 cache", reached_us=5850),
-    Row("qwen3-30b-a3b", 1, 1024, 1070, 1750, "fp8", reached_us=1790),
+    Row("qwen3-8b", 8, 1024, 1900, 2500, "int4", reached_us=2520),
+    Row("qwen3-8b", 64, 1024, 4040, 5400, "fp8 with an fp8 cache", reached_us=5900),
+    Row("qwen3-30b-a3b", 1, 1024, 1070, 1750, "fp8", reached_us=1775),
 )
 BUNDLE_ROWS = [row for row in ROWS if (row.model, row.batch) == ("qwen3-8b", 1)]
 
@@ -119,16 +120,21 @@ class Checks:
             self.shortfalls.append(name)
         print(f"{time.monotonic() - self.start:4.0f} s  {verdict}")
 
-    def tests(self, names: str, shard: int = 0, shards: int = 1) -> str:
-        output = run(
-            self.programs / "megaloom-tests",
-            f"--gtest_filter={names}",
-            "--gtest_brief=1",
-            MEGALOOM_REQUIRE_GPU="1",
-            GTEST_TOTAL_SHARDS=str(shards),
-            GTEST_SHARD_INDEX=str(shard),
-        )
-        return output.splitlines()[-1]
+    def tests(self, names: str, flag: str = "--gtest_brief=1") -> str:
+        return run(self.programs / "megaloom-tests", f"--gtest_filter={names}", flag, MEGALOOM_REQUIRE_GPU="1")
+
+    def short_tests(self) -> list[str]:
+        """Each runs in a process of its own, since some spend a minute compiling."""
+        names, suite = [], ""
+        for line in self.tests(f"*Gpu.*:*OnGpu*-{LONG_TESTS}:{TESTS_THAT_TIME}", "--gtest_list_tests").splitlines():
+            if line.startswith(" "):
+                names.append(suite + line.split()[0])
+            else:
+                suite = line
+        return names
+
+    def test(self, names: str) -> str:
+        return self.tests(names).splitlines()[-1]
 
     def parity(self, script: str, *arguments: str) -> str:
         return "\n" + run(sys.executable, ROOT / "tests/oracle" / script, self.megaloom, *arguments)
@@ -142,10 +148,10 @@ class Checks:
         run(self.megaloom, "export", "qwen3-8b", "-o", self.scratch / "default")
         return "qwen3-8b"
 
-    def precompile(self, row: Row, launch: str) -> None:
+    def precompile(self, row: Row, knob: str) -> None:
         """Only fills the cache. `bench` reports any error."""
         folder = tempfile.mkdtemp(dir=self.scratch)
-        command = [str(self.megaloom), "compile", *row.workload(), f"--set=launch={launch}", "-o", folder]
+        command = [str(self.megaloom), "compile", *row.workload(), f"--set={knob}", "-o", folder]
         subprocess.run(command, capture_output=True, check=False)
 
     def limit(self, row: Row, slack: float) -> float:
@@ -198,21 +204,24 @@ def main() -> int:
         checks = Checks(options.bin.resolve(), Path(scratch))
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             jobs = []
+            for name in TESTS_THAT_TIME.split(":") if "tests" in parts else ():
+                pool.submit(checks.test, name)  # only to fill the cache: among other work, its verdict means nothing
             if "traffic" in parts:
                 jobs.append(pool.submit(checks.record, "traffic", checks.traffic))
             if "bundle" in parts:
                 jobs.append(pool.submit(checks.record, "export", checks.export_default_bundle))
             for name, command in PARITY_CHECKS.items() if "parity" in parts else ():
                 jobs.append(pool.submit(checks.record, name, partial(checks.parity, *command)))
-            for shard in range(TEST_SHARDS if "tests" in parts else 0):
-                check = partial(checks.tests, f"*Gpu.*:*OnGpu*-{LONG_TESTS}:{TESTS_THAT_TIME}", shard, TEST_SHARDS)
-                jobs.append(pool.submit(checks.record, f"tests {shard + 1}", check))
+            for name in checks.short_tests() if "tests" in parts else ():
+                jobs.append(pool.submit(checks.record, name, partial(checks.test, name)))
             for row in (*rows, *format_rows):
-                jobs += [pool.submit(checks.precompile, row, launch) for launch in ("megakernel", "graph", "barriers")]
+                jobs += [pool.submit(checks.precompile, row, f"launch={one}") for one in LAUNCHES]
+                if row.model in NOISY_MODELS:
+                    jobs.append(pool.submit(checks.precompile, row, "fusion=off"))
             for job in jobs:
                 job.result()
         if "tests" in parts:
-            checks.record("tests that time", partial(checks.tests, TESTS_THAT_TIME))
+            checks.record("tests that time", partial(checks.test, TESTS_THAT_TIME))
         for row in rows:
             checks.record(row.name(), partial(checks.step, row))
         for row in format_rows:

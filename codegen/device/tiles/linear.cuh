@@ -88,14 +88,8 @@ class Linear {
 
   struct Scratch {
     Inputs::Scratch inputs;
-    alignas(8) float sums[kGroup][kConsumerWarps][kTokens * kFragment];
+    float sums[kGroup][kConsumerWarps][kTokens][kFragment];
   };
-
-  /// Where a warp keeps a sum. With many tokens, the swizzle spreads both its stores and the epilogue's loads over all
-  /// banks.
-  static MEGALOOM_DEVICE u32 place_of(u32 strip, u32 token, u32 row) {
-    return (token * kFragment + row) ^ (kTokens < 4 ? 0 : token / 2 * 8 ^ strip % 2 * 16 ^ strip / 2 % 2 * 8);
-  }
 
   /// Reads this warp's chunks in the order of their columns, and takes and releases pages on the way.
   class Reader {
@@ -194,7 +188,7 @@ class Linear {
     for (int i = 0; i < 4; ++i) {
       const int token = thread % 4 * 2 + i % 2;
       if (token >= kTokens) continue;
-      float& sum = scratch<Scratch>().sums[strip][thread / 32][place_of(strip, token, thread % 32 / 4 + i / 2 * 8)];
+      float& sum = scratch<Scratch>().sums[strip][thread / 32][token][thread % 32 / 4 + i / 2 * 8];
       sum = sums.total(i) + (kPages > kPanelPages && panel > 0 ? sum : 0);
     }
   }
@@ -224,8 +218,8 @@ class Linear {
       float pair[2];
       MEGALOOM_UNROLL
       for (int i = 0; i < 2; ++i) {
-        pair[i] = Weight::activate(total(row_, i) * scale + bf16_at(bias_[0], i), column_ + i);
-        if constexpr (Config::kGated) pair[i] *= total(row_ + 8, i) * scale + bf16_at(bias_[1], i);
+        pair[i] = Weight::activate(total(row_ + i) * scale + bf16_at(bias_[0], i), column_ + i);
+        if constexpr (Config::kGated) pair[i] *= total(row_ + 8 + i) * scale + bf16_at(bias_[1], i);
       }
       if constexpr (Config::kResidual) {
         const Words<1> residual = consumer.settle(kResidual, consumer.row(kResidual, token_) + 2 * column_, residual_);
@@ -243,11 +237,10 @@ class Linear {
    private:
     static constexpr int kPairs = Weight::kStripOutputs / 2;
 
-    [[nodiscard]] MEGALOOM_DEVICE float total(int row, int half) const {
-      const u32 pair = place_of(strip_, token_, row) / 2;
+    [[nodiscard]] MEGALOOM_DEVICE float total(int row) const {
       float sum = 0;
       MEGALOOM_UNROLL
-      for (int warp = 0; warp < kConsumerWarps; ++warp) sum += scratch<Scratch>().sums[strip_][warp][2 * pair + half];
+      for (int warp = 0; warp < kConsumerWarps; ++warp) sum += scratch<Scratch>().sums[strip_][warp][token_][row];
       return sum;
     }
 
