@@ -78,9 +78,9 @@ FORMAT_ROWS = (
     Row("qwen3-8b", 1, 1024, 3560, 3750, "lossless"),
     Row("qwen3-8b", 1, 1024, 2590, 2850, "fp8"),
     Row("qwen3-8b", 1, 1024, 1575, 1900, "int4"),
-    Row("qwen3-8b", 8, 1024, 1900, 2500, "int4", reached_us=2520),
-    Row("qwen3-8b", 64, 1024, 4040, 5400, "fp8 with an fp8 cache", reached_us=5900),
-    Row("qwen3-30b-a3b", 1, 1024, 1070, 1750, "fp8", reached_us=1775),
+    Row("qwen3-8b", 8, 1024, 1900, 2500, "int4", reached_us=2522),
+    Row("qwen3-8b", 64, 1024, 4040, 5400, "fp8 with an fp8 cache", reached_us=5973),
+    Row("qwen3-30b-a3b", 1, 1024, 1070, 1750, "fp8", reached_us=1803),
 )
 BUNDLE_ROWS = [row for row in ROWS if (row.model, row.batch) == ("qwen3-8b", 1)]
 
