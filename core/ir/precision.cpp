@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/ir/graph.h"
+#include "core/precision_text.h"
 #include "core/support/error.h"
 #include "manifest/format_names.h"
 
@@ -17,7 +18,7 @@ abi::WeightFormat format_for(const std::string& name, const Tensor& weight) {
   if (name == "int4") return {kInt4, {1, static_cast<int>(std::max<int64_t>(std::gcd(weight.width(), 128), 32))}};
   if (name == "mxfp4") return {kMxfp4, {1, 32}};
   if (name == "nvfp4") return {kNvfp4, {1, 16}};
-  throw InputError("cannot quantize to '{}'; choose fp8, int4, mxfp4 or nvfp4", name);
+  throw InputError("cannot quantize to '{}'; choose from: {}", name, join(quantize_choices(), ", "));
 }
 
 /// What precedes the name of the projection that makes an attention's values.
@@ -42,12 +43,10 @@ void narrow_caches(Graph& graph) {
     if (attention->head_dim() % 16 != 0)
       throw InputError("an FP8 KV cache needs a head_dim that is a multiple of 16, not {}", attention->head_dim());
     Tensor scales = {node.name() + ".scales", TensorKind::kWeight, DType::kF32, {2}};
+    const std::string module = module_of(graph, node);
     for (const char* name : {".k_scale", ".v_scale"}) {
-      scales.parts.push_back({.name = module_of(graph, node) + name,
-                              .rows = 1,
-                              .first_row = std::ssize(scales.parts),
-                              .mean = 1,
-                              .is_optional = true});
+      scales.parts.push_back(
+          {.name = module + name, .rows = 1, .first_row = std::ssize(scales.parts), .mean = 1, .is_optional = true});
     }
     attention->scales = graph.add(std::move(scales));
     for (const View& cache : {attention->key_cache, attention->value_cache})
@@ -99,7 +98,8 @@ void apply(const Precision& precision, Graph& graph) {
   if (precision.kv_cache == "fp8") {
     narrow_caches(graph);
   } else if (precision.kv_cache != Precision::kUsualCache) {
-    throw InputError("the KV cache cannot be '{}'; choose bf16 or fp8", precision.kv_cache);
+    throw InputError("the KV cache cannot be '{}'; choose from: {}", precision.kv_cache,
+                     join(kv_cache_choices(), ", "));
   }
 }
 

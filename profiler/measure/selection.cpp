@@ -51,7 +51,9 @@ Knobs place_ranks(const std::string& workload, const RankRequest& request, Knobs
 
 Plan plan_within(const Machine& machine, const Workload& workload, const Knobs& pinned, const Target& target,
                  const std::vector<TunedStep>& tuned) {
-  if (!pinned.contains("devices")) require_memory(workload.graph.parameters() / 2, machine.free_bytes, machine.device);
+  const int bits = std::min(workload.graph.fewest_bits(), resident_knobs(pinned).contains("packing") ? 12 : 16);
+  if (!pinned.contains("devices"))
+    require_memory(workload.graph.parameters() * bits / 8, machine.free_bytes, machine.device);
   Plan plan = plan_step(workload.graph, pinned, target, tuned);
   require_memory(plan.device_bytes(), machine.free_bytes, machine.device);
   // A prediction would never compile it, and a worker would report it as one failed trial after another.

@@ -154,6 +154,7 @@ void Checkpoint::check(std::span<const Manifest::Weight> needed, std::string_vie
 WeightProvider Checkpoint::provider() const {
   const auto source = [this](const std::string& name) -> SourceTensor {
     const std::optional<EncodedWeight> found = weight(name);
+    if (!found && !is_activation_scale(name)) throw Error(Failure::kBug, name + " was not checked before use");
     return found ? SourceTensor{found->stored, found->tensors.front().is_on_device} : SourceTensor();
   };
   return {source, [this](std::span<const std::byte> bytes) { release(bytes); }};
