@@ -200,6 +200,14 @@ class Command {
     return *this;
   }
 
+  Command& sampled() {
+    Sampling& sampling = options_.generation.sampling;
+    number("--temperature", sampling.temperature, 0, 1e3F, "Sampling temperature; 0, the default, is greedy");
+    number("--top-k", sampling.top_k, 0, kLargest, "Sample from the best k tokens; 0 for all");
+    number("--top-p", sampling.top_p, 0, 1, "Sample from the best tokens that hold this much probability");
+    return *this;
+  }
+
   Command& measured() {
     app_.add_option("--device", options_.device, "Measure on the GPU, or fail")
         ->check(CLI::IsMember({"cuda"}))
@@ -225,15 +233,12 @@ void add_run(Command command, Options& options) {
   };
   command.each("--prompts", "FILE", read, "Token ids, a sequence on each line; - for standard input");
   command.count("--new-tokens", options.generation.new_tokens, "Tokens to generate for each sequence (default 16)");
-  Sampling& sampling = options.generation.sampling;
-  command.number("--temperature", sampling.temperature, 0, 1e3F, "Sampling temperature; 0, the default, is greedy");
-  command.number("--top-k", sampling.top_k, 0, kLargest, "Sample from the best k tokens; 0 for all");
-  command.number("--top-p", sampling.top_p, 0, 1, "Sample from the best tokens that hold this much probability");
+  command.sampled();
   const auto penalize = [&options](const std::string& text) {
     options.repetition_penalty = parse_number("--repetition-penalty", text, 1e-3F, 1e3F);
   };
   command.each("--repetition-penalty", "N", penalize, "Above 1, repeats are less likely (default: the checkpoint's)");
-  command.seed(sampling.seed, "Seeds the first prompt's sampling; each later prompt adds one");
+  command.seed(options.generation.sampling.seed, "Seeds the first prompt's sampling; each later prompt adds one");
   command->add_flag("--ignore-eos", options.ignore_eos, "Go on past an end-of-sequence token");
   command.output("--logits", options.logits, "Write every new token's logits to a safetensors file");
   command.output("--save-routing", options.saved_routing, "Write every new token's experts to a file for --routing");
@@ -338,11 +343,12 @@ void add_graph(Command command, Options& options) {
 }
 
 void add_bench(Command command, Options& options) {
-  command.workload().shapes().prompt().measured().serving().tuned();
+  command.workload().shapes().prompt().measured().serving().sampled().tuned();
   auto* requests =
       command->add_option("--requests", options.requests, "Serve the requests of this trace, in JSON Lines or CSV")
           ->excludes("--target", "--context", "--prompt", "--routing");
-  for (const char* flag : {"--chunk", "--kv-tokens"}) command->get_option(flag)->needs(requests);
+  for (const char* flag : {"--chunk", "--kv-tokens", "--temperature", "--top-k", "--top-p"})
+    command->get_option(flag)->needs(requests);
 }
 
 void add_worker(Command command, Options& options) {
@@ -413,6 +419,9 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
         "export or gui");
   const auto [command, use] = commands.at(app.get_subcommands().front());
   check_files(*app.get_subcommands().front(), options);
+  const Sampling& sampling = options.generation.sampling;
+  if (sampling.temperature == 0 && (sampling.top_k > 1 || sampling.top_p < 1))
+    throw InputError("--top-k and --top-p need a --temperature above 0");
   complete_pins(options, use);
   return [options, command] { command(options); };
 }

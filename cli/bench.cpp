@@ -22,7 +22,7 @@ void bench_requests(const Options& options) {
   runtime::CudaDevice device;
   const std::vector<Plan> buckets = select_buckets(options, workload, device, shape.buckets(device.workers()));
   announce_weights(workload);
-  const ReplayResult result = check_and_replay(device, workload, buckets, shape, requests);
+  const ReplayResult result = check_and_replay(device, workload, buckets, shape, requests, options.generation.sampling);
 
   const double throughput = static_cast<double>(result.output_tokens) / result.seconds;
   if (options.json) {

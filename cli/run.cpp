@@ -63,9 +63,6 @@ void run_language_model(const Options& options, const Workload& workload) {
   request.validate(workload.config.vocabulary, workload.config.rope.context);
   if (request.keep_routes && workload.graph.routers.empty())
     throw InputError("--save-routing needs a model with experts, and this one has none");
-  const Sampling& sampling = request.sampling;
-  if (sampling.temperature == 0 && (sampling.top_k > 1 || sampling.top_p < 1))
-    throw InputError("--top-k and --top-p need a --temperature above 0");
 
   // The reference keeps no weights, but would read a model that is larger than memory from disk at every step.
   const std::optional<Runner> runner = open_runner(options.device, 2 * workload.graph.parameters());

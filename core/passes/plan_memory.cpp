@@ -82,6 +82,8 @@ MemoryLayout plan_memory(const Plan& plan) {
     const auto* attention = std::get_if<Attention>(&node.op);
     if (attention != nullptr && attention->parts && polled[attention->parts.tensor])
       poisoned_by_reader.insert(attention->parts.tensor);
+    const auto* sample = std::get_if<Sample>(&node.op);
+    if (sample != nullptr && polled[sample->digests.tensor]) poisoned_by_reader.insert(sample->digests.tensor);
   }
 
   for (TensorId id = 0; id < std::ssize(graph.tensors); ++id) {

@@ -102,9 +102,12 @@ class Splitter {
   void split(const Node& node, const Sample& whole) {
     const int64_t blocks = std::max(target_.workers / target_.batch, 1);
     const int64_t block = round_up(ceil_div(whole.scores.width, blocks), kFragment);
-    const View candidates = temporary(node, ".candidates", DType::kI32, {ceil_div(whole.scores.width, block), 2});
-    emit(node, "", Sample{candidates, whole.scores, whole.settings, Sample::Stage::kBlocks, block});
-    emit(node, "_merge", Sample{whole.output, whole.scores, whole.settings, Sample::Stage::kFinal, block, candidates});
+    const int64_t count = ceil_div(whole.scores.width, block);
+    const View candidates = temporary(node, ".candidates", DType::kI32, {count, 2});
+    const View digests = temporary(node, ".digests", DType::kF32, {count, Sample::digest_words(block)});
+    emit(node, "", Sample{candidates, whole.scores, whole.settings, Sample::Stage::kBlocks, block, {}, digests});
+    emit(node, "_merge",
+         Sample{whole.output, whole.scores, whole.settings, Sample::Stage::kFinal, block, candidates, digests});
   }
 
  private:

@@ -8,6 +8,7 @@
 #include "core/support/statistics.h"
 #include "runtime/engine/generate.h"
 #include "validate/checker.h"
+#include "validate/session.h"
 
 namespace megaloom {
 namespace {
@@ -20,7 +21,8 @@ Percentiles summarize(std::vector<double> samples) {
 
 }  // namespace
 
-ReplayResult replay(runtime::Engine& engine, const std::vector<RecordedRequest>& requests, int64_t vocabulary) {
+ReplayResult replay(runtime::Engine& engine, const std::vector<RecordedRequest>& requests, int64_t vocabulary,
+                    const Sampling& sampling) {
   const std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
   const auto now_us = [start] {
     return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
@@ -48,8 +50,13 @@ ReplayResult replay(runtime::Engine& engine, const std::vector<RecordedRequest>&
     for (; next != requests.end() && next->arrival_seconds * 1e6 <= now_us(); ++next) {
       std::vector<int> prompt(next->prompt_tokens);
       for (int& token : prompt) token = static_cast<int>(random() % vocabulary);
-      const auto id = engine.submit(
-          {.name = next->name, .prompt = std::move(prompt), .new_tokens = next->output_tokens, .ignores_eos = true});
+      abi::Sampling own = to_abi(sampling, 0);
+      own.seed += streams.size();
+      const auto id = engine.submit({.name = next->name,
+                                     .prompt = std::move(prompt),
+                                     .new_tokens = next->output_tokens,
+                                     .ignores_eos = true,
+                                     .sampling = own});
       streams.emplace(id, Stream{next->arrival_seconds * 1e6});
       result.prompt_tokens += next->prompt_tokens;
     }
@@ -77,13 +84,14 @@ EngineShape shape_for(const std::vector<RecordedRequest>& requests, const Worklo
 }
 
 ReplayResult check_and_replay(runtime::Device& device, const Workload& workload, const std::vector<Plan>& buckets,
-                              const EngineShape& shape, const std::vector<RecordedRequest>& requests) {
+                              const EngineShape& shape, const std::vector<RecordedRequest>& requests,
+                              const Sampling& sampling) {
   check_buckets(device, build_for_gpu, workload, buckets);
   Workload timed = workload;
   timed.config.generation_refusal.clear();  // nobody reads these tokens
   ServedModel served(device, build_for_gpu, timed, buckets, shape.cache);
   replay(served.engine(), {{"the warm-up", 1, 1}}, workload.config.vocabulary);  // which allocates the loop's memory
-  return replay(served.engine(), requests, workload.config.vocabulary);
+  return replay(served.engine(), requests, workload.config.vocabulary, sampling);
 }
 
 }  // namespace megaloom

@@ -21,8 +21,10 @@ struct ReplayResult {
   int64_t preemptions = 0;
 };
 
-/// Submits each request at its arrival, with a prompt of seeded random tokens, and runs until all have ended.
-ReplayResult replay(runtime::Engine& engine, const std::vector<RecordedRequest>& requests, int64_t vocabulary);
+/// Submits each request at its arrival, with a prompt of seeded random tokens, and runs until all have ended. Each
+/// adds its index to the seed of `sampling`.
+ReplayResult replay(runtime::Engine& engine, const std::vector<RecordedRequest>& requests, int64_t vocabulary,
+                    const Sampling& sampling = {});
 
 /// For up to `batch` of the requests at once. Refuses one that could never fit.
 EngineShape shape_for(const std::vector<RecordedRequest>& requests, const Workload& workload, int batch, int chunk,
@@ -30,6 +32,7 @@ EngineShape shape_for(const std::vector<RecordedRequest>& requests, const Worklo
 
 /// Replays on a GPU, after checking every bucket's kernel.
 ReplayResult check_and_replay(runtime::Device& device, const Workload& workload, const std::vector<Plan>& buckets,
-                              const EngineShape& shape, const std::vector<RecordedRequest>& requests);
+                              const EngineShape& shape, const std::vector<RecordedRequest>& requests,
+                              const Sampling& sampling);
 
 }  // namespace megaloom

@@ -184,6 +184,8 @@ TEST_F(Cli, BadInputGetsOneLineAndExitTwo) {
   write_file(folder / "requests", R"({"prompt_tokens": 5, "output_tokens": 5}
 {"id": "huge", "input_len": 5000, "output_len": 1})");
   expect_exit(2, R"(requests:2 ("huge"): can never fit)", {"bench", model, "--requests", folder / "requests"});
+  expect_exit(2, "need a --temperature", {"bench", model, "--requests", folder / "requests", "--top-k", "5"});
+  expect_exit(2, "--temperature requires --requests", {"bench", model, "--temperature", "1"});
   expect_exit(2, "KNOB=VALUE", {"inspect", model, "--set", "signal"});
   expect_exit(2, "not a database", {"tune", model, "--target", "h100", "--db", model + "/config.json"});
 }

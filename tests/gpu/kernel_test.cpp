@@ -7,6 +7,7 @@
 #include "tests/support/candidates.h"
 #include "tests/support/graphs.h"
 #include "tests/support/kernel_checks.h"
+#include "tests/support/sampling_checks.h"
 #include "tests/support/serving_checks.h"
 #include "validate/served_model.h"
 #include "validate/session.h"
@@ -148,6 +149,12 @@ TEST_F(Gpu, TenThousandRandomRequestsLeakNoPage) {
 }
 
 TEST_F(Gpu, DrawsAsTheReferenceDoes) { expect_draws_match_the_reference(*device, build_for_gpu, 150'001); }
+
+TEST_F(Gpu, DrawsExactlyFromAnyLogits) {
+  expect_exact_draws(*device, build_for_gpu, 151'936, 1);
+  expect_exact_draws(*device, build_for_gpu, 30'001, 19);
+  expect_seeds_keep_their_draws(*device, build_for_gpu);
+}
 
 TEST_F(Gpu, TakesRequestsAndCancellationsWhileTheKernelRuns) {
   const Workload workload = tiny_model();

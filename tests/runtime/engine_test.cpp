@@ -1,5 +1,6 @@
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include "core/reference/reference.h"
 #include "emulator/emulated_device.h"
@@ -136,6 +137,17 @@ TEST_F(Engine, MinPKeepsOnlyTokensNearTheBest) {
     ++counts[event.token];
   EXPECT_EQ(counts.size(), 2);
   EXPECT_EQ(counts[1] + counts[2], 40);
+}
+
+TEST_F(Engine, FiltersWhatTheBiasesAndPenaltiesLeave) {
+  // Six tokens lead. The penalty puts each out of the filter once it is drawn, though not out of the noise's reach.
+  std::map<int, float> biases;
+  for (int token = 1; token <= 6; ++token) biases[30 * token] = 1e4F;
+  for (const abi::Sampling& sampling : {abi::Sampling{1000, 1}, abi::Sampling{1000, 0, 0.1F}}) {
+    std::set<int> drawn;
+    for (const Event& event : serve({"", {4}, 6, true, sampling, 0, 1, 0, 2e3F, biases})) drawn.insert(event.token);
+    EXPECT_EQ(drawn, (std::set{30, 60, 90, 120, 150, 180}));
+  }
 }
 
 TEST_F(Engine, ARequestEndsAtItsOwnStopTokens) {

@@ -37,6 +37,18 @@ MEGALOOM_DEVICE float lane_sum(float value) {
   return value;
 }
 
+/// The sum over the lanes before this one.
+MEGALOOM_DEVICE u32 lane_prefix(u32 value, int lane) {
+  u32 before = 0;
+  MEGALOOM_UNROLL
+  for (int lanes = 1; lanes < 32; lanes *= 2) {
+    const u32 other = shuffle_xor(value, lanes);
+    if ((lane & lanes) != 0) before += other;
+    value += other;
+  }
+  return before;
+}
+
 template <int kEnd = 32, int kFirst = 1>
 MEGALOOM_DEVICE float lane_max(float value) {
   MEGALOOM_UNROLL

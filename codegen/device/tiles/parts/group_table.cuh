@@ -67,18 +67,6 @@ class GroupTable {
     }
   }
 
-  /// The sum over the lanes before this one.
-  static MEGALOOM_DEVICE u32 lane_prefix(u32 value, int lane) {
-    u32 before = 0;
-    MEGALOOM_UNROLL
-    for (int lanes = 1; lanes < 32; lanes *= 2) {
-      const u32 other = shuffle_xor(value, lanes);
-      if ((lane & lanes) != 0) before += other;
-      value += other;
-    }
-    return before;
-  }
-
   static MEGALOOM_DEVICE void write_blocks(Consumer& consumer, const Scratch& memory) {
     constexpr int kLast = Config::kGroups - 1;
     const int most = consumer.argument(1);

@@ -7,9 +7,11 @@
 
 namespace megaloom::device {
 
+MEGALOOM_DEVICE float no_score() { return as_float(0xFF800000); }
+
 /// A NaN never wins.
 struct Candidate {
-  static MEGALOOM_DEVICE Candidate worst() { return {as_float(0xFF800000), 0}; }
+  static MEGALOOM_DEVICE Candidate worst() { return {no_score(), 0}; }
 
   [[nodiscard]] MEGALOOM_DEVICE bool beats(Candidate other) const {
     return score > other.score || (score == other.score && index < other.index);
@@ -32,6 +34,39 @@ struct Candidate {
 
   float score;
   u32 index;
+};
+
+/// Registers take no index, so a loop that is not unrolled works on the first value, and turns them all.
+template <class Value, int kCount>
+MEGALOOM_DEVICE void rotate(Value (&values)[kCount]) {
+  const Value first = values[0];
+  MEGALOOM_UNROLL
+  for (int i = 1; i < kCount; ++i) values[i - 1] = values[i];
+  values[kCount - 1] = first;
+}
+
+/// Columns that a warp reads at once, four to a lane.
+class Stretch {
+ public:
+  static constexpr int kColumns = 128;
+  static constexpr int kNoColumn = 1 << 30;
+
+  Stretch() = default;
+  /// `first` is a multiple of 4.
+  MEGALOOM_DEVICE Stretch(int first, int end) : bits_(8U * first + (least(end - first, kColumns) - 1) / 4) {}
+
+  [[nodiscard]] MEGALOOM_DEVICE int column_of(u32 lane) const {
+    return lane <= bits_ % 32 ? static_cast<int>(4 * (bits_ / 32 + lane)) : kNoColumn;
+  }
+
+ private:
+  u32 bits_ = 0;  ///< its first piece, above its last lane
+};
+
+/// A lane's part of a stretch. What it lacks is minus infinity.
+struct Piece {
+  float scores[4];
+  int column;
 };
 
 /// A token's logits or, given its request's history, the scores that its biases and penalties make of them.
@@ -62,6 +97,51 @@ class Scores {
         }
         MEGALOOM_UNROLL
         for (int i = kUnrolled; i < kPieces; ++i) pieces[i - kUnrolled] = pieces[i];  // registers take no index
+      }
+    }
+  }
+
+  /// Warps take turns at `count` stretches, and all lanes of one call `visit(number, piece)` together. Unrolled,
+  /// it may also visit numbers past those, as empty pieces. It does not poll.
+  template <int kWidth, bool kUnrolled, class StretchAt, class Visit>
+  MEGALOOM_DEVICE void scan_stretches(int count, StretchAt stretch_at, Visit visit) const {
+    constexpr int kPieces = kUnrolled ? 8 : 4;
+    const char* const row = consumer_.row(operand_, consumer_.token());
+    const int lane = thread_index() % 32;
+    MEGALOOM_NO_UNROLL
+    for (int first = thread_index() / 32; first < count; first += kPieces * kConsumerWarps) {
+      const int end = least(count, first + kPieces * kConsumerWarps);
+      int columns[kPieces];
+      MEGALOOM_UNROLL
+      for (int i = 0; i < kPieces; ++i) {
+        const int number = first + i * kConsumerWarps;
+        const int column = stretch_at(least(number, end - 1)).column_of(lane);
+        columns[i] = number < end ? column : Stretch::kNoColumn;
+      }
+      Words<4> pieces[kPieces];
+      Consumer::request(row, pieces, [&](int i) { return columns[i] < kWidth ? 4 * columns[i] : -1; });
+      MEGALOOM_NO_UNROLL
+      for (int turn = 0; turn < kPieces && history_ != nullptr; ++turn, rotate(pieces), rotate(columns)) {
+        if (columns[0] < kWidth) adjust(pieces[0], columns[0]);
+      }
+      const auto piece_at = [&](int i) {
+        Piece piece = {{}, columns[i]};
+        MEGALOOM_UNROLL
+        for (int j = 0; j < 4; ++j)
+          piece.scores[j] = columns[i] + (kWidth % 4 == 0 ? 0 : j) < kWidth ? as_float(pieces[i].word[j]) : no_score();
+        return piece;
+      };
+      if constexpr (kUnrolled) {
+        MEGALOOM_UNROLL
+        for (int i = 0; i < kPieces; ++i) {
+          // Half of them at a time, with no branch between: two warps cannot hide each other's latencies.
+          if (i == kPieces / 2 && first + i * kConsumerWarps >= end) break;
+          visit(first + i * kConsumerWarps, piece_at(i));
+        }
+      } else {
+        MEGALOOM_NO_UNROLL
+        for (int number = first; number < end; number += kConsumerWarps, rotate(pieces), rotate(columns))
+          visit(number, piece_at(0));
       }
     }
   }
