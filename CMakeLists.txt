@@ -6,6 +6,9 @@ option(MEGALOOM_GUI "Build the desktop workbench, which needs Qt 6" OFF)
 option(MEGALOOM_SANITIZE "Run under AddressSanitizer and UndefinedBehaviorSanitizer, emulated kernels included" OFF)
 option(MEGALOOM_WARNINGS_AS_ERRORS "Fail on a compiler warning" OFF)
 
+# Where `chat` and `serve` find the Python package, from the folder above bin/.
+set(MEGALOOM_PYTHON_FOLDER share/megaloom/python)
+
 include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Component.cmake)
@@ -31,6 +34,7 @@ megaloom_component(export FOLDER export EXCEPT self_test/* USES studies PRIVATE 
 megaloom_component(cli FOLDER cli EXCEPT main.cpp USES tuner export PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 set_property(SOURCE core/version.cpp PROPERTY COMPILE_DEFINITIONS MEGALOOM_VERSION="${PROJECT_VERSION}")
+set_property(SOURCE cli/python.cpp PROPERTY COMPILE_DEFINITIONS MEGALOOM_PYTHON_FOLDER="${MEGALOOM_PYTHON_FOLDER}")
 # Their inner loops are most of the time of the reference and of the emulator.
 set_property(SOURCE core/reference/weight_source.cpp emulator/tensor_core.cpp PROPERTY COMPILE_OPTIONS -O3)
 
@@ -56,10 +60,15 @@ add_executable(megaloom cli/main.cpp)
 target_link_libraries(megaloom PRIVATE cli)
 
 add_subdirectory(api)
+add_subdirectory(python)
 if(MEGALOOM_GUI)
   add_subdirectory(gui)
 endif()
-include(packaging/Install.cmake)
+if(SKBUILD)
+  include(packaging/Wheel.cmake)
+else()
+  include(packaging/Install.cmake)
+endif()
 if(MEGALOOM_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -382,6 +382,8 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
     return Command(*own, options);
   };
   using enum KernelUse;
+  add("chat", chat, kNone, "Answer a question, or hold a conversation").pass_on();
+  add("serve", serve, kNone, "Serve a model over the OpenAI API").pass_on();
   add("doctor", doctor, kNone, "Check the GPU, the driver and the toolkit");
   add("inspect", inspect, kPlans, "Show a model's shapes, memory use, memory floor and knobs")
       .workload()
@@ -415,8 +417,8 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
   }
   if (app.get_subcommands().empty())
     throw InputError(
-        "name a command: doctor, inspect, compile, graph, run, bench, profile, tune, results, check, calibrate, "
-        "export or gui");
+        "name a command: chat, serve, doctor, inspect, compile, graph, run, bench, profile, tune, results, check, "
+        "calibrate, export or gui");
   const auto [command, use] = commands.at(app.get_subcommands().front());
   check_files(*app.get_subcommands().front(), options);
   const Sampling& sampling = options.generation.sampling;

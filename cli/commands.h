@@ -100,6 +100,8 @@ void check(const Options& options);
 void calibrate(const Options& options);
 void export_bundle(const Options& options);
 void gui(const Options& options);
+void chat(const Options& options);
+void serve(const Options& options);
 void worker(const Options& options);
 
 /// The command that the arguments ask for, ready to run. Asking for help is a command too.

@@ -4,6 +4,7 @@
 #include "codegen/host_compiler.h"
 #include "codegen/manifest.h"
 #include "codegen/nvrtc.h"
+#include "core/support/activity.h"
 #include "core/support/parallel.h"
 
 namespace megaloom {
@@ -16,7 +17,11 @@ Kernel build_for_emulator(const Plan& plan) {
 
 std::vector<Kernel> build_all(KernelBuilder build, const std::vector<Plan>& plans) {
   std::vector<Kernel> kernels(plans.size());
-  parallel_for(std::ssize(plans), [&](int64_t index) { kernels[index] = build(plans[index]); });
+  Activity activity("compiling the kernels", std::ssize(plans));
+  parallel_for(std::ssize(plans), [&](int64_t index) {
+    kernels[index] = build(plans[index]);
+    activity.advance();
+  });
   return kernels;
 }
 

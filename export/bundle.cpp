@@ -5,6 +5,7 @@
 #include "codegen/embedded.h"
 #include "codegen/emit.h"
 #include "codegen/nvrtc.h"
+#include "core/support/activity.h"
 #include "core/support/error.h"
 #include "core/support/text.h"
 #include "core/version.h"
@@ -170,6 +171,7 @@ std::string choose_prefix(const Workload& workload, const std::string& wanted) {
 }
 
 void check_on_gpu(const Workload& workload, Buckets& buckets) {
+  const Activity activity("checking the kernels on the GPU");
   runtime::CudaDevice gpu;
   check_buckets(gpu, build_for_gpu, workload, plans_of(buckets));
   for (Bucket& bucket : buckets.all) bucket.ran_on_gpu = true;
@@ -177,6 +179,7 @@ void check_on_gpu(const Workload& workload, Buckets& buckets) {
 
 FileTree bundle_files(const Workload& workload, const Buckets& buckets, const std::string& prefix) {
   const Package package = make_package(workload, build_all(build_for_gpu, plans_of(buckets)), buckets.max_sequences);
+  const Activity activity("computing the results that the self-test expects");
   if (workload.graph.holds<Custom>()) prove_custom_tiles(workload, buckets);
   FileTree files = expectation_files(workload, package);
   for (std::size_t index = 0; index < buckets.all.size(); ++index) {

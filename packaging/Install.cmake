@@ -4,7 +4,7 @@ include(CMakePackageConfigHelpers)
 
 # NVRTC belongs to the CUDA toolkit, which is seldom on the loader's path.
 cmake_path(GET NVRTC_LIBRARY PARENT_PATH nvrtc_folder)
-set_target_properties(megaloom api PROPERTIES INSTALL_RPATH "${nvrtc_folder};/usr/local/cuda/lib64")
+set_target_properties(megaloom api python_engine PROPERTIES INSTALL_RPATH "${nvrtc_folder};/usr/local/cuda/lib64")
 set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Megaloom)
 write_basic_package_version_file(MegaloomConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 
@@ -14,9 +14,8 @@ install(EXPORT Megaloom NAMESPACE Megaloom:: FILE MegaloomConfig.cmake DESTINATI
 install(FILES ${PROJECT_BINARY_DIR}/MegaloomConfigVersion.cmake DESTINATION ${config_folder} COMPONENT cli)
 install(DIRECTORY api/include/ ${PROJECT_BINARY_DIR}/api/include/ TYPE INCLUDE COMPONENT cli)
 install(FILES README.md CHANGELOG.md DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/megaloom COMPONENT cli)
-install(PROGRAMS tools/megaloom_torch.py DESTINATION ${CMAKE_INSTALL_DATADIR}/megaloom COMPONENT cli)
-install(DIRECTORY tools/torch_conversion DESTINATION ${CMAKE_INSTALL_DATADIR}/megaloom COMPONENT cli
-        PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY python/megaloom DESTINATION ${MEGALOOM_PYTHON_FOLDER} COMPONENT cli PATTERN __pycache__ EXCLUDE)
+install(TARGETS python_engine DESTINATION ${MEGALOOM_PYTHON_FOLDER}/megaloom COMPONENT cli)
 install(DIRECTORY docs workloads/examples DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/megaloom COMPONENT cli)
 if(MEGALOOM_GUI)
   install(TARGETS megaloom-gui COMPONENT gui)

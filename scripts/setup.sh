@@ -30,16 +30,27 @@ install_packages() {
     lack "cannot install packages; as root, run: apt-get install ${missing[*]}"
 }
 
-# Makes the Python of the tests and the linters, apart from the user's own.
-install_python() {
-  local wanted=$root/scripts/requirements.txt installed=$python_folder/requirements.txt
-  ! cmp -s "$wanted" "$installed" || return 0
+# What the package depends on, but for NVIDIA's wheels: a checkout uses the toolkit.
+package_requirements() {
+  sed -n '/^dependencies = \[/,/^\]/s/^  "\(.*\)",$/\1/p' "$root/pyproject.toml" | grep -v ^nvidia
+}
+
+# make_python FOLDER DESCRIPTION REQUIREMENTS. Makes a Python apart from the user's own.
+make_python() {
+  [[ $(cat "$1/requirements.txt" 2>/dev/null) != "$3" ]] || return 0
   install_packages python3-venv
-  echo "megaloom: installing PyTorch and the other Python packages, about 5 GB, in $python_folder" >&2
-  [[ -x $python_folder/bin/pip ]] || python3 -m venv --clear "$python_folder" >&2 || lack "python3 cannot make a venv"
-  "$python_folder/bin/pip" install --quiet --no-cache-dir --requirement "$wanted" >&2 ||
-    lack "pip could not install $wanted, which needs Python 3.10 or newer"
-  cp "$wanted" "$installed"
+  echo "megaloom: installing $2 in $1" >&2
+  [[ -x $1/bin/pip ]] || python3 -m venv --clear "$1" >&2 || lack "python3 cannot make a venv"
+  echo "$3" >"$1/wanted.txt"
+  "$1/bin/pip" install --quiet --no-cache-dir --requirement "$1/wanted.txt" >&2 ||
+    lack "pip could not install $1/wanted.txt, which needs Python 3.10 or newer"
+  mv "$1/wanted.txt" "$1/requirements.txt"
+}
+
+# That of the tests and the linters.
+install_python() {
+  make_python "$python_folder" "PyTorch and the other Python packages, about 6 GB," \
+    "$(cat "$root/scripts/requirements.txt" && package_requirements)"
 }
 
 # Prints the root of a CUDA toolkit that has NVRTC and CUPTI.

@@ -54,8 +54,11 @@ add_python_test(torch_parity oracle/torch_parity.py)
 add_python_test(benchmark_table scripts/benchmark_table_test.py)
 add_python_test(torch_baselines scripts/torch_baselines_test.py)
 add_python_test(quantization_error scripts/quantization_error_test.py)
+add_test(NAME Python.package COMMAND ${PROJECT_SOURCE_DIR}/scripts/with-python -m pytest ${CMAKE_CURRENT_SOURCE_DIR}/python)
+set_tests_properties(Python.package PROPERTIES SKIP_RETURN_CODE 77 COST 200 TIMEOUT 1200 ENVIRONMENT
+                     "OMP_NUM_THREADS=1;MEGALOOM_CACHE=$<TARGET_FILE_DIR:megaloom>/test-cache;MEGALOOM_PROGRAM=$<TARGET_FILE:megaloom>")
 # Python cannot load a library that was built with AddressSanitizer.
-set_tests_properties(Python.bundle_parity Python.quantized_bundle PROPERTIES DISABLED ${MEGALOOM_SANITIZE})
+set_tests_properties(Python.bundle_parity Python.quantized_bundle Python.package PROPERTIES DISABLED ${MEGALOOM_SANITIZE})
 
 # scripts/fuzz links this with libFuzzer. Every build compiles it, to keep it working.
 add_library(fuzz_readers OBJECT fuzz/readers.cpp)

@@ -1,5 +1,6 @@
 #include "validate/served_model.h"
 
+#include "core/support/activity.h"
 #include "runtime/engine/generate.h"
 #include "validate/session.h"
 #include "workloads/package.h"
@@ -31,17 +32,28 @@ EngineShape shape_for(const GenerationRequest& request, int chunk) {
           has_chunks ? static_cast<int>(std::clamp<int64_t>(chunk, 2, tokens)) : 1};
 }
 
+void load_weights(runtime::Model& model, const runtime::WeightProvider& provider) {
+  Activity activity("loading the weights", model.ranks() * std::ssize(model.manifest().weights));
+  const auto find = [&](const std::string& name) {
+    activity.advance();
+    return provider.find(name);
+  };
+  model.load({find, provider.release});
+}
+
 ServedModel::ServedModel(runtime::Device& device, KernelBuilder build, const Workload& workload,
                          const std::vector<Plan>& buckets, const runtime::CacheSize& cache)
     : graph_(workload.graph),
       model_(package_for(device, build, workload, buckets, cache.sequences), devices_of(device, buckets.front().ranks),
              cache) {
-  model_.load(provider_of(*workload.weights));
+  load_weights(model_, provider_of(*workload.weights));
 }
 
 std::vector<Generated> ServedModel::generate(const GenerationRequest& request) {
   std::vector<Generated> results(request.prompts.size());
+  Activity activity("generating on " + model_.device().name(), std::ssize(results) * request.new_tokens);
   const auto keep = [&](std::size_t index, const runtime::Event& event) {
+    activity.advance();
     const runtime::Launcher& bucket = engine_.last_bucket();
     Generated& result = results[index];
     result.tokens.push_back(event.token);

@@ -20,6 +20,9 @@ struct EngineShape {
 /// The least that serves a request at once, with steps of at most `chunk` tokens.
 EngineShape shape_for(const GenerationRequest& request, int chunk);
 
+/// Loads the weights, and shows its progress.
+void load_weights(runtime::Model& model, const runtime::WeightProvider& provider);
+
 /// A workload in the engine that bundles ship. Everything is compiled and loaded here, and nothing later. The device
 /// and the workload must outlive it.
 class ServedModel {

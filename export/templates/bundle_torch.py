@@ -1,10 +1,14 @@
 """The bundle's kernels on PyTorch tensors. Nothing is copied but the weights, which are packed once.
 
-It needs PyTorch 2.4 or newer, and bundle_api.py beside it, which says where the library is looked for. torch.compile
-needs 2.5, or a later one where keys and values are views of one tensor.
+It needs PyTorch 2.4 or newer, and bundle_api.py beside it. torch.compile needs 2.5, or a later one where keys and
+values are views of one tensor.
+
+The library is the one at the path in BUNDLE_LIBRARY, or else the one in build/ beside this folder, or else Megaloom's
+own libmegaloom-runtime. That one reads the kernels from this folder's parent, so the bundle needs no build. It must be
+of the version that exported them.
 """
 
-import enum
+import ctypes
 import functools
 import itertools
 import os
@@ -12,12 +16,13 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import byref, c_double, c_int32, c_int64, c_void_p
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 
 import bundle_api as api
-from bundle_api import BundleError, Info, Sampling, Statistics
+from bundle_api import BundleError, Event, Finish, Info, Sampling, Statistics
 
 __all__ = [
     "Buffers",
@@ -37,9 +42,44 @@ OLDEST_PYTORCH = "2.4"  # the first with torch.library.custom_op
 if torch.__version__ < f"{OLDEST_PYTORCH}.0.dev0":  # which compares as a version, not as text
     raise ImportError(f"bundle_torch needs PyTorch {OLDEST_PYTORCH} or newer, and this is {torch.__version__}")
 
+_FOLDER = Path(__file__).resolve().parent.parent
 # In the order of their numbers in api.h.
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32, torch.int32, torch.float8_e4m3fn, torch.uint8)
 _GROUP_INDICES = (".g_idx", ".weight_g_idx")  # of GPTQ, and of compressed-tensors
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    built = _FOLDER / "build" / "lib@PREFIX@.so"
+    path = os.environ.get("BUNDLE_LIBRARY") or (str(built) if built.exists() else "libmegaloom-runtime.so.0")
+    try:
+        return ctypes.CDLL(path)
+    except OSError as error:
+        raise OSError(
+            f"{error}. Build {built} as the README says, or set BUNDLE_LIBRARY to the path of libmegaloom-runtime.so"
+        ) from None
+
+
+@functools.cache
+def _is_generic() -> bool:
+    return hasattr(_library(), "megaloom_open_package")
+
+
+def _function(name: str) -> Any:
+    return getattr(_library(), ("megaloom_" if _is_generic() else "bundle_") + name)
+
+
+def _call(name: str, *arguments: Any) -> None:
+    api.call(_function(name), *arguments)
+
+
+@functools.cache
+def _package() -> c_void_p:
+    """Null for the bundle's own library, which has the kernels linked in."""
+    handle = c_void_p()
+    if _is_generic():
+        _call("open_package", os.fsencode(_FOLDER), byref(handle))
+    return handle
 
 
 def _stream_of(device: torch.device) -> c_void_p:
@@ -54,7 +94,7 @@ def _ordinals_of(places: Sequence[torch.device]) -> list[int]:
 
 def info() -> Info:
     result = Info()
-    api.call("get_package_info", api.package(), byref(result))
+    _call("get_package_info", _package(), byref(result))
     return result
 
 
@@ -66,7 +106,7 @@ def devices() -> list[torch.device]:
 
 def _cache_dtype() -> torch.dtype:
     first, count = api.PoolInfo(), c_int32()
-    api.call("get_pools", api.package(), byref(first), 1, byref(count))
+    _call("get_pools", _package(), byref(first), 1, byref(count))
     return _DTYPES[int(first.dtype)]
 
 
@@ -158,43 +198,6 @@ class Buffers:
         return [tensor for layer in zip(self.keys, self.values, strict=True) for tensor in layer]
 
 
-class Finish(enum.Enum):
-    """Why a request ended."""
-
-    STOP = 1
-    LENGTH = 2
-    CANCELLED = 3
-    NO_TOKEN = 4  # every logit was NaN, or every token was banned
-    FAILED = 5  # a poll has raised the cause
-
-
-@dataclass(frozen=True)
-class Event:
-    """A token of a request, its end, or both. Only a request's last event has a finish."""
-
-    request: int
-    token: int | None
-    position: int  # counted from the start of the prompt
-    is_prompt: bool  # it only brings the log-probabilities of a token of the prompt
-    finish: Finish | None
-    cached_tokens: int  # of the prompt, which were not computed again
-    logprob: float  # 0 unless the request asked for it
-    top_logprobs: dict[int, float]  # by token, likeliest first
-
-
-def _event_of(raw: api.Event) -> Event:
-    return Event(
-        request=raw.request,
-        token=raw.token if raw.token >= 0 else None,
-        position=raw.position,
-        is_prompt=bool(raw.is_prompt),
-        finish=Finish(raw.finish) if raw.finish else None,
-        cached_tokens=raw.cached_tokens,
-        logprob=raw.logprob,
-        top_logprobs={raw.top_tokens[index]: raw.top_logprobs[index] for index in range(raw.top_count)},
-    )
-
-
 # An operator's arguments cannot be objects, so a model passes its key.
 _models: "weakref.WeakValueDictionary[int, _Kernels]" = weakref.WeakValueDictionary()
 _keys = itertools.count()
@@ -220,18 +223,18 @@ class _Kernels:
             rank.device = ordinal
             rank.workspace = -(-workspace.data_ptr() // 256) * 256
             rank.workspace_bytes = self.info.workspace_bytes
-        setup = api.Setup(api.package(), api.array(api.Buffers, ranks))
+        setup = api.Setup(_package(), api.array(api.Buffers, ranks))
         if pools:
             setup.pools = api.array(api.Pool, [api.Pool(pool.data_ptr(), *pool.stride()[:3]) for pool in pools])
-        api.call("create_with", byref(setup), self._streams(), byref(self._handle))
-        weakref.finalize(self, api.function("destroy"), self._handle)
+        _call("create_with", byref(setup), self._streams(), byref(self._handle))
+        weakref.finalize(self, _function("destroy"), self._handle)
         _models[self._key] = self
 
     def _streams(self) -> Any:
         return api.array(c_void_p, [_stream_of(device) for device in self._devices[: self.info.gpus]])
 
     def _run(self, function: str, *arguments: Any) -> None:
-        api.call(function, self._handle, *arguments, self._streams())
+        _call(function, self._handle, *arguments, self._streams())
 
     def load_safetensors(self, path: str | os.PathLike[str]) -> None:
         self._run("load_safetensors", os.fsencode(path))
@@ -266,7 +269,7 @@ class _Kernels:
 
     def set_wait_limit(self, seconds: float) -> None:
         """For how long an SM may wait for another before the step counts as hung: 2 at first."""
-        api.call("set_wait_limit", self._handle, c_double(seconds))
+        _call("set_wait_limit", self._handle, c_double(seconds))
 
 
 class Program(_Kernels):
@@ -286,7 +289,7 @@ class Program(_Kernels):
         tensors = []
         for index in range(self.info.ports):
             port = api.Port()
-            api.call("get_package_port", api.package(), index, byref(port))
+            _call("get_package_port", _package(), index, byref(port))
             dtype = _DTYPES[port.dtype]
             rows = torch.zeros(self.info.max_tokens, port.stride, dtype=dtype, device=self._devices[rank])
             tensors.append(rows)
@@ -340,65 +343,29 @@ class Model(_Kernels):
         return row.value
 
     def submit(
-        self,
-        prompt: Sequence[int],
-        max_new_tokens: int,
-        sampling: Sampling | None = None,
-        *,
-        ignore_eos: bool = False,
-        stop_tokens: Sequence[int] = (),
-        min_p: float = 0.0,
-        repetition_penalty: float | None = None,
-        presence_penalty: float = 0.0,
-        frequency_penalty: float = 0.0,
-        logit_bias: Mapping[int, float] | None = None,
-        logprobs: bool = False,
-        prompt_logprobs: bool = False,
-        top_logprobs: int = 0,
-        skip_prefix_cache: bool = False,
+        self, prompt: Sequence[int], max_new_tokens: int, sampling: Sampling | None = None, **settings: Any
     ) -> int:
-        """Queues a request from any thread, and returns its id. Without a `repetition_penalty` it gets the model's.
+        """Queues a request from any thread, and returns its id. `settings` are the keywords of bundle_api.submission.
         Until all requests have ended, they have the rows, the cache and the page table to themselves."""
-        if repetition_penalty is not None and not repetition_penalty > 0:
-            raise ValueError("repetition_penalty must be above 0; 1 turns it off")
-        biases = [api.LogitBias(api.int32(token), bias) for token, bias in (logit_bias or {}).items()]
-        submission = api.Submission(
-            prompt=api.integers(prompt),
-            prompt_length=len(prompt),
-            max_new_tokens=api.int32(max_new_tokens),
-            ignores_eos=ignore_eos,
-            sampling=sampling or Sampling(),
-            min_p=min_p,
-            repetition_penalty=repetition_penalty or 0.0,
-            presence_penalty=presence_penalty,
-            frequency_penalty=frequency_penalty,
-            stop_tokens=api.integers(stop_tokens),
-            stop_token_count=len(stop_tokens),
-            logit_biases=api.array(api.LogitBias, biases),
-            logit_bias_count=len(biases),
-            logprobs=logprobs,
-            prompt_logprobs=prompt_logprobs,
-            top_logprobs=api.int32(top_logprobs),
-            skips_prefix_cache=skip_prefix_cache,
-        )
+        submission = api.submission(prompt, max_new_tokens, sampling, **settings)
         request = c_int64()
-        api.call("submit", self._handle, byref(submission), byref(request))
+        _call("submit", self._handle, byref(submission), byref(request))
         return request.value
 
     def poll(self, wait_seconds: float = 0.0, max_events: int = 256) -> list[Event]:
         """Returns what has happened, waiting at most so long for the first event. Requests stand still unless it is
         called again and again. After it raises, call it on for the requests' ends."""
-        events, count = (api.Event * max_events)(), c_int32()
+        events, count = (api.RawEvent * max_events)(), c_int32()
         self._run("poll", events, api.int32(max_events), byref(count), api.int32(round(wait_seconds * 1e6)))
-        return [_event_of(event) for event in events[: count.value]]
+        return [api.event_of(event) for event in events[: count.value]]
 
     def cancel(self, request: int) -> None:
         """From any thread. Tokens that are under way may still come."""
-        api.call("cancel", self._handle, c_int64(request))
+        _call("cancel", self._handle, c_int64(request))
 
     def statistics(self) -> Statistics:
         result = Statistics()
-        api.call("get_statistics", self._handle, byref(result))
+        _call("get_statistics", self._handle, byref(result))
         return result
 
     def generate(

@@ -27,6 +27,9 @@ namespace megaloom::runtime {
 std::shared_ptr<const Package> linked_package();
 
 abi::Sampling to_abi(const megaloom_sampling& sampling);
+Request request_of(const megaloom_submission& given);
+megaloom_event to_c(const Event& event);
+megaloom_statistics to_c(const Statistics& statistics);
 
 megaloom_status status_of(Failure failure);
 

@@ -21,7 +21,9 @@ std::vector<Value> list_of(const Value* values, int32_t count, const char* name)
   return {values, values + count};
 }
 
-Request request_of(const megaloom_submission& given) {
+}  // namespace
+
+Request megaloom::runtime::request_of(const megaloom_submission& given) {
   using enum Request::Logprobs;
   Request request = {.name = "the request",
                      .prompt = list_of(given.prompt, given.prompt_length, "prompt"),
@@ -41,7 +43,7 @@ Request request_of(const megaloom_submission& given) {
   return request;
 }
 
-megaloom_event to_c(const Event& event) {
+megaloom_event megaloom::runtime::to_c(const Event& event) {
   megaloom_event own = {.request = event.request,
                         .token = event.token,
                         .position = event.position,
@@ -56,7 +58,10 @@ megaloom_event to_c(const Event& event) {
   return own;
 }
 
-}  // namespace
+megaloom_statistics megaloom::runtime::to_c(const Statistics& statistics) {
+  const auto [running, waiting, pages, free_pages, cached_pages, preemptions, cached_tokens, launches] = statistics;
+  return {running, waiting, pages, free_pages, cached_pages, preemptions, cached_tokens};
+}
 
 megaloom_status megaloom_submit(megaloom_model* model, const megaloom_submission* submission, int64_t* request,
                                 megaloom_error* error) {
@@ -95,9 +100,7 @@ megaloom_status megaloom_poll(megaloom_model* model, megaloom_event* events, int
 megaloom_status megaloom_get_statistics(megaloom_model* model, megaloom_statistics* statistics, megaloom_error* error) {
   return guarded(error, [&] {
     require(model != nullptr && statistics != nullptr, "model or statistics is null");
-    const auto [running, waiting, pages, free_pages, cached_pages, preemptions, cached_tokens, launches] =
-        model->engine->statistics();
-    *statistics = {running, waiting, pages, free_pages, cached_pages, preemptions, cached_tokens};
+    *statistics = to_c(model->engine->statistics());
   });
 }
 

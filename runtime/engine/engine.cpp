@@ -13,15 +13,21 @@ Engine::Engine(Model& model)
           model.cache().context, std::int64_t{model.cache().table.pages} * model.manifest().kv_page_tokens)),
       scheduler_(slots_, static_cast<int>(model.cache().table.pages), model.manifest().kv_page_tokens) {}
 
-RequestId Engine::submit(Request request) {
+void Engine::check(const Request& request) const {
   const Package& package = model_.package();
   model_.require_language_model();
   require(package.generation_refusal.empty(), package.generation_refusal);
   request.check(model_.manifest().vocabulary, most_positions_);
+  const std::size_t stops = request.stop_tokens.size() + (request.ignores_eos ? 0 : package.stop_tokens.size());
+  require(stops <= abi::kMostStops, request.name, ": has ", stops, " stop tokens, with the model's; the most is ",
+          abi::kMostStops);
+}
+
+RequestId Engine::submit(Request request) {
+  check(request);
+  const Package& package = model_.package();
   request.repetition_penalty = request.repetition_penalty.value_or(package.repetition_penalty);
   if (!request.ignores_eos) std::ranges::copy(package.stop_tokens, std::back_inserter(request.stop_tokens));
-  require(request.stop_tokens.size() <= abi::kMostStops, request.name, ": has ", request.stop_tokens.size(),
-          " stop tokens, with the model's; the most is ", abi::kMostStops);
   const std::scoped_lock lock(mutex_);
   return scheduler_.add(std::move(request));
 }
@@ -64,6 +70,11 @@ bool Engine::is_busy() const {
 bool Engine::is_launched() const {
   const std::scoped_lock lock(mutex_);
   return loop_ && loop_->is_launched();
+}
+
+std::int64_t Engine::reports() const {
+  const std::scoped_lock lock(mutex_);
+  return scheduler_.reports();
 }
 
 Statistics Engine::statistics() const {

@@ -20,7 +20,9 @@ class Engine {
  public:
   explicit Engine(Model& model);
 
-  /// Refuses a request that could never run. Any other waits until there is room for it.
+  /// Refuses a request that could never run. It never waits for a poll.
+  void check(const Request& request) const;
+  /// A request that passes the check waits until there is room for it.
   RequestId submit(Request request);
   /// The request still gets a last event. One that has ended is ignored.
   void cancel(RequestId id);
@@ -28,10 +30,14 @@ class Engine {
   /// hung it throws, and the requests that ran end with kFailed.
   std::vector<Event> poll(const Pace& pace = {});
 
+  /// Of one request.
+  [[nodiscard]] std::int64_t most_positions() const { return most_positions_; }
   /// Whether any event is still to come.
   [[nodiscard]] bool is_busy() const;
   /// Whether the kernel may be running, so that its streams must not change.
   [[nodiscard]] bool is_launched() const;
+  /// Grows with every step, even one within a prompt, which brings no event.
+  [[nodiscard]] std::int64_t reports() const;
   [[nodiscard]] Statistics statistics() const;
   [[nodiscard]] const Launcher& last_bucket() const { return *loop_->bucket().ranks().front(); }
 

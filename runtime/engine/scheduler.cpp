@@ -71,6 +71,7 @@ void Scheduler::read(const abi::Report& report, std::span<const abi::Logprobs> l
                                       .top_logprobs = sequence.request.top_logprobs});
   };
   has_changed_ = true;
+  ++reports_;
   if (sequence.request.shares_prefix) pages_.remember(sequence.lease, std::span(sequence.tokens).first(report.cached));
   for (; !logprobs.empty() && sequence.first_scored + 1 < std::ssize(sequence.tokens); logprobs = logprobs.subspan(1))
     tell(++sequence.first_scored, logprobs.data());

@@ -36,6 +36,7 @@ class Scheduler {
   std::vector<Event> take_events(std::size_t most);
   [[nodiscard]] bool has_events() const { return !events_.empty(); }
   [[nodiscard]] bool has_requests() const { return !running_.empty() || !waiting_.empty(); }
+  [[nodiscard]] std::int64_t reports() const { return reports_; }
   [[nodiscard]] Statistics statistics() const;
 
  private:
@@ -64,6 +65,7 @@ class Scheduler {
   Sequences running_;
   std::deque<Event> events_;
   RequestId next_id_ = 0;
+  std::int64_t reports_ = 0;
   bool has_changed_ = false;
   Statistics totals_;
 };

@@ -6,6 +6,8 @@
 // MOCK_LINKED   the GPUs can reach each other, and a cooperative launch waits for one on each of the others
 // MOCK_UNIFIED  host memory is device memory
 // MOCK_STUCK    no stream is ever idle
+// MOCK_FAULT    every stream has met an illegal address
+// MOCK_LOST_SM  a cooperative launch lacks its last block, so the others wait for it
 
 #include <cuda.h>
 
@@ -109,8 +111,9 @@ CUresult launch(const CUlaunchConfig* config, CUfunction function, void** argume
   return mock::enqueue("launch", config->hStream, 10, [&] {
     // A timer only repeats steps that have been checked, which would take the emulator long.
     if (!called.owner->module || gpu().events > 0) return;
+    const int blocks = static_cast<int>(config->gridDimX) - (is_cooperative && environment("MOCK_LOST_SM") ? 1 : 0);
     called.owner->module->launch(
-        {called.entry.c_str(), static_cast<int>(config->gridDimX), static_cast<int>(config->sharedMemBytes),
+        {called.entry.c_str(), blocks, static_cast<int>(config->sharedMemBytes),
          is_cooperative ? runtime::KernelCall::Order::kCooperative : runtime::KernelCall::Order::kPlain, arguments[0],
          static_cast<int>(config->blockDimX), peers});
   });
@@ -208,7 +211,10 @@ const std::map<std::string_view, void*>& functions() {
       {"cuOccupancyMaxActiveBlocksPerMultiprocessor", pointer_to([](int* blocks) { return give(blocks, 1); })},
       {"cuLaunchKernelEx", pointer_to(launch)},
       {"cuStreamSynchronize", pointer_to([](CUstream stream) { return note("wait", stream); })},
-      {"cuStreamQuery", pointer_to([] { return environment("MOCK_STUCK") ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS; })},
+      {"cuStreamQuery", pointer_to([] {
+         if (environment("MOCK_FAULT")) return CUDA_ERROR_ILLEGAL_ADDRESS;
+         return environment("MOCK_STUCK") ? CUDA_ERROR_NOT_READY : CUDA_SUCCESS;
+       })},
       {"cuStreamCreate", pointer_to([](std::intptr_t* stream) { return give(stream, 100 * gpu().current + 1); })},
       {"cuStreamBeginCapture", pointer_to([](CUstream stream) { return give(&gpu().captures[stream], {}); })},
       {"cuStreamEndCapture", pointer_to([](CUstream stream, Capture** graph) {

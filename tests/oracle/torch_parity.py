@@ -23,8 +23,8 @@ from torch.nn import functional
 from transformers import GPT2Config, GPT2Model
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(ROOT / "tools"))
-import megaloom_torch  # noqa: E402
+sys.path.insert(0, str(ROOT / "python"))
+from megaloom.torch import UnsupportedError, convert  # noqa: E402
 
 SCHEMA = json.loads((ROOT / "docs/graph.schema.json").read_text())
 TOKENS = torch.export.Dim("tokens", max=1024)
@@ -161,8 +161,8 @@ def expect_refusal(folder):
 
     program = torch.export.export(Sorts(), (torch.randn(3, 4),), dynamic_shapes=[{0: TOKENS}])
     try:
-        megaloom_torch.convert(program, folder / "refused.json")
-    except megaloom_torch.UnsupportedError as error:
+        convert(program, folder / "refused.json")
+    except UnsupportedError as error:
         print("ok:", error)
         return "aten.cumsum" in str(error) and "torch_parity.py" in str(error) and "x.cumsum(-1)" in str(error)
     return False
@@ -195,7 +195,7 @@ def main():
         for name in arguments.case or cases:
             module, dynamic = cases[name]
             graph = folder / f"{name}.json"
-            megaloom_torch.convert(torch.export.export(module.eval(), module.inputs(6), dynamic_shapes=dynamic), graph)
+            convert(torch.export.export(module.eval(), module.inputs(6), dynamic_shapes=dynamic), graph)
             jsonschema.validate(json.loads(graph.read_text()), SCHEMA)
             for counts in ([1, 3, 8], [2, 17, 150]):
                 passes &= compare(arguments, module, graph, counts)

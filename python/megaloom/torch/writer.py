@@ -1,16 +1,7 @@
-#!/usr/bin/env python3
-"""Turns a torch.export program into a Megaloom graph file, with its weights and an example beside it.
+"""Writes a converted program, its weights and its example."""
 
-    megaloom_torch.py block.pt2 -o block.json       or, from Python:       convert(program, "block.json")
-
-Every input's leading dimensions, up to its last dynamic one, count tokens. A program whose result bfloat16 would spoil
-is refused, like one with an unsupported operator.
-"""
-
-import argparse
 import json
 import math
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -21,12 +12,11 @@ from torch import Tensor
 from torch.export import ExportedProgram
 from torch.fx import Node
 from torch.utils import _pytree as pytree
-from torch_conversion.converter import Converter
-from torch_conversion.nodes import UnsupportedError, dtype_of, is_data, shape_of
-from torch_conversion.rehearsal import Rehearsal, probe_large_inputs
-from torch_conversion.tables import MOST_INDICES, MOST_TOKENS
 
-__all__ = ["UnsupportedError", "convert"]
+from megaloom.torch.converter import Converter
+from megaloom.torch.nodes import dtype_of, is_data, shape_of
+from megaloom.torch.rehearsal import Rehearsal, probe_large_inputs
+from megaloom.torch.tables import MOST_INDICES, MOST_TOKENS
 
 
 def example_of(program: ExportedProgram) -> dict[Node, Any]:
@@ -90,28 +80,3 @@ def convert(program: ExportedProgram, path: str | Path) -> None:
         return f'  "{key}": [\n    ' + ",\n    ".join(map(json.dumps, value)) + "\n  ]"
 
     path.write_text("{\n" + ",\n".join(member(*item) for item in file.items()) + "\n}\n", encoding="utf-8")
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("program", type=Path, help="from torch.export.save; loading one can run code")
-    parser.add_argument("-o", "--output", type=Path, required=True, help="the graph file to write")
-    arguments = parser.parse_args()
-    if not arguments.program.is_file() or arguments.program.resolve() == arguments.output.resolve():
-        parser.error(f"{arguments.program} must be a file, and another than the output")
-    if not arguments.output.parent.is_dir():
-        parser.error(f"the folder {arguments.output.parent} does not exist")
-    try:
-        program = torch.export.load(arguments.program)
-    except Exception as error:  # its type depends on the damage
-        parser.error(f"{arguments.program} is not from torch.export.save: {error}")
-    try:
-        convert(program, arguments.output)
-    except (UnsupportedError, OSError) as error:
-        print(f"{parser.prog}: {error}", file=sys.stderr)
-        return 2
-    return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from torch_conversion.tables import BFLOAT16, INTEGERS
+from megaloom.torch.tables import BFLOAT16, INTEGERS
 
 
 class UnsupportedError(ValueError):

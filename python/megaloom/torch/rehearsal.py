@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
-from torch_conversion.converter import Converter
-from torch_conversion.nodes import dtype_of, function_of, is_data, op_of, refusal, within_bfloat16
-from torch_conversion.tables import BFLOAT16, MATMULS, REDUCTIONS, RESHAPES, VIEWS
+from megaloom.torch.converter import Converter
+from megaloom.torch.nodes import dtype_of, function_of, is_data, op_of, refusal, within_bfloat16
+from megaloom.torch.tables import BFLOAT16, MATMULS, REDUCTIONS, RESHAPES, VIEWS
 
 
 def rounded(value: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from torch.fx import Node
 
-from torch_conversion.nodes import UnsupportedError
+from megaloom.torch.nodes import UnsupportedError
 
 
 class Token(NamedTuple):

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.export import ExportedProgram
 from torch.fx import Node
 
-from torch_conversion.nodes import (
+from megaloom.torch.nodes import (
     UnsupportedError,
     arguments_of,
     check_cast,
@@ -27,7 +27,7 @@ from torch_conversion.nodes import (
     shape_of,
     within_bfloat16,
 )
-from torch_conversion.tables import (
+from megaloom.torch.tables import (
     BFLOAT16,
     COMPARISONS,
     EXPRESSIONS,
@@ -45,7 +45,7 @@ from torch_conversion.tables import (
     WIDEST_ROW,
     WIDEST_ROWS,
 )
-from torch_conversion.values import Factor, Layout, Token, Value, Values, shares_heads_in_order
+from megaloom.torch.values import Factor, Layout, Token, Value, Values, shares_heads_in_order
 
 
 class Converter:

@@ -1,0 +1,3 @@
+from megaloom.cli import main
+
+main()
