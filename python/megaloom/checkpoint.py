@@ -5,11 +5,10 @@ import re
 import shutil
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
-
-from tqdm import tqdm
 
 from megaloom.errors import InputError, MachineError
 
@@ -43,12 +42,21 @@ def is_hub_id(name: str) -> bool:
 def _download(model_id: str, patterns: Iterable[str]) -> Path:
     # Imported here, so that a server with a folder is ready sooner.
     from huggingface_hub import errors, snapshot_download
+    from huggingface_hub.utils import tqdm
 
-    class LateBar(tqdm):  # type: ignore[type-arg]
-        """Files that are cached show none."""
+    class LateBar(tqdm):
+        """Shows in a log too, though seldom. Files that are cached show none."""
 
         def __init__(self, *arguments: Any, **settings: Any) -> None:
-            super().__init__(*arguments, **settings | {"delay": 2, "mininterval": 0.2 if sys.stderr.isatty() else 10})
+            self._due = time.monotonic() + 2
+            settings |= {"disable": bool(settings.get("disable")), "leave": False}
+            super().__init__(*arguments, **settings)  # type: ignore[no-untyped-call]
+
+        def display(self, *arguments: Any, **settings: Any) -> Any:
+            if time.monotonic() < self._due:
+                return False
+            self._due = 0 if sys.stderr.isatty() else time.monotonic() + 10
+            return super().display(*arguments, **settings)
 
     try:
         return Path(snapshot_download(model_id, allow_patterns=list(patterns), tqdm_class=LateBar))

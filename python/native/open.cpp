@@ -120,6 +120,8 @@ std::shared_ptr<runtime::Engine> open_bundle(const Settings& settings) {
   require(!contents.is_program(), settings.bundle, " is not a language model");
   const std::size_t ranks = contents.buckets.back().manifest.devices.size();
   require(settings.devices.empty() || settings.devices.size() == ranks, settings.bundle, " needs ", ranks, " devices");
+  require(settings.batch <= contents.max_sequences, settings.bundle, " was exported for a batch of at most ",
+          contents.max_sequences);
   std::optional<runtime::Checkpoint> checkpoint;
   if (!settings.random_weights) {
     runtime::check_config(settings.model, contents.checkpoint);

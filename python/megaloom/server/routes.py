@@ -100,8 +100,7 @@ class Service:
         options["prompt_logprobs"] = body.get("echo", False) and "logprobs" in options
         llm = self._llm
 
-        def echo_of(prompt: Prompt) -> str:
-            skips = options.get("skip_special_tokens", True)
+        def echo_of(prompt: Prompt, skips: bool) -> str:
             return prompt if isinstance(prompt, str) else llm.tokenizer.decode(prompt, skips) if llm.tokenizer else ""
 
         def tokens_of(prompt: Prompt) -> Prompt:
@@ -111,7 +110,8 @@ class Service:
         def prepare() -> Answer:
             firsts = [llm.prepare(tokens_of(prompt), options) for prompt in prompts]
             requests = [request for first in firsts for request in first.draws(body.get("n", 1))]
-            texts = [echo_of(prompt) for prompt in prompts if body.get("echo")]
+            skips = firsts[0].options.get("skip_special_tokens", True)
+            texts = [echo_of(prompt, skips) for prompt in prompts if body.get("echo")]
             return Completion(self.name, body, requests, llm.tokenizer, texts)
 
         await self._answer(exchange, len(prompts) * body.get("n", 1), prepare)
