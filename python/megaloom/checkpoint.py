@@ -42,7 +42,7 @@ def is_hub_id(name: str) -> bool:
 def _download(model_id: str, patterns: Iterable[str]) -> Path:
     # Imported here, so that a server with a folder is ready sooner.
     from huggingface_hub import errors, snapshot_download
-    from huggingface_hub.utils import tqdm
+    from huggingface_hub.utils.tqdm import tqdm
 
     class LateBar(tqdm):
         """Shows in a log too, though seldom. Files that are cached show none."""

@@ -138,8 +138,10 @@ std::shared_ptr<runtime::Engine> open_bundle(const Settings& settings) {
   call_runtime(megaloom_create_with, &setup, nullptr, &made);
   const std::shared_ptr<megaloom_model> own(made);
   const runtime::WeightProvider random = {[](const std::string& /*name*/) { return runtime::SourceTensor(); }};
+  // NOLINTBEGIN(bugprone-unchecked-optional-access): a model that was created has both
   load_weights(*own->model, checkpoint ? checkpoint->provider() : random);
   return {own, &*own->engine};
+  // NOLINTEND(bugprone-unchecked-optional-access)
 }
 
 }  // namespace
