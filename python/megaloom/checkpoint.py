@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -44,13 +45,17 @@ def _download(model_id: str, patterns: Iterable[str]) -> Path:
     from huggingface_hub import errors, snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
 
+    bars = ExitStack()  # the library leaves some open
+
     class LateBar(tqdm):
         """Shows in a log too, though seldom. Files that are cached show none."""
 
         def __init__(self, *arguments: Any, **settings: Any) -> None:
             self._due = time.monotonic() + 2
             settings |= {"disable": bool(settings.get("disable")), "leave": False}
+            settings |= {} if sys.stderr.isatty() else {"position": 0}  # a log has no cursor to move
             super().__init__(*arguments, **settings)  # type: ignore[no-untyped-call]
+            bars.callback(self.close)
 
         def display(self, *arguments: Any, **settings: Any) -> Any:
             if time.monotonic() < self._due:
@@ -59,7 +64,8 @@ def _download(model_id: str, patterns: Iterable[str]) -> Path:
             return super().display(*arguments, **settings)
 
     try:
-        return Path(snapshot_download(model_id, allow_patterns=list(patterns), tqdm_class=LateBar))
+        with bars:
+            return Path(snapshot_download(model_id, allow_patterns=list(patterns), tqdm_class=LateBar))
     except errors.GatedRepoError:
         raise InputError(f"{model_id} is gated: accept its terms on huggingface.co, then run: hf auth login") from None
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
