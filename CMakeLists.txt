@@ -27,11 +27,14 @@ megaloom_component(timeline FOLDER profiler/timeline USES trace)
 megaloom_component(capture FOLDER profiler/capture USES validate trace PRIVATE cupti_headers)
 megaloom_component(simulator FOLDER profiler/simulator USES trace PRIVATE codegen runtime nlohmann_json::nlohmann_json)
 megaloom_component(measure FOLDER profiler/measure USES capture simulator PRIVATE Eigen3::Eigen)
-megaloom_component(db FOLDER db EXCEPT studies/* USES core PRIVATE SQLite::SQLite3 nlohmann_json::nlohmann_json)
+megaloom_component(db FOLDER db EXCEPT studies/* USES core
+                   PRIVATE SQLite::SQLite3 Eigen3::Eigen nlohmann_json::nlohmann_json)
 megaloom_component(studies FOLDER db/studies USES db measure)
 megaloom_component(tuner FOLDER tuner USES studies PRIVATE Eigen3::Eigen nlohmann_json::nlohmann_json)
 megaloom_component(export FOLDER export EXCEPT self_test/* USES studies PRIVATE nlohmann_json::nlohmann_json)
-megaloom_component(cli FOLDER cli EXCEPT main.cpp USES tuner export PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+megaloom_component(remote FOLDER remote USES db trace PRIVATE nlohmann_json::nlohmann_json)
+megaloom_component(cli FOLDER cli EXCEPT main.cpp USES tuner export remote
+                   PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
 
 set_property(SOURCE core/version.cpp PROPERTY COMPILE_DEFINITIONS MEGALOOM_VERSION="${PROJECT_VERSION}")
 set_property(SOURCE cli/python.cpp PROPERTY COMPILE_DEFINITIONS MEGALOOM_PYTHON_FOLDER="${MEGALOOM_PYTHON_FOLDER}")

@@ -108,7 +108,8 @@ class Command {
     return app_.add_option(flag, paths, description)->group(kOutputs)->type_name("FILE")->allow_extra_args(false);
   }
 
-  void duration(const char* flag, Seconds& time, const char* description) {
+  template <class Time>
+  void duration(const char* flag, Time& time, const char* description) {
     each(flag, "TIME", [flag, &time](const std::string& text) { time = parse_seconds(flag, text); }, description);
   }
 
@@ -212,6 +213,9 @@ class Command {
     app_.add_option("--device", options_.device, "Measure on the GPU, or fail")
         ->check(CLI::IsMember({"cuda"}))
         ->excludes("--target");
+    app_.add_option("--remote", options_.remote, "Run on another machine through this command: 'ssh HOST megaloom'")
+        ->type_name("COMMAND")
+        ->check([](const std::string& command) { return command.empty() ? "names no command" : ""; });
     return *this;
   }
 
@@ -260,17 +264,28 @@ void add_profile(Command command, Options& options) {
   command.output("--perfetto", options.perfetto, "Write Chrome trace JSON");
   command.output("--csv", options.csv, "Write a row per task");
   command->add_option("--diff", options.diff, "Compare with an earlier trace, by operator");
+  command->add_option("--costs", options.costs, "Predict with the costs in this trace of the same workload and shape")
+      ->check(is_named)
+      ->excludes("--device", "--target", "--db", "--steps");
+  command->add_flag("--no-advice", options.skips_advice, "Do not look for changes to try, which takes a few seconds");
 }
 
 void add_tune(Command command, Options& options) {
   command.workload().shapes().measured().stored().executed();
   command->get_option("--replay")->excludes("--device");
-  command.duration("--budget", options.tuning.budget, "Time to search, over all shapes: 90s, 1m30s, 2h (default 60s)");
+  command->get_option("--remote")->excludes("--executor", "--sbatch");
+  command.duration("--budget", options.tuning.budget,
+                   "Time to take, over all shapes: 90s, 1m30s, 2h (default: 60s of search)");
   command.count("--trials", options.tuning.trials, "Trials over all shapes at most, stored ones included");
   const auto weigh = [&all = options.tuning.weights](const std::string& text) {
     std::ranges::copy(parse_list("--weights", text, 1e-6, 1e9), std::back_inserter(all));
   };
   command.each("--weights", "W,...", weigh, "Each shape's share of the search, batch by batch");
+  command.count("--chunk", options.chunk, "With --requests, the token budget of a step (default 512)", kMaxStepTokens);
+  command->get_option("--chunk")->needs(
+      command->add_option("--requests", options.requests, "Tune the batches that this trace of requests uses most")
+          ->check(is_named)
+          ->excludes("--context", "--weights"));
   const auto vary = [&varied = options.tuning.varied](const std::string& text) {
     std::istringstream words(text);
     std::string knob;
@@ -293,6 +308,8 @@ void add_results(Command command, Options& options) {
   command.count("--top", options.top, "Only the fastest trials of each study (default 5 as text, else all)");
   command.list("--compare", options.compared, "Show how two trials differ");
   command.texts("--merge", "FILE", options.merged, "Add another database's trials");
+  command.list("--delete", options.deleted, "Delete these studies and their trials, for good");
+  command->get_option("--delete")->excludes("--study", "--compare", "--merge");
   const auto file_or_output = [&](const char* flag, std::string& path, const char* description) {
     command
         ->add_option_function<std::string>(
@@ -362,6 +379,7 @@ void check_files(const CLI::App& command, Options& options) {
   for (const CLI::Option* flag : command.get_options()) {
     std::ranges::copy(flag->results(),
                       std::back_inserter(flag->get_group() == kOutputs ? options.written : options.read));
+    for (const std::string& value : flag->results()) options.given.emplace_back(flag->get_name(), value);
   }
   if (command.get_name() == "results") std::erase(options.written, "-");
   check_outputs(options.written, options.read);
@@ -403,6 +421,7 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
   add("calibrate", calibrate, kNone, "Measure this GPU for the cost model")
       .output("-o,--output", options.output, "Also write the result, for --target");
   add("gui", gui, kNone, "Open the desktop workbench").pass_on();
+  add("agent", agent, kNone, "Internal: what --remote starts")->group("");
   add_worker(add("worker", worker, kNone, "Internal: what tune and check start"), options);
 
   try {
@@ -424,6 +443,8 @@ std::function<void()> parse_arguments(int count, const char* const* arguments) {
   const Sampling& sampling = options.generation.sampling;
   if (sampling.temperature == 0 && (sampling.top_k > 1 || sampling.top_p < 1))
     throw InputError("--top-k and --top-p need a --temperature above 0");
+  if (!options.remote.empty())
+    return [options, name = app.get_subcommands().front()->get_name()] { run_remotely(name, options); };
   complete_pins(options, use);
   return [options, command] { command(options); };
 }

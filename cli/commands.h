@@ -37,6 +37,9 @@ struct Options {
   std::vector<std::string> written;  ///< the value of every flag that names an output file
   std::vector<std::string> read;     ///< every other argument, since any may name an input
 
+  std::string remote;                                      ///< a command that starts Megaloom on another machine
+  std::vector<std::pair<std::string, std::string>> given;  ///< each flag by its long name, with its value
+
   std::string output;
   bool dump_ir = false;
 
@@ -57,9 +60,11 @@ struct Options {
   std::string perfetto;
   std::string csv;
   std::string diff;
+  std::string costs;
+  bool skips_advice = false;
 
   std::string database = "megaloom.db";
-  TuneSettings tuning = {.budget = std::chrono::minutes(1)};
+  TuneSettings tuning;
 
   std::string recording;
   std::string executor = "local";
@@ -70,6 +75,7 @@ struct Options {
   int study = 0;  ///< 0 for all
   int top = 0;
   std::vector<int> compared;
+  std::vector<int> deleted;
   std::vector<std::string> merged;
   std::string t4;
   std::string html;
@@ -103,6 +109,9 @@ void gui(const Options& options);
 void chat(const Options& options);
 void serve(const Options& options);
 void worker(const Options& options);
+void agent(const Options& options);
+/// In place of any command that takes --remote.
+void run_remotely(const std::string& command, const Options& options);
 
 /// The command that the arguments ask for, ready to run. Asking for help is a command too.
 std::function<void()> parse_arguments(int count, const char* const* arguments);

@@ -26,9 +26,27 @@ Json table(const std::vector<trace::OperatorStats>& operators) {
   return rows;
 }
 
-Json table(const std::vector<trace::Cause>& causes) {
+Json advice_to_json(const Advice& advice) {
+  return {{"set", advice.edits},
+          {"changes", advice.changes},
+          {"gain_us", advice.gain_us},
+          {"source", to_text(Source::kPredicted)}};
+}
+
+Json table(const std::vector<Advice>& advice) {
+  Json rows = Json::array();
+  for (const Advice& one : advice) rows.push_back(advice_to_json(one));
+  return rows;
+}
+
+Json start_to_json(const Profile::Start& start) {
+  return {{"source", to_text(start.source)}, {"span_us", start.span_us}, {"predicted_us", start.predicted_us}};
+}
+
+Json table(const std::vector<trace::Cause>& causes, const std::vector<Advice>& advice) {
   Json rows = Json::array();
   for (const trace::Cause& cause : causes) {
+    const Advice* best = advice_for(advice, cause);
     rows.push_back({{"state", trace::kStateNames.at(static_cast<std::size_t>(cause.state))},
                     {"role", cause.role},
                     {"producer", cause.producer},
@@ -36,14 +54,16 @@ Json table(const std::vector<trace::Cause>& causes) {
                     {"critical_path_us", cause.path_us},
                     {"longest_task", cause.worst_task},
                     {"longest_us", cause.worst_us},
-                    {"knob", cause.knob}});
+                    {"knob", cause.knob},
+                    {"advice", best != nullptr ? advice_to_json(*best) : Json()}});
   }
   return rows;
 }
 
 }  // namespace
 
-Json profile_to_json(const trace::Trace& trace) {
+Json profile_to_json(const Profile& profile) {
+  const auto& [trace, start, advice] = profile;
   const trace::Provenance& origin = trace.provenance;
   const trace::Analysis analysis = trace::analyze(trace);
   const auto if_known = [](double value) { return value > 0 ? Json(value) : Json(); };
@@ -76,7 +96,9 @@ Json profile_to_json(const trace::Trace& trace) {
           {"breakdown_us", by_state(analysis.total)},
           {"counters", trace.counters},
           {"notices", trace.notices},
-          {"causes", table(analysis.causes)},
+          {"costs", start ? start_to_json(*start) : Json()},
+          {"causes", table(analysis.causes, advice.value_or(std::vector<Advice>()))},
+          {"advice", advice ? table(*advice) : Json()},
           {"roles", table(analysis.roles)},
           {"operators", table(analysis.operators)},
           {"expert_loads", loads},

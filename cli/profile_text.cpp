@@ -19,7 +19,7 @@ std::string headline(const Trace& trace) {
                               origin.bytes_per_us / origin.gpus / 1e6, origin.gpus > 1 ? " each" : ""));
 }
 
-void print_summary(const Trace& trace, const Analysis& analysis) {
+void print_summary(const Trace& trace, const Analysis& analysis, const std::optional<Profile::Start>& start) {
   const trace::Provenance& origin = trace.provenance;
   fmt::print("{}\n\n", headline(trace));
   fmt::print("span      {:9.1f} us {}", analysis.span_us, to_text(origin.source));
@@ -27,6 +27,13 @@ void print_summary(const Trace& trace, const Analysis& analysis) {
     fmt::print(" ({:.0f} tokens/s)", 1e6 * origin.batch / analysis.span_us);
   if (trace.steps.size() > 1) fmt::print(", the mean of {} steps", trace.steps.size());
   if (analysis.kernel_us > 0) fmt::print("; {:.1f} us by CUPTI", analysis.kernel_us);
+  if (start) {
+    fmt::print(
+        "\nchange    {:+9.1f} us predicted ({:+.1f}%): the trace's costs give {:.1f} us for its own plan, which took "
+        "{:.1f} {}",
+        analysis.span_us - start->predicted_us, 100 * (analysis.span_us / start->predicted_us - 1), start->predicted_us,
+        start->span_us, to_text(start->source));
+  }
   fmt::print("\nfloor     {:9.1f} us, so {:.1f} us are over it\n", analysis.floor_us,
              analysis.span_us - analysis.floor_us);
   if (origin.untraced_us > 0) {
@@ -49,15 +56,30 @@ void print_summary(const Trace& trace, const Analysis& analysis) {
   }
 }
 
-void print_causes(const Trace& trace, const Analysis& analysis) {
+void print_causes(const Analysis& analysis, const std::optional<std::vector<Advice>>& advice) {
   constexpr std::size_t kShown = 10;
   fmt::print("\n\nWhat the critical path was doing while memory stood idle:\n");
-  fmt::print("{:>10} {:>9}  {:36} {:38} {}\n", "over floor", "on path", "cause", "longest", "knob");
+  fmt::print("{:>10} {:>9}  {:30} {:38} {}\n", "over floor", "on path", "cause", "longest",
+             advice ? "try, and the step's predicted gain" : "knob");
   for (const trace::Cause& cause : std::span(analysis.causes).first(std::min(kShown, analysis.causes.size()))) {
     if (cause.over_floor_us < 0.05) break;
-    fmt::print("{:>7.1f} us {:>6.1f} us  {:36} {:38} {}\n", cause.over_floor_us, cause.path_us, one_line(cause.title()),
+    std::string remedy = advice ? "" : cause.knob;
+    if (const Advice* best = advice ? advice_for(*advice, cause) : nullptr)
+      remedy = fmt::format("{}, {:.1f} us", to_text(best->edits), best->gain_us);
+    fmt::print("{:>7.1f} us {:>6.1f} us  {:30} {:38} {}\n", cause.over_floor_us, cause.path_us, one_line(cause.title()),
                one_line(fmt::format("{:.1f} us, {}", cause.worst_us, cause.worst_task)),
-               cause.knob.empty() ? "-" : one_line(cause.knob + "=" + trace.knobs.at(cause.knob)));
+               remedy.empty() ? "-" : one_line(remedy));
+  }
+}
+
+void print_advice(const std::vector<Advice>& advice, double span_us) {
+  constexpr std::size_t kShown = 3;
+  if (advice.empty()) return fmt::print("\nNo change of one knob is predicted to gain half a percent.\n");
+  fmt::print("\nTry these, one at a time. The gains are predicted from this trace's costs, and do not add up:\n");
+  for (const Advice& one : std::span(advice).first(std::min(kShown, advice.size()))) {
+    fmt::print(
+        "{:>7.1f} us {:>8.1f}%  {}\n", one.gain_us, 100 * one.gain_us / span_us,
+        one_line(join(one.edits, " ", [](const auto& edit) { return "--set " + edit.first + "=" + edit.second; })));
   }
 }
 
@@ -90,10 +112,12 @@ void print_loads(const Trace& trace) {
 
 }  // namespace
 
-void print_profile(const Trace& trace) {
+void print_profile(const Profile& profile) {
+  const auto& [trace, start, advice] = profile;
   const Analysis analysis = trace::analyze(trace);
-  print_summary(trace, analysis);
-  print_causes(trace, analysis);
+  print_summary(trace, analysis, start);
+  print_causes(analysis, advice);
+  if (advice) print_advice(*advice, analysis.span_us);
   print_roles(analysis);
   print_loads(trace);
 }

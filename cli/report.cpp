@@ -14,7 +14,7 @@ namespace {
 std::string replay_command(const BenchResult& result, const Options& options, const Machine& machine) {
   std::string command = fmt::format("megaloom bench {} {} {}", shell_quoted(options.workload),
                                     result.sequences < result.batch ? "--prompt" : "--batch", result.batch);
-  if (!options.contexts.empty()) command += fmt::format(" --context {}", result.context);
+  if (!options.contexts.empty() || !options.requests.empty()) command += fmt::format(" --context {}", result.context);
   if (!options.routing.empty()) command += " --routing " + shell_quoted(options.routing);
   if (options.layers != 0) command += fmt::format(" --layers {}", options.layers);
   for (const std::string& word : flags_of(options.precision)) command += " " + word;

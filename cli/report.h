@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/commands.h"
+#include "profiler/measure/advice.h"
 #include "profiler/measure/bench.h"
 #include "profiler/trace/trace.h"
 
@@ -26,8 +27,22 @@ std::string context_cell(const Graph& graph, int context);
 void print_results(const std::vector<BenchResult>& results, const Options& options, const Workload& workload,
                    const Machine& machine);
 
-void print_profile(const trace::Trace& trace);
-Json profile_to_json(const trace::Trace& trace);
+/// A trace, and what the simulator adds to it.
+struct Profile {
+  /// The trace whose costs a prediction started from.
+  struct Start {
+    Source source;
+    double span_us;
+    double predicted_us;  ///< for its own plan
+  };
+
+  trace::Trace trace;
+  std::optional<Start> start;
+  std::optional<std::vector<Advice>> advice;  ///< none if it was not sought, or cannot be had
+};
+
+void print_profile(const Profile& profile);
+Json profile_to_json(const Profile& profile);
 
 void print_difference(const trace::Trace& before, const trace::Trace& after);
 Json difference_to_json(const trace::Trace& before, const trace::Trace& after);

@@ -4,6 +4,7 @@
 #include "core/support/log.h"
 #include "core/support/outputs.h"
 #include "core/support/statistics.h"
+#include "core/support/text.h"
 #include "tuner/reports/reports.h"
 
 namespace megaloom::cli {
@@ -19,6 +20,8 @@ Json trial_to_json(const StoredStudy& study, const Trial& trial) {
           {"batch", study.key.batch},
           {"context", study.key.context},
           {"device", study.key.device},
+          {"toolchain", study.key.toolchain},
+          {"version", study.key.generator},
           {"source", to_text(study.key.source)},
           {"verdict", to_text(trial.verdict)},
           {"detail", trial.detail},
@@ -63,6 +66,7 @@ void list_trials(Database& database, const std::vector<StudyTrials>& studies) {
                                             study.origin.label, key.batch, key.context,
                                             key.routing.empty() ? "" : ", routing ", key.routing_name(),
                                             to_text(key.source), key.device, database.count_trials(study.id))));
+    fmt::print("  Megaloom {}; {}\n", one_line(key.generator), one_line(key.toolchain));
     if (study.winner != 0) {
       fmt::print("  trial {} won with {:.1f} us {}{}\n", study.winner, study.winner_us, to_text(key.source),
                  trials.empty() ? "" : token_rate(key, trials.front(), study.winner_us));
@@ -101,6 +105,14 @@ bool export_trials(Database& database, const std::vector<StudyTrials>& studies, 
   return std::ranges::count(files, "-", &std::pair<std::string, std::string>::first) == 0;
 }
 
+void delete_studies(const Options& options) {
+  // Read first, so that a mistake neither makes a file nor migrates one.
+  Database unchanged(options.database, Database::Mode::kRead);
+  for (const int study : options.deleted) unchanged.study(study);
+  const std::int64_t trials = Database(options.database).remove({options.deleted.begin(), options.deleted.end()});
+  notice(fmt::format("deleted study {} and {} trials", join(options.deleted, ", "), trials));
+}
+
 }  // namespace
 
 void results(const Options& options) {
@@ -110,6 +122,7 @@ void results(const Options& options) {
 
   std::deque<Database> others;
   for (const std::string& path : options.merged) others.emplace_back(path, Database::Mode::kRead);
+  if (!options.deleted.empty()) delete_studies(options);
   Database database(options.database, others.empty() ? Database::Mode::kRead : Database::Mode::kWrite);
   for (Database& other : others) notice(fmt::format("{} new trials from {}", database.merge(other), other.path()));
   if (!options.compared.empty()) return compare_trials(database, options);

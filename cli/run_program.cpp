@@ -17,8 +17,7 @@ void run_program(const Options& options, const Workload& workload) {
   std::vector<Outputs> results;
   if (const std::optional<Runner> runner = open_runner(options.device, 4 * workload.graph.parameters())) {
     const Target target = target_for(steps, runner->device->workers());
-    const std::vector<TunedStep> winners = select_winners(options, workload, runner->device->name(), target);
-    const Plan plan = plan_step(workload.graph, options.pinned, target, winners);
+    const Plan plan = select_program_plan(options, workload, *runner->device, target);
     results = run_steps(*runner, workload, plan, steps, options.inputs.empty());
   } else {
     Reference reference(workload.graph, *workload.weights);

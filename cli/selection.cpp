@@ -6,11 +6,26 @@
 #include "workloads/routing_file.h"
 
 namespace megaloom::cli {
+namespace {
+
+/// Which knobs there are, and their ranges, depend on the SMs, and inspect lists those of a real GPU.
+template <class Planning>
+auto plan_on(const runtime::Device& device, const Options& options, const Planning& plan) {
+  try {
+    return plan();
+  } catch (const InputError& error) {
+    if (options.device != "emulator" || options.pinned.empty()) throw;
+    throw InputError("{}. The emulator has {} SMs, so its knobs can differ from those that inspect lists for a GPU",
+                     error.what(), device.workers());
+  }
+}
+
+}  // namespace
 
 void complete_pins(Options& options, KernelUse use) {
   if (use == KernelUse::kNone || options.device == "reference") return;
   const bool reports_times = use == KernelUse::kTimes || use == KernelUse::kTraces;
-  const bool predicts = reports_times && !choose_backend(options).target.empty();
+  const bool predicts = reports_times && (!options.costs.empty() || !choose_backend(options).target.empty());
   const bool uses_gpus = reports_times ? !predicts : use == KernelUse::kRuns && options.device != "emulator";
   options.pinned = place_ranks(options.workload, {options.ranks, options.devices, uses_gpus, use == KernelUse::kTraces},
                                options.pinned);
@@ -59,8 +74,14 @@ Plan select_plan(const Options& options, const Workload& workload, const Machine
 
 std::vector<Plan> select_buckets(const Options& options, const Workload& workload, const runtime::Device& device,
                                  const BucketShape& shape) {
-  return plan_buckets(workload.graph, options.pinned, shape,
-                      select_winners(options, workload, device.name(), shape.decode));
+  const std::vector<TunedStep> winners = select_winners(options, workload, device.name(), shape.decode);
+  return plan_on(device, options, [&] { return plan_buckets(workload.graph, options.pinned, shape, winners); });
+}
+
+Plan select_program_plan(const Options& options, const Workload& workload, const runtime::Device& device,
+                         const Target& step) {
+  const std::vector<TunedStep> winners = select_winners(options, workload, device.name(), step);
+  return plan_on(device, options, [&] { return plan_step(workload.graph, options.pinned, step, winners); });
 }
 
 BackendChoice choose_backend(const Options& options) {

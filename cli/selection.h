@@ -35,6 +35,10 @@ Plan select_plan(const Options& options, const Workload& workload, const Machine
 std::vector<Plan> select_buckets(const Options& options, const Workload& workload, const runtime::Device& device,
                                  const BucketShape& shape);
 
+/// The plan that run gives a program.
+Plan select_program_plan(const Options& options, const Workload& workload, const runtime::Device& device,
+                         const Target& step);
+
 /// As --device, --target and --replay ask. With none of them: the GPU if there is one.
 BackendChoice choose_backend(const Options& options);
 std::unique_ptr<Executor> select_executor(const Options& options);

@@ -1,10 +1,11 @@
-
 #include <mutex>
 
 #include "cli/report.h"
 #include "cli/selection.h"
 #include "core/support/interrupt.h"
 #include "core/support/log.h"
+#include "profiler/measure/replay.h"
+#include "tuner/traffic.h"
 
 namespace megaloom::cli {
 namespace {
@@ -31,11 +32,43 @@ void print_tune(const TuneProgress& progress, const Options& options, const Work
              one_line(options.database));
 }
 
+/// What --requests names, and the engine that would serve it.
+struct Traffic {
+  std::vector<RecordedRequest> requests;
+  EngineShape engine;
+};
+
+std::optional<Traffic> read_traffic(const Options& options, const Workload& workload) {
+  if (options.requests.empty()) return std::nullopt;
+  require_decoder(workload, "--requests");
+  if (options.batches.size() > 1) throw InputError("--requests takes one --batch: the sequences that may run at once");
+  std::vector<RecordedRequest> requests = read_requests(options.requests);
+  const EngineShape engine = shape_for(
+      requests, workload, options.batches.empty() ? kMaxSequences : options.batches.front(), options.chunk, 0);
+  return Traffic{std::move(requests), engine};
+}
+
+TrafficShapes weigh_traffic(const Traffic& traffic, const Options& options, const Workload& workload,
+                            const Machine& machine, const Calibration& card) {
+  BucketShape buckets = traffic.engine.buckets(machine.workers);
+  buckets.decode.routing = options.shapes().only_target(workload, machine.workers).routing;
+  TrafficShapes shapes = shapes_of_traffic(traffic.requests, workload, options.pinned, buckets, card);
+  for (std::size_t shape = 0; shape < shapes.targets.size(); ++shape) {
+    notice(fmt::format("{:.1f}% of the predicted steps run at batch {}, context about {}", 100 * shapes.weights[shape],
+                       shapes.targets[shape].batch, shapes.targets[shape].context));
+  }
+  if (shapes.prefill_share > 0)
+    notice(fmt::format("{:.1f}% run on prefill kernels, which are not tuned", 100 * shapes.prefill_share));
+  return shapes;
+}
+
 }  // namespace
 
 void tune(const Options& options) {
-  const Workload workload = select_workload(options);
   TuneSettings settings = options.tuning;
+  settings.began = std::chrono::steady_clock::now();
+  const Workload workload = select_workload(options);
+  const std::optional<Traffic> traffic = read_traffic(options, workload);
   settings.backend = choose_backend(options);
   settings.pinned = options.pinned;
   const std::unique_ptr<Executor> executor = select_executor(options);
@@ -50,7 +83,11 @@ void tune(const Options& options) {
   });
 
   const Machine machine = executor->describe(settings.backend);
-  megaloom::tune(*executor, machine, workload, options.shapes(), options.database, settings,
+  const TrafficShapes shapes =
+      traffic ? weigh_traffic(*traffic, options, workload, machine, card_of(settings.backend, machine))
+              : TrafficShapes{options.shapes().targets(workload, machine.workers), settings.weights};
+  settings.weights = shapes.weights;
+  megaloom::tune(*executor, machine, workload, shapes.targets, options.database, settings,
                  [&](const TuneProgress& now) {
                    const std::scoped_lock lock(mutex);
                    if (described.device.empty()) {

@@ -60,12 +60,28 @@ Trial Database::trial(TrialId id) {
   return found.front();
 }
 
+TrialId Database::trial_with(StudyId study, const Knobs& knobs) {
+  return connection_.integer("SELECT id FROM trials WHERE study = ? AND knobs = ?", {study, json(knobs).dump()});
+}
+
+std::optional<Trial> Database::default_trial(StudyId study) {
+  const std::vector<Trial> found =
+      select_trials("WHERE study = ? AND changes = '{}' AND verdict = 'ok' LIMIT 1", {study});
+  return found.empty() ? std::nullopt : std::optional(found.front());
+}
+
 std::vector<Trial> Database::best(StudyId study, std::int64_t count) {
-  return select_trials("WHERE study = ? AND scaled_us IS NOT NULL ORDER BY scaled_us LIMIT ?", {study, count});
+  return select_trials("WHERE study = ? AND scaled_us IS NOT NULL ORDER BY scaled_us, length(changes) LIMIT ?",
+                       {study, count});
 }
 
 std::int64_t Database::count_trials(StudyId study) {
   return connection_.integer("SELECT count(*) FROM trials WHERE study = ?", {study});
+}
+
+std::string Database::digest_of_outcomes(StudyId study) {
+  return connection_.text("SELECT count(*) || ' ' || total(id * (scaled_us IS NULL)) FROM trials WHERE study = ?",
+                          {study});
 }
 
 std::string Database::last_tuned(StudyId study) {
@@ -119,6 +135,24 @@ void Database::set_winner(StudyId study, const Winner& winner, const Origin& ori
 
 std::string Database::winner_trace(StudyId study) {
   return connection_.text("SELECT trace FROM studies WHERE id = ?", {study});
+}
+
+std::int64_t Database::remove(const std::vector<StudyId>& studies) {
+  std::int64_t trials = 0;
+  connection_.transaction([&] {
+    for (const StudyId id : studies) study(id);
+    for (const StudyId id : studies) {
+      trials += count_trials(id);
+      connection_.query("UPDATE studies SET winner = NULL WHERE id = ?", {id});
+      connection_.query("DELETE FROM trials WHERE study = ?", {id});
+      connection_.query("DELETE FROM studies WHERE id = ?", {id});
+    }
+  });
+  return trials;
+}
+
+void Database::copy_to(const std::filesystem::path& path) {
+  connection_.query("VACUUM INTO ?", {std::filesystem::absolute(path).string()});
 }
 
 std::vector<StoredStudy> Database::select_studies(const std::string& clause, const std::vector<sqlite::Value>& values) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "db/sqlite.h"
 #include "db/trial.h"
 
@@ -19,9 +21,14 @@ class Database {
   StoredStudy study(StudyId id);
   std::vector<Trial> trials(StudyId study);
   Trial trial(TrialId id);
-  /// The fastest trials that are ok.
+  TrialId trial_with(StudyId study, const Knobs& knobs);
+  /// The one that changes no knob, if it is stored and ok.
+  std::optional<Trial> default_trial(StudyId study);
+  /// The fastest trials that are ok, and of equally fast ones the plainest first.
   std::vector<Trial> best(StudyId study, std::int64_t count);
   std::int64_t count_trials(StudyId study);
+  /// Changes when a trial is added, fails or recovers.
+  std::string digest_of_outcomes(StudyId study);
   /// When its latest trial ran, in ISO 8601. Unlike the order of the ids, this survives a merge.
   std::string last_tuned(StudyId study);
 
@@ -41,8 +48,13 @@ class Database {
   void set_winner(StudyId study, const Winner& winner, const Origin& origin, bool is_proven);
   std::string winner_trace(StudyId study);
 
+  /// With their trials; all of them or none. Returns how many trials went.
+  std::int64_t remove(const std::vector<StudyId>& studies);
   /// Adds the other's studies and trials. Returns how many trials were new.
   std::int64_t merge(Database& other);
+
+  /// As it is at one moment, whoever is writing it, to a file that does not exist yet.
+  void copy_to(const std::filesystem::path& path);
 
   [[nodiscard]] const std::string& path() const { return connection_.path(); }
 

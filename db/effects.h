@@ -16,7 +16,9 @@ struct KnobEffect {
   /// Trials that have a twin with this knob at its default. A guided search sets good knobs together, so a mean over
   /// all trials would credit each with the gains of the others.
   int pairs = 0;
-  std::optional<double> change;  ///< the median over the pairs: -0.01 is 1% faster
+  /// -0.01 is 1% faster. The median over the pairs, or with no pair a least-squares fit to all the trials, in which
+  /// knobs that only ever changed together share their effect. None if all trials that work have this value, or none.
+  std::optional<double> change;
 };
 
 /// Of one study. The largest gain comes first.

@@ -29,7 +29,8 @@ void filter_qt_messages(QtMsgType type, const QMessageLogContext& /*context*/, c
 
 /// Once the file has opened and the panels have had their answers.
 void take_screenshot(gui::MainWindow& window, const QString& image) {
-  if (window.is_busy()) return QTimer::singleShot(50, &window, [&window, image] { take_screenshot(window, image); });
+  if (window.is_busy() || window.is_advising())
+    return QTimer::singleShot(50, &window, [&window, image] { take_screenshot(window, image); });
   try {
     QApplication::processEvents();
     gui::save_image(window, image);

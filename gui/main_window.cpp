@@ -7,7 +7,7 @@
 #include <QSettings>
 
 #include "gui/support/text.h"
-#include "gui/views/analysis_tables.h"
+#include "gui/views/operator_table.h"
 
 namespace megaloom::gui {
 namespace {
@@ -58,12 +58,13 @@ void MainWindow::link_analysis() {
     const trace::Span* span = timeline_->view().frame().selection.span;
     if (span != nullptr) graph_->select(shown_.timeline->trace.tasks[span->task].op);
   });
-  connect(causes_, &Table::picked, this, [this](int row) {
+  connect(causes_, &CausesPanel::chosen, this, &MainWindow::follow_advice);
+  connect(causes_->table(), &Table::picked, this, [this](int row) {
     show_front_view();
     search_->clear();
     front_view().mark(tabulated_->analysis.causes[row]);
   });
-  connect(causes_, &Table::opened, this, [this](int row) {
+  connect(causes_->table(), &Table::opened, this, [this](int row) {
     bring_forward(explore_);
     explore_->focus_knob(tabulated_->analysis.causes[row].knob);
   });
@@ -72,10 +73,7 @@ void MainWindow::link_analysis() {
     show_front_view();
     search_->setText(to_qt(tabulated_->analysis.roles[row].name));
   });
-  connect(by_layer_, &QCheckBox::toggled, this, [this] {
-    tabulated_.reset();
-    fill_tables();
-  });
+  connect(by_layer_, &QCheckBox::toggled, this, &MainWindow::fill_operators);
   connect(graph_, &GraphView::opened, this, &MainWindow::single_out);
   connect(compare_, &ComparePage::role_picked, this, &MainWindow::toggle_filter);
   connect(tabs_, &QTabWidget::currentChanged, this, [this] {
@@ -85,23 +83,28 @@ void MainWindow::link_analysis() {
 }
 
 void MainWindow::fill_tables() {
-  const Shown& shown = front_view().frame().shown;
+  const Shown& shown = front_pane().shown();
   if (std::exchange(tabulated_, shown.timeline) == shown.timeline) return;
-  if (!shown.timeline) {
-    for (Table* table : {causes_, operators_}) table->set_rows(0, {});
-    return;
-  }
-  const char* whose = tabs_->currentIndex() == kCompare ? " of B" : "";
-  show_causes(*causes_, shown, whose);
-  show_operators(*operators_, shown, whose, by_layer_->isChecked());
+  causes_->set_shown(shown, whose());
+  fill_operators();
+}
+
+void MainWindow::fill_operators() {
+  if (!tabulated_) return operators_->set_rows(0, {});
+  show_operators(*operators_, front_pane().shown(), whose(), by_layer_->isChecked());
+}
+
+void MainWindow::follow_advice(const Advice& advice) {
+  if (tabulated_ != shown_.timeline) explore_->adopt(candidate_of(tabulated_), "B");
+  bring_forward(explore_);
+  explore_->apply(advice.edits, advice.changes);
 }
 
 void MainWindow::link_exploration() {
   connect(explore_, &ExplorePanel::predicted, this, [this](const SharedTimeline& timeline) {
-    const Knobs& pinned = explore_->candidate().pinned;
     const bool is_same_workload =
         shown_.timeline && shown_.timeline->trace.provenance.workload == timeline->trace.provenance.workload;
-    show_timeline(timeline, pinned.empty() ? "default knobs" : to_qt(to_text(pinned)), is_same_workload);
+    show_timeline(timeline, explore_->title_of(timeline->trace), is_same_workload);
     source_->set_candidate(explore_->candidate());
     if (tabs_->currentIndex() == kTrials || pages_->currentIndex() == 0 ||
         (tabs_->currentIndex() == kCompare && !pinned_.timeline))
@@ -113,10 +116,11 @@ void MainWindow::link_exploration() {
 
 void MainWindow::link_trials() {
   connect(trials_, &TrialsPage::failed, this, &MainWindow::complain);
+  connect(trials_, &TrialsPage::study_chosen, this, [this](const SharedStore& store) { show_study(*store); });
   connect(trials_, &TrialsPage::trial_opened, this, [this](const ComparePage::Contender& trial) {
     if (!trial.stored) return explore_->predict(trial.candidate);
     show_stored(trial.stored, trial.name);
-    explore_->adopt(trial.candidate);
+    explore_->adopt(trial.candidate, trial.name);
     source_->set_candidate(trial.candidate);
     show_tab(kTimeline);
   });
@@ -140,7 +144,9 @@ void MainWindow::open(const QString& path) {
               });
 }
 
-bool MainWindow::is_busy() const { return loader_.is_busy() || explore_->is_busy(); }
+bool MainWindow::is_busy() const {
+  return loader_.is_busy() || trials_->is_busy() || explore_->is_busy() || compare_->is_busy();
+}
 
 void MainWindow::take(const QString& path, const Document& document) {
   message_->hide();
@@ -155,10 +161,7 @@ void MainWindow::take(const QString& path, const Document& document) {
   } else if (const auto* store = std::get_if<SharedStore>(&document)) {
     watch_.watch({});  // the page keeps its own
     trials_->set_store(*store);
-    const StoredStudy& study = (*store)->study;
-    const auto winner = std::ranges::find((*store)->trials, study.winner, &Trial::id);
-    if ((*store)->winner_timeline) show_stored((*store)->winner_timeline, formatted("trial {}", study.winner));
-    if (study.id != 0) explore_->adopt(candidate_of(study, winner != (*store)->trials.end() ? *winner : Trial()));
+    show_study(**store);
     show_tab(kTrials);
   } else {
     watch_.watch({});
@@ -172,9 +175,34 @@ void MainWindow::show_stored(const SharedTimeline& timeline, const QString& name
   stored_ = shown_;
   back_->setVisible(false);
   back_->setText(without_mnemonics("Back to " + fontMetrics().elidedText(name, Qt::ElideMiddle, 160)));
-  const Candidate candidate = candidate_of(timeline->trace);
-  explore_->adopt(candidate);
+  const Candidate candidate = candidate_of(timeline);
+  explore_->adopt(candidate, name);
   source_->set_candidate(candidate);
+}
+
+void MainWindow::show_study(const Store& store) {
+  if (store.study.id == 0) return;
+  const auto winner = std::ranges::find(store.trials, store.study.winner, &Trial::id);
+  const bool has_winner = winner != store.trials.end();
+  const QString name = has_winner ? formatted("trial {}", winner->id) : "";
+  if (store.winner_timeline) {
+    show_stored(store.winner_timeline, name);
+  } else {
+    show_nothing();
+  }
+  const Candidate candidate = candidate_of(store, has_winner ? *winner : Trial());
+  explore_->adopt(candidate, name);
+  source_->set_candidate(candidate);
+}
+
+void MainWindow::show_nothing() {
+  shown_ = stored_ = {};
+  timeline_->set_message("");
+  show_tab(kTrials);
+  for (const Tab tab : {kTimeline, kGraph, kSource}) tabs_->setTabEnabled(tab, false);
+  needs_trace_->setEnabled(false);
+  back_->setVisible(false);
+  selection_->describe(front_view());
 }
 
 void MainWindow::show_timeline(const SharedTimeline& timeline, const QString& name, bool keeps_place) {
@@ -198,8 +226,8 @@ void MainWindow::show_tab(Tab tab) {
   pages_->setCurrentWidget(tabs_);
 }
 
-TimelineView& MainWindow::front_view() const {
-  return (tabs_->currentIndex() == kCompare ? compare_->panes()[1] : timeline_)->view();
+TimelinePane& MainWindow::front_pane() const {
+  return *(tabs_->currentIndex() == kCompare ? compare_->panes()[1] : timeline_);
 }
 
 void MainWindow::show_front_view() {

@@ -18,6 +18,7 @@
 #include "gui/timeline/selection_panel.h"
 #include "gui/timeline/timeline_pane.h"
 #include "gui/trials/trials_page.h"
+#include "gui/views/causes_panel.h"
 #include "gui/views/compare_page.h"
 #include "gui/views/graph_view.h"
 #include "gui/views/message_bar.h"
@@ -46,6 +47,8 @@ class MainWindow : public QMainWindow {
   void export_image(const QString& path);
   /// Whether a file is still being read, or a plan compiled.
   [[nodiscard]] bool is_busy() const;
+  /// Whether advice is still being sought, which nothing else waits for.
+  [[nodiscard]] bool is_advising() const { return causes_->is_busy(); }
 
  Q_SIGNALS:
   void open_failed(const QString& why);
@@ -74,7 +77,11 @@ class MainWindow : public QMainWindow {
   void show_timeline(const SharedTimeline& timeline, const QString& name, bool keeps_place = false);
   /// One from a file, as opposed to a prediction.
   void show_stored(const SharedTimeline& timeline, const QString& name);
+  /// Its winner, in every view.
+  void show_study(const Store& store);
+  void show_nothing();
   void show_tab(Tab tab);
+  void follow_advice(const Advice& advice);
   void apply_display();
   void toggle_filter(const QString& role);
   void single_out(const QString& name);
@@ -84,9 +91,13 @@ class MainWindow : public QMainWindow {
   void finish(const Job& job, const Outcome& outcome);
   void complain(const QString& why);
   /// The one that the tables and the keys are about: B on the Compare tab.
-  [[nodiscard]] TimelineView& front_view() const;
+  [[nodiscard]] TimelinePane& front_pane() const;
+  [[nodiscard]] TimelineView& front_view() const { return front_pane().view(); }
   void show_front_view();
+  /// Ends the first title of each table.
+  [[nodiscard]] const char* whose() const { return tabs_->currentIndex() == kCompare ? " of B" : ""; }
   void fill_tables();
+  void fill_operators();
 
   void remember(const QString& path);
   void save_trace();
@@ -111,7 +122,7 @@ class MainWindow : public QMainWindow {
   ComparePage* compare_ = new ComparePage;
   ExplorePanel* explore_ = new ExplorePanel;
   SelectionPanel* selection_ = new SelectionPanel;
-  Table* causes_ = new Table("causes");
+  CausesPanel* causes_ = new CausesPanel;
   Table* operators_ = new Table("operators");
   QCheckBox* by_layer_ = named<QCheckBox>("by layer", "A row for each layer");
   JobPanel* job_ = new JobPanel;
@@ -121,6 +132,7 @@ class MainWindow : public QMainWindow {
   QAction* critical_path_ = nullptr;
   std::string opened_;  ///< the file on show, which no save may replace
   QAction* loaders_ = nullptr;
+  QAction* fold_ = nullptr;
   QAction* pin_ = nullptr;
   QAction* back_ = nullptr;
   QActionGroup* needs_trace_ = new QActionGroup(this);

@@ -98,10 +98,14 @@ void MainWindow::make_view_menu() {
   menu->addSeparator();
   critical_path_ = add_action(menu, "critical path", "&Critical path", Qt::CTRL | Qt::Key_K, {});
   loaders_ = add_action(menu, "loaders", "&Loaders", Qt::CTRL | Qt::Key_L, {});
+  fold_ = add_action(menu, "fold", "Fol&d layers", Qt::CTRL | Qt::Key_Y, {});
+  fold_->setToolTip("Shows one typical layer, with each task's median times over the layers");
   pin_ = needs_trace_->addAction(add_action(menu, "pin", "&Pin to compare", Qt::CTRL | Qt::Key_P, {}));
-  for (QAction* toggle : {critical_path_, loaders_, pin_}) toggle->setCheckable(true);
+  for (QAction* toggle : {critical_path_, loaders_, fold_, pin_}) toggle->setCheckable(true);
   for (QAction* toggle : {critical_path_, loaders_})
     connect(toggle, &QAction::toggled, this, &MainWindow::apply_display);
+  for (TimelinePane* pane : {timeline_, compare_->panes()[0], compare_->panes()[1]})
+    connect(fold_, &QAction::toggled, pane, &TimelinePane::set_folded);
   connect(pin_, &QAction::toggled, this, &MainWindow::pin);
   back_ = add_action(menu, "back to stored", "", Qt::CTRL | Qt::Key_B,
                      [this] { show_stored(SharedTimeline(stored_.timeline), QString(stored_.name)); });

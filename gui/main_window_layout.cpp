@@ -76,7 +76,6 @@ void MainWindow::make_docks() {
                    dock("Operators", column_of({{operators_, 1}, by_layer_}, {0, 2}), Qt::BottomDockWidgetArea));
   tabifyDockWidget(causes, dock("Command", job_, Qt::BottomDockWidgetArea));
   causes->raise();
-  causes_->set_placeholder("Why a step is slower than its memory floor, once a timeline is on show");
   operators_->set_placeholder("Each operator's share of a step, once a timeline is on show");
 
   resize(QSize(1600, 1000).boundedTo(screen()->availableSize()));
@@ -107,7 +106,7 @@ void MainWindow::make_toolbar() {
   toolbar->addAction(findChild<QAction*>("open"));
   toolbar->addSeparator();
   toolbar->addWidget(choices);
-  toolbar->addActions({critical_path_, loaders_});
+  toolbar->addActions({critical_path_, loaders_, fold_});
   toolbar->addSeparator();
   toolbar->addActions({pin_, back_});
 

@@ -20,7 +20,7 @@ target_include_directories(test_support PUBLIC ${PROJECT_SOURCE_DIR})
 set_property(SOURCE support/support.cpp PROPERTY COMPILE_DEFINITIONS MEGALOOM_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 set_property(SOURCE export/bundle_test.cpp PROPERTY COMPILE_DEFINITIONS MEGALOOM_CUDA_HEADERS="${NVRTC_INCLUDE_DIR}")
 target_compile_options(test_support PUBLIC -O0)
-target_link_libraries(test_support PUBLIC tuner export timeline GTest::gmock rapidcheck nlohmann_json::nlohmann_json)
+target_link_libraries(test_support PUBLIC tuner export remote timeline GTest::gmock rapidcheck nlohmann_json::nlohmann_json)
 
 file(GLOB_RECURSE sources RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "^(mocks|benchmarks|support|gui|fuzz)/")

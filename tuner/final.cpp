@@ -7,11 +7,12 @@ namespace {
 /// The incumbent and the start come first, where they work.
 std::vector<Knobs> finalists(const Standings& standings, const Knobs& start) {
   constexpr std::size_t kFinalists = 3;
+  constexpr double kPerChange = 0.001;  // or the luckiest of many equals would crowd out the plainest
   const std::map<Knobs, Trial>& trials = standings.trials();
   std::multimap<double, Knobs> ranked;
   for (const auto& [changes, trial] : trials) {
-    if (trial.is_ok())
-      ranked.emplace(changes == standings.incumbent() ? -2 : (changes == start ? -1 : trial.scaled_us), changes);
+    const double time = trial.scaled_us * (1 + kPerChange * static_cast<double>(changes.size()));
+    if (trial.is_ok()) ranked.emplace(changes == standings.incumbent() ? -2 : (changes == start ? -1 : time), changes);
   }
   if (ranked.empty()) {
     const bool is_wrong =
@@ -27,49 +28,64 @@ std::vector<Knobs> finalists(const Standings& standings, const Knobs& start) {
   return chosen;
 }
 
-BenchResult result_from(const Answer& answer, std::size_t count, const SearchSpace& space, double bytes_per_us,
-                        const char* start_name) {
-  const std::vector<Knobs>& all = answer.order.candidates;
-  const auto samples = [&](std::size_t index) -> const std::vector<double>& {
-    return answer.timings[index].samples_us;
-  };
-  std::map<std::string, double> baselines = answer.libraries;
-  std::size_t holder = 0;
+/// Of those that tie with the fastest and are no slower than the start, the one with the fewest changes. Of several
+/// such, the first: so the incumbent stays.
+std::size_t winner_of(const Answer& answer, std::size_t count, const Knobs& start) {
+  const std::span all = std::span(answer.order.candidates).first(count);
+  const auto time_of = [](const Timing& timing) { return median(timing.samples_us); };
+  const Timing& fastest = *std::ranges::min_element(std::span(answer.timings).first(count), {}, time_of);
+  const auto plain = std::ranges::find(all, start);
+  const double limit = plain == all.end() ? INFINITY : time_of(answer.timings[plain - all.begin()]);
+  std::optional<std::size_t> winner;
   for (std::size_t index = 0; index < count; ++index) {
-    if (all[index] != space.start().changes) continue;
-    baselines[start_name] = median(samples(index));
-    if (median(samples(index)) < median(samples(holder))) holder = index;  // never end slower than the default
+    const Timing& timing = answer.timings[index];
+    if (is_clearly_faster(fastest.samples_us, timing.samples_us) || time_of(timing) > limit) continue;
+    if (!winner || all[index].size() < all[*winner].size()) winner = index;
   }
-  std::size_t winner = holder;
-  for (std::size_t index = 0; index < count; ++index) {
-    if (is_clearly_faster(samples(index), samples(holder)) && median(samples(index)) < median(samples(winner)))
-      winner = index;
+  return winner.value_or(0);
+}
+
+std::map<std::string, double> baseline_times(const Answer& answer, std::size_t count, const Knobs& start,
+                                             const char* start_name) {
+  std::map<std::string, double> times = answer.libraries;
+  for (std::size_t index = 0; index < answer.order.candidates.size(); ++index) {
+    const Knobs& knobs = answer.order.candidates[index];
+    if (answer.is_ok(index) && (index >= count || knobs == start))
+      times[index < count ? start_name : knobs.at("launch")] = median(answer.timings[index].samples_us);
   }
-  for (std::size_t index = count; index < all.size(); ++index) {
-    if (answer.is_ok(index)) baselines[all[index].at("launch")] = median(samples(index));
-  }
-  BenchResult result = result_of(space.plan(all[winner]), samples(winner), bytes_per_us);
-  result.baselines = std::move(baselines);
-  return result;
+  return times;
 }
 
 }  // namespace
 
 BenchResult hold_final(Executor& executor, Standings& standings, const SearchSpace& space, const Workload& workload,
                        double bytes_per_us, const char* start_name) {
-  std::vector<Knobs> baselines;
-  for (const Plan& plan : baselines_of(workload, space.plan({}))) baselines.push_back(plan.chosen_knobs());
-  while (true) {
-    std::vector<Knobs> all = finalists(standings, space.start().changes);
-    const std::size_t count = all.size();
-    all.insert(all.end(), baselines.begin(), baselines.end());
+  const Knobs& start = space.start().changes;
+  std::vector<Knobs> field = finalists(standings, start);
+  bool has_favourite = field.size() == 1;  // which is then the first
+  for (bool baselines_work = true;;) {
+    std::vector<Knobs> all = field;
+    // They share the tiles of the plan that they are compared with, as in bench.
+    if (has_favourite && baselines_work) {
+      for (const Plan& plan : baselines_of(workload, space.plan(field[0]))) all.push_back(plan.chosen_knobs());
+    }
     const Answer answer = executor.call(standings.order(Order::Kind::kCompare, all));
     if (answer.timings.empty()) throw Bug("trial processes died three times while they compared the finalists");
     standings.require_same_machine(answer.machine);
-    const bool has_failures = standings.overturn_failures(answer, count);
-    const bool faulted = answer.timings.back().verdict == Verdict::kFault;
-    if (!has_failures && !faulted) return result_from(answer, count, space, bytes_per_us, start_name);
-    if (!has_failures) baselines.clear();
+    if (standings.overturn_failures(answer, field.size())) {
+      field = finalists(standings, start);
+      has_favourite = field.size() == 1;
+    } else if (answer.timings.back().verdict == Verdict::kFault) {
+      baselines_work = false;
+    } else if (const std::size_t winner = winner_of(answer, field.size(), start); !has_favourite || winner != 0) {
+      std::erase_if(field, [&](const Knobs& changes) { return changes != start || changes == all[winner]; });
+      field.insert(field.begin(), all[winner]);
+      has_favourite = true;
+    } else {
+      BenchResult result = result_of(space.plan(field[0]), answer.timings[0].samples_us, bytes_per_us);
+      result.baselines = baseline_times(answer, field.size(), start, start_name);
+      return result;
+    }
   }
 }
 

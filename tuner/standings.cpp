@@ -74,6 +74,7 @@ const Trial& Standings::store(const Answer& answer) {
   database_.add(
       study_.id, {trial},
       point.changes == space_.start().changes ? Database::Conflict::kReplaceFailed : Database::Conflict::kKeep);
+  trial.id = database_.trial_with(study_.id, trial.knobs);
   ++counts_.added;
   counts_.failed += trial.is_ok() ? 0 : 1;
   const Trial& kept = remember(std::move(trial));
@@ -119,7 +120,8 @@ void Standings::overturn(Trial& trial, const Timing& failure) {
 }
 
 void Standings::note_if_best(const Trial& trial) {
-  if (trial.is_ok() && (best_ == nullptr || trial.scaled_us < best_->scaled_us)) best_ = &trial;
+  const auto rank = [](const Trial& one) { return std::pair(one.scaled_us, one.changes.size()); };
+  if (trial.is_ok() && (best_ == nullptr || rank(trial) < rank(*best_))) best_ = &trial;
 }
 
 void Standings::report() {

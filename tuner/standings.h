@@ -56,8 +56,9 @@ class Standings {
   std::optional<BenchResult> so_far_;
 };
 
-/// Times the fastest trials again, side by side with the incumbent, the space's start and the baselines. A finalist
-/// that fails now loses its trial, and the final is held again. `start_name` is the start's among the baselines.
+/// Times the fastest trials again, side by side with the incumbent and the space's start, and then the winner with the
+/// start and its own baselines. A finalist that fails now loses its trial, and the final is held again. `start_name` is
+/// the start's among the baselines.
 BenchResult hold_final(Executor& executor, Standings& standings, const SearchSpace& space, const Workload& workload,
                        double bytes_per_us, const char* start_name);
 

@@ -1,5 +1,6 @@
 #include "tuner/tune.h"
 
+#include <cmath>
 #include <numeric>
 
 #include "core/precision_text.h"
@@ -7,6 +8,7 @@
 #include "core/support/outputs.h"
 #include "profiler/trace/analysis.h"
 #include "profiler/trace/file.h"
+#include "tuner/budget.h"
 #include "tuner/search/search.h"
 #include "tuner/standings.h"
 
@@ -20,13 +22,6 @@ std::map<std::string, double> stalls_by_knob(const std::string& trace_bytes) {
     shares[cause.knob] += cause.over_floor_us / std::max(analysis.span_us - analysis.floor_us, 1.0);
   }
   return shares;
-}
-
-Calibration card_of(const TuneSettings& settings, const Machine& machine) {
-  Calibration card =
-      settings.backend.target.empty() ? calibration_for(machine.device) : open_calibration(settings.backend.target);
-  card.link = settings.backend.link;
-  return card;
 }
 
 std::unique_ptr<Search> open_search(SearchSpace& space, const TuneSettings& settings, const Machine& machine,
@@ -43,19 +38,30 @@ bool deserves_retry(const Order& lost, const Knobs& incumbent, std::set<Knobs>& 
   return false;
 }
 
-std::string summarize_trial(const Trial& trial, std::size_t number, Source source) {
+std::string summarize_trial(const Trial& trial, Source source) {
   const std::string outcome =
       trial.is_ok() ? fmt::format("{:.1f} us {}", trial.scaled_us, to_text(source)) : to_text(trial.verdict);
-  return fmt::format("trial {}: {}  {}", number, outcome, trial.changes.empty() ? "default" : to_text(trial.changes));
+  return fmt::format("trial {}: {}  {}", trial.id, outcome, trial.changes.empty() ? "default" : to_text(trial.changes));
 }
 
-/// The budget starts with the first answer, so loading is not part of it.
-void run_trials(Executor& executor, Search& search, Standings& standings, const TuneSettings& settings, Source source) {
-  std::optional<std::chrono::steady_clock::time_point> start;
+Budget::Seconds elapsed(const TuneSettings& settings) { return std::chrono::steady_clock::now() - settings.began; }
+
+void warn_of_overrun(Budget& budget, const TuneSettings& settings) {
+  const std::optional<Budget::Seconds> end = budget.foretell_overrun();
+  if (!end) return;
+  notice(
+      fmt::format("this will take up to about {:.0f} s{}: a kernel takes {:.1f} s to get ready here, and loading, the "
+                  "default and the final round cannot be left out",
+                  std::ceil(end->count()),
+                  settings.budget ? fmt::format(", more than --budget {:g}s", settings.budget->count()) : "",
+                  budget.preparation().count()));
+}
+
+void run_trials(Executor& executor, Search& search, Standings& standings, Budget& budget, const TuneSettings& settings,
+                Source source) {
   int64_t asked = std::ssize(standings.trials());
   const auto spent = [&] {
-    const double of_time = start ? (std::chrono::steady_clock::now() - *start) / settings.budget : 0;
-    return std::max(of_time, static_cast<double>(asked) / static_cast<double>(settings.trials));
+    return std::max(budget.spent(elapsed(settings)), static_cast<double>(asked) / static_cast<double>(settings.trials));
   };
   const Progress progress;
   bool is_steered = settings.strategy != Strategy::kGuided;
@@ -77,13 +83,14 @@ void run_trials(Executor& executor, Search& search, Standings& standings, const 
     }
     for (const Answer& answer : executor.collect()) {
       --out;
-      if (!start) start = std::chrono::steady_clock::now();
+      budget.note(answer, elapsed(settings));
+      warn_of_overrun(budget, settings);
       if (answer.incumbent.verdict != Verdict::kOk) standings.depose(answer.order.job.incumbent, answer.incumbent);
       if (answer.order.kind == Order::Kind::kTrace) {
         if (answer.is_ok(0)) search.steer(stalls_by_knob(answer.trace));
       } else if (!answer.timings.empty()) {
         const Trial& trial = standings.store(answer);
-        progress.report(spent(), summarize_trial(trial, standings.trials().size(), source));
+        progress.report(spent(), summarize_trial(trial, source));
       } else if (deserves_retry(answer.order, standings.incumbent(), retried)) {
         lost.push_back(answer.order.candidates[0]);
       }
@@ -92,13 +99,14 @@ void run_trials(Executor& executor, Search& search, Standings& standings, const 
 }
 
 BenchResult tune_shape(Executor& executor, const Machine& machine, const Workload& workload, const Target& target,
-                       Database& database, const TuneSettings& settings, const Origin& origin, TrialCounts& counts,
-                       const TuneObserver& observe) {
-  SearchSpace space(workload.graph, target, settings.pinned, settings.varied, card_of(settings, machine));
+                       Database& database, Budget& budget, const TuneSettings& settings, const Origin& origin,
+                       TrialCounts& counts, const TuneObserver& observe) {
+  budget.begin_shape(elapsed(settings));
+  SearchSpace space(workload.graph, target, settings.pinned, settings.varied, card_of(settings.backend, machine));
   const StoredStudy study = database.open_study(study_of(workload, target, machine, settings.pinned), origin);
   const std::unique_ptr<Search> search = open_search(space, settings, machine, database, study);
   Standings standings(machine, settings.backend, origin, space, *search, database, study, counts, observe);
-  run_trials(executor, *search, standings, settings, machine.source);
+  run_trials(executor, *search, standings, budget, settings, machine.source);
 
   BenchResult result = hold_final(executor, standings, space, workload, machine.bytes_per_us,
                                   settings.pinned.empty() ? "default" : "pinned");
@@ -121,11 +129,16 @@ BenchResult tune_shape(Executor& executor, const Machine& machine, const Workloa
 TuneSettings share_of(TuneSettings settings, double share) {
   const auto trials = static_cast<int64_t>(static_cast<double>(settings.trials) * share + 1e-6);
   settings.trials = settings.trials > 0 ? std::max<int64_t>(trials, 1) : INT64_MAX;
-  settings.budget *= share;
   return settings;
 }
 
 }  // namespace
+
+Calibration card_of(const BackendChoice& backend, const Machine& machine) {
+  Calibration card = backend.target.empty() ? calibration_for(machine.device) : open_calibration(backend.target);
+  card.link = backend.link;
+  return card;
+}
 
 double TuneProgress::weighted_us() const {
   double weights = 0;
@@ -135,18 +148,18 @@ double TuneProgress::weighted_us() const {
   return mean;
 }
 
-void tune(Executor& executor, const Machine& machine, const Workload& workload, const StepShapes& shapes,
+void tune(Executor& executor, const Machine& machine, const Workload& workload, const std::vector<Target>& targets,
           const std::string& database, const TuneSettings& settings,
           const std::function<void(const TuneProgress&)>& observe) {
   if (is_same_file(database, settings.backend.recording))
     throw InputError("{}: this command already reads or writes that file; choose another with --db", database);
-  const std::vector<Target> targets = shapes.targets(workload, machine.workers);
   for (const Target& target : targets) plan_within(machine, workload, settings.pinned, target);
   const std::vector<double> weights = settings.weights.empty() ? std::vector(targets.size(), 1.0) : settings.weights;
   if (weights.size() != targets.size())
     throw InputError("--weights has {} numbers for {} shapes", weights.size(), targets.size());
   Database store(database);
 
+  Budget budget(settings.budget, weights);
   TuneProgress progress;
   for (std::size_t shape = 0; shape < targets.size(); ++shape) {
     const TuneObserver note_best = [&](const std::optional<BenchResult>& best) {
@@ -161,7 +174,7 @@ void tune(Executor& executor, const Machine& machine, const Workload& workload, 
                            machine.bytes_per_us,
                            workload.precision};
     const double share = weights[shape] / std::reduce(weights.begin(), weights.end());
-    note_best(tune_shape(executor, machine, workload, targets[shape], store, share_of(settings, share), origin,
+    note_best(tune_shape(executor, machine, workload, targets[shape], store, budget, share_of(settings, share), origin,
                          progress.counts, note_best));
   }
 }

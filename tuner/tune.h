@@ -14,11 +14,15 @@ struct TuneSettings {
   Knobs pinned;
   Varied varied;
   Strategy strategy = Strategy::kGuided;
-  std::chrono::duration<double> budget{};
-  int64_t trials = 0;  ///< in all, stored ones included; 0 for as many as the budget allows
+  std::optional<std::chrono::duration<double>> budget;
+  std::chrono::steady_clock::time_point began;  ///< from when the budget counts
+  int64_t trials = 0;                           ///< in all, stored ones included; 0 for as many as the budget allows
   unsigned seed = 0;
   std::vector<double> weights;  ///< of the shapes, which share the budget and the trials by them; none for equal ones
 };
+
+/// What the simulator takes that machine for.
+Calibration card_of(const BackendChoice& backend, const Machine& machine);
 
 struct TrialCounts {
   int added = 0;
@@ -34,9 +38,9 @@ struct TuneProgress {
 };
 
 /// Searches at each shape, storing each trial as it ends and repeating none that is stored. A shape's finalists are
-/// then timed again beside the default and the incumbent, which stays unless one of them is clearly faster. `observe`
-/// is told whenever the progress changes, and last of the winners.
-void tune(Executor& executor, const Machine& machine, const Workload& workload, const StepShapes& shapes,
+/// then timed again beside the default and the incumbent, and the plainest of the fastest wins. `observe` is told
+/// whenever the progress changes, and last of the winners.
+void tune(Executor& executor, const Machine& machine, const Workload& workload, const std::vector<Target>& targets,
           const std::string& database, const TuneSettings& settings,
           const std::function<void(const TuneProgress&)>& observe);
 

@@ -42,7 +42,12 @@ QStringList Candidate::command(const char* name, const QStringList& more) const 
   return words + more;
 }
 
-Candidate candidate_of(const trace::Trace& trace) {
+bool has_measured_costs(const trace::Trace& trace) {
+  return trace.provenance.source == Source::kMeasured || trace.provenance.method.ends_with("costs of a measured trace");
+}
+
+Candidate candidate_of(const SharedTimeline& timeline) {
+  const trace::Trace& trace = timeline->trace;
   const trace::Provenance& origin = trace.provenance;
   return {origin.argument,
           origin.layers,
@@ -53,7 +58,8 @@ Candidate candidate_of(const trace::Trace& trace) {
           origin.routing == "skewed" ? origin.routing : "",
           trace.knobs,
           nearest_card(origin.device),
-          true};
+          true,
+          has_measured_costs(trace) ? timeline : nullptr};
 }
 
 Candidate candidate_of(const StoredStudy& study, const Trial& trial) {

@@ -3,7 +3,7 @@
 #include <QStringList>
 
 #include "db/trial.h"
-#include "profiler/trace/trace.h"
+#include "gui/timeline/frame.h"
 
 namespace megaloom::gui {
 
@@ -21,6 +21,7 @@ struct Candidate {
   Knobs pinned;
   std::string card = "h100";  ///< to predict for
   bool is_stored = false;     ///< `pinned` is every knob of a file, and this version may lack some
+  SharedTimeline costs;       ///< that predictions start from, in place of the card's
 
   /// The subcommand, these as its flags, then `more`.
   [[nodiscard]] QStringList command(const char* name, const QStringList& more = {}) const;
@@ -28,8 +29,11 @@ struct Candidate {
   bool operator==(const Candidate&) const = default;
 };
 
-/// A trace does not hold a recorded routing, so that becomes the default.
-Candidate candidate_of(const trace::Trace& trace);
+/// Whether a trace's costs are a measurement's: its own, or those that it was predicted from.
+bool has_measured_costs(const trace::Trace& trace);
+
+/// With the trace's costs, if they are measured. A trace does not hold a recorded routing, so that becomes the default.
+Candidate candidate_of(const SharedTimeline& timeline);
 /// Writes a recorded routing to the cache folder.
 Candidate candidate_of(const StoredStudy& study, const Trial& trial);
 

@@ -44,7 +44,14 @@ ExplorePanel::ExplorePanel() {
   connect(knobs_, &KnobForm::edited, this, &ExplorePanel::take_knob);
   connect(reset_, &QPushButton::clicked, this, [this] {
     candidate_.pinned.clear();
+    origin_.name.clear();
     last_knob_.clear();
+    start_prediction();
+  });
+  connect(costs_, &QCheckBox::clicked, this, [this](bool is_wanted) {
+    candidate_.costs = is_wanted ? origin_.costs : nullptr;
+    last_knob_.clear();
+    last_us_ = 0;
     start_prediction();
   });
   adopt({});
@@ -74,6 +81,8 @@ QWidget* ExplorePanel::make_fields() {
   fields_->addRow("Context", context_);
   fields_->addRow("Routing", routing_);
   fields_->addRow("Predict for", card_);
+  fields_->addRow(costs_);
+  costs_->setToolTip("Predicts with what each task and hop cost in the measured trace, which holds for its own shape");
   for (QSpinBox* box : {layers_, batch_, context_})
     connect(box, &QSpinBox::valueChanged, this, &ExplorePanel::take_fields);
   for (QComboBox* box : {workload_, quantize_, kv_cache_, step_, routing_, card_}) {
@@ -99,10 +108,13 @@ void ExplorePanel::show_candidate() {
   batch_->setValue(candidate_.batch);
   step_->setCurrentIndex(candidate_.is_prompt ? 1 : 0);
   context_->setValue(candidate_.context);
+  costs_->setVisible(origin_.costs != nullptr);
+  costs_->setChecked(candidate_.costs != nullptr);
 }
 
-void ExplorePanel::adopt(const Candidate& candidate) {
+void ExplorePanel::adopt(const Candidate& candidate, const QString& name) {
   tracer_.cancel();
+  origin_ = {name, candidate.pinned, candidate.costs};
   candidate_ = candidate;
   last_knob_.clear();
   last_us_ = 0;
@@ -112,11 +124,26 @@ void ExplorePanel::adopt(const Candidate& candidate) {
 }
 
 void ExplorePanel::predict(const Candidate& candidate) {
+  origin_ = {.costs = candidate.costs ? candidate.costs : origin_.costs};
   candidate_ = candidate;
   last_knob_.clear();
   last_us_ = 0;
   show_candidate();
   start_prediction();
+}
+
+void ExplorePanel::apply(const Knobs& edits, const Knobs& changes) {
+  for (const auto& [knob, value] : edits) note_edit(knob, value);
+  candidate_.pinned = changes;
+  candidate_.is_stored = false;
+  start_prediction();
+}
+
+QString ExplorePanel::title_of(const trace::Trace& predicted) const {
+  if (origin_.name.isEmpty()) return candidate_.pinned.empty() ? "default knobs" : to_qt(to_text(candidate_.pinned));
+  Knobs edits;  // less those that were refused
+  std::ranges::set_intersection(origin_.edits, predicted.knobs, std::inserter(edits, edits.end()));
+  return origin_.name + (edits.empty() ? "" : " with " + to_qt(to_text(edits)));
 }
 
 void ExplorePanel::focus_knob(const std::string& knob) {
@@ -145,14 +172,22 @@ void ExplorePanel::take_fields() {
     edited.layers = 0;
     edited.precision = {};
   }
-  if (edited != candidate_ && !edited.workload.empty()) predict(edited);
+  Candidate before = candidate_;
+  before.costs = nullptr;  // they hold for one shape on one card
+  if (edited != before && !edited.workload.empty()) predict(edited);
 }
 
 void ExplorePanel::take_knob(const std::string& knob, const std::string& value, bool is_default) {
   candidate_.pinned[knob] = value;
   if (is_default) candidate_.pinned.erase(knob);
-  last_knob_ = knob;
+  note_edit(knob, value);
   start_prediction();
+}
+
+void ExplorePanel::note_edit(const std::string& knob, const std::string& value) {
+  last_knob_ = knob;
+  origin_.edits[knob] = value;
+  if (origin_.knobs.contains(knob) && origin_.knobs.at(knob) == value) origin_.edits.erase(knob);
 }
 
 void ExplorePanel::inspect() {
@@ -191,13 +226,16 @@ void ExplorePanel::take_inspection(const QByteArray& json) {
 void ExplorePanel::start_prediction() {
   inspect();
   status_->setText("Predicting…");
-  tracer_.trace(
-      candidate_.command("profile", candidate_.predicted()),
-      [this](const SharedTimeline& timeline) { take_prediction(timeline); },
+  tracer_.predict(
+      candidate_,
+      [this](const SharedTimeline& timeline, const QJsonObject& report) { take_prediction(timeline, report); },
       [this](const QString& why) { refuse(why); });
 }
 
-void ExplorePanel::take_prediction(const SharedTimeline& timeline) {
+void ExplorePanel::take_prediction(const SharedTimeline& timeline, const QJsonObject& report) {
+  const bool is_first_edit =
+      last_us_ == 0 && !last_knob_.empty() && candidate_.costs && candidate_.costs->trace.knobs == origin_.knobs;
+  if (is_first_edit) last_us_ = report["costs"]["predicted_us"].toDouble();
   const double now = timeline->analysis.span_us;
   const double before = std::exchange(last_us_, now);
   status_->setText(before > 0 ? formatted("{:.1f} µs predicted, {:+.1f} by this edit", now, now - before)

@@ -8,6 +8,7 @@
 #include <QSpinBox>
 
 #include "gui/explore/job_panel.h"
+#include "gui/explore/remote.h"
 #include "gui/support/text.h"
 
 namespace megaloom::gui {
@@ -34,8 +35,14 @@ class JobDialog : public QDialog {
     auto* browse_button = new QPushButton("Browse…");
     browse_button->setAutoDefault(false);
     QWidget* output_row = row_of({{output_, 1}, browse_button});
-    device_->addItems({"This machine's GPU: measured", formatted("The simulator of {}: predicted", candidate_.card)});
-    device_->setCurrentIndex(has_gpu_driver() ? 0 : 1);
+    device_->addItems({"The GPU: measured", formatted("The simulator of {}: predicted", candidate_.card)});
+    remote_->setText(last_remote());
+    remote_->setPlaceholderText("this machine, or through a command: ssh gpu-box megaloom");
+    remote_->setToolTip("A command that starts Megaloom on another machine, and asks for no password.");
+    const auto choose_device = [this] { device_->setCurrentIndex(has_gpu_driver() || !remote().isEmpty() ? 0 : 1); };
+    connect(remote_, &QLineEdit::textEdited, this, choose_device);
+    choose_device();
+    form->addRow("Run on", remote_);
     budget_->setRange(1, 1'000'000);
     budget_->setValue(60);
     budget_->setSuffix(" s");
@@ -73,13 +80,14 @@ class JobDialog : public QDialog {
     copy->setObjectName("copy");
     form->addRow(buttons);
     buttons->button(QDialogButtonBox::Cancel)->setIcon({});
+    output_->setFocus();
     start->setDefault(true);
 
     const auto refresh = [this, start] {
       command_->setPlainText(command_line(job().arguments));
       start->setEnabled(!output_->text().trimmed().isEmpty());
     };
-    connect(output_, &QLineEdit::textChanged, this, refresh);
+    for (QLineEdit* field : {output_, remote_}) connect(field, &QLineEdit::textChanged, this, refresh);
     connect(budget_, &QSpinBox::valueChanged, this, refresh);
     for (QComboBox* box : {device_, knobs_}) connect(box, &QComboBox::currentIndexChanged, this, refresh);
     connect(browse_button, &QPushButton::clicked, this, &JobDialog::browse);
@@ -90,13 +98,17 @@ class JobDialog : public QDialog {
     refresh();
   }
 
+  [[nodiscard]] QString remote() const { return remote_->text().trimmed(); }
+
   [[nodiscard]] Job job() const {
     QString output = output_->text().trimmed();
     if (output.startsWith("~/")) output.replace(0, 1, QDir::homePath());
-    const QStringList on_gpu = {"--device", "cuda"};
-    const QStringList device = device_->currentIndex() == 0 ? on_gpu : candidate_.predicted();
+    const bool on_gpu = kind_ == Kind::kMeasure || device_->currentIndex() == 0;
+    const QStringList device =
+        remote_flags(remote()) + (on_gpu ? QStringList{"--device", "cuda"} : candidate_.predicted());
     Candidate wanted = candidate_;
-    if (kind_ == Kind::kMeasure) return {kind_, wanted.command("profile", on_gpu + QStringList{"-o", output}), output};
+    if (kind_ == Kind::kMeasure)
+      return {kind_, wanted.command("profile", device + QStringList{"--no-advice", "-o", output}), output};
     if (kind_ == Kind::kTune) {
       if (knobs_->currentIndex() == 0) wanted.pinned.clear();
       return {
@@ -122,6 +134,7 @@ class JobDialog : public QDialog {
   Candidate candidate_;
   QString database_;
   QLineEdit* output_ = named<QLineEdit>("output", this);
+  QLineEdit* remote_ = named<QLineEdit>("remote", this);
   QComboBox* device_ = named<QComboBox>("device", this);
   QSpinBox* budget_ = named<QSpinBox>("budget", this);
   QComboBox* knobs_ = named<QComboBox>("which knobs", this);
@@ -134,7 +147,10 @@ void ask_for_job(QWidget* parent, Kind kind, const Candidate& candidate, const Q
                  const std::function<void(const Job&)>& start) {
   auto* dialog = new JobDialog(parent, kind, candidate, database);
   dialog->setAttribute(Qt::WA_DeleteOnClose);
-  QObject::connect(dialog, &QDialog::accepted, parent, [dialog, start] { start(dialog->job()); });
+  QObject::connect(dialog, &QDialog::accepted, parent, [dialog, start] {
+    remember_remote(dialog->remote());
+    start(dialog->job());
+  });
   dialog->open();
 }
 

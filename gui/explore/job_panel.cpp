@@ -22,10 +22,7 @@ JobPanel::JobPanel() {
   connect(copy, &QPushButton::clicked, this, [this] { QGuiApplication::clipboard()->setText(line_->text()); });
   connect(cancel_, &QPushButton::clicked, this, &JobPanel::cancel);
   connect(&ticker_, &QTimer::timeout, this, &JobPanel::show_progress);
-  connect(&command_, &Command::noticed, this, [this](const QString& line) {
-    if (!searching_.isValid() && line.startsWith("trial ")) searching_.start();
-    log_->appendPlainText(line);
-  });
+  connect(&command_, &Command::noticed, this, [this](const QString& line) { log_->appendPlainText(line); });
 }
 
 void JobPanel::start(const Job& job) {
@@ -33,7 +30,7 @@ void JobPanel::start(const Job& job) {
   line_->setText(command_line(job.arguments));
   line_->setCursorPosition(0);
   log_->clear();
-  searching_.invalidate();
+  running_.start();
   cancel_->setEnabled(true);
   progress_->show();
   show_progress();
@@ -49,12 +46,11 @@ void JobPanel::cancel() {
 }
 
 void JobPanel::show_progress() {
-  const qint64 spent = searching_.isValid() ? searching_.elapsed() / 1000 : 0;
-  const bool is_searching = searching_.isValid() && spent < job_.budget_seconds;
-  progress_->setRange(0, is_searching ? job_.budget_seconds : 0);
+  const qint64 spent = running_.elapsed() / 1000;
+  const bool is_within_budget = spent < job_.budget_seconds;
+  progress_->setRange(0, is_within_budget ? job_.budget_seconds : 0);
   progress_->setValue(static_cast<int>(spent));
-  status_->setText(is_searching ? formatted("{} s left", job_.budget_seconds - spent)
-                                : (searching_.isValid() ? "Finishing" : "Running"));
+  status_->setText(is_within_budget ? formatted("{} s left", job_.budget_seconds - spent) : "Running");
 }
 
 void JobPanel::finish(const Outcome& outcome) {

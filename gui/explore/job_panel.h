@@ -35,7 +35,7 @@ class JobPanel : public QWidget {
 
   Job job_;
   Command command_;
-  QElapsedTimer searching_;  ///< since a tune's first trial, when its budget starts
+  QElapsedTimer running_;
   QTimer ticker_;
   QLineEdit* line_ = named<QLineEdit>("job command");
   QLabel* status_ = named<QLabel>("job status");

@@ -1,5 +1,7 @@
 #include "gui/support/command.h"
 
+#include <sys/resource.h>
+
 #include <QCoreApplication>
 #include <QProcess>
 #include <QStandardPaths>
@@ -46,6 +48,10 @@ void Command::start(const QStringList& arguments, std::function<void(const Outco
   process_->start(megaloom_program(), arguments);
 }
 
+void Command::lower_priority() const {
+  if (process_ != nullptr && process_->processId() > 0) setpriority(PRIO_PROCESS, process_->processId(), PRIO_MAX - 1);
+}
+
 void Command::cancel() {
   if (process_ == nullptr) return;
   outcome_.was_cancelled = true;
@@ -65,6 +71,7 @@ void Command::read_notices() {
     QString line = QString::fromUtf8(process_->readLine()).trimmed();
     if (const QString prefix = "megaloom: "; line.startsWith(prefix)) line.remove(0, prefix.size());
     if (const QString prefix = "error: "; line.startsWith(prefix)) outcome_.error = line.mid(prefix.size());
+    outcome_.last_notice = line;
     Q_EMIT noticed(line);
   }
 }

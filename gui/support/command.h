@@ -12,6 +12,7 @@ struct Outcome {
   int exit_code = 0;
   bool was_cancelled = false;
   QByteArray output;
+  QString last_notice;
   QString error;  ///< one line, unless it succeeded
 
   [[nodiscard]] bool is_ok() const { return error.isEmpty(); }
@@ -26,6 +27,8 @@ class Command : public QObject {
 
   /// Abandons the one before.
   void start(const QStringList& arguments, std::function<void(const Outcome&)> done);
+  /// Lets other programs have the cores first.
+  void lower_priority() const;
   /// Asks it to stop, and soon insists. It still reports.
   void cancel();
   /// Kills it. It does not report.

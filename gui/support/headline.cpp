@@ -20,15 +20,18 @@ void Headline::set(std::optional<Source> source, const QString& text) {
   update();
 }
 
-void Headline::set(const trace::Timeline& timeline, const QString& name) {
+void Headline::set(const trace::Timeline& timeline, const QString& name, const std::string& remark) {
   const trace::Trace& trace = timeline.trace;
   const trace::Provenance& origin = trace.provenance;
-  std::string text = fmt::format(
-      "{:.1f} µs {}, floor {:.1f}  ·  {}, {}  ·  {}", timeline.analysis.span_us,
-      trace.steps.size() > 1 ? fmt::format("mean of {} steps", trace.steps.size()) : "a step",
-      timeline.analysis.floor_us, origin.workload, trace::describe_step(trace), trace::describe_gpus(origin));
-  if (trace.dropped > 0) text += fmt::format("  ·  {} tasks were not recorded", trace.dropped);
-  set(origin.source, to_qt(text) + "  ·  " + name);
+  // A narrow view cuts off the end, so what tells two timelines apart comes early.
+  const QString time =
+      formatted("{}{:.1f} µs {}, floor {:.1f}", remark.empty() ? "" : remark + "  ·  ", timeline.analysis.span_us,
+                trace.steps.size() > 1 ? fmt::format("mean of {} steps", trace.steps.size()) : "a step",
+                timeline.analysis.floor_us);
+  std::string step =
+      fmt::format("{}, {}  ·  {}", origin.workload, trace::describe_step(trace), trace::describe_gpus(origin));
+  if (trace.dropped > 0) step += fmt::format("  ·  {} tasks were not recorded", trace.dropped);
+  set(origin.source, time + "  ·  " + name + "  ·  " + to_qt(step));
 }
 
 void Headline::paintEvent(QPaintEvent* /*event*/) {

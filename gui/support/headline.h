@@ -13,8 +13,8 @@ class Headline : public QWidget {
   Headline();
 
   void set(std::optional<Source> source, const QString& text);
-  /// `name` tells it from other traces of the workload.
-  void set(const trace::Timeline& timeline, const QString& name);
+  /// `name` tells it from other traces of the workload. A `remark` comes first.
+  void set(const trace::Timeline& timeline, const QString& name, const std::string& remark = "");
 
  protected:
   void paintEvent(QPaintEvent* event) override;

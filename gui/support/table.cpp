@@ -21,6 +21,12 @@ constexpr int kBarRole = Qt::UserRole + 1;
 /// Keeps a column of numbers clear of text to its right.
 constexpr QChar kAfterNumbers(0x2002);
 
+QFont underlined() {
+  QFont font;
+  font.setUnderline(true);
+  return font;
+}
+
 class BarDelegate : public QStyledItemDelegate {
  public:
   using QStyledItemDelegate::QStyledItemDelegate;
@@ -95,13 +101,20 @@ class TableModel : public QAbstractTableModel {
     return parent.isValid() ? 0 : static_cast<int>(columns_.size());
   }
 
+  [[nodiscard]] const Column& column_of(const QModelIndex& index) const { return columns_[index.column()]; }
+  [[nodiscard]] bool is_link(const QModelIndex& index) const {
+    return column_of(index).follow && column_of(index).value(index.row()).isValid();
+  }
+
   [[nodiscard]] QVariant data(const QModelIndex& index, int role) const override {
     if (!index.isValid()) return {};
-    const Column& column = columns_[index.column()];
+    const Column& column = column_of(index);
     switch (role) {
       case kSortRole: return column.value(index.row());
       case kBarRole: return column.bar ? column.bar(index.row()) : 0;
       case Qt::DecorationRole: return column.swatch ? column.swatch(index.row()) : QVariant();
+      case Qt::ForegroundRole: return is_link(index) ? QGuiApplication::palette().link() : QVariant();
+      case Qt::FontRole: return is_link(index) ? underlined() : QVariant();
       case Qt::TextAlignmentRole:
         return static_cast<int>(Qt::AlignVCenter | (column.format ? Qt::AlignRight : Qt::AlignLeft));
       case Qt::ToolTipRole: return column.format ? QVariant() : plain_tooltip(column.value(index.row()).toString());
@@ -150,10 +163,20 @@ Table::Table(const char* name) : model_(new TableModel(this)), filter_(new RowFi
   horizontalHeader()->setSortIndicator(-1, Qt::AscendingOrder);
   horizontalHeader()->setSortIndicatorClearable(true);
   setSortingEnabled(true);
-  connect(this, &Table::clicked,
-          [this](const QModelIndex& index) { Q_EMIT picked(filter_->mapToSource(index).row()); });
-  connect(this, &Table::activated,
-          [this](const QModelIndex& index) { Q_EMIT opened(filter_->mapToSource(index).row()); });
+  connect(this, &Table::clicked, [this](const QModelIndex& index) {
+    if (!follow(index)) Q_EMIT picked(filter_->mapToSource(index).row());
+  });
+  connect(this, &Table::activated, [this](const QModelIndex& index) {
+    if (!follow(index)) Q_EMIT opened(filter_->mapToSource(index).row());
+  });
+}
+
+bool Table::follow(const QModelIndex& shown) {
+  const QModelIndex index = filter_->mapToSource(shown);
+  if (!model_->is_link(index)) return false;
+  const auto act = model_->column_of(index).follow;  // a copy, since it may replace the columns
+  act(index.row());
+  return true;
 }
 
 void Table::set_rows(int rows, std::vector<Column> columns) {

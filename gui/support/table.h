@@ -15,6 +15,8 @@ struct Column {
   std::function<QColor(int)> swatch;
   /// A bar behind the text: its length, from 0 to 1. Negative for a gain, which has another colour.
   std::function<double(int)> bar;
+  /// Makes each cell that has a value a link, which does this in place of picking its row.
+  std::function<void(int)> follow;
 };
 
 std::function<QString(double)> decimals(int count);
@@ -49,6 +51,8 @@ class Table : public QTableView {
   void keyPressEvent(QKeyEvent* event) override;
 
  private:
+  /// Returns whether the cell is a link.
+  bool follow(const QModelIndex& shown);
   void stretch();
   void copy_selection() const;
 

@@ -9,6 +9,7 @@
 #include "gui/support/text.h"
 #include "gui/timeline/descriptions.h"
 #include "gui/timeline/paint.h"
+#include "profiler/timeline/fold.h"
 
 namespace megaloom::gui {
 namespace {
@@ -102,11 +103,26 @@ TimelinePane::TimelinePane(const char* name) {
 }
 
 void TimelinePane::set_shown(const Shown& shown, bool keeps_place) {
-  headline_->set(*shown.timeline, shown.name);
-  view_->set_shown(shown, keeps_place);
+  shown_ = shown;
+  const std::optional<trace::Folded> folded = is_folded_ ? trace::fold_layers(*shown.timeline) : std::nullopt;
+  if (folded) {
+    headline_->set(
+        *shown.timeline, shown.name,
+        fmt::format("{:.1f} µs a typical layer, the median of {}",
+                    static_cast<double>(folded->timeline->end - folded->timeline->start) / 1e3, folded->layers));
+  } else {
+    headline_->set(*shown.timeline, shown.name, is_folded_ ? "Too few layers to fold" : "");
+  }
+  view_->set_shown({folded ? folded->timeline : shown.timeline, shown.name, shown.hues}, keeps_place);
+}
+
+void TimelinePane::set_folded(bool is_folded) {
+  is_folded_ = is_folded;
+  if (shown_.timeline) set_shown(Shown(shown_));
 }
 
 void TimelinePane::set_message(const QString& text) {
+  shown_ = {};
   headline_->set(std::nullopt, text);
   view_->set_shown({});
 }

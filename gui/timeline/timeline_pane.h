@@ -13,6 +13,10 @@ class TimelinePane : public QWidget {
   void set_shown(const Shown& shown, bool keeps_place = false);
   /// In place of a trace.
   void set_message(const QString& text);
+  /// Shows one typical layer of each trace that has layers.
+  void set_folded(bool is_folded);
+  /// Whole, even while it is folded.
+  [[nodiscard]] const Shown& shown() const { return shown_; }
   [[nodiscard]] TimelineView& view() const { return *view_; }
 
   using RoleClicked = std::function<void(const QString& role)>;
@@ -22,6 +26,8 @@ class TimelinePane : public QWidget {
   [[nodiscard]] QWidget* make_minimap() const;
 
  private:
+  Shown shown_;
+  bool is_folded_ = false;
   Headline* headline_ = new Headline;
   TimelineView* view_ = new TimelineView;
 };

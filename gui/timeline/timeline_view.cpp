@@ -52,8 +52,7 @@ void TimelineView::set_display(const Display& display) {
 }
 
 void TimelineView::set_least_extent(double ns) {
-  least_extent_ = ns;
-  fit();
+  if (std::exchange(least_extent_, ns) != ns) fit();
 }
 
 void TimelineView::apply_filter() {
@@ -232,6 +231,7 @@ void TimelineView::mark(const trace::Cause& cause) {
   frame_.cause = cause;
   const trace::Segment* longest = nullptr;
   for (const trace::Segment& segment : frame_.timeline().critical_paths) {
+    if (segment.end <= frame_.timeline().start || segment.start >= frame_.timeline().end) continue;
     const bool is_longer = longest == nullptr || segment.end - segment.start > longest->end - longest->start;
     if (is_longer && trace::is_part_of(frame_.timeline().trace, segment, cause)) longest = &segment;
   }

@@ -15,6 +15,13 @@ bool has_grown(const Store::Entry& now, const Store& before) {
 
 }  // namespace
 
+Candidate candidate_of(const Store& store, const Trial& trial) {
+  Candidate candidate = candidate_of(store.study, trial);
+  if (store.winner_timeline && has_measured_costs(store.winner_timeline->trace))
+    candidate.costs = store.winner_timeline;
+  return candidate;
+}
+
 SharedStore read_store(const std::string& path, StudyId wanted, const SharedStore& before) {
   auto store = std::make_shared<Store>(Store{path, stamp_of(QString::fromStdString(path))});
   Database database(path, Database::Mode::kRead);

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "db/effects.h"
+#include "gui/explore/candidate.h"
 #include "gui/support/file_watch.h"
 #include "gui/timeline/frame.h"
 
@@ -25,6 +26,9 @@ struct Store {
   std::string winner_problem;
 };
 using SharedStore = std::shared_ptr<const Store>;
+
+/// With the costs of the winner's trace, if they are measured.
+Candidate candidate_of(const Store& store, const Trial& trial);
 
 /// Reads the wanted study, or else the last. Given `before`, a study that has gained trials since is read instead.
 SharedStore read_store(const std::string& path, StudyId wanted, const SharedStore& before = nullptr);

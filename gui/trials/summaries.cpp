@@ -64,12 +64,13 @@ std::vector<Column> effect_columns(const SharedStore& store) {
   return {{"Knob", "Click to list its trials.",
            [=](int row) { return formatted("{}={}", effect(row).knob, effect(row).value); }},
           {formatted("Effect, {}", to_text(store->study.key.source)),
-           "The median over pairs of trials that differ only in this knob, against its default",
+           "Against the knob's default: the median over pairs of trials that differ only in it, or else a fit to all "
+           "trials",
            change,
            with_sign(1, "%"),
            {},
            [=](int row) { return effect(row).change.value_or(0) / largest; }},
-          {"Pairs", "", [=](int row) { return effect(row).pairs; }, decimals(0)},
+          {"Pairs", "With none, the effect is fitted", [=](int row) { return effect(row).pairs; }, decimals(0)},
           {"Failed", "Trials with this value that failed", [=](int row) { return effect(row).failed; }, decimals(0)},
           {"Best", "Microseconds of the fastest trial with this value",
            [=](int row) { return if_known(effect(row).best_us); }, decimals(1)}};

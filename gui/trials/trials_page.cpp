@@ -36,7 +36,7 @@ TrialsPage::TrialsPage() {
 
   connect(study_, &QComboBox::activated, this, [this](int index) {
     is_following_ = false;
-    read(store_->studies[index].study.id);
+    read(chosen_ = store_->studies[index].study.id);
   });
   connect(&watch_, &FileWatch::changed, this, [this] {
     is_stale_ = reader_.is_busy();
@@ -58,6 +58,7 @@ TrialsPage::TrialsPage() {
 
 void TrialsPage::set_store(const SharedStore& store) {
   reader_.cancel();
+  chosen_ = 0;
   is_following_ = false;
   store_.reset();
   watch_.watch(QString::fromStdString(store->path), store->stamp);
@@ -116,6 +117,7 @@ void TrialsPage::show_store(const SharedStore& store) {
     if (entry.study.id == store->study.id) study_->setCurrentIndex(study_->count() - 1);
   }
   take_selection();
+  if (std::exchange(chosen_, 0) != 0) Q_EMIT study_chosen(store);
   if (!store->winner_problem.empty()) Q_EMIT failed(to_qt(store->winner_problem));
 }
 
@@ -150,7 +152,7 @@ void TrialsPage::take_selection() {
 
 ComparePage::Contender TrialsPage::contender(int row) const {
   const Trial& trial = store_->trials[row];
-  return {formatted("trial {}", trial.id), candidate_of(store_->study, trial),
+  return {formatted("trial {}", trial.id), candidate_of(*store_, trial),
           trial.id == store_->study.winner ? store_->winner_timeline : nullptr};
 }
 

@@ -25,10 +25,13 @@ class TrialsPage : public QWidget {
   void follow(const QString& path);
   void stop_following();
   [[nodiscard]] QString path() const { return store_ ? QString::fromStdString(store_->path) : ""; }
+  [[nodiscard]] bool is_busy() const { return chosen_ != 0 && reader_.is_busy(); }
   void focus_search();
 
  Q_SIGNALS:
   void failed(const QString& why);
+  /// The user has switched to it.
+  void study_chosen(const megaloom::gui::SharedStore& store);
   void trial_opened(const megaloom::gui::ComparePage::Contender& trial);
   void comparison_wanted(const std::array<megaloom::gui::ComparePage::Contender, 2>& trials,
                          const QString& stored_times);
@@ -43,6 +46,7 @@ class TrialsPage : public QWidget {
 
   SharedStore store_;
   bool is_following_ = false;
+  StudyId chosen_ = 0;     ///< by the user, and not yet read
   bool is_stale_ = false;  ///< the file changed during a read
   FileWatch watch_;
   Background reader_;

@@ -1,5 +1,6 @@
 #include "gui/views/compare_page.h"
 
+#include "gui/explore/remote.h"
 #include "gui/support/text.h"
 
 namespace megaloom::gui {
@@ -16,6 +17,7 @@ ComparePage::ComparePage() {
   for (const std::size_t side : {0, 1}) {
     TimelineView& view = panes_.at(side)->view();
     view.setVerticalScrollBarPolicy(Qt::ScrollBarAlwaysOn);  // or the two could differ in width
+    connect(&view, &TimelineView::restyled, this, &ComparePage::match_extents);
     connect(&view, &TimelineView::moved, this, [this, side] { keep_in_step(side); });
     connect(&view, &TimelineView::selected, this, [this, side] { align_on_selection(side); });
   }
@@ -24,20 +26,35 @@ ComparePage::ComparePage() {
 }
 
 void ComparePage::compare(const Shown& first, const Shown& second) {
-  tracer_.cancel();
-  stored_times_.clear();
-  measure_->hide();
-  shown_ = {};
-  take(0, first);
-  take(1, second);
+  hues_ = first.hues;
+  contenders_ = {Contender{first.name, candidate_of(first.timeline), first.timeline},
+                 {second.name, candidate_of(second.timeline), second.timeline}};
+  const auto is_measured = [](const Shown& one) { return one.timeline->trace.provenance.source == Source::kMeasured; };
+  if (is_measured(first) == is_measured(second)) {
+    tracer_.cancel();
+    remark_.clear();
+    measure_->hide();
+    return show_both({first.timeline, second.timeline});
+  }
+  const std::size_t side = is_measured(first) ? 0 : 1;
+  Contender& measured = contenders_.at(side);
+  const Candidate& other = contenders_.at(1 - side).candidate;
+  if (!other.costs) measured.candidate.costs = nullptr;
+  const double span_us = std::exchange(measured.stored, nullptr)->analysis.span_us;
+  predict_both(formatted("{} took {:.1f} µs measured. To compare like with like, both are predicted{}.",
+                         side == 0 ? "A" : "B", span_us, other.costs ? " from measured costs" : ""));
 }
 
 void ComparePage::compare(const std::array<Contender, 2>& contenders, const QString& stored_times) {
-  const auto& [first, second] = contenders_ = contenders;
-  if (first.stored && second.stored) {
-    return compare({first.stored, first.name, RoleHues(first.stored->trace, {})}, {second.stored, second.name});
-  }
-  stored_times_ = stored_times;
+  const auto& [first, second] = contenders;
+  if (first.stored && second.stored) return compare({first.stored, first.name, hues_}, {second.stored, second.name});
+  contenders_ = contenders;
+  for (Contender& contender : contenders_) contender.stored = nullptr;
+  predict_both(stored_times);
+}
+
+void ComparePage::predict_both(const QString& remark) {
+  remark_ = remark;
   measure_->show();
   shown_ = {};
   for (TimelinePane* pane : panes_) pane->set_message("Predicting…");
@@ -47,42 +64,43 @@ void ComparePage::compare(const std::array<Contender, 2>& contenders, const QStr
 
 /// One after the other, since two at once would disturb each other on a GPU.
 void ComparePage::trace_both(bool on_gpu) {
-  const auto command = [this, on_gpu](std::size_t side) {
-    const Candidate& candidate = contenders_.at(side).candidate;
-    return candidate.command("profile", on_gpu ? QStringList{"--device", "cuda"} : candidate.predicted());
-  };
   const auto fail = [this](const QString& why) {
     if (!shown_[0].timeline) {
       for (TimelinePane* pane : panes_) pane->set_message("No timeline");
     }
-    summary_->setText(stored_times_ + "\n" + why);
+    summary_->setText(remark_ + "\n" + why);
   };
-  if (on_gpu) summary_->setText(stored_times_ + "\nMeasuring…");
-  tracer_.trace(
-      command(0),
-      [=, this](const SharedTimeline& first) {
-        tracer_.trace(
-            command(1),
-            [=, this](const SharedTimeline& second) {
-              shown_ = {};
-              take(0, {first, contenders_[0].name, RoleHues(first->trace, {})});
-              take(1, {second, contenders_[1].name});
-            },
-            fail);
-      },
-      fail);
+  const auto trace = [=, this](const Contender& contender, const Tracer::Traced& done) {
+    if (on_gpu) return tracer_.measure(contender.candidate, done, fail);
+    if (contender.stored) return done(contender.stored, {});
+    tracer_.predict(contender.candidate, done, fail);
+  };
+  if (on_gpu)
+    summary_->setText(remark_ + "\nMeasuring" + (last_remote().isEmpty() ? "" : " through " + last_remote()) + "…");
+  trace(contenders_[0], [=, this](const SharedTimeline& first, const QJsonObject& /*report*/) {
+    trace(contenders_[1], [=, this](const SharedTimeline& second, const QJsonObject& /*report*/) {
+      if (on_gpu && (contenders_[0].stored || contenders_[1].stored)) remark_.clear();
+      show_both({first, second});
+    });
+  });
 }
 
-void ComparePage::take(std::size_t side, const Shown& shown) {
+void ComparePage::show_both(const std::array<SharedTimeline, 2>& timelines) {
   shift_ = 0;
-  const Shown own = {shown.timeline, (side == 0 ? "A: " : "B: ") + shown.name,
-                     side == 0 ? shown.hues : RoleHues(shown.timeline->trace, shown_[0].hues)};
-  panes_.at(side)->set_shown(own);
-  shown_.at(side) = own;
-  if (side == 0) return;
-  const auto length = [](const Shown& one) { return static_cast<double>(one.timeline->end - one.timeline->start); };
-  for (TimelinePane* pane : panes_) pane->view().set_least_extent(std::max(length(shown_[0]), length(shown_[1])));
+  const RoleHues first(timelines[0]->trace, hues_);
+  shown_ = {Shown{timelines[0], "A: " + contenders_[0].name, first},
+            {timelines[1], "B: " + contenders_[1].name, RoleHues(timelines[1]->trace, first)}};
+  for (const std::size_t side : {0, 1}) panes_.at(side)->set_shown(shown_.at(side));
   show_differences();
+}
+
+void ComparePage::match_extents() {
+  trace::Time longest = 0;
+  for (const TimelinePane* pane : panes_) {
+    if (const SharedTimeline& drawn = pane->view().frame().shown.timeline)
+      longest = std::max(longest, drawn->end - drawn->start);
+  }
+  for (TimelinePane* pane : panes_) pane->view().set_least_extent(static_cast<double>(longest));
 }
 
 void ComparePage::show_differences() {
@@ -95,62 +113,57 @@ void ComparePage::show_differences() {
                    {{"Knob", "Those that differ", [=](int row) { return to_qt(knobs[row].first); }},
                     {"A", "", [=](int row) { return to_qt(knobs[row].second.first); }},
                     {"B", "", [=](int row) { return to_qt(knobs[row].second.second); }}});
-  summary_->setText(stored_times_);
+  summary_->setText(remark_);
   if (!first) return operators_->set_rows(0, {});
 
   roles_ = trace::compare(first->analysis, second->analysis);
-  const Source source = first->trace.provenance.source;
-  const bool is_alike = source == second->trace.provenance.source;
+  const char* const source = to_text(first->trace.provenance.source);
   const auto change = [roles = roles_](int row) { return roles[row].after_us - roles[row].before_us; };
-  const auto title = [&](const char* side, const SharedTimeline& timeline) {
-    return is_alike ? side : formatted("{} {}", side, to_text(timeline->trace.provenance.source));
-  };
   const char* const meaning = "Microseconds on the critical path";
-  std::vector<Column> columns = {
-      {.title = "Operator",
-       .value = [roles = roles_](int row) { return to_qt(roles[row].role); },
-       .swatch = [roles = roles_, hues = std::array{shown_[0].hues, shown_[1].hues}](
-                     int row) { return hues.at(roles[row].after_us > 0 ? 1 : 0)(roles[row].role); }},
-      {title("A", first), meaning, [roles = roles_](int row) { return roles[row].before_us; }, decimals(1)},
-      {title("B", second), meaning, [roles = roles_](int row) { return roles[row].after_us; }, decimals(1)}};
-  if (is_alike) {
-    columns.push_back({formatted("µs {}", to_text(source)),
-                       "B less A, on the critical path",
-                       change,
-                       with_sign(1),
-                       {},
-                       [change](int row) { return change(row) / std::max(std::abs(change(0)), 1e-9); }});
-  }
-  operators_->set_rows(static_cast<int>(roles_.size()), std::move(columns));
+  operators_->set_rows(
+      static_cast<int>(roles_.size()),
+      {{.title = "Operator",
+        .value = [roles = roles_](int row) { return to_qt(roles[row].role); },
+        .swatch = [roles = roles_, hues = std::array{shown_[0].hues, shown_[1].hues}](
+                      int row) { return hues.at(roles[row].after_us > 0 ? 1 : 0)(roles[row].role); }},
+       {"A", meaning, [roles = roles_](int row) { return roles[row].before_us; }, decimals(1)},
+       {"B", meaning, [roles = roles_](int row) { return roles[row].after_us; }, decimals(1)},
+       {formatted("µs {}", source), "B less A, on the critical path", change, with_sign(1), {}, [change](int row) {
+          return change(row) / std::max(std::abs(change(0)), 1e-9);
+        }}});
   const double before = first->analysis.span_us;
   const double after = second->analysis.span_us;
-  summary_->setText((stored_times_.isEmpty() ? "" : stored_times_ + "\n") +
-                    (is_alike
-                         ? formatted("Timelines, {}: {:.1f} → {:.1f} µs ({:+.1f}%)", to_text(source), before, after,
-                                     100 * (after / before - 1))
-                         : "One timeline is measured and the other predicted, so their difference means nothing."));
+  summary_->setText(
+      (remark_.isEmpty() ? "" : remark_ + "\n") +
+      formatted("Timelines, {}: {:.1f} → {:.1f} µs ({:+.1f}%)", source, before, after, 100 * (after / before - 1)));
 }
 
+/// By length and not by scale, since the two are resized one after the other.
 void ComparePage::keep_in_step(std::size_t leader) {
-  if (!shown_[0].timeline || !shown_[1].timeline) return;
-  const Frame& led = panes_.at(leader)->view().frame();
-  if (panes_.at(leader)->view().is_fitted()) shift_ = 0;
-  const double offset = static_cast<double>(shown_[1].timeline->start - shown_[0].timeline->start) + shift_;
-  panes_.at(1 - leader)
-      ->view()
-      .follow_view(led.geometry.start + (leader == 0 ? offset : -offset), led.geometry.ns_per_pixel);
+  const TimelineView& led = panes_.at(leader)->view();
+  TimelineView& other = panes_.at(1 - leader)->view();
+  if (led.is_empty() || other.is_empty()) return;
+  if (led.is_fitted()) shift_ = 0;
+  const Geometry& geometry = led.frame().geometry;
+  const auto apart = static_cast<double>(other.frame().timeline().start - led.frame().timeline().start);
+  other.follow_view(geometry.start + apart + (leader == 0 ? shift_ : -shift_),
+                    (geometry.end() - geometry.start) / other.frame().geometry.lanes.width());
 }
 
 /// Layers drift apart as gains add up, so the other timeline slides until the selected operator starts together.
 void ComparePage::align_on_selection(std::size_t leader) {
   const Frame& led = panes_.at(leader)->view().frame();
-  if (!shown_[0].timeline || !shown_[1].timeline || led.selection.span == nullptr) return;
-  const std::string& name = led.timeline().trace.operator_of(*led.selection.span).name;
-  const std::size_t step = led.timeline().step_of(*led.selection.span);
-  const auto first = trace::start_of(*shown_[0].timeline, name, step);
-  const auto second = trace::start_of(*shown_[1].timeline, name, step);
+  if (panes_.at(1 - leader)->view().is_empty() || led.selection.span == nullptr) return;
+  const auto start_in = [&](const TimelinePane* pane) -> std::optional<trace::Time> {
+    const trace::Timeline& timeline = pane->view().frame().timeline();
+    const auto start = trace::start_of(timeline, led.timeline().trace.operator_of(*led.selection.span).name,
+                                       led.timeline().step_of(*led.selection.span));
+    return start ? std::optional(*start - timeline.start) : std::nullopt;
+  };
+  const auto first = start_in(panes_[0]);
+  const auto second = start_in(panes_[1]);
   if (!first || !second) return;
-  shift_ = static_cast<double>((*second - shown_[1].timeline->start) - (*first - shown_[0].timeline->start));
+  shift_ = static_cast<double>(*second - *first);
   keep_in_step(leader);
 }
 

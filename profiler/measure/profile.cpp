@@ -9,9 +9,13 @@
 
 namespace megaloom {
 
-trace::Trace profile(Backend& backend, const Workload& workload, const Plan& plan, int steps) {
+void require_timeline(const Plan& plan) {
   if (plan.mode == LaunchMode::kGraph)
     throw InputError("launch=graph has no per-SM timeline; every measured trace holds that baseline's kernels anyway");
+}
+
+trace::Trace profile(Backend& backend, const Workload& workload, const Plan& plan, int steps) {
+  require_timeline(plan);
   if (std::ssize(plan.tasks) * steps > trace::kMaxRecords)
     throw InputError("--steps {} would pass a trace's limit of {} spans; record fewer", steps, trace::kMaxRecords);
   backend.measure_read_rate();

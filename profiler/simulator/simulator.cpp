@@ -12,10 +12,9 @@ namespace {
 
 class Simulation {
  public:
-  Simulation(const Plan& plan, const Calibration& card, const std::map<TaskId, double>& extra_ns)
+  Simulation(const Plan& plan, const Calibration& card, const Costs& costs)
       : plan_(resolve(plan)),
         card_(card),
-        extra_ns_(extra_ns),
         queues_(plan_),
         workers_(plan_.queues.size()),
         arrivals_(plan_.events.size()),
@@ -31,6 +30,7 @@ class Simulation {
                                                  ? static_cast<int>(std::ranges::count_if(task.waits, is_plain))
                                                  : 0});
     }
+    deal_out(costs);
   }
 
   std::vector<trace::Span> run() {
@@ -63,6 +63,8 @@ class Simulation {
     int64_t bytes = 0;
     int unfired = 0;
     int unfired_for_loader = 0;
+    TaskCosts costs;
+    bool has_received = false;
     int worker = -1;
     double handed_over = 0;
     int64_t requested = 0;
@@ -111,6 +113,20 @@ class Simulation {
     bool busy = false;
     double free_since = 0;
   };
+
+  void deal_out(const Costs& costs) {
+    std::vector<std::vector<Run*>> working(plan_.grids.size());
+    for (std::size_t id = 0; id < runs_.size(); ++id) {
+      const Task& task = plan_.tasks[id];
+      if (!plan_.grids[task.grid].is_idle(task.at)) working[task.grid].push_back(&runs_[id]);
+    }
+    for (std::size_t grid = 0; grid < working.size(); ++grid) {
+      const auto& [tasks, hop] = costs.of(plan_.grids[grid].name);
+      further_hops_.push_back(hop);
+      for (std::size_t index = 0; index < working[grid].size(); ++index)
+        working[grid][index]->costs = tasks[index * tasks.size() / working[grid].size()];
+    }
+  }
 
   [[nodiscard]] double hop(EventId event) const {
     if (plan_.mode == LaunchMode::kGraph) return card_.kernel_hop;
@@ -206,33 +222,45 @@ class Simulation {
       arrive(task, true);
     }
     if (run.unfired > 0) return;
+    if (!std::exchange(run.has_received, true) && run.costs.receive > 0) return pause(index, run.costs.receive);
     if (run.inputs_ready < 0) worker.free_since = run.inputs_ready = now_;
     const TaskGrid& grid = plan_.grids[plan_.tasks[task].grid];
     const bool attends =
         grid.tile.name == Attention::kName ? run.bytes > 0 : grid.tile.name.ends_with(Attention::kName);
     const int64_t bytes = std::min(run.bytes - run.consumed, plan_.shared.page_bytes);
     if (bytes == 0) {
-      const double extra = extra_ns_.contains(task) ? extra_ns_.at(task) : 0;
-      worker.busy = true;
-      if (grid.is_idle(plan_.tasks[task].at)) return agenda_.push({now_ + extra, &Simulation::task_done, index});
-      if (grid.sent_bytes > 0) return agenda_.push({send(task, index) + extra, &Simulation::task_done, index});
-      return agenda_.push(
-          {now_ + extra + card_.task_token * further_tokens(task) + (attends ? card_.attention_task : card_.task),
-           &Simulation::task_done, index});
+      if (grid.is_idle(plan_.tasks[task].at)) return work(index, 0, &Simulation::task_done);
+      if (grid.sent_bytes > 0) return work(index, send(task, index) - now_, &Simulation::task_done);
+      return work(index, card_.task_token * further_tokens(task) + (attends ? card_.attention_task : card_.task),
+                  &Simulation::task_done);
     }
     if (worker.landed == 0) return;
     if (now_ > worker.free_since) {
       run.weight_wait += now_ - worker.free_since;
       run.weights_ready = now_;
     }
-    worker.busy = true;
     --worker.landed;
     run.consumed += bytes;
     const double ns_per_kb =
         widening_of(grid) *
         (attends ? card_.cache_ns_per_kb : std::max(card_.weight_ns_per_kb, card_.token_ns_per_kb * columns_of(task)));
-    agenda_.push(
-        {now_ + card_.page + static_cast<double>(bytes) / 1024 * ns_per_kb, &Simulation::page_consumed, index});
+    work(index, card_.page + static_cast<double>(bytes) / 1024 * ns_per_kb, &Simulation::page_consumed);
+  }
+
+  void work(int index, double ns, void (Simulation::*then)(int)) {
+    Worker& worker = workers_[index];
+    worker.busy = true;
+    agenda_.push({now_ + ns * runs_[worker.tasks[worker.running]].costs.work, then, index});
+  }
+
+  void pause(int index, double ns) {
+    workers_[index].busy = true;
+    agenda_.push({now_ + ns, &Simulation::resume, index});
+  }
+
+  void resume(int index) {
+    workers_[index].busy = false;
+    advance(index);
   }
 
   [[nodiscard]] int gpu_of(int worker) const { return worker * ranks_.gpus() / static_cast<int>(workers_.size()); }
@@ -270,11 +298,14 @@ class Simulation {
     const TaskId task = worker.tasks[worker.running++];
     runs_[task].finished = now_;
     for (const EventId event : plan_.tasks[task].notifies) {
-      if (++arrivals_[event] == plan_.events[event].count) agenda_.push({now_ + hop(event), &Simulation::fired, event});
+      if (++arrivals_[event] != plan_.events[event].count) continue;
+      agenda_.push(
+          {now_ + std::max(hop(event) + further_hops_[plan_.tasks[task].grid], 0.0), &Simulation::fired, event});
     }
     arrive(task, false);
-    worker.busy = false;
-    advance(index);
+    if (runs_[task].costs.release == 0) return resume(index);
+    pause(index, runs_[task].costs.release);
+    load(index);
   }
 
   void fired(int event) {
@@ -299,7 +330,7 @@ class Simulation {
 
   Plan plan_;
   const Calibration& card_;
-  const std::map<TaskId, double>& extra_ns_;
+  std::vector<double> further_hops_;  ///< by grid
   SimulatedQueues queues_;
   std::vector<Run> runs_;
   std::vector<Worker> workers_;
@@ -313,8 +344,8 @@ class Simulation {
 
 }  // namespace
 
-std::vector<trace::Span> simulate(const Plan& plan, const Calibration& card, const std::map<TaskId, double>& extra_ns) {
-  return Simulation(plan, card, extra_ns).run();
+std::vector<trace::Span> simulate(const Plan& plan, const Calibration& card, const Costs& costs) {
+  return Simulation(plan, card, costs).run();
 }
 
 double predict(const Plan& plan, const Calibration& card) {

@@ -16,6 +16,7 @@ std::vector<const Span*> first_spans(const Timeline& timeline, std::size_t step,
   std::vector<const Span*> firsts(timeline.trace.operators.size());
   for (const Span& span : timeline.step_spans[step]) {
     const std::uint32_t op = timeline.trace.tasks[span.task].op;
+    if (span.end() < timeline.start || span.ready() > timeline.end) continue;
     if (is_wanted(op, span) && (firsts[op] == nullptr || span.computing() < firsts[op]->computing()))
       firsts[op] = &span;
   }

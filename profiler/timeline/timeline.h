@@ -34,6 +34,10 @@ struct Emphasis {
 /// A trace with all that drawing it needs. It never changes, so threads may share it.
 struct Timeline {
   explicit Timeline(Trace recorded);
+  /// With only this stretch on show.
+  Timeline(Trace recorded, std::pair<Time, Time> stretch) : Timeline(std::move(recorded)) {
+    std::tie(start, end) = stretch;
+  }
   Timeline(const Timeline&) = delete;
   Timeline& operator=(const Timeline&) = delete;
 

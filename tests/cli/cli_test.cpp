@@ -160,7 +160,33 @@ TEST_F(Cli, ProfileWritesReadsAndComparesTraces) {
   expect_exit(2, "cut off", {"profile", folder / "first"});
 }
 
+TEST_F(Cli, ProfileAdvisesAndAsksWhatIf) {
+  const std::string slow = folder / "slow.trace";
+  const json report = json_of({"profile", model, "--target", "h100", "--set", "signal=counter", "-o", slow});
+  const json& first = report["advice"][0];
+  EXPECT_EQ(first["set"], json::parse(R"({"signal": "data"})"));
+  EXPECT_EQ(first["source"], "predicted");
+  EXPECT_TRUE(std::ranges::any_of(report["causes"], [&](const json& cause) { return cause["advice"] == first; }));
+  EXPECT_TRUE(contains(run_megaloom({"profile", slow}).output, "%  --set signal=data\n"));
+
+  const json edited = json_of({"profile", slow, "--set", "signal=data", "--no-advice"});
+  EXPECT_NEAR(edited["costs"]["predicted_us"].get<double>() - edited["span_us"].get<double>(), first["gain_us"], 1e-6);
+  EXPECT_EQ(edited["advice"], nullptr);
+  EXPECT_EQ(json_of({"profile", model, "--costs", slow, "--no-advice"}), edited);
+  expect_exit(2, "hold only for its own step: batch 1, context 128",
+              {"profile", model, "--costs", slow, "--batch", "2"});
+  expect_exit(2, "has other operators", {"profile", "smollm2-135m", "--costs", slow});
+  expect_exit(2, "no knob named 'nothing'", {"profile", slow, "--set", "nothing=1"});
+
+  std::filesystem::remove_all(model);
+  const Finished moved = run_megaloom({"profile", slow});
+  EXPECT_TRUE(contains(moved.errors, "no advice"));
+  EXPECT_TRUE(contains(moved.output, "over floor"));
+}
+
 TEST_F(Cli, BadInputGetsOneLineAndExitTwo) {
+  expect_exit(2, "The emulator has 4 SMs",
+              {"run", model, "--device", "emulator", "--prompt-ids", "1", "--set", "o.waves=99"});
   expect_exit(2, "name a command", {});
   expect_exit(2, "--frobnicate", {"inspect", model, "--frobnicate"});
   expect_exit(2, "the presets are", {"inspect", "no\nsuch"});

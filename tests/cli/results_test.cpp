@@ -1,3 +1,5 @@
+#include <set>
+
 #include "profiler/trace/file.h"
 #include "tests/support/recordings.h"
 
@@ -114,6 +116,58 @@ TEST_F(Results, LeaveAMissingForeignOrNewerFileAlone) {
     EXPECT_EQ(read_file(path), before);
   }
   EXPECT_FALSE(std::filesystem::exists(folder / "new"));
+}
+
+TEST_F(Results, NameTheVersionAndTheToolchain) {
+  const Study key = Database(database).study(1).key;
+  EXPECT_TRUE(
+      contains(run_megaloom({"results", "--db", database}).output, "Megaloom " + key.generator + "; " + key.toolchain));
+  EXPECT_EQ(json_of({"results", "--db", database})["trials"][0]["version"], key.generator);
+}
+
+TEST_F(Results, DeleteAllTheStudiesNamedOrNone) {
+  json_of({"results", "--db", database, "--merge", fixture("formats/v3.db")});
+  const auto trials = [&] { return json_of({"results", "--db", database})["trials"]; };
+  const json before = trials();
+  EXPECT_TRUE(contains(run_megaloom({"results", "--db", database, "--delete", "1,99"}).errors, "has no study 99"));
+  EXPECT_EQ(trials(), before);
+  EXPECT_TRUE(
+      contains(run_megaloom({"results", "--db", database, "--delete", "1"}).errors, "deleted study 1 and 4 trials"));
+  EXPECT_EQ(trials(), json(before.begin() + 4, before.end()));
+  EXPECT_EQ(run_megaloom({"results", "--db", folder / "missing", "--delete", "1"}).exit_code, 2);
+  EXPECT_FALSE(std::filesystem::exists(folder / "missing"));
+}
+
+TEST_F(Results, TheReportHasTheGainAndMarksWhatItsPlotCannotHold) {
+  record([](Trial& trial) {
+    trial.samples_us = {trial.changes.contains("o.signal") ? 80.0 : 100.0};
+    if (trial.changes == Knobs{{"page_kb", "32"}, {"qkv.placement", "spread"}}) trial.samples_us = {500};
+  });
+  std::filesystem::remove(database);
+  json_of(tune());
+  const std::string page = run_megaloom({"results", "--db", database, "--html", "-"}).output;
+  EXPECT_TRUE(contains(page, "<td>100.0<td><b>80.0</b><td>20.0%<td>o.signal=counter"));
+  EXPECT_TRUE(contains(page, "<td>+0.0%<td>default")) << "though 24 trials are faster";
+  EXPECT_TRUE(contains(page, "1 above the scale, up to 500 us"));
+  EXPECT_TRUE(contains(page, R"(<path class="above")"));
+}
+
+TEST_F(Results, TheReportKeepsARolesColourAcrossStudies) {
+  Database stored(database);
+  for (const char* name : {"measured.trace", "formats/v2.trace"}) {
+    const StudyId study = stored.open_study({name}, {}).id;
+    stored.add(study, {{{}, Verdict::kOk, "", {1}}});
+    stored.set_winner(study, {{}, 1, 1, read_file(fixture(name)).value_or("")}, {}, true);
+  }
+  const std::string page = run_megaloom({"results", "--db", database, "--html", "-"}).output;
+  for (const std::string role : {"head", "gate_up", "attention"}) {
+    std::multiset<std::string> colours;
+    const std::string swatch = "\">&#9632;</span>&nbsp;" + role + " ";
+    for (std::size_t at = page.find(swatch); at != std::string::npos; at = page.find(swatch, at + 1))
+      colours.insert(page.substr(at - 7, 7));
+    ASSERT_EQ(colours.size(), 3) << role;
+    EXPECT_EQ(colours.count(*colours.begin()), 3) << role;
+  }
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "core/support/files.h"
+#include "db/updates.h"
 #include "tests/support/support.h"
 
 namespace megaloom::test {
@@ -137,6 +138,33 @@ TEST(Database, MergesOntoItsOwnScaleAndKeepsPredictionsApart) {
   EXPECT_EQ(ours.merge(theirs), 2);
   EXPECT_EQ(ours.merge(theirs), 0);
   EXPECT_EQ(ours.best(1, 1).at(0).scaled_us, 90);
+}
+
+TEST(Database, FollowsACopyOfItselfThroughNewTrialsFailuresAndWinners) {
+  const TemporaryFolder folder;
+  const auto trial = [](const char* value, double time) { return Trial{{{"knob", value}}, Verdict::kOk, "", {time}}; };
+  Database home(folder / "home");
+  const StudyId study = home.open_study(kStudy, {}).id;
+  home.add(study, {trial("a", 10)});
+  home.set_winner(study, {{{"knob", "a"}}, 10, 1, "a's trace"}, {}, true);
+  home.copy_to(folder / "away");
+  DatabaseFollower follower(folder / "away");
+  const auto catch_up = [&] {
+    for (const StudyUpdate& update : follower.updates()) apply_update(home, update);
+  };
+  EXPECT_TRUE(follower.updates().empty());
+
+  Database away(folder / "away");
+  away.overturn(study, {{"knob", "a"}}, Verdict::kFault, "it broke");
+  catch_up();
+  EXPECT_EQ(home.trial(1).detail, "it broke");
+  EXPECT_EQ(home.study(study).winner, 0);
+  away.add(study, {trial("b", 12), trial("a", 11)}, Database::Conflict::kReplaceFailed);
+  away.set_winner(study, {{{"knob", "b"}}, 12, 1, "b's trace"}, {}, true);
+  catch_up();
+  EXPECT_EQ(home.trial(1).scaled_us, 11);
+  EXPECT_EQ(home.study(study).winner, 2);
+  EXPECT_EQ(home.winner_trace(study), "b's trace");
 }
 
 }  // namespace

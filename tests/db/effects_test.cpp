@@ -20,5 +20,18 @@ TEST(KnobEffects, DoNotCreditAKnobWithTheGainOfAnother) {
   EXPECT_EQ(effects[2].failed, 1);
 }
 
+TEST(KnobEffects, FindTheLargestWithoutAnExactPair) {
+  const auto timed = [](const Knobs& changes, double time) { return Trial{.changes = changes, .scaled_us = time}; };
+  const std::vector<KnobEffect> effects =
+      knob_effects({timed({{"pinned", "1"}}, 100), timed({{"pinned", "1"}, {"a", "1"}}, 98),
+                    timed({{"pinned", "1"}, {"b", "1"}}, 110),
+                    timed({{"pinned", "1"}, {"a", "1"}, {"b", "1"}, {"large", "1"}}, 100 * 0.98 * 1.1 * 0.8)});
+  ASSERT_EQ(effects.size(), 4U);
+  EXPECT_EQ(std::tie(effects[0].knob, effects[0].pairs), std::tuple("large", 0));
+  EXPECT_NEAR(effects[0].change.value_or(0), -0.2, 0.002);
+  EXPECT_EQ(effects[3].knob, "pinned");
+  EXPECT_EQ(effects[3].change, std::nullopt) << "nothing says what the time would be without it";
+}
+
 }  // namespace
 }  // namespace megaloom::test

@@ -2,6 +2,7 @@
 #include <QPlainTextEdit>
 #include <QSpinBox>
 
+#include "core/support/text.h"
 #include "gui/explore/candidate.h"
 #include "tests/gui/workbench.h"
 
@@ -56,22 +57,75 @@ TEST_F(Exploring, AnInvalidChoiceIsExplainedUnderItsKnob) {
   EXPECT_TRUE(contains(label("explanation"), "past the model's limit of 4096"));
 }
 
-TEST_F(Exploring, AMeasuredTraceIsNeverHeldAgainstAPrediction) {
+TEST_F(Exploring, AnEditOfAPinnedMeasurementIsPredictedOnBothSidesFromItsCosts) {
   open_sample();
   part<QAction>("pin").trigger();
   set_knob("page_kb", "32");
   settle();
   EXPECT_TRUE(contains(headline(), "PREDICTED"));
+  EXPECT_TRUE(contains(label("prediction"), "µs predicted, -"));
   show_tab("Compare");
-  EXPECT_TRUE(contains(headline("timeline A"), "MEASURED"));
-  EXPECT_TRUE(contains(headline("timeline B"), "PREDICTED"));
-  EXPECT_TRUE(contains(label("comparison"), "means nothing"));
-  EXPECT_EQ(part<gui::Table>("operator differences").model()->columnCount(), 3);
+  EXPECT_TRUE(contains(headline("timeline A"), "PREDICTED"));
+  EXPECT_TRUE(contains(headline("timeline B"), "B: the sample with page_kb=32  ·"));
+  EXPECT_TRUE(contains(label("comparison"), "A took 443.2 µs measured"));
+  EXPECT_TRUE(contains(label("comparison"), "Timelines, predicted"));
+  EXPECT_NEAR(view("timeline A").frame().timeline().analysis.span_us, 443.2, 15);
+  for (const char* side : {"timeline A", "timeline B"})
+    EXPECT_GE(view(side).frame().geometry.end() + 1, static_cast<double>(view(side).frame().timeline().end)) << side;
+
+  click("measured costs");
+  settle();
+  for (const char* side : {"timeline A", "timeline B"})
+    EXPECT_FALSE(gui::has_measured_costs(view(side).frame().timeline().trace)) << side;
 
   part<QAction>("back to stored").trigger();
   settle();
   EXPECT_TRUE(contains(headline(), "MEASURED"));
   EXPECT_EQ(part<QComboBox>("page_kb").currentText(), "16");
+}
+
+TEST_F(Exploring, OneClickFollowsTheAdviceOfACause) {
+  const auto advised = [&] { return eventually([&] { return contains(label("advice"), "Try signal=data first"); }); };
+  open(model);
+  set_knob("signal", "counter");
+  settle();
+  ASSERT_TRUE(advised());
+  int row = 0;
+  while (row < rows("causes") && cell("causes", row, 2) != "signal=data") ++row;
+  ASSERT_LT(row, rows("causes"));
+  const double promised = view().frame().timeline().analysis.span_us - std::stod(cell("causes", row, 3));
+  auto& table = part<gui::Table>("causes");
+  table.scrollTo(table.model()->index(row, 2));
+  QTest::mouseClick(table.viewport(), Qt::LeftButton, {}, table.visualRect(table.model()->index(row, 2)).center());
+  settle();
+  EXPECT_EQ(part<QComboBox>("signal").currentText(), "data");
+  EXPECT_NEAR(view().frame().timeline().analysis.span_us, promised, 0.1);
+
+  set_knob("signal", "counter");
+  settle();
+  ASSERT_TRUE(advised());
+  click("apply advice");
+  settle();
+  EXPECT_EQ(knobs().at("signal"), "data");
+}
+
+TEST_F(Exploring, AJobRunsThroughTheRemoteCommandWhichIsRemembered) {
+  const QString remote = QString::fromStdString(fmt::format("touch {}; {}", shell_quoted((folder / "reached").string()),
+                                                            shell_quoted((binary_folder() / "megaloom").string())));
+  open(model);
+  click("Tune");
+  QTest::keyClicks(&part<QLineEdit>("remote"), remote);
+  EXPECT_TRUE(contains(text("command"), "--device cuda"));
+  part<QComboBox>("device").setCurrentIndex(1);
+  part<QLineEdit>("output").setText(database.c_str());
+  part<QSpinBox>("budget").setValue(3600);
+  click("start");
+  ASSERT_TRUE(eventually([&] { return rows("trials") >= 1; }, 200)) << text("job log");
+  EXPECT_TRUE(std::filesystem::exists(folder / "reached"));
+  click("cancel job");
+  ASSERT_TRUE(eventually([&] { return label("job status") == "Cancelled"; }, 10));
+  click("Measure");
+  EXPECT_EQ(part<QLineEdit>("remote").text(), remote);
 }
 
 TEST_F(Exploring, SourceComesWithItsRegistersAndSpills) {
@@ -92,7 +146,7 @@ TEST_F(Exploring, TheCommandOnShowRunsInAShell) {
   EXPECT_EQ(command, text("command"));
   const Finished words =
       run_process({"sh", "-c", R"(megaloom() { printf '%s\n' "$@"; }; )" + command}).value_or(Finished{});
-  EXPECT_EQ(words.output, "profile\n" + model + "\n--set\npage_kb=32\n--device\ncuda\n-o\n" +
+  EXPECT_EQ(words.output, "profile\n" + model + "\n--set\npage_kb=32\n--device\ncuda\n--no-advice\n-o\n" +
                               (folder / "$HOME's `x`.trace").string() + "\n");
   EXPECT_EQ(gui::Candidate{"--help"}.command("inspect")[1], "./--help");
 
@@ -108,8 +162,8 @@ TEST_F(Exploring, APrecisionReachesThePredictionAndTheJobs) {
   set_knob("quantize", "int4");
   set_knob("kv cache", "fp8 KV");
   settle();
-  const trace::Trace& shown = view().frame().timeline().trace;
-  EXPECT_TRUE(contains(shown.provenance.workload, "(int4 weights, fp8 KV cache)"));
+  const gui::SharedTimeline shown = view().frame().shown.timeline;
+  EXPECT_TRUE(contains(shown->trace.provenance.workload, "(int4 weights, fp8 KV cache)"));
   EXPECT_EQ(gui::candidate_of(shown).precision, (Precision{"int4", "fp8"}));
   click("Tune");
   EXPECT_TRUE(contains(text("command"), "--quantize int4 --kv-cache fp8"));

@@ -68,8 +68,8 @@ TEST_F(Files, ThatAreStillBeingCopiedOpenOnceTheyAreWhole) {
     EXPECT_NE(label("message"), "");
     write_file(folder / "arriving", bytes);
     EXPECT_TRUE(eventually([&] { return label("message").empty(); })) << name;
+    EXPECT_GT(rows(std::string(name).ends_with("db") ? "trials" : "causes"), 0) << name;
   }
-  EXPECT_TRUE(contains(headline(), "MEASURED"));
   EXPECT_EQ(rows("trials"), 640);
 }
 

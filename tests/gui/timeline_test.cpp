@@ -233,5 +233,19 @@ TEST_F(Workbench, ZoomedOutIdleTimeIsStillVisible) {
   EXPECT_NEAR(ink(1), ink(0) / 4.0, 2);
 }
 
+TEST_F(Sample, FoldsIntoOneTypicalLayerWhileTheTablesKeepTheStep) {
+  const std::string first_cause = cell("causes", 0, 1);
+  part<QAction>("fold").trigger();
+  EXPECT_TRUE(contains(headline(), "µs a typical layer, the median of 27"));
+  const gui::Geometry& geometry = view().frame().geometry;
+  EXPECT_NEAR(geometry.end() - geometry.start, (443.2 - 69.3 - 4.7 - 3.6) * 1e3 / 28, 300)
+      << "less head, embed and sample";
+  EXPECT_EQ(cell("causes", 0, 1), first_cause);
+  click_row("causes", 1);
+  EXPECT_TRUE(contains(selection_text(), "layers.14.attention"));
+  part<QAction>("fold").trigger();
+  EXPECT_NEAR(geometry.end() - geometry.start, 443'200, 100);
+}
+
 }  // namespace
 }  // namespace megaloom::test

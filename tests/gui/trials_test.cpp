@@ -1,4 +1,5 @@
 #include <QClipboard>
+#include <QSpinBox>
 
 #include "gui/trials/plot.h"
 #include "tests/gui/workbench.h"
@@ -47,7 +48,7 @@ TEST_F(Sweep, TwoTrialsAreComparedOnAlignedTimelines) {
 
   const gui::Frame& first = view("timeline A").frame();
   const gui::Frame& second = view("timeline B").frame();
-  EXPECT_EQ(first.geometry.ns_per_pixel, second.geometry.ns_per_pixel);
+  EXPECT_DOUBLE_EQ(first.geometry.ns_per_pixel, second.geometry.ns_per_pixel);
   EXPECT_GE(first.geometry.end() + 1, static_cast<double>(second.timeline().end));
   enter(part<QLineEdit>("search"), "layers.20.qkv");
   EXPECT_LT(second.geometry.ns_per_pixel, 100);
@@ -64,7 +65,8 @@ TEST_F(Sweep, ATrialOpensWithItsKnobs) {
   settle();
   EXPECT_TRUE(view().isVisible());
   EXPECT_TRUE(contains(headline(), "PREDICTED"));
-  EXPECT_TRUE(contains(headline(), "context 512  ·  H200  ·  attention.splits=1"));
+  EXPECT_TRUE(contains(headline(), "·  attention.splits=1"));
+  EXPECT_TRUE(contains(headline(), "context 512  ·  H200"));
   EXPECT_EQ(part<QComboBox>("pages_in_flight").currentText(), "2") << "the default when it was stored";
 }
 
@@ -98,6 +100,31 @@ TEST_F(Workbench, AGrowingDatabaseKeepsTheSelection) {
   ASSERT_TRUE(eventually([&] { return rows("trials") == 2; }));
   EXPECT_EQ(cell("trials", 0, 2), "9.0");
   EXPECT_EQ(part<gui::Table>("trials").selected_rows(), std::vector{0});
+}
+
+TEST_F(Workbench, AnotherStudyBringsItsShapeToEveryView) {
+  Database writer(database);
+  for (const int batch : {1, 2, 4}) {
+    const Origin origin = {"model", model};
+    const StudyId study = writer.open_study({"graph", batch, 128}, origin).id;
+    writer.add(study, {{{}, Verdict::kOk, "", {100}}});
+    if (batch == 1) continue;
+    json_of(
+        {"profile", model, "--target", "h100", "--batch", std::to_string(batch), "--no-advice", "-o", folder / "step"});
+    writer.set_winner(study, {{}, 100, 1, read_file(folder / "step").value_or("")}, origin, true);
+  }
+  open(database);
+  EXPECT_EQ(part<QSpinBox>("batch").value(), 4);
+  QTest::keyClick(&part<QComboBox>("study"), Qt::Key_Up);
+  settle();
+  EXPECT_EQ(part<QSpinBox>("batch").value(), 2);
+  EXPECT_TRUE(contains(headline(), "batch 2"));
+  EXPECT_GT(rows("causes"), 0);
+  QTest::keyClick(&part<QComboBox>("study"), Qt::Key_Up);
+  settle();
+  EXPECT_EQ(rows("causes"), 0) << "it has no winner, and the last one's causes are not its own";
+  click("Measure");
+  EXPECT_FALSE(contains(part<QPlainTextEdit>("command").toPlainText().toStdString(), "--batch"));
 }
 
 }  // namespace

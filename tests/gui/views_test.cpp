@@ -33,7 +33,11 @@ TEST_P(Tour, EveryViewFitsTheWindow) {
   part<QAction>("reset layout").trigger();
   look_at("welcome");
   open_sample();
+  if (environment("MEGALOOM_SCREENSHOTS")) eventually([&] { return !window.is_advising(); }, 200);
   look_at("timeline");
+  part<QAction>("fold").trigger();
+  look_at("folded");
+  part<QAction>("fold").trigger();
   part<QAction>("critical path").trigger();
   click_row("causes", 5);
   look_at("gap");
@@ -52,11 +56,19 @@ TEST_P(Tour, EveryViewFitsTheWindow) {
   view().scale_lanes(0.01);
   view().fit();
   part<QComboBox>("colour").setCurrentIndex(2);
+  part<QAction>("pin").trigger();
   enter(part<QComboBox>("page_kb"), "32");
   settle();
+  part<QAction>("pin").trigger();
   enter(part<QComboBox>("ring_pages"), "99");
   look_at("invalid");
   part<QComboBox>("colour").setCurrentIndex(0);
+  show_tab("Causes");
+  show_tab("Compare");
+  look_at("what-if");
+  part<QAction>("fold").trigger();
+  look_at("what-if-folded");
+  part<QAction>("fold").trigger();
 
   open(fixture("sweeps/qwen3-0.6b-h200.db"));
   click_row("trials", 12);

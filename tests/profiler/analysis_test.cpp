@@ -66,7 +66,10 @@ TEST(Analysis, PutsAPlantedDelayOnTheCriticalPathAndFirst) {
   for (const TaskId victim : {700, 1111, 1500}) {
     Trace trace = trace::outline(plan);
     trace.provenance.bytes_per_us = 3.2e6;
-    trace.add_step(simulate(plan, open_calibration("h100"), {{victim, 200'000}}), 0);
+    const int grid = plan.tasks[victim].grid;
+    OperatorCosts slowed = {std::vector<TaskCosts>(std::ranges::count(plan.tasks, grid, &Task::grid))};
+    slowed.tasks[victim - (std::ranges::find(plan.tasks, grid, &Task::grid) - plan.tasks.begin())].work = 200;
+    trace.add_step(simulate(plan, open_calibration("h100"), {{{plan.grids[grid].name, slowed}}}), 0);
     trace::for_each_step(trace, [&](const trace::StepView& view) {
       const auto length = [](const trace::Segment& segment) { return segment.end - segment.start; };
       EXPECT_EQ(std::ranges::max(trace::critical_path(view), {}, length).span->task, victim);

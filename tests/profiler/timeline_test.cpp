@@ -1,6 +1,7 @@
 #include <numeric>
 #include <random>
 
+#include "profiler/timeline/fold.h"
 #include "profiler/timeline/queries.h"
 #include "profiler/trace/file.h"
 #include "tests/support/traces.h"
@@ -104,6 +105,31 @@ TEST(Timeline, ARoleMatchesWholeAndOtherTextInPart) {
   EXPECT_EQ(count(""), std::ssize(trace.operators));
   EXPECT_EQ(trace::layer_of({"layers.12.qkv"}), 12);
   EXPECT_EQ(trace::layer_of({"head2"}), std::nullopt);
+}
+
+TEST(Fold, GivesATypicalLayerThatOneStragglerDoesNotMove) {
+  const auto attention_ns = [](const Timeline& timeline) {
+    const trace::Span* span = trace::find_next(timeline, "attention", nullptr);
+    EXPECT_TRUE(span->ready() >= timeline.start && span->end() <= timeline.end);
+    return span->compute();
+  };
+  trace::Trace trace = trace::load(fixture("measured.trace"));
+  const Timeline whole(trace);
+  const trace::Folded folded = trace::fold_layers(whole).value_or(trace::Folded());
+  ASSERT_EQ(folded.layers, 15);
+  EXPECT_EQ(trace::find_contradiction(folded.timeline->trace), std::nullopt);
+  const auto start_of = [&](const char* name) {
+    return static_cast<double>(trace::start_of(whole, name, 0).value_or(0));
+  };
+  const double mean = (start_of("layers.15.o") - start_of("layers.1.o")) / 14;
+  EXPECT_NEAR(static_cast<double>(folded.timeline->end - folded.timeline->start), mean, 0.03 * mean);
+
+  for (trace::Span& span : trace.spans) {
+    if (trace.operator_of(span).name == "layers.8.attention") span.inputs_ready = span.weight_wait = 0;
+  }
+  const trace::Folded disturbed = trace::fold_layers(Timeline(trace)).value_or(folded);
+  EXPECT_NEAR(attention_ns(*disturbed.timeline), attention_ns(*folded.timeline), 100);
+  EXPECT_FALSE(trace::fold_layers(Timeline(predicted_trace())).has_value()) << "two layers";
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "core/support/text.h"
 #include "tests/support/recordings.h"
 
 namespace megaloom::test {
@@ -61,6 +62,13 @@ TEST_F(Slurm, CtrlCCancelsTheArrayAndARefusalIsExitSix) {
   const Finished refused = run_megaloom(tune({"--executor", "slurm", "--sbatch=--partition=none"}));
   EXPECT_EQ(refused.exit_code, 6);
   EXPECT_TRUE(contains(refused.errors, "sbatch refused the job"));
+}
+
+TEST_F(Slurm, SrunCarriesARemoteTune) {
+  const std::string command = "srun " + shell_quoted((binary_folder() / "megaloom").string());
+  EXPECT_EQ(json_of(tune({"--trials", "3", "--remote", command}))["trials"]["new"], 3);
+  EXPECT_EQ(stored().size(), 3);
+  EXPECT_FALSE(Database(database).winner_trace(1).empty());
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 #include <set>
 
+#include "core/compile.h"
 #include "core/support/text.h"
+#include "profiler/measure/bench.h"
 #include "tests/support/recordings.h"
 
 namespace megaloom::test {
@@ -185,6 +187,55 @@ TEST_F(Tune, AFullDiskIsExitSixWithEarlierResultsIntact) {
   EXPECT_TRUE(contains(finished.errors, "the trials stored so far are intact"));
   EXPECT_GE(stored().size(), 5);
   EXPECT_EQ(json_of(tune({"--trials", "20"}))["trials"]["failed"], 0);
+}
+
+TEST_F(Tune, ATieGoesToThePlanWithFewerChanges) {
+  record([](Trial& trial) {
+    const double luck = 0.02 * static_cast<double>(trial.changes.size());
+    trial.samples_us = {(trial.changes.contains("o.signal") ? 90 : 100) - luck};
+  });
+  json_of(tune());
+  Database stored(database);
+  EXPECT_EQ(stored.trial(stored.study(1).winner).changes, (Knobs{{"o.signal", "counter"}}));
+}
+
+TEST_F(Tune, NumbersItsTrialsAsResultsDoes) {
+  record(two_gains);
+  Database earlier(database);
+  earlier.add(earlier.open_study({"another graph"}, {}).id, {{{}, Verdict::kOk, "", {1}}});
+  const std::string progress = run_megaloom(tune({"--trials", "3"})).errors;
+  ASSERT_EQ(earlier.count_trials(2), 3);
+  for (const Trial& trial : earlier.trials(2))
+    EXPECT_TRUE(contains(progress, fmt::format("trial {}: {:.1f} us", trial.id, trial.scaled_us)));
+}
+
+TEST_F(Tune, ItsBaselinesAreThoseThatBenchGivesTheWinner) {
+  record(two_gains);
+  const Workload workload = tiny_model();
+  const auto record_baselines = [&](const Knobs& changes, double time) {
+    for (const Plan& baseline : baselines_of(workload, compile(workload.graph, changes, {.context = 128})))
+      Database(recording).add(1, {{baseline.chosen_knobs(), Verdict::kOk, "", {time}}});
+  };
+  record_baselines({}, 300);
+  record_baselines(Database(recording).best(1, 1).at(0).changes, 200);
+  EXPECT_EQ(json_of(tune())["best"][0]["baselines"], json::parse(R"({"default": 100, "graph": 200, "barriers": 200})"));
+}
+
+TEST_F(Tune, TakesItsShapesAndWeightsFromRequests) {
+  write_file(folder / "requests", R"({"prompt_tokens": 100, "output_tokens": 51}
+{"prompt_tokens": 100, "output_tokens": 11})");
+  const Arguments tune = {"tune", model,      "--db", database,     "--target",
+                          "h100", "--trials", "2",    "--requests", folder / "requests"};
+  const json best = json_of(tune)["best"];
+  ASSERT_EQ(best.size(), 2);
+  EXPECT_EQ(best[0]["batch"], 1);
+  EXPECT_EQ(best[1]["batch"], 2);
+  EXPECT_DOUBLE_EQ(best[0]["weight"], 40.0 / 51) << "one step prefills both, and ten decode both";
+  EXPECT_DOUBLE_EQ(best[1]["weight"], 10.0 / 51);
+  EXPECT_TRUE(contains(best[0]["replay"], "--context 128"));
+
+  write_file(folder / "requests", R"({"prompt_tokens": 100, "output_tokens": 1})");
+  EXPECT_TRUE(contains(run_megaloom(tune).errors, "every step of these requests prefills"));
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ std::string token_rate(const Study& study, const Trial& trial, double microsecon
 std::string trials_to_csv(const std::vector<StudyTrials>& studies);
 /// The open autotuning results format, as Kernel Tuner writes it. A predicted time is never named "time".
 std::string trials_to_t4(const StudyTrials& study);
-/// One page that needs no other file: each study's winner, its convergence and its timeline.
+/// One page that needs no other file: each study's winner and gain, its convergence and its timeline.
 std::string trials_to_html(const std::vector<StudyTrials>& studies, Database& database);
 
 std::string checks_to_junit(const std::vector<CheckResult>& results);

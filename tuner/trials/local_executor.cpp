@@ -134,6 +134,11 @@ class LocalExecutor : public Executor {
   }
 
  private:
+  struct Built {
+    Order order;
+    std::chrono::duration<double> took;
+  };
+
   void add_worker(std::vector<std::string> environment) {
     ++workers_;
     threads_.emplace_back([this, own = std::move(environment)](const std::stop_token& stop) { measure(stop, own); });
@@ -149,18 +154,20 @@ class LocalExecutor : public Executor {
     }
   }
 
-  std::optional<Order> take(std::deque<Order>& queue, const std::stop_token& stop) {
+  template <class Item>
+  std::optional<Item> take(std::deque<Item>& queue, const std::stop_token& stop) {
     std::unique_lock lock(mutex_);
     if (!changed_.wait(lock, stop, [&] { return !queue.empty(); }) || stop.stop_requested()) return std::nullopt;
-    Order order = std::move(queue.front());
+    Item item = std::move(queue.front());
     queue.pop_front();
-    return order;
+    return item;
   }
 
   void build(const std::stop_token& stop) {
     Job job;
     Workload workload;
     while (std::optional<Order> order = take(to_build_, stop)) {
+      const auto start = std::chrono::steady_clock::now();
       try {
         if (!order->candidates.empty() && order->backend.recording.empty()) {
           if (job != order->job) workload = order->job.open_workload();
@@ -171,7 +178,7 @@ class LocalExecutor : public Executor {
       }
       const std::scoped_lock lock(mutex_);
       --building_;
-      to_measure_.push_back(std::move(*order));
+      to_measure_.push_back({std::move(*order), std::chrono::steady_clock::now() - start});
       changed_.notify_all();
     }
   }
@@ -188,8 +195,9 @@ class LocalExecutor : public Executor {
                                   own.error.empty() ? "it is " + own.machine.device : own.error));
       }
     }
-    while (const std::optional<Order> order = take(to_measure_, stop)) {
-      Answer answer = answer_of(worker, *order);
+    while (const std::optional<Built> built = take(to_measure_, stop)) {
+      Answer answer = answer_of(worker, built->order);
+      answer.prepared_seconds = built->took.count();
       const std::scoped_lock lock(mutex_);
       answers_.push_back(std::move(answer));
       changed_.notify_all();
@@ -209,7 +217,7 @@ class LocalExecutor : public Executor {
   mutable std::mutex mutex_;
   std::condition_variable_any changed_;
   std::deque<Order> to_build_;
-  std::deque<Order> to_measure_;
+  std::deque<Built> to_measure_;
   std::vector<Answer> answers_;
   unsigned building_ = 0;
   std::size_t workers_ = 0;

@@ -17,7 +17,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Machine, source, device, toolchain, timer, me
                                    bytes_per_us, host)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Timing, verdict, detail, samples_us)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, order, machine, timings, incumbent, incumbent_us, libraries, trace, error,
-                                   failure)
+                                   failure, prepared_seconds, run_seconds)
 
 namespace {
 

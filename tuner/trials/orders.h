@@ -57,6 +57,8 @@ struct Answer {
   /// A failure of the machine or of the input, which ends the command.
   std::string error;
   Failure failure = Failure::kBug;
+  double prepared_seconds = 0;  ///< in a cluster's queue, and compiling
+  double run_seconds = 0;
 
   [[nodiscard]] bool is_ok(std::size_t candidate) const {
     return candidate < timings.size() && timings[candidate].verdict == Verdict::kOk;

@@ -175,7 +175,8 @@ class SlurmExecutor : public Executor {
       const std::optional<std::string> bytes = read_file(path);
       if (!bytes) return false;
       delivered_.push_back(path);
-      answers.push_back(decode_answer(*bytes));
+      if (answered_ == 0) first_wait_ = Clock::now() - progress_;
+      answers.emplace_back(decode_answer(*bytes)).prepared_seconds = first_wait_.count();
       progress_ = Clock::now();
       ++answered_;
       return true;
@@ -218,6 +219,7 @@ class SlurmExecutor : public Executor {
   std::mutex job_mutex_;
   std::optional<SlurmJob> job_;  ///< that is out
   Clock::time_point progress_ = Clock::now();
+  std::chrono::duration<double> first_wait_{};  ///< from a round's submission until its first answer
   int round_count_ = 0;
   int answered_ = 0;
   int barren_rounds_ = 0;

@@ -26,7 +26,9 @@ class Worker {
   Answer answer(const Order& order) {
     Answer answer = {order};
     try {
+      const Clock::time_point start = Clock::now();
       carry_out(order, answer);
+      answer.run_seconds = std::chrono::duration<double>(Clock::now() - start).count();
     } catch (const Error& error) {
       std::tie(answer.error, answer.failure) = std::tuple(error.what(), error.failure());
     } catch (const std::bad_alloc&) {

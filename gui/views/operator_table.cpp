@@ -1,35 +1,9 @@
-#include "gui/views/analysis_tables.h"
+#include "gui/views/operator_table.h"
 
 #include "core/support/text.h"
 #include "gui/support/text.h"
 
 namespace megaloom::gui {
-
-void show_causes(Table& table, const Shown& shown, const char* whose) {
-  const auto cause = [timeline = shown.timeline](int row) -> const trace::Cause& {
-    return timeline->analysis.causes[row];
-  };
-  const std::vector<trace::Cause>& causes = shown.timeline->analysis.causes;
-  const double largest = causes.empty() ? 1 : std::max(causes.front().over_floor_us, 1e-9);
-  const auto knob = [cause, timeline = shown.timeline](int row) {
-    const std::string& name = cause(row).knob;
-    return name.empty() ? QString() : formatted("{}={}", name, timeline->trace.knobs.at(name));
-  };
-  table.set_rows(
-      static_cast<int>(causes.size()),
-      {{.title = QString("Cause") + whose,
-        .meaning = "What the critical path was doing. Click to mark it on the timeline.",
-        .value = [=](int row) { return to_qt(cause(row).title()); },
-        .swatch = [cause, hues = shown.hues](int row) { return hues(cause(row).role); }},
-       {.title = formatted("Over floor, µs {}", to_text(shown.timeline->trace.provenance.source)),
-        .meaning = "The part of its time on the path in which memory stood idle",
-        .value = [=](int row) { return cause(row).over_floor_us; },
-        .format = decimals(1),
-        .bar = [=](int row) { return cause(row).over_floor_us / largest; }},
-       {"On path", "Microseconds on the critical path", [=](int row) { return cause(row).path_us; }, decimals(1)},
-       {"Longest", "Microseconds of its longest stretch", [=](int row) { return cause(row).worst_us; }, decimals(2)},
-       {"Knob", "A knob that bears on it. Double-click to edit that.", knob}});
-}
 
 void show_operators(Table& table, const Shown& shown, const char* whose, bool by_layer) {
   const auto all = [timeline = shown.timeline, by_layer]() -> const std::vector<trace::OperatorStats>& {
