@@ -96,7 +96,7 @@ std::vector<BucketUse> play_traffic(const std::vector<RecordedRequest>& requests
 
 TrafficShapes shapes_of_traffic(const std::vector<RecordedRequest>& requests, const Workload& workload,
                                 const Knobs& pinned, BucketShape shape, const Calibration& card) {
-  constexpr double kLeastShare = 0.01;
+  constexpr double kRarest = 0.01;
   shape.decode.context = usual_context(requests, workload);
   const std::vector<Plan> plans = plan_buckets(workload.graph, pinned, shape);
   std::vector<TimedBucket> buckets(plans.size());
@@ -113,7 +113,7 @@ TrafficShapes shapes_of_traffic(const std::vector<RecordedRequest>& requests, co
     const double share = static_cast<double>(uses[index].steps) / steps;
     if (target.batch > shape.decode.batch) {
       shapes.prefill_share += share;
-    } else if (share >= kLeastShare || (share > 0 && shapes.targets.empty())) {
+    } else if (share >= kRarest || (share > 0 && shapes.targets.empty())) {
       target.context = round_context(uses[index].context, workload);
       shapes.targets.insert(shapes.targets.begin(), target);
       shapes.weights.insert(shapes.weights.begin(), share);

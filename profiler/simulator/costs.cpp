@@ -8,7 +8,6 @@
 namespace megaloom {
 namespace {
 
-using trace::Span;
 using trace::StepView;
 using trace::Time;
 
@@ -17,16 +16,16 @@ StepView first_step(const trace::Trace& trace) {
 }
 
 /// By operator, in the order of the tasks. Where some of an operator's tasks stream, the others are idle.
-std::map<std::string, std::vector<const Span*>> working_spans(const StepView& view) {
+std::map<std::string, std::vector<const trace::Span*>> working_spans(const StepView& view) {
   const trace::Trace& trace = view.trace();
-  std::map<std::string, std::vector<const Span*>> by_name;
-  for (const Span& span : view.spans()) {
+  std::map<std::string, std::vector<const trace::Span*>> by_name;
+  for (const trace::Span& span : view.spans()) {
     if (span.compute() > 0) by_name[trace.operator_of(span).name].push_back(&span);
   }
-  const auto streams = [&](const Span* span) { return trace.tasks[span->task].bytes > 0; };
+  const auto streams = [&](const trace::Span* span) { return trace.tasks[span->task].bytes > 0; };
   for (auto& [name, spans] : by_name) {
     if (std::ranges::any_of(spans, streams)) std::erase_if(spans, std::not_fn(streams));
-    std::ranges::sort(spans, {}, &Span::task);
+    std::ranges::sort(spans, {}, &trace::Span::task);
   }
   return by_name;
 }
@@ -37,7 +36,7 @@ class CostReader {
       : view_(first_step(trace)), card_(card), hops_(trace.operators.size(), INFINITY) {
     // The quickest consumer shows the hop. One that came late shows only that it was no longer.
     std::vector<bool> was_awaited(hops_.size());
-    for (const Span& span : view_.spans()) {
+    for (const trace::Span& span : view_.spans()) {
       const std::optional<trace::Blocker> blocker = view_.blocker(span);
       if (!blocker) continue;
       const std::uint32_t op = producer_of(*blocker);
@@ -49,9 +48,9 @@ class CostReader {
   }
 
   [[nodiscard]] const StepView& view() const { return view_; }
-  [[nodiscard]] double hop_from(const Span& span) const { return hops_[view_.trace().tasks[span.task].op]; }
+  [[nodiscard]] double hop_from(const trace::Span& span) const { return hops_[view_.trace().tasks[span.task].op]; }
 
-  [[nodiscard]] TaskCosts costs_of(const Span& span, const Span& simulated) const {
+  [[nodiscard]] TaskCosts costs_of(const trace::Span& span, const trace::Span& simulated) const {
     // A task that has no one to wait for also pays for the kernel's start.
     auto could_start = static_cast<double>(view_.previous(span) == nullptr ? view_.step().start : span.picked_up);
     Time started = span.ready();
@@ -78,8 +77,8 @@ class CostReader {
   }
 
   /// A wait for a queue or a table is the simulator's to find.
-  [[nodiscard]] Time release_of(const Span& span) const {
-    const Span* next = &span + 1;
+  [[nodiscard]] Time release_of(const trace::Span& span) const {
+    const trace::Span* next = &span + 1;
     const bool follows = &span != &view_.spans().back() && next->worker == span.worker &&
                          state_before(view_.trace(), *next) == trace::State::kScheduling;
     return (follows ? next->picked_up : span.end()) - span.picked_up - span.finished;
@@ -115,7 +114,7 @@ Costs costs_of(const trace::Trace& traced, const trace::Trace& simulated, const 
   for (const auto& [name, modelled] : working_spans(first_step(simulated))) {
     const auto found = measured.find(name);
     if (found == measured.end()) continue;
-    const std::vector<const Span*>& spans = found->second;
+    const std::vector<const trace::Span*>& spans = found->second;
     OperatorCosts& own = costs.by_name[name] = {{}, reader.hop_from(*spans.front())};
     for (std::size_t index = 0; index < modelled.size(); ++index)
       own.tasks.push_back(reader.costs_of(*spans[index * spans.size() / modelled.size()], *modelled[index]));

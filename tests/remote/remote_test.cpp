@@ -97,7 +97,7 @@ TEST_F(Remote, ABundleComesBackWholeAndReplacesOnlyWithForce) {
   const Arguments export_it = {"export", model, "--target", "h100", "--chunk", "1", "-o", folder / "bundle"};
   const json manifest = json_of(remotely(export_it));
   for (const auto& [name, sum] : manifest["sha256"].items())
-    EXPECT_EQ(sha256(read_file(folder / "bundle" / name).value_or("")), sum) << name;
+    EXPECT_EQ(sha256(read_file(folder / "bundle" / name).value_or("")), sum.get<std::string>()) << name;
   EXPECT_GT(manifest["sha256"].size(), 10);
   EXPECT_TRUE(contains(run_megaloom(remotely(export_it)).errors, "is not empty"));
   Arguments forced = remotely(export_it);
