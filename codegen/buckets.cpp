@@ -11,9 +11,11 @@ namespace {
 
 std::set<int> usual_sizes(const BucketShape& shape) {
   const int sequences = shape.decode.batch;
-  const int largest = shape.chunk > 1 ? std::max({shape.chunk, sequences, kMaxNarrowBatch + 1}) : sequences;
+  // The largest must take chunks, which the mma tiles do only if they are planned for more tokens than sequences.
+  const int fewest = std::max(sequences, kMmaTokens) + (sequences <= kMaxNarrowBatch ? 1 : 0);
+  const int largest = shape.chunk > 1 ? std::max(shape.chunk, fewest) : sequences;
   std::set<int> sizes = {sequences, largest};
-  for (const int size : {1, 4, kMaxNarrowBatch, 64, 128, 256, 1024}) {
+  for (const int size : {1, 4, 8, 16, 32, 64, 128, 256, 512, 1024}) {
     if (size < (size <= kMaxNarrowBatch ? sequences : largest)) sizes.insert(size);
   }
   return sizes;
@@ -42,7 +44,7 @@ const TunedStep* tuned_for(const std::vector<TunedStep>& tuned, const Target& st
   const auto above = std::ranges::find_if(tuned, [&](const TunedStep& one) { return one.target.batch >= step.batch; });
   const bool serves = above != tuned.end() && step.sequence_count() == step.batch &&
                       above->target.batch < 2 * step.batch &&
-                      (above->target.batch > kMaxNarrowBatch) == (step.batch > kMaxNarrowBatch);
+                      (above->target.batch > kMmaTokens) == (step.batch > kMmaTokens);
   return serves ? &*above : nullptr;
 }
 

@@ -94,12 +94,15 @@ std::string emit_source(const Plan& plan, bool trace) {
 {}namespace megaloom::device {{
 constexpr int kRanks = {};
 constexpr int kOperands = {};
+constexpr int kPlaces = {};
 constexpr int kControlBytes = {};
 constexpr int kPageBytes = {};
 constexpr int kScratchBytes = {};
 constexpr bool kDecoder = {};
 constexpr bool kWide = {};
+constexpr bool kTradesRegisters = {};
 constexpr bool kGroups = {};
+constexpr bool kSteers = {};
 constexpr bool kDynamic = {};
 constexpr bool kNarrowWeights = {};
 constexpr bool kTrace = {};
@@ -109,9 +112,10 @@ constexpr bool kTrace = {};
 #include "codegen/device/runtime/worker.cuh"
 )",
       plan.ranks.count() > 1 ? "#define MEGALOOM_SCOPE \"sys\"\n\n" : "", plan.ranks.count(), plan.shared.operands,
-      plan.shared.control_bytes(), plan.shared.page_bytes, plan.shared.scratch_bytes, is_decoder, plan.tiles.is_wide(),
-      std::ranges::any_of(plan.grids, &TaskGrid::has_blocks), !plan.dynamic.queues.empty(),
-      plan.graph.fewest_bits() < 16, trace);
+      plan.shared.places, plan.shared.control_bytes(), plan.shared.page_bytes, plan.shared.scratch_bytes, is_decoder,
+      plan.tiles.is_wide(), plan.trades_registers(), std::ranges::any_of(plan.grids, &TaskGrid::has_blocks),
+      std::ranges::any_of(plan.grids, &TaskGrid::steers), !plan.dynamic.queues.empty(), plan.graph.fewest_bits() < 16,
+      trace);
   std::set<std::string> headers;
   for (const TileTable::Entry& entry : table.entries) headers.insert(entry.tile.name);
   for (const std::string& header : headers) text += fmt::format("#include \"codegen/device/tiles/{}.cuh\"\n", header);

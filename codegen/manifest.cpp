@@ -75,6 +75,10 @@ void add_operators(const Plan& plan, const TileTable& tiles, Manifest& manifest)
       const int rank = grid.sent_bytes > 0 ? static_cast<int>(op.operands.size()) - 1 : -1;
       op.operands.push_back({view.tensor, view ? view.offset * size_of(plan.graph[view].type) : 0, rank});
     }
+    if (const auto [operand, box_rows] = grid.mapped; operand >= 0) {
+      op.operands[operand].mapped_columns = static_cast<int>(grid.operands[operand].width);
+      op.operands[operand].box_rows = static_cast<int>(box_rows);
+    }
     op.strided = grid.strided.tensor;
     manifest.operators.push_back(std::move(op));
   }
@@ -98,7 +102,7 @@ Manifest make_manifest(const Plan& plan) {
                        .takes_chunks = plan.tiles.takes_chunks,
                        .devices = plan.ranks.devices,
                        .persistent = plan.mode != LaunchMode::kGraph,
-                       .threads = plan.tiles.is_wide() ? abi::kWideBlockThreads : abi::kBlockThreads,
+                       .threads = plan.trades_registers() ? abi::kWideBlockThreads : abi::kBlockThreads,
                        .shared_bytes = static_cast<int>(plan.shared.bytes()),
                        .ring_pages = plan.shared.ring_pages,
                        .pages_in_flight = plan.shared.pages_in_flight,

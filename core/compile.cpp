@@ -12,6 +12,7 @@
 #include "core/passes/plan_memory.h"
 #include "core/passes/schedule.h"
 #include "core/passes/shard.h"
+#include "core/passes/skip_unwanted_logits.h"
 #include "core/passes/split.h"
 #include "core/passes/tile.h"
 #include "core/support/error.h"
@@ -28,14 +29,26 @@ LaunchMode choose_mode(const Ranks& ranks, KnobReader& knobs) {
   return mode == "barriers" ? LaunchMode::kBarriers : LaunchMode::kGraph;
 }
 
-TileTraits choose_tiles(const Target& target, LaunchMode mode, KnobReader& knobs) {
+/// Past one mma's tokens, those tiles win only while a layer's input fits in registers. They also read a sequence's
+/// cache once for each of its tokens, and an expert once for every 8.
+bool favours_mma(const Graph& graph, const Target& target) {
+  if (target.batch <= kMmaTokens) return true;
+  if (!graph.routers.empty() || (graph.has_cache() && target.batch > kMmaTokens * target.sequence_count()))
+    return false;
+  const auto first =
+      std::ranges::find_if(graph.nodes, [](const Node& node) { return std::holds_alternative<Linear>(node.op); });
+  return first == graph.nodes.end() || std::get<Linear>(first->op).input.width <= Linear::held_columns(target.batch);
+}
+
+TileTraits choose_tiles(const Graph& graph, const Target& target, LaunchMode mode, KnobReader& knobs) {
   using enum TileTraits::Signals;
   std::vector<std::string> choices = {"mma", "wgmma"};
-  if (target.batch > kMaxNarrowBatch || target.sequence_count() < target.batch) choices = {"wgmma"};
+  if (target.batch > kMaxNarrowBatch) choices = {"wgmma"};
+  const std::string usual = favours_mma(graph, target) ? choices.front() : choices.back();
   // Some wgmma tiles cannot poll, and with many tokens polling would cost more than it saves.
-  if (knobs.choose("tiles", choices, choices.front(), "the tensor-core instruction of the matmuls") == "wgmma")
+  if (knobs.choose("tiles", choices, usual, "the tensor-core instruction of the matmuls") == "wgmma")
     return {.instruction = TileTraits::Instruction::kWgmma, .takes_chunks = true};
-  TileTraits narrow = {.fuses_row_norms = true, .fuses_groupings = true};
+  TileTraits narrow = {.takes_chunks = target.has_prompts(), .fuses_row_norms = true, .fuses_groupings = true};
   if (mode == LaunchMode::kMegakernel) {
     const std::string signal = knobs.choose("signal", {"data", "counter"}, "data", "default of every ROLE.signal");
     narrow.signals = signal == "data" ? kUsuallyInData : kUsuallyCounters;
@@ -48,8 +61,9 @@ int choose_transfer_workers(const Plan& plan, KnobReader& knobs) {
   if (plan.ranks.count() == 1 || plan.mode != LaunchMode::kMegakernel || !plan.tiles.is_wide()) return 0;
   // They pay only where there are links, and a product long enough to hide them behind. More ranks make it shorter,
   // with as many bytes to send.
-  const int usual =
-      plan.target.batch > kMaxStepTokens && plan.ranks.gpus() > 1 ? std::max(workers * plan.ranks.count() / 88, 1) : 0;
+  const int usual = plan.target.batch > kUsualStepTokens && plan.ranks.gpus() > 1
+                        ? std::max(workers * plan.ranks.count() / 88, 1)
+                        : 0;
   return knobs.number("transfer_workers", {0, workers / 2, {0, workers / 32, workers / 16, workers / 8, workers / 4}},
                       usual, "SMs of a rank that only send");
 }
@@ -86,7 +100,7 @@ Plan compile(const Graph& graph, const Knobs& pinned, const Target& target, cons
   const LaunchMode mode = choose_mode(ranks, knobs);
   Plan plan{.target = target,
             .mode = mode,
-            .tiles = choose_tiles(target, mode, knobs),
+            .tiles = choose_tiles(graph, target, mode, knobs),
             .ranks = ranks,
             .keys = keys_for(graph, target)};
   plan.target.workers /= ranks.per_device();  // the passes see one rank's SMs
@@ -103,7 +117,8 @@ Plan compile(const Graph& graph, const Knobs& pinned, const Target& target, cons
   plan.graph = pack_weights(std::move(plan.graph), knobs);
   show("fused", print_graph, plan.graph);
   plan.graph = split_reductions(std::move(plan.graph), plan.target, plan.tiles, knobs);
-  plan.graph = fuse_merges(std::move(plan.graph), plan.tiles, knobs);
+  plan.graph = fuse_merges(std::move(plan.graph), plan.target, plan.tiles, knobs);
+  if (plan.tiles.is_wide() && target.has_prompts()) plan.graph = skip_unwanted_logits(std::move(plan.graph), target);
   show("split", print_graph, plan.graph);
   tile(plan, knobs);
   show("tiled", print_grids, plan);

@@ -99,6 +99,12 @@ class EmulatedDevice : public runtime::Device {
     std::memcpy(destination.data(), pointer(address), destination.size());
   }
 
+  [[nodiscard]] abi::TensorMap encode(const abi::MatrixView& matrix) const override {
+    abi::TensorMap map{};
+    std::memcpy(&map, &matrix, sizeof matrix);
+    return map;
+  }
+
   std::unique_ptr<runtime::Module> load(std::string_view image) override {
     return std::make_unique<Library>(processor_, image);
   }

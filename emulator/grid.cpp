@@ -19,6 +19,8 @@ constexpr abi::u64 kEpochNs = (abi::u64{7} << 32) - 20'000;
 constexpr abi::u64 kIdleTickNs = 2'000'000;
 constexpr abi::u64 kLongestLaunchNs = 60'000'000'000;
 
+constexpr std::array<char, 16> kZeros{};
+
 struct Warp;
 struct Block;
 struct Barrier;
@@ -153,12 +155,16 @@ class Wave final : public Machine {
     std::memcpy(sums, mine.sums.data(), sizeof mine.sums);
   }
 
-  void wgmma(float* sums, int columns, const u32* a, const char* rows, int k) override {
+  void wgmma(float* sums, const u32* a, const WgmmaOperand& b) override {
     Warp& warp = *running_->warp;
     auto& lanes = warp.multiplied[warp.meeting.round % 2];
     lanes[own_lane()].a = {a[0], a[1], a[2], a[3]};
     meet(warp.meeting, 32);
-    running_->products.emplace_back(lanes, own_lane(), sums, columns, rows, k);
+    running_->products.emplace_back(lanes, own_lane(), sums, b);
+  }
+
+  void wgmma(float* sums, const char* upper, const char* lower, const WgmmaOperand& b) override {
+    running_->products.emplace_back(std::array{upper, lower}, own_lane(), sums, b);
   }
 
   void wgmma_commit() override { running_->committed_products.push_back(std::exchange(running_->products, {})); }
@@ -166,7 +172,7 @@ class Wave final : public Machine {
   void wgmma_await(int pending_groups) override {
     for (auto& groups = running_->committed_products; std::ssize(groups) > pending_groups;
          groups.erase(groups.begin())) {
-      for (const WgmmaLane& product : groups.front()) product();
+      for (WgmmaLane& product : groups.front()) product();
     }
   }
 
@@ -198,13 +204,25 @@ class Wave final : public Machine {
   void fence_async() override { running_->needs_fence = false; }
 
   void bulk_copy(void* destination, const void* source, u32 bytes, void* barrier) override {
-    if (running_->needs_fence) fault("a bulk copy follows a barrier with no fence between them");
-    std::memset(destination, 0xFF, bytes);  // whoever still reads this page, or reads it early, gets NaNs
-    send({{{destination, source, bytes}}, *static_cast<Barrier**>(barrier), false});
+    send_bulk({{destination, source, bytes}}, barrier);
+  }
+
+  void copy_box(char* destination, const abi::MatrixView& matrix, int row, int column, void* barrier) override {
+    std::vector<Copy> copies;
+    for (int line = 0; line < matrix.box_rows; ++line) {
+      for (int piece = 0; piece < 8; ++piece) {
+        char* const place = destination + 128 * line + 16 * (piece ^ line % 8);
+        const int first = column + 8 * piece;
+        const u32 bytes = row + line < matrix.rows ? 2 * std::clamp(matrix.columns - first, 0, 8) : 0;
+        const abi::u64 source = matrix.address + abi::u64{matrix.row_stride} * (row + line) + 2 * first;
+        if (bytes > 0) copies.push_back({place, reinterpret_cast<const void*>(source), bytes});
+        if (bytes < 16) copies.push_back({place + bytes, kZeros.data(), 16 - bytes});
+      }
+    }
+    send_bulk(std::move(copies), barrier);
   }
 
   void copy_async(void* destination, const void* source) override {
-    static constexpr std::array<char, 16> kZeros{};
     std::memset(destination, 0xFF, 16);
     running_->copies.push_back({destination, source != nullptr ? source : kZeros.data(), 16});
   }
@@ -272,6 +290,13 @@ class Wave final : public Machine {
     ++deliveries_;
   }
 
+  void send_bulk(std::vector<Copy> copies, void* barrier) {
+    if (running_->needs_fence) fault("a bulk copy follows a barrier with no fence between them");
+    // Whoever still reads these bytes, or reads them early, gets NaNs.
+    for (const Copy& copy : copies) std::memset(copy.destination, 0xFF, copy.bytes);
+    send({std::move(copies), *static_cast<Barrier**>(barrier), false});
+  }
+
   void land(Block& block) {
     std::swap(block.deliveries.back(), block.deliveries[draw(block.deliveries.size())]);
     const auto [copies, barrier, arrives] = std::move(block.deliveries.back());
@@ -281,7 +306,7 @@ class Wave final : public Machine {
     if (arrives) {
       --barrier->missing;
     } else {
-      barrier->missing_bytes -= copies.front().bytes;
+      for (const Copy& copy : copies) barrier->missing_bytes -= copy.bytes;
     }
     complete_if_due(*barrier);
   }

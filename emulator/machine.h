@@ -13,6 +13,15 @@ struct ThreadState {
 
 enum class Scope : unsigned char { kWarp, kConsumers, kConsumersAndFeeders, kBlock };
 
+/// Where wgmma's B lies, as codegen/device/arch/wgmma.cuh describes it.
+struct WgmmaOperand {
+  const char* rows;
+  int columns;
+  int k;
+  int slab_bytes;  ///< if not 0, its rows are the inner dimension
+  bool adds;
+};
+
 /// What emulated device code asks of the host. It crosses into a loaded library, so it is only virtual calls.
 class Machine {
  public:
@@ -23,7 +32,9 @@ class Machine {
   virtual void mma(float* sums, const abi::u32* a, abi::u32 b0, abi::u32 b1) = 0;
 
   /// Takes effect as late as it may: at the wait that requires it.
-  virtual void wgmma(float* sums, int columns, const abi::u32* a, const char* rows, int k) = 0;
+  virtual void wgmma(float* sums, const abi::u32* a, const WgmmaOperand& b) = 0;
+  /// With the lane's two rows of A in shared memory.
+  virtual void wgmma(float* sums, const char* upper, const char* lower, const WgmmaOperand& b) = 0;
   virtual void wgmma_commit() = 0;
   virtual void wgmma_await(int pending_groups) = 0;
 
@@ -34,6 +45,7 @@ class Machine {
   virtual void fence_async() = 0;
   /// Faults if this thread has passed a barrier of other threads since its last fence: it could overtake their reads.
   virtual void bulk_copy(void* destination, const void* source, abi::u32 bytes, void* barrier) = 0;
+  virtual void copy_box(char* destination, const abi::MatrixView& matrix, int row, int column, void* barrier) = 0;
   virtual void copy_async(void* destination, const void* source) = 0;
   virtual void barrier_arrive_after_copies(void* barrier) = 0;
 

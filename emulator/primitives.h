@@ -53,6 +53,9 @@ inline void await_previous_kernel() {}
 
 inline void barrier_init(Barrier& barrier, int arrivals) { machine->barrier_init(&barrier, arrivals); }
 inline void barrier_arrive(Barrier& barrier) { machine->barrier_arrive(&barrier, 0); }
+inline void barrier_arrive(Barrier& barrier, u32 times) {
+  while (times-- > 0) barrier_arrive(barrier);
+}
 inline void barrier_arrive_expecting(Barrier& barrier, u32 bytes) { machine->barrier_arrive(&barrier, bytes); }
 inline bool barrier_try_wait(Barrier& barrier, u32 parity) { return machine->barrier_try_wait(&barrier, parity); }
 inline bool barrier_test(Barrier& barrier, u32 parity) { return machine->barrier_test(&barrier, parity); }
@@ -110,8 +113,23 @@ inline u32 warp_max(u32 value) {
   return value;
 }
 inline void mma(float (&sums)[4], Words<4> a, u32 b0, u32 b1) { machine->mma(sums, a.word, b0, b1); }
+template <class RowOf>
+inline Words<4> load_matrices(int lane, RowOf row_of) {
+  Words<4> value;
+  for (int matrix = 0; matrix < 4; ++matrix) value.word[matrix] = row_of(8 * matrix + lane / 4)->word[lane % 4];
+  return value;
+}
+template <class RowOf>
+inline void store_transposed(int lane, RowOf row_of, Words<4> value) {
+  for (int i = 0; i < 8; ++i) {
+    const auto element = static_cast<unsigned short>(value.word[i / 2] >> 16 * (i % 2));
+    __builtin_memcpy(reinterpret_cast<char*>(row_of(i / 2 * 8 + lane % 4 * 2 + i % 2)) + lane / 4 * 2, &element, 2);
+  }
+}
 
+template <int kTaken>
 inline void take_registers() {}
+template <int kTaken>
 inline void give_up_registers() {}
 inline void sync_with_feeders() { machine->sync(emulator::Scope::kConsumersAndFeeders); }
 inline void copy_async(void* destination, const void* source, bool present) {
@@ -119,6 +137,12 @@ inline void copy_async(void* destination, const void* source, bool present) {
   machine->copy_async(destination, present ? source : nullptr);
 }
 inline void barrier_arrive_after_copies(Barrier& barrier) { machine->barrier_arrive_after_copies(&barrier); }
+inline void acquire_map(const TensorMap* /*map*/) {}
+inline void prefetch_map(const void* /*map*/) {}
+inline void copy_box(void* destination, const void* map, int row, int column, Barrier& landed) {
+  check_alignment(static_cast<char*>(destination) - shared_memory(), 1024);
+  machine->copy_box(static_cast<char*>(destination), *static_cast<const MatrixView*>(map), row, column, &landed);
+}
 inline void wgmma_begin() {}
 inline void wgmma_commit() { machine->wgmma_commit(); }
 template <int kPending>
@@ -127,10 +151,16 @@ inline void wgmma_await() {
 }
 template <int kSums>
 inline void wgmma_settle(float (& /*sums*/)[kSums]) {}
-template <int kSums>
+template <bool kAdds = true, int kSlabBytes = 0, int kSums>
 inline void wgmma(float (&sums)[kSums], const Words<4>& a, const char* rows, int k) {
   check_alignment(rows - shared_memory(), 1024);
-  machine->wgmma(sums, 2 * kSums, a.word, rows, k);
+  machine->wgmma(sums, a.word, {rows, 2 * kSums, k, kSlabBytes, kAdds});
+}
+template <int kBandBytes, int kSums>
+inline void wgmma(float (&sums)[kSums], const char* a, const char* rows, int k) {
+  check_alignment(rows - shared_memory(), 1024);
+  const char* own = a + 512 * k + thread_index() / 32 % 4 * 2 * kBandBytes + thread_index() % 32 / 4 * 16;
+  machine->wgmma(sums, own, own + kBandBytes, {rows, 2 * kSums, k, 0, true});
 }
 
 inline float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
@@ -162,6 +192,7 @@ inline u32 pick_bytes(u32 first, u32 second, u32 choice) {
 inline u32 pair_halves(u32 first, u32 second, bool high) {
   return high ? first >> 16 | (second & 0xFFFF0000) : (first & 0xFFFF) | second << 16;
 }
+inline u32 largest_of(u32 a, u32 b, u32 c) { return a > b ? (a > c ? a : c) : (b > c ? b : c); }
 inline float maximum(float a, float b) { return __builtin_fmaxf(a, b); }
 inline float power_of_two(float exponent) { return __builtin_exp2f(exponent); }
 inline float logarithm(float value) { return __builtin_logf(value); }

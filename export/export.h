@@ -14,7 +14,7 @@ struct ExportSettings {
   BackendChoice backend;    ///< on a GPU, the kernels are also checked
   bool needs_gpus = false;  ///< or a bundle for several GPUs may be written where there are fewer
   Knobs pinned;
-  int chunk = kMaxStepTokens;
+  int chunk = kUsualStepTokens;
   StepShapes shape;      ///< of default plans
   std::string database;  ///< of winners to take in their place
 };

@@ -7,8 +7,8 @@ namespace megaloom::abi {
 using u32 = unsigned int;
 using u64 = unsigned long long;
 
-// A block is its consumer warps, then the loader's. Kernels of the wgmma family fill the loader's warpgroup with
-// feeders, and trade its registers to the consumers.
+// A block is its consumer warps, then the loader's. Kernels for more than 8 tokens fill the loader's warpgroup, and
+// trade its registers to the consumers. In the wgmma family, those three warps are the feeders.
 constexpr int kConsumerWarps = 8;
 constexpr int kBlockThreads = 32 * (kConsumerWarps + 1);
 constexpr int kFeeders = 96;
@@ -30,6 +30,22 @@ struct alignas(16) CacheStrides {
   u32 page;
   u32 token;
   u64 head;
+};
+
+/// What the copy engine needs to fetch a box of a bfloat16 matrix, 64 columns wide, into wgmma's swizzled layout.
+/// Whatever lies outside the matrix reads as zeros.
+struct MatrixView {
+  u64 address;
+  u32 row_stride;
+  int rows;
+  int columns;
+  int box_rows;
+
+  bool operator==(const MatrixView&) const = default;
+};
+/// The same in the device's own encoding.
+struct alignas(64) TensorMap {
+  u64 words[16];  // NOLINT(modernize-avoid-c-arrays)
 };
 
 /// An operator that has a grouping keeps its members, prefix sum, blocks and keys in its last operands.
@@ -163,8 +179,9 @@ struct alignas(32) Sampling {
   int position;
   u64 seed;
 
-  // Read only in the serving loop.
-  int follower;    ///< within a prompt, the token whose log-probability is wanted; or -1
+  // A caller's step leaves the rest undefined.
+  static constexpr int kUnwanted = -2;
+  int follower;    ///< within a prompt, the token whose log-probability is wanted; or -1; or kUnwanted for no logits
   short slot;      ///< -1 unless its request has more to say
   short logprobs;  ///< its place in their ring, or -1
 };
@@ -204,6 +221,8 @@ struct LaunchArgs {
   const Task* tasks;      ///< [turn][worker], then those of the ready queues
   const Link* links;
   const Gate* gates;
+  const TensorMap* maps;
+  int map_count;
   int queue_shards;
   int turns;
   int tokens;
@@ -211,6 +230,7 @@ struct LaunchArgs {
   StepRows rows;
   PageTable cache;
   bool checks_rows;
+  bool skips_rows;  ///< rows may be marked as kUnwanted
 
   const Serving* serving;  ///< set if the serving loop's planner wrote the rows, or will
   u32 most_steps;          ///< if not 0, the launch plans up to so many steps itself

@@ -51,6 +51,9 @@ struct Manifest {
     int tensor = -1;
     std::int64_t offset = 0;
     int rank = -1;  ///< whose tensor it is, if not one's own
+    /// If not 0, the kernel gets a tensor map of so many columns in place of their address.
+    int mapped_columns = 0;
+    int box_rows = 0;
   };
 
   struct Operator {

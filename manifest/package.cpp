@@ -86,8 +86,8 @@ class Walker {
     all(name, shape, offset, place, seed, mean, spread, is_gaussian, transposed, is_optional, split_axis);
   }
   void walk(Manifest::Operand& operand) {
-    auto& [tensor, offset, rank] = operand;
-    all(tensor, offset, rank);
+    auto& [tensor, offset, rank, mapped_columns, box_rows] = operand;
+    all(tensor, offset, rank, mapped_columns, box_rows);
   }
   void walk(Manifest::Operator& op) {
     auto& [name, record, rank, operands, strided] = op;

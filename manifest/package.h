@@ -11,7 +11,7 @@ namespace megaloom {
 /// All that the runtime is told of a model: its kernels, and the facts that loading and serving need.
 struct Package {
   /// Changes with these records and with the kernels' ABI.
-  static constexpr std::uint32_t kVersion = 2;
+  static constexpr std::uint32_t kVersion = 3;
 
   /// A program's input or output: a row of `width` values for each token, `stride` values apart.
   struct Port {

@@ -9,7 +9,7 @@
 namespace megaloom::abi {
 
 constexpr int kMaxSlots = 128;  ///< sequences that run at once
-constexpr int kMaxBuckets = 12;
+constexpr int kMaxBuckets = 16;
 constexpr int kMostStops = 64;
 constexpr int kMostBiases = 1024;
 constexpr int kMostTopLogprobs = 20;

@@ -131,12 +131,18 @@ int Model::prefill(std::span<const int> prompt, int sequence, int first_position
     std::iota(positions.begin(), positions.end(), first_position);
     first_position += static_cast<int>(count);
     std::vector<abi::Sampling> settings(count, sampling);
-    for (std::size_t row = 0; row < count; ++row) settings[row].position = positions[row];
+    for (std::size_t row = 0; row < count; ++row) {
+      settings[row].position = positions[row];
+      settings[row].follower = row + 1 < prompt.size() ? abi::Sampling::kUnwanted : -1;
+    }
     write("token_ids", prompt.first(count));
     write("positions", positions);
     write("sequence_ids", std::vector(count, sequence));
     write("sampling", settings);
-    step(static_cast<int>(count), 1);
+    Team& bucket = bucket_for(static_cast<int>(count), 1);
+    for (Launcher* rank : bucket.ranks()) rank->set_skips_rows(true);
+    bucket.enqueue_directly(static_cast<int>(count));
+    for (Launcher* rank : bucket.ranks()) rank->set_skips_rows(false);
   }
   return static_cast<int>(count) - 1;
 }

@@ -20,6 +20,7 @@ TESTS_THAT_TIME = "Gpu.APlantedDelay*:Gpu.AProfile*:Gpu.Bench*"
 PARITY_CHECKS = {
     "parity": ("hf_parity.py", "--device=cuda", "--short"),
     "quantized parity": ("hf_parity.py", "--device=cuda", "--short", "--suite=quantized"),
+    "parity of shapes": ("hf_parity.py", "--device=cuda", "--short", "--suite=shapes"),
     "bundle parity": ("bundle_parity.py",),
 }
 LAUNCHES = ("megakernel", "graph", "barriers")
@@ -45,7 +46,7 @@ class Row:
     """A step's floor, and the time that it must keep or reach, on an H100 that reads at TABLE_TB_PER_S."""
 
     model: str
-    batch: int
+    batch: int  # 0 for a prompt of `context` tokens
     context: int
     floor_us: float
     best_us: float
@@ -53,10 +54,11 @@ class Row:
     reached_us: float = 0  # if it has never met `best_us`: the time that it must not slip from
 
     def name(self) -> str:
-        return f"{self.model} {self.batch}:{self.context} {self.format}".rstrip()
+        return f"{self.model} {self.batch or 'prompt'}:{self.context} {self.format}".rstrip()
 
     def workload(self) -> list[str]:
-        return [self.model, "--batch", str(self.batch), "--context", str(self.context), *FORMAT_FLAGS[self.format]]
+        shape = [f"--batch={self.batch}", f"--context={self.context}"] if self.batch else [f"--prompt={self.context}"]
+        return [self.model, *shape, *FORMAT_FLAGS[self.format]]
 
 
 ROWS = (
@@ -78,9 +80,18 @@ FORMAT_ROWS = (
     Row("qwen3-8b", 1, 1024, 3560, 3750, "lossless"),
     Row("qwen3-8b", 1, 1024, 2590, 2850, "fp8"),
     Row("qwen3-8b", 1, 1024, 1575, 1900, "int4"),
-    Row("qwen3-8b", 8, 1024, 1900, 2500, "int4", reached_us=2522),
-    Row("qwen3-8b", 64, 1024, 4040, 5400, "fp8 with an fp8 cache", reached_us=5973),
-    Row("qwen3-30b-a3b", 1, 1024, 1070, 1750, "fp8", reached_us=1803),
+    Row("qwen3-8b", 8, 1024, 1900, 2500, "int4"),
+    Row("qwen3-8b", 64, 1024, 4040, 5400, "fp8 with an fp8 cache", reached_us=5897),
+    Row("qwen3-30b-a3b", 1, 1024, 1070, 1750, "fp8"),
+)
+SHAPE_ROWS = (
+    Row("llama-3.2-1b", 9, 1024, 859, 990),
+    Row("llama-3.2-1b", 32, 1024, 1098, 1280, reached_us=1382),
+    Row("llama-3.2-1b", 0, 512, 770, 2200, reached_us=2378),
+    Row("qwen3-8b", 16, 1024, 5439, 5850, reached_us=5903),
+    Row("qwen3-8b", 0, 512, 4710, 12600, reached_us=13290),
+    Row("qwen3-30b-a3b", 1, 1024, 1915, 2250, reached_us=2285),
+    Row("qwen3-30b-a3b", 8, 1024, 8294, 9100, reached_us=9215),
 )
 BUNDLE_ROWS = [row for row in ROWS if (row.model, row.batch) == ("qwen3-8b", 1)]
 
@@ -109,6 +120,7 @@ class Checks:
         self.megaloom = programs / "megaloom"
         self.scratch = scratch
         self.floors: dict[Row, float] = {}
+        self.reports: dict[str, Any] = {}
         self.shortfalls: list[str] = []
         self.start = time.monotonic()
 
@@ -159,14 +171,16 @@ class Checks:
         return row.best_us * slack * self.floors.get(row, row.floor_us) / row.floor_us
 
     def bench(self, row: Row) -> Any:
-        return json.loads(run(self.megaloom, "bench", *row.workload(), "--device=cuda", "--json"))
+        if row.name() not in self.reports:
+            self.reports[row.name()] = json.loads(run(self.megaloom, "bench", *row.workload(), "--device=cuda", "--json"))
+        return self.reports[row.name()]
 
     def step(self, row: Row) -> str:
         result = self.bench(row)["results"][0]
         self.floors[row] = result["floor_us"]
         return f"{within(result['median_us'], self.limit(row, STEP_SLACK), 'us')} (floor {result['floor_us']:.0f})"
 
-    def format_step(self, row: Row) -> str:
+    def step_to_target(self, row: Row) -> str:
         """The limit goes with the read rate, since the floor that `bench` reports grows with any byte that we add."""
         report = self.bench(row)
         result, scale = report["results"][0], TABLE_TB_PER_S / report["read_tb_per_s"]
@@ -191,14 +205,14 @@ class Checks:
 
 
 def main() -> int:
-    all_parts = ["tests", "parity", "traffic", "steps", "formats", "bundle"]
+    all_parts = ["tests", "parity", "traffic", "steps", "formats", "shapes", "bundle"]
     parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
     parser.add_argument("--bin", type=Path, default=ROOT / "build/bin", help="the folder of the built programs")
     parser.add_argument("--only", action="append", choices=all_parts)
     options = parser.parse_args()
     parts = options.only or all_parts
     rows = ROWS if "steps" in parts else ()
-    format_rows = FORMAT_ROWS if "formats" in parts else ()
+    target_rows = (FORMAT_ROWS if "formats" in parts else ()) + (SHAPE_ROWS if "shapes" in parts else ())
 
     with tempfile.TemporaryDirectory() as scratch:
         checks = Checks(options.bin.resolve(), Path(scratch))
@@ -214,7 +228,7 @@ def main() -> int:
                 jobs.append(pool.submit(checks.record, name, partial(checks.parity, *command)))
             for name in checks.short_tests() if "tests" in parts else ():
                 jobs.append(pool.submit(checks.record, name, partial(checks.test, name)))
-            for row in (*rows, *format_rows):
+            for row in (*rows, *target_rows):
                 jobs += [pool.submit(checks.precompile, row, f"launch={one}") for one in LAUNCHES]
                 if row.model in NOISY_MODELS:
                     jobs.append(pool.submit(checks.precompile, row, "fusion=off"))
@@ -224,8 +238,8 @@ def main() -> int:
             checks.record("tests that time", partial(checks.test, TESTS_THAT_TIME))
         for row in rows:
             checks.record(row.name(), partial(checks.step, row))
-        for row in format_rows:
-            checks.record(row.name(), partial(checks.format_step, row))
+        for row in target_rows:
+            checks.record(row.name(), partial(checks.step_to_target, row))
         if "bundle" in parts:
             checks.record("default bundle", checks.time_default_bundle)
 

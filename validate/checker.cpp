@@ -112,7 +112,9 @@ Outputs Checker::logits_of(Session& session) { return logits_in(read(session)); 
 
 Readings Checker::read(Session& session) {
   const NvtxRange range("check");
-  return KernelReader(*residence_, session, workload_.graph).read(passages_);
+  Readings readings = KernelReader(*residence_, session, workload_.graph).read(passages_);
+  session.keep_last_rows();
+  return readings;
 }
 
 void check_buckets(runtime::Device& device, KernelBuilder build, const Workload& workload,

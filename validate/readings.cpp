@@ -75,7 +75,7 @@ Readings KernelReader::step(std::span<const Row> rows) {
 bool KernelReader::reads_logits(std::span<const Row> rows, int row) const {
   if (!graph_.has_cache()) return true;
   const int sequence = rows[row].sequence;
-  if (!has_past_ && rows.back().sequence >= kMaxNarrowBatch && (sequence + steps_) % 4 != 0) return false;
+  if (!has_past_ && rows.back().sequence >= kMmaTokens && (sequence + steps_) % 4 != 0) return false;
   return row % 16 == 0 || row + 1 == std::ssize(rows) || rows[row + 1].sequence != sequence;
 }
 

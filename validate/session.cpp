@@ -93,6 +93,7 @@ std::vector<runtime::Launcher*> Session::make_launchers(const std::string& image
     modules_.push_back(residence_.device(rank).load(image));
     all.push_back(&launchers_.emplace_back(residence_.device(rank), *modules_.back(), manifest_,
                                            residence_.weights(rank), residence_.cache(rank).view()));
+    all.back()->set_skips_rows(true);
   }
   return all;
 }
@@ -148,9 +149,33 @@ void Session::write(const std::string& input, const std::vector<Value>& values, 
 
 void Session::write_sampling(std::span<const Row> rows) {
   if (manifest_.vocabulary == 0) return;
-  std::vector<abi::Sampling> sampling(rows.size());
-  std::ranges::transform(rows, sampling.begin(), [](const Row& row) { return to_abi(row.sampling, row.position); });
-  write(kSampling, sampling);
+  sampling_.clear();
+  last_rows_.clear();
+  for (int row = 0; row < tokens_; ++row) {
+    sampling_.push_back(to_abi(rows[row].sampling, rows[row].position));
+    if (row + 1 == tokens_ || rows[row + 1].sequence != rows[row].sequence) last_rows_.push_back(row);
+  }
+  write(kSampling, sampling_);
+}
+
+void Session::keep_last_rows() {
+  if (last_rows_.size() == sampling_.size()) return;
+  std::vector<std::vector<float>> expected;
+  expected.reserve(last_rows_.size());
+  for (const int row : last_rows_) expected.push_back(logits(row));
+  for (abi::Sampling& row : sampling_) row.follower = abi::Sampling::kUnwanted;
+  for (const int row : last_rows_) sampling_[row].follower = -1;
+  write(kSampling, sampling_);
+  for (int rank = 0; rank < residence_.ranks(); ++rank) {
+    const auto [address, stride] = launchers_[rank].rows(kLogits);
+    residence_.device(rank).fill(address, 0, stride * tokens_);
+  }
+  repeat();
+  team_.finish();
+  for (std::size_t index = 0; index < expected.size(); ++index) {
+    if (logits(last_rows_[index]) != expected[index])
+      throw WrongResult("the logits of row {} change when the other rows' are skipped", last_rows_[index]);
+  }
 }
 
 void Session::write_inputs(std::span<const Row> rows) {

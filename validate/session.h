@@ -60,6 +60,8 @@ class Session : public Decoder {
   std::vector<std::vector<int>> routes() override;
   void retire(int /*sequence*/) override {}
 
+  /// From here on, `repeat` wants the logits of each sequence's last row alone, as serving does. Throws if they change.
+  void keep_last_rows();
   /// Queues the last step again, without waiting for it: what a timer measures.
   void repeat() { team_.enqueue(tokens_, sequence_tokens_); }
   runtime::Team& team() { return team_; }
@@ -84,6 +86,8 @@ class Session : public Decoder {
   std::vector<std::unique_ptr<runtime::Module>> modules_;
   std::deque<runtime::Launcher> launchers_;
   runtime::Team team_;
+  std::vector<abi::Sampling> sampling_;
+  std::vector<int> last_rows_;
   int tokens_ = 0;
   int sequence_tokens_ = 0;
   bool has_pins_ = false;

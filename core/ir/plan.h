@@ -103,12 +103,13 @@ struct SharedLayout {
   static constexpr int kMaxRingPages = 14;
 
   int64_t operands = 0;  ///< that the control block holds for each task in hand
+  int64_t places = 0;    ///< of tokens, which it holds too
   int64_t scratch_bytes = 0;
   int64_t page_bytes = 0;
   int ring_pages = 0;
   int pages_in_flight = 0;
 
-  [[nodiscard]] int64_t control_bytes() const { return round_up(984 + 96 * operands, 1024); }
+  [[nodiscard]] int64_t control_bytes() const { return round_up(920 + 8 * places + 96 * operands, 1024); }
   [[nodiscard]] int64_t bytes() const { return control_bytes() + scratch_bytes + page_bytes * ring_pages; }
 };
 
@@ -138,6 +139,8 @@ struct Plan {
   [[nodiscard]] bool is_grouped(EventId event) const {
     return static_cast<bool>(event_tensors[events[event].tensor].grouping);
   }
+  /// Whether the loader's warpgroup gives most of its registers to the consumers.
+  [[nodiscard]] bool trades_registers() const { return tiles.is_wide() || target.batch > kMmaTokens; }
   /// The ready queue of a task, or -1 for a static one.
   [[nodiscard]] int ready_queue_of(TaskId task) const;
   /// Under the target's routing: the rows of each group, and the group of each block.

@@ -14,6 +14,7 @@ struct Target {
   Routing routing;    ///< that it is tuned for; it runs any
 
   [[nodiscard]] int sequence_count() const { return sequences > 0 ? sequences : batch; }
+  [[nodiscard]] bool has_prompts() const { return sequence_count() < batch; }
   bool operator==(const Target&) const = default;
   [[nodiscard]] Bounds bounds() const { return {{kTokens, batch}, {kSequences, batch}, {kContext, context}}; }
 };
@@ -32,7 +33,7 @@ struct Ranks {
 /// What the choice of tiles decides.
 struct TileTraits {
   enum class Instruction : std::uint8_t {
-    kMma,    ///< tokens on the tensor core's 8 columns; built for latency
+    kMma,    ///< up to 32 tokens, in registers; built for latency
     kWgmma,  ///< large batches
   };
   enum class Signals : std::uint8_t { kOnlyCounters, kUsuallyCounters, kUsuallyInData };
@@ -46,10 +47,12 @@ struct TileTraits {
   [[nodiscard]] bool is_wide() const { return instruction == Instruction::kWgmma; }
 };
 
-inline constexpr int kMaxNarrowBatch = 8;
+inline constexpr int kMmaTokens = 8;  ///< the columns of one mma
+inline constexpr int kMaxNarrowBatch = 32;
 inline constexpr int kMaxContext = 1 << 24;
 inline constexpr int kMaxSequences = 128;
-inline constexpr int kMaxStepTokens = 512;
+inline constexpr int kMaxStepTokens = 2048;
+inline constexpr int kUsualStepTokens = 512;
 inline constexpr int kMaxTokensWithoutCache = 8192;
 inline constexpr int64_t kConsumerWarps = 8;
 

@@ -46,6 +46,11 @@ struct TaskGrid {
   Tile tile;
   std::vector<View> operands;  ///< in the tile's order; an unused one is empty
   View strided;                ///< a cache whose strides the tile takes as one more operand
+  /// An operand that the tile fetches through a tensor map, in boxes of so many rows.
+  struct Mapping {
+    int operand = -1;
+    int64_t box_rows = 0;
+  } mapped;
   /// Tiling choices that the tile reads at run time, so that candidates share a cubin.
   std::array<int64_t, 2> arguments{};
   bool polls = true;              ///< its reads can wait on in-data events
@@ -53,6 +58,8 @@ struct TaskGrid {
   int64_t turns = 1;              ///< for the simulator: trips to memory, one after the other, for each token
   int64_t stream_sharers = 1;     ///< tasks that stream the same bytes, which memory delivers once
   int64_t late_stream_bytes = 0;  ///< a typical task's share of a stream that may hold rows of this step
+  bool steers = false;            ///< what it streams depends on something that this step computes
+  int64_t usual_tokens = 0;       ///< that a matmul takes, if not all of the step's
   bool varies = false;            ///< how long its tasks take depends on the data
   /// Tasks from here on along the last axis do nothing at the target's context. They are there for longer ones.
   int64_t first_idle = Span::kUnbounded;
@@ -68,7 +75,7 @@ struct TaskGrid {
   [[nodiscard]] bool is_idle(const Coordinates& task) const { return task[shape.size() - 1] >= first_idle; }
   [[nodiscard]] bool has_blocks() const { return group_use == GroupUse::kBlocks; }
   /// Whether the loader, which runs ahead of the worker's earlier tasks, reads something that the step writes.
-  [[nodiscard]] bool loader_waits() const { return has_blocks() || late_stream_bytes > 0; }
+  [[nodiscard]] bool loader_waits() const { return has_blocks() || steers || late_stream_bytes > 0; }
   /// Of a grid of blocks.
   [[nodiscard]] int64_t tasks_per_block() const { return shape[1].size; }
 };
@@ -84,6 +91,11 @@ struct TileContext {
   int transfer_workers;
 
   [[nodiscard]] int64_t workers_per_token() const { return std::max(target.workers / target.batch, 1); }
+  /// How many of a task's tokens can be side by side, each with a team of warps. Only the wgmma family has such tasks.
+  [[nodiscard]] int64_t teams(int64_t most) const {
+    const int64_t tokens = target.batch > kMaxNarrowBatch ? ceil_div(target.batch, target.workers) : 1;
+    return std::bit_floor(static_cast<unsigned>(std::clamp<int64_t>(most, 1, tokens)));
+  }
   /// The columns of one strip that fill a ring stage. Lossless weights take as many as plain ones, and so add alike.
   [[nodiscard]] int64_t page_columns(const abi::WeightFormat& format) const {
     return page_bytes / (2 * std::bit_ceil(static_cast<unsigned>(format.bits())));

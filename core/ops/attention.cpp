@@ -59,9 +59,15 @@ TaskGrid Attention::tile(const TileContext& context) const {
                                      {AccessMode::kAppend, key_cache.tensor, new_row},
                                      {AccessMode::kAppend, value_cache.tensor, new_row}});
   }
-  accesses.insert(accesses.end(),
-                  {block_access(AccessMode::kRead, query, group() * dim), block_access(AccessMode::kRead, key, dim),
-                   block_access(AccessMode::kRead, value, dim)});
+  accesses.push_back(block_access(AccessMode::kRead, query, group() * dim));
+  // A token of a chunk also attends to those before it.
+  const Target& target = context.target;
+  const auto chunk =
+      static_cast<int64_t>(target.has_prompts() ? std::bit_ceil(static_cast<unsigned>(target.batch)) : 1);
+  for (const View& heads : {key, value}) {
+    accesses.push_back(
+        {AccessMode::kRead, heads.tensor, {chunk > 1 ? Span::all() : Span::along(0), Span::along(1, dim, heads)}});
+  }
   if (parts) {
     accesses.push_back({is_final() ? AccessMode::kRead : AccessMode::kWrite,
                         parts.tensor,
@@ -70,9 +76,10 @@ TaskGrid Attention::tile(const TileContext& context) const {
   if (is_final()) accesses.push_back(block_access(AccessMode::kWrite, output, group() * dim));
 
   std::vector<Tile::Constant> all_constants = constants(context);
-  all_constants.insert(all_constants.end(),
-                       {{"kUnsplitKeys", splits.unsplit_keys}, {"kSplitKeys", AttentionSplits::kSplitKeys}});
-  const int64_t scratch_bytes = (group() + 2) * 2 * dim + kConsumerWarps * group() * (dim + 2) * 4;
+  all_constants.insert(
+      all_constants.end(),
+      {{"kChunk", chunk}, {"kUnsplitKeys", splits.unsplit_keys}, {"kSplitKeys", AttentionSplits::kSplitKeys}});
+  const int64_t scratch_bytes = (group() + 2 * chunk) * 2 * dim + kConsumerWarps * group() * (dim + 2) * 4;
   return {.shape = {Extent(kTokens), kv_heads(), is_final() ? 1 : splits.most},
           .accesses = accesses,
           .tile = {.name = kName,
@@ -82,6 +89,7 @@ TaskGrid Attention::tile(const TileContext& context) const {
           .operands = operands(is_final() ? output : View()),
           .strided = key_cache,
           .arguments = {256 * splits.most + splits.tuned, splits.tuned_keys},
+          .stream_sharers = ceil_div(target.batch, target.sequence_count()),
           .varies = is_final() == (used == 1),
           .first_idle = is_final() || used > 1 ? used : 0};
 }

@@ -1,21 +1,25 @@
 #include "core/ops/chunk_attention.h"
 
+#include "core/ops/wide_linear.h"
+
 namespace megaloom {
 
-TaskGrid TokenRuns::tile(const TileContext& /*context*/) const {
+TaskGrid TokenRuns::tile(const TileContext& context) const {
+  const int64_t most_tokens = round_up(context.target.batch, kUsualStepTokens);
   return {.shape = {1},
           .accesses = {{AccessMode::kRead, sequences.tensor, {Span::all()}},
                        {AccessMode::kRead, positions.tensor, {Span::all()}},
                        {AccessMode::kWrite, output.tensor, Region(2)},
                        {AccessMode::kWrite, arrivals.tensor, Region(2)}},
           .tile = {kName,
-                   {{"kMostTokens", int64_t{kMaxStepTokens}},
+                   {{"kMostTokens", most_tokens},
                     {"kRunTokens", run_tokens},
+                    {"kTasks", int64_t{context.target.workers}},
                     {"kKvHeads", kv_heads},
                     {"kWindow", window},
                     {"kLeastKeys", 2 * AttentionSplits::kSplitKeys},
                     {"kMostSplits", AttentionSplits::kMost}},
-                   int64_t{16} * kMaxStepTokens},
+                   22 * most_tokens + 8},
           .operands = {output, arrivals},
           .arguments = {shares, pinned_splits}};
 }
@@ -31,7 +35,8 @@ TaskGrid KvAppend::tile(const TileContext& context) const {
          has_parts ? Region{Span::along(0), Span::all(), Span::of(heads)} : Region{Span::along(0), Span::of(heads)}});
   }
   std::vector<Tile::Constant> constants = attention.constants(context);
-  constants.insert(constants.end(), {{"kParts", has_parts ? source.shape[1].size : 1},
+  constants.insert(constants.end(), {{"kTeams", context.teams(4)},
+                                     {"kParts", has_parts ? source.shape[1].size : 1},
                                      {"kPartBytes", has_parts ? source.row_bytes() / source.shape[1].size : 0}});
   accesses.push_back({AccessMode::kAppend, attention.key_cache.tensor, new_row});
   accesses.push_back({AccessMode::kAppend, attention.value_cache.tensor, new_row});
@@ -60,11 +65,18 @@ TaskGrid ChunkAttention::tile(const TileContext& context) const {
   }
   std::vector operands = {output, query, runs, attention.key_cache, attention.value_cache, parts, arrivals};
   if (attention.scales) operands.push_back(attention.scales);
+  std::vector<Tile::Constant> constants = attention.constants(context);
+  // Long runs go through wgmma, in stages of 128 keys or values. They take what scratch the matmuls have anyway.
+  const bool feeds = target.has_prompts() && !attention.scales && attention.head_dim() <= 128;
+  const int64_t stage_bytes = 256 * round_up(attention.head_dim(), 64);
+  const int64_t stages = feeds ? std::clamp<int64_t>(512 * WideLinear::block_tokens(target) / stage_bytes, 2, 4) : 0;
+  constants.emplace_back("kStages", stages);
   return {.shape = {tasks},
           .accesses = accesses,
           .tile = {.name = kName,
-                   .constants = attention.constants(context),
-                   .scratch_bytes = kConsumerWarps * rows * (attention.head_dim() + 2) * 4,
+                   .constants = constants,
+                   .scratch_bytes =
+                       std::max(kConsumerWarps * rows * (attention.head_dim() + 2) * 4, 1024 + stages * stage_bytes),
                    .page_bytes = attention.least_page_bytes()},
           .operands = operands,
           .strided = attention.key_cache,

@@ -21,10 +21,10 @@ TaskGrid Send::tile(const TileContext& context) const {
   const int64_t senders = context.transfer_workers > 0 ? context.transfer_workers : context.target.workers;
   const int64_t most =
       std::clamp<int64_t>(std::min(kTaskBytes / bytes, int64_t{context.target.batch} * ranks / senders), 1, 256);
-  const int64_t tokens = context.knobs.number(
-      context.role + ".tokens",
-      {1, 256, context.target.batch > kMaxNarrowBatch ? std::vector{8, 32, 128} : std::vector<int>()},
-      static_cast<int>(std::bit_floor(static_cast<unsigned>(most))), "tokens of a task");
+  const int64_t tokens =
+      context.knobs.number(context.role + ".tokens",
+                           {1, 256, context.target.batch > kMmaTokens ? std::vector{8, 32, 128} : std::vector<int>()},
+                           static_cast<int>(std::bit_floor(static_cast<unsigned>(most))), "tokens of a task");
   const Span rows = Span::along(1, tokens);
   const Region written = landing.shape.size() > 2 ? Region{rows, Span::along(0), Span::all()}
                                                   : Region{rows, Span::along(0, width, output)};

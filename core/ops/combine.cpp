@@ -24,6 +24,7 @@ TaskGrid Combine::tile(const TileContext& context) const {
           .tile = {kName,
                    {{"kWidth", parts.width},
                     {"kBlock", block},
+                    {"kTeams", context.teams(std::min<int64_t>(runs_in_flight, 4) * run / block)},
                     {"kParts", count},
                     {"kWeighted", static_cast<bool>(routes)},
                     {"kResidual", static_cast<bool>(residual)},

@@ -12,7 +12,8 @@ void Embedding::evaluate(Evaluation& values) const {
 }
 
 TaskGrid Embedding::tile(const TileContext& context) const {
-  const int64_t block = 64 * kConsumerWarps;
+  // A warp takes 512 columns. Few tokens are spread over many SMs.
+  const int64_t block = 512 * (context.target.batch > kMmaTokens ? kConsumerWarps : 1);
   return {.shape = {Extent(kTokens), ceil_div(output.width, block)},
           .accesses = {{AccessMode::kRead, ids.tensor, {Span::along(0)}},
                        {AccessMode::kRead, table.tensor, {Span::all(), Span::along(1, block)}},

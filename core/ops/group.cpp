@@ -27,18 +27,23 @@ TaskGrid Group::tile(const TileContext& context) const {
           .group_use = GroupUse::kMakes};
 }
 
+int64_t strips_of_a_group(const TileContext& context, int64_t group_rows, int64_t touched, TaskSize size) {
+  // With one token the blocks are known; otherwise small tasks even out however many there are.
+  const int waves =
+      context.knobs.number(context.role + ".waves", {1, 16, {1, 2, 4, 8, 12}},
+                           context.target.batch == 1 ? 1 : size.waves, "tasks per SM, under uniform routing");
+  const int64_t parts = std::max<int64_t>(int64_t{context.target.workers} * waves / touched, 1);
+  return round_up(ceil_div(group_rows / kFragment, parts), size.unit);
+}
+
 TaskGrid grouped_product(const TileContext& context, const Grouping& grouping, const View& output, const View& input,
-                         const View& weight, int64_t unit) {
+                         const View& weight, TaskSize size) {
   const Target& target = context.target;
   const int64_t group_rows = context.tensors[weight.tensor].shape[0].size / grouping.groups;
   const auto groups = static_cast<double>(grouping.groups);
   const int64_t touched =
       std::llround(groups * (1 - std::pow(1 - static_cast<double>(grouping.slots) / groups, target.batch)));
-  // With one token the blocks are known; otherwise small tasks even out however many there are.
-  const int waves = context.knobs.number(context.role + ".waves", {1, 16, {1, 2, 4, 8, 12}}, target.batch == 1 ? 1 : 4,
-                                         "tasks per SM, under uniform routing");
-  const int64_t parts = std::max<int64_t>(int64_t{target.workers} * waves / touched, 1);
-  const int64_t task_strips = round_up(ceil_div(group_rows / kFragment, parts), unit);
+  const int64_t task_strips = strips_of_a_group(context, group_rows, touched, size);
   const bool per_slot = context.tensors[input.tensor].shape.size() > 2;
   return {.shape = {grouping.most_blocks, ceil_div(group_rows, task_strips * kFragment)},
           .accesses = {{AccessMode::kStream, weight.tensor, {{1, 0, task_strips * kFragment, group_rows}, Span::all()}},

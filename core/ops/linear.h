@@ -17,14 +17,22 @@ struct Linear {
   View residual;
   Grouping grouping;  ///< if set, each group has its own rows of the weight, and the output a row for each slot
   Expression activation;
+  int64_t splits = 1;  ///< of the input's columns. With several, the output has a row of partial sums for each
+  View picks;          ///< stands for the grouping of a single token: the group of each of its slots
+  int64_t groups = 1;  ///< that there are to pick from
+  View upcoming;       ///< a later matmul's weight, to bring into L2 during the wait for the picks
+
+  /// The columns of an input that the warps' registers hold at once.
+  static int64_t held_columns(int64_t tokens);
 
   [[nodiscard]] bool is_plain() const { return !norm && !bias && !gated && !residual && activation.is_identity(); }
 
-  std::vector<View*> inputs() { return {&input, &weight, &norm.gain, &bias, &residual, &grouping.table}; }
+  std::vector<View*> inputs() { return {&input, &weight, &norm.gain, &bias, &residual, &grouping.table, &picks}; }
   [[nodiscard]] std::string attributes() const;
   void evaluate(Evaluation& values) const;
   [[nodiscard]] TaskGrid tile(const TileContext& context) const;
   [[nodiscard]] TaskGrid dense_grid(const TileContext& context) const;
+  [[nodiscard]] TaskGrid picked_grid(const TileContext& context) const;
 };
 
 }  // namespace megaloom

@@ -18,12 +18,13 @@
 #include "core/ops/route.h"
 #include "core/ops/sample.h"
 #include "core/ops/self_attention.h"
+#include "core/ops/wanted_rows.h"
 #include "core/ops/wide_linear.h"
 
 namespace megaloom {
 
 using Operator = std::variant<Attention, ChunkAttention, Collective, Combine, Custom, Elementwise, Embedding, Experts,
                               Group, KvAppend, Linear, RankSum, Reduce, RmsNorm, Rope, Route, Sample, SelfAttention,
-                              Send, TokenRuns, TopK, WideLinear>;
+                              Send, TokenRuns, TopK, WantedRows, WideLinear>;
 
 }  // namespace megaloom

@@ -43,7 +43,8 @@ std::string TopK::attributes() const {
 
 TaskGrid TopK::tile(const TileContext& context) const {
   const std::vector<Extent>& shape = context.tensors[scores.tensor].shape;
-  const int64_t tokens = round_up(ceil_div(context.target.batch, context.target.workers), kConsumerWarps);
+  const int64_t tokens =
+      round_up(ceil_div(context.target.batch, grouping ? 1 : context.target.workers), kConsumerWarps);
   const auto rows_of = [&](const View& view) {
     Region region(context.tensors[view.tensor].shape.size());
     region[0] = Span::along(1, tokens);
@@ -53,6 +54,7 @@ TaskGrid TopK::tile(const TileContext& context) const {
                                   {AccessMode::kRead, pinned.tensor, rows_of(pinned)},
                                   {AccessMode::kWrite, output.tensor, rows_of(output)}};
   if (grouping) accesses.push_back({AccessMode::kScatter, grouping.table.tensor, Region(2)});
+  if (picks) accesses.push_back({AccessMode::kWrite, picks.tensor, rows_of(picks)});
   return {.shape = {1, Extent(kTokens, tokens)},
           .accesses = accesses,
           .tile = {kName,
@@ -60,10 +62,12 @@ TaskGrid TopK::tile(const TileContext& context) const {
                     {"kSplits", shape.size() > 2 ? shape[1].size : 1},
                     {"kTopK", output.width},
                     {"kNormalizes", normalizes},
+                    {"kPicks", static_cast<bool>(picks)},
+                    {"kTurns", grouping ? ceil_div(tokens, kConsumerWarps) : 0},
                     {"kGroups", grouping.groups},
                     {"kBlockRows", grouping.block_rows}},
                    Group::scratch_bytes(grouping)},
-          .operands = {output, scores, pinned},
+          .operands = {output, scores, pinned, picks},
           .arguments = {tokens, grouping.most_blocks},
           .grouping = grouping,
           .group_use = grouping ? GroupUse::kMakes : GroupUse::kNone};

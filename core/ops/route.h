@@ -32,8 +32,9 @@ struct TopK {
   View pinned;
   bool normalizes = false;
   Grouping grouping;  ///< set by fusion: it writes this one's table as well
+  View picks;         ///< or, for a single token, only its experts, where they can be polled
 
-  [[nodiscard]] std::vector<View> outputs() const { return {output, grouping.table}; }
+  [[nodiscard]] std::vector<View> outputs() const { return {output, grouping.table, picks}; }
   std::vector<View*> inputs() { return {&scores, &pinned}; }
   [[nodiscard]] std::string attributes() const;
   [[nodiscard]] TaskGrid tile(const TileContext& context) const;

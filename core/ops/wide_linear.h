@@ -18,11 +18,14 @@ struct WideLinear {
   int64_t splits = 1;
   Grouping grouping;
   Expression activation;
+  int64_t tokens = 64;  ///< of a task
+  View residual;        ///< only without splits
+  View rows;            ///< if set, it takes only the tokens that these WantedRows list
 
   /// How many of a step's tokens one task takes, at most.
   static int64_t block_tokens(const Target& target);
 
-  std::vector<View*> inputs() { return {&input, &weight, &bias, &grouping.table}; }
+  std::vector<View*> inputs() { return {&input, &weight, &bias, &grouping.table, &residual, &rows}; }
   [[nodiscard]] std::string attributes() const;
   [[nodiscard]] TaskGrid tile(const TileContext& context) const;
   [[nodiscard]] TaskGrid dense_grid(const TileContext& context) const;

@@ -1,5 +1,7 @@
 #include "core/passes/fuse_merges.h"
 
+#include <span>
+
 #include "core/passes/rewriter.h"
 
 namespace megaloom {
@@ -40,25 +42,53 @@ void fuse_sums_before_appends(Graph& graph, KnobReader& knobs) {
   }
 }
 
+/// The weight of the first matmul after `node` that does not depend on the routing.
+View next_dense_weight(const Graph& graph, const Node& node) {
+  for (const Node& later : std::span(&node, graph.nodes.data() + graph.nodes.size())) {
+    const auto* linear = std::get_if<Linear>(&later.op);
+    if (linear != nullptr && !linear->grouping && !linear->picks) return linear->weight;
+  }
+  return {};
+}
+
+/// A single token's blocks are its slots, so it needs no table, and all that follows can signal in its data.
+void pass_picks(Graph& graph, TopK& top, const Grouping& grouping, const std::vector<Node*>& matmuls) {
+  Tensor& table = graph.tensors[grouping.table.tensor];
+  table = {graph[top.output].name + ".picks", TensorKind::kActivation, DType::kI32, {Extent(kTokens), grouping.slots}};
+  top.picks = graph.whole(grouping.table.tensor);
+  for (Node* node : matmuls) {
+    auto& linear = std::get<Linear>(node->op);
+    linear.grouping = {};
+    linear.picks = top.picks;
+    linear.groups = grouping.groups;
+    if (node == matmuls.front()) linear.upcoming = next_dense_weight(graph, *node);
+  }
+}
+
 /// With few tokens one task picks all their experts, so it can group them too.
-void fuse_groupings(Graph& graph, KnobReader& knobs) {
+void fuse_groupings(Graph& graph, bool needs_tables, KnobReader& knobs) {
   Rewriter rewriter(graph);
   for (const Node& node : graph.nodes) {
     const auto* group = std::get_if<Group>(&node.op);
     if (group == nullptr) continue;
     auto* top = std::get_if<TopK>(&rewriter.writer(group->grouping.keys).op);
-    if (top == nullptr || top->grouping || !may_fuse(node, knobs)) continue;
-    top->grouping = group->grouping;
+    if (top == nullptr || top->grouping || top->picks || !may_fuse(node, knobs)) continue;
+    if (needs_tables) {
+      top->grouping = group->grouping;
+    } else {
+      pass_picks(graph, *top, group->grouping, rewriter.readers(group->output));
+    }
     rewriter.drop(node);
   }
 }
 
 }  // namespace
 
-Graph fuse_merges(Graph graph, const TileTraits& tiles, KnobReader& knobs) {
+Graph fuse_merges(Graph graph, const Target& target, const TileTraits& tiles, KnobReader& knobs) {
   fuse_norms_after_sums(graph, knobs);
   fuse_sums_before_appends(graph, knobs);
-  if (tiles.fuses_groupings) fuse_groupings(graph, knobs);
+  const bool needs_tables = target.batch > 1 || tiles.signals != TileTraits::Signals::kUsuallyInData;
+  if (tiles.fuses_groupings) fuse_groupings(graph, needs_tables, knobs);
   return graph;
 }
 

@@ -6,6 +6,8 @@
 namespace megaloom {
 namespace {
 
+constexpr int kMostSplits = 16;
+
 class Splitter {
  public:
   Splitter(Graph& graph, const Target& target, const TileTraits& tiles, KnobReader& knobs)
@@ -18,7 +20,7 @@ class Splitter {
 
   void split(const Node& node, Attention attention) {
     attention.splits = choose_splits(node, attention);
-    if (tiles_.takes_chunks) return split_by_runs(node, attention);
+    if (tiles_.is_wide()) return split_by_runs(node, attention);
     if (attention.splits.most == 1) return emit(node, "", attention);
     attention.parts =
         temporary(node, ".parts", DType::kF32, {attention.heads(), attention.splits.most, attention.head_dim() + 2});
@@ -31,12 +33,15 @@ class Splitter {
   }
 
   void split(const Node& node, const Linear& linear) {
-    if (!tiles_.is_wide()) return emit(node, "", linear);
+    if (!tiles_.is_wide()) return split_narrow(node, linear);
     WideLinear wide = {linear.output, linear.input, linear.weight, linear.bias, linear.gated, 1, {}, linear.activation};
     // A gate or an activation needs whole sums, and the final sum is bfloat16.
-    if (!linear.gated && linear.activation.is_identity() && graph_[linear.output].type == DType::kBf16)
-      wide.splits = choose_splits(node, linear.input.width, linear.output.width);
-    if (wide.splits == 1 && !linear.residual) return emit(node, "", wide);
+    choose_shape(node, wide,
+                 !linear.gated && linear.activation.is_identity() && graph_[linear.output].type == DType::kBf16);
+    if (wide.splits == 1) {
+      wide.residual = linear.residual;
+      return emit(node, "", wide);
+    }
     // Rounding the parts adds as much error as rounding their sum would, and halves what crosses L2.
     wide.output = temporary(node, ".parts", DType::kBf16, {wide.splits, linear.output.width});
     emit(node, "", wide);
@@ -47,9 +52,10 @@ class Splitter {
     const int64_t experts = graph_[route.weight].shape[0].size;
     View scores;
     if (tiles_.is_wide()) {
-      const int64_t splits = choose_splits(node, route.input.width, experts);
-      scores = temporary(node, ".scores", DType::kF32, {splits, experts});
-      emit(node, "", WideLinear{.output = scores, .input = route.input, .weight = route.weight, .splits = splits});
+      WideLinear wide = {.input = route.input, .weight = route.weight};
+      choose_shape(node, wide, true);
+      wide.output = scores = temporary(node, ".scores", DType::kF32, {wide.splits, experts});
+      emit(node, "", wide);
     } else {
       scores = temporary(node, ".scores", DType::kF32, {experts});
       emit(node, "", Linear{scores, route.input, route.weight, route.norm});
@@ -63,8 +69,14 @@ class Splitter {
     const View parts = temporary(node, ".parts", DType::kBf16, {grouping.slots, experts.output.width});
     const Expression silu = Expression::call("silu");
     if (tiles_.is_wide()) {
-      emit(node, "_gate_up", WideLinear{hidden, experts.input, experts.gate_up, {}, true, 1, grouping, silu});
-      emit(node, "_down", WideLinear{.output = parts, .input = hidden, .weight = experts.down, .grouping = grouping});
+      emit(node, "_gate_up",
+           WideLinear{hidden, experts.input, experts.gate_up, {}, true, 1, grouping, silu, grouping.block_rows});
+      emit(node, "_down",
+           WideLinear{.output = parts,
+                      .input = hidden,
+                      .weight = experts.down,
+                      .grouping = grouping,
+                      .tokens = grouping.block_rows});
     } else {
       emit(node, "_gate_up",
            Linear{hidden, experts.input, experts.gate_up, experts.norm, {}, true, {}, grouping, silu});
@@ -120,9 +132,31 @@ class Splitter {
     return graph_.add({node.name() + suffix, TensorKind::kActivation, type, std::move(row)});
   }
 
+  /// Every task reads all tokens' inputs. Where those are long, a hop for the merge costs less than reading them whole.
+  void split_narrow(const Node& node, const Linear& whole) {
+    const int64_t inputs = whole.input.width;
+    Linear part = whole;
+    part.residual = {};
+    if (target_.batch <= 2 || !part.is_plain() || graph_[whole.output].type != DType::kBf16)
+      return emit(node, "", whole);
+    const int64_t held = Linear::held_columns(target_.batch);
+    const auto even = [=](int64_t splits) {
+      while (splits > 1 && splits <= kMostSplits && inputs % (splits * abi::kSlabColumns) != 0) ++splits;
+      return splits <= kMostSplits ? static_cast<int>(splits) : 1;
+    };
+    const int usual =
+        target_.batch > (graph_[whole.weight].format.bits() == 4 ? 4 : kMmaTokens) ? even(ceil_div(inputs, held)) : 1;
+    part.splits = even(
+        knobs_.number(node.role + ".splits", {1, kMostSplits, {1, 2, 3, 4, 8}}, usual, "the matmul's split-K factor"));
+    if (part.splits == 1) return emit(node, "", whole);
+    part.output = temporary(node, ".parts", DType::kBf16, {part.splits, whole.output.width});
+    emit(node, "", part);
+    emit(node, "_merge", Combine{whole.output, part.output, whole.residual});
+  }
+
   Grouping group(const Node& node, const View& keys, int64_t groups) {
     const int64_t rows = target_.batch * keys.width;
-    Grouping grouping = {.keys = keys, .groups = groups, .slots = keys.width, .block_rows = kMaxNarrowBatch};
+    Grouping grouping = {.keys = keys, .groups = groups, .slots = keys.width, .block_rows = kMmaTokens};
     if (tiles_.is_wide()) {
       const int64_t usual = std::clamp<int64_t>(std::bit_ceil(static_cast<unsigned>(3 * rows / (2 * groups))), 64, 256);
       grouping.block_rows = std::stoll(knobs_.choose(node.role + ".block", {"64", "128", "256"}, std::to_string(usual),
@@ -140,7 +174,10 @@ class Splitter {
   AttentionSplits choose_splits(const Node& node, const Attention& attention) {
     constexpr int64_t kUnsplitBytes = int64_t{96} * 1024;
     const int64_t keys = attention.visible(target_.context);
-    const int64_t spare_workers = target_.workers / (target_.batch * attention.kv_heads());
+    const int64_t tasks = target_.batch * attention.kv_heads();
+    // Halves shorten a last wave that has only a few tasks.
+    const bool has_stragglers = !tiles_.is_wide() && tasks > target_.workers && 4 * tasks <= 5 * target_.workers;
+    const int64_t spare_workers = has_stragglers ? 2 : target_.workers / tasks;
     AttentionSplits splits = {kUnsplitBytes / (4 * attention.head_dim()),
                               std::clamp<int64_t>(spare_workers, 1, AttentionSplits::kMost)};
     const auto usual = static_cast<int>(splits.at(keys));
@@ -178,28 +215,48 @@ class Splitter {
     const int64_t shares =
         std::max({target_.workers / attention.kv_heads(), pinned * target_.sequence_count(), int64_t{1}});
     const Node node = {"", runs_.size() == 1 ? "token_runs" : "token_runs_" + std::to_string(runs_.size())};
-    known->second = {
-        graph_.add({node.name(), TensorKind::kTable, DType::kI32, {1, 4 * (target_.batch + shares)}}),
-        graph_.add({node.name() + ".arrivals", TensorKind::kTable, DType::kI32, {1, shares * attention.kv_heads()}}),
-        attention.sequences,
-        attention.positions,
-        run_tokens,
-        attention.kv_heads(),
-        attention.window,
-        shares,
-        pinned};
+    known->second = {graph_.add({node.name(), TensorKind::kTable, DType::kI32, {1, 4 * (target_.batch + shares)}}),
+                     graph_.add({node.name() + ".arrivals",
+                                 TensorKind::kTable,
+                                 DType::kI32,
+                                 {1, (target_.batch + shares) * attention.kv_heads()}}),
+                     attention.sequences,
+                     attention.positions,
+                     run_tokens,
+                     attention.kv_heads(),
+                     attention.window,
+                     shares,
+                     pinned};
     emit(node, "", known->second);
     return known->second;
   }
 
-  int64_t choose_splits(const Node& node, int64_t inputs, int64_t outputs) {
+  /// The largest block of tokens that still keeps the SMs busy, and then as many splits as there are SMs left for.
+  void choose_shape(const Node& node, WideLinear& linear, bool may_split) {
+    const int64_t inputs = linear.input.width;
+    const int64_t passes = ceil_div(graph_[linear.weight].shape[0].size, kConsumerWarps * kFragment);
+    const auto splits_for = [&](int64_t tokens, int64_t least_columns) {
+      const int64_t spare = target_.workers / (passes * ceil_div(target_.batch, tokens));
+      return may_split ? std::clamp<int64_t>(std::min(spare, inputs / least_columns), 1, kMostSplits) : 1;
+    };
+    const auto busy_share = [&](int64_t tokens, int64_t least_columns) {
+      const int64_t tasks = passes * ceil_div(target_.batch, tokens) * splits_for(tokens, least_columns);
+      return static_cast<double>(tasks) / static_cast<double>(round_up(tasks, target_.workers));
+    };
+    int64_t tokens = WideLinear::block_tokens(target_);
+    std::vector<std::string> choices;
+    for (int64_t choice = tokens; choice >= 64; choice /= 2) choices.push_back(std::to_string(choice));
+    // The partial sums of 256 tokens are worth their trips through L2 only after a long row.
+    if (tokens == 256 && busy_share(256, 4096) < 0.85) tokens = 128;
+    if (tokens == 128 && target_.batch > 128 && passes == 1) tokens = 64;
+    linear.tokens =
+        std::stoll(knobs_.choose(node.role + ".tokens", choices, std::to_string(tokens), "tokens of a task"));
+    if (!may_split) return;
     const int64_t units = ceil_div(inputs, WideLinear::kSplitUnit);
-    const int64_t tasks =
-        ceil_div(outputs, kConsumerWarps * kFragment) * ceil_div(target_.batch, WideLinear::block_tokens(target_));
-    const auto usual = static_cast<int>(std::min(target_.workers / tasks, inputs / (2 * WideLinear::kSplitUnit)));
-    const int wanted =
-        knobs_.number(node.role + ".splits", {1, 16, {1, 2, 3, 4, 8}}, usual, "the matmul's split-K factor");
-    return ceil_div(units, ceil_div(units, wanted));
+    const int wanted = knobs_.number(node.role + ".splits", {1, kMostSplits, {1, 2, 3, 4, 8}},
+                                     static_cast<int>(splits_for(linear.tokens, 2 * WideLinear::kSplitUnit)),
+                                     "the matmul's split-K factor");
+    linear.splits = ceil_div(units, ceil_div(units, wanted));
   }
 
   Graph& graph_;

@@ -58,6 +58,7 @@ void size_ring(Plan& plan, KnobReader& knobs) {
   const bool is_short = !plan.tiles.is_wide() && (bits == 4 || (bits == 8 && !plan.graph.routers.empty()));
   const int64_t bytes_in_flight = int64_t{plan.is_bound_by_latency() || is_short ? 32 : 48} * 1024;
   SharedLayout& shared = plan.shared;
+  shared.places = plan.tiles.is_wide() || plan.target.batch <= kMmaTokens ? kMmaTokens : kMaxNarrowBatch;
   shared.scratch_bytes = SharedLayout::kPlannerBytes;
   for (const TaskGrid& grid : plan.grids) {
     shared.scratch_bytes = std::max(shared.scratch_bytes, round_up(grid.tile.scratch_bytes, 128));
@@ -74,7 +75,7 @@ void size_ring(Plan& plan, KnobReader& knobs) {
                      shared.scratch_bytes, shared.page_bytes);
   }
   // A dependent kernel can start early only if its block fits beside the running one.
-  const bool overlaps = plan.mode == LaunchMode::kGraph && !plan.tiles.is_wide();
+  const bool overlaps = plan.mode == LaunchMode::kGraph && !plan.trades_registers();
   const int preferred = overlaps ? pages_in(plan.target.shared_bytes / 2 - 1024) : most;
   shared.ring_pages = knobs.number("ring_pages", {1, most, {most / 2, most - 2, most}}, preferred,
                                    "stages of the ring in shared memory: how far the loader prefetches");
@@ -87,10 +88,12 @@ void size_ring(Plan& plan, KnobReader& knobs) {
 
 void tile(Plan& plan, KnobReader& knobs) {
   const bool wide = plan.tiles.is_wide();
-  // 4-bit and lossless weights take long to widen, so their warps have no time for more handshakes.
+  // Many tokens take long to multiply, and 4-bit and lossless weights to widen: those warps have no time for more
+  // handshakes.
   const int bits = plan.graph.fewest_bits();
-  const bool likes_large_pages =
-      wide || plan.is_bound_by_latency() || bits == 4 || (bits == 12 && fills_large_pages(plan.graph));
+  const bool likes_large_pages = plan.trades_registers() || (plan.target.batch > 4 && !plan.graph.routers.empty()) ||
+                                 plan.is_bound_by_latency() || bits == 4 ||
+                                 (bits == 12 && fills_large_pages(plan.graph));
   const int64_t page_bytes =
       std::stoll(knobs.choose("page_kb", {"16", "32"}, likes_large_pages ? "32" : "16", "size of a ring stage")) * 1024;
   // Not searched: candidates share one resident cache.

@@ -8,7 +8,7 @@
 
 namespace megaloom {
 
-/// One token of a step. A sequence's rows are adjacent and in order; only the wgmma family takes more than one.
+/// One token of a step. A sequence's rows are adjacent and in order; a kernel must take chunks for it to have several.
 struct Row {
   int sequence = 0;
   int position = 0;

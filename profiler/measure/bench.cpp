@@ -19,8 +19,8 @@ Knobs baseline_knobs(const Plan& plan, const char* launch) {
   std::erase_if(knobs, [&](const auto& knob) {
     return knob.first.ends_with("signal") || knob.first.ends_with(".events") || knob.first.ends_with(".placement") ||
            knob.first.ends_with("scheduler") || knob.first == "queue_shards" || knob.first == "early_push" ||
-           knob.first == "ring_pages" || knob.first == "pages_in_flight" || knob.first == "transfer_workers" ||
-           (plan.transfer_workers > 0 && knob.first.ends_with(".waves"));
+           knob.first.ends_with(".prefetch_kb") || knob.first == "ring_pages" || knob.first == "pages_in_flight" ||
+           knob.first == "transfer_workers" || (plan.transfer_workers > 0 && knob.first.ends_with(".waves"));
   });
   knobs["launch"] = launch;
   return knobs;

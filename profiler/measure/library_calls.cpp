@@ -8,7 +8,13 @@ void add_products(const Plan& plan, const TaskGrid& grid, std::vector<LibraryCal
     const Tensor& weight = plan.graph.tensors[access.tensor];
     if (access.mode != AccessMode::kStream || weight.kind != TensorKind::kWeight) continue;
     const auto padded = [&](int dim) { return static_cast<int>(round_up(weight.shape[dim].size, kFragment)); };
-    const std::vector<int> loads = grid.has_blocks() ? plan.loads(grid.grouping) : std::vector{plan.target.batch};
+    std::vector loads = {grid.usual_tokens > 0 ? static_cast<int>(grid.usual_tokens) : plan.target.batch};
+    if (grid.has_blocks()) loads = plan.loads(grid.grouping);
+    const auto* linear = std::get_if<Linear>(&plan.graph.nodes[&grid - plan.grids.data()].op);
+    if (linear != nullptr && linear->picks) {
+      loads.assign(linear->picks.width, 1);
+      loads.resize(linear->groups);
+    }
     const int rows = padded(0) / static_cast<int>(loads.size());
     for (const int tokens : loads) {
       if (tokens > 0) calls.emplace_back(LibraryProduct{rows, padded(1), tokens});

@@ -23,12 +23,10 @@ class Simulation {
         link_free_(ranks_.gpus()) {
     for (const int64_t bytes : plan_.streamed_bytes()) {
       const Task& task = plan_.tasks[runs_.size()];
-      const auto is_plain = [this](EventId event) { return !plan_.is_grouped(event); };
+      const auto steers = [&](EventId event) { return holds_loader(task, event); };
       runs_.push_back({.bytes = bytes,
                        .unfired = static_cast<int>(task.waits.size()),
-                       .unfired_for_loader = plan_.grids[task.grid].has_blocks()
-                                                 ? static_cast<int>(std::ranges::count_if(task.waits, is_plain))
-                                                 : 0});
+                       .unfired_for_loader = static_cast<int>(std::ranges::count_if(task.waits, steers))});
     }
     deal_out(costs);
   }
@@ -128,6 +126,14 @@ class Simulation {
     }
   }
 
+  /// Whether a task's loader cannot start before this event.
+  [[nodiscard]] bool holds_loader(const Task& task, EventId event) const {
+    if (plan_.grids[task.grid].has_blocks()) return !plan_.is_grouped(event);
+    const TensorId payload = plan_.event_tensors[plan_.events[event].tensor].payload;
+    return plan_.grids[task.grid].steers &&
+           (plan_.lowering(event) == Lowering::kCounter || plan_.graph.tensors[payload].type == DType::kI32);
+  }
+
   [[nodiscard]] double hop(EventId event) const {
     if (plan_.mode == LaunchMode::kGraph) return card_.kernel_hop;
     return plan_.lowering(event) == Lowering::kInData ? card_.in_data_hop : card_.counter_hop;
@@ -136,6 +142,7 @@ class Simulation {
   /// The tokens that a product's weights are multiplied by, on average.
   [[nodiscard]] double columns_of(TaskId task) const {
     const TaskGrid& grid = plan_.grids[plan_.tasks[task].grid];
+    if (grid.usual_tokens > 0) return static_cast<double>(grid.usual_tokens);
     const int64_t rows = plan_.target.batch * grid.grouping.slots;
     return static_cast<double>(grid.has_blocks() ? ceil_div(rows, grid.grouping.groups) : plan_.target.batch);
   }
@@ -312,7 +319,7 @@ class Simulation {
     for (const Interval& range : plan_.events[event].consumers) {
       for (int64_t task = range.begin; task < range.end; ++task) {
         Run& run = runs_[task];
-        const bool frees_loader = !plan_.is_grouped(event) && --run.unfired_for_loader == 0;
+        const bool frees_loader = holds_loader(plan_.tasks[task], event) && --run.unfired_for_loader == 0;
         if (frees_loader) run.load_start = std::max(run.load_start, now_);
         if ((--run.unfired == 0 || frees_loader) && run.worker >= 0) advance(run.worker);
       }

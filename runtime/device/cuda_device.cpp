@@ -1,6 +1,7 @@
 #include "runtime/device/cuda_device.h"
 
 #include <array>
+#include <bit>
 #include <map>
 
 #include "manifest/error.h"
@@ -220,6 +221,20 @@ bool CudaDevice::is_idle() const {
 
 void CudaDevice::fill(Address address, std::uint8_t value, std::size_t bytes) {
   call_on(*this, "fill GPU memory", &Driver::cuMemsetD8Async, address, value, bytes, stream_);
+}
+
+abi::TensorMap CudaDevice::encode(const abi::MatrixView& matrix) const {
+  const std::array<cuuint64_t, 2> sizes = {static_cast<cuuint64_t>(matrix.columns),
+                                           static_cast<cuuint64_t>(matrix.rows)};
+  const cuuint64_t stride = matrix.row_stride;
+  const std::array<cuuint32_t, 2> box = {64, static_cast<cuuint32_t>(matrix.box_rows)};
+  const std::array<cuuint32_t, 2> steps = {1, 1};
+  CUtensorMap map;
+  call_on(*this, "describe a matrix to the copy engine", &Driver::cuTensorMapEncodeTiled, &map,
+          CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 2, reinterpret_cast<void*>(matrix.address), sizes.data(), &stride,
+          box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+          CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  return std::bit_cast<abi::TensorMap>(map);
 }
 
 void CudaDevice::upload(Address address, std::span<const std::byte> source) {

@@ -60,6 +60,8 @@ class CudaDevice : public Device {
   void upload(Address address, std::span<const std::byte> source) override;
   void download(Address address, std::span<std::byte> destination) override;
 
+  [[nodiscard]] abi::TensorMap encode(const abi::MatrixView& matrix) const override;
+
   std::unique_ptr<Module> load(std::string_view image) override;
   std::function<void()> record(const std::function<void()>& work) override;
   void synchronize() override;

@@ -39,6 +39,7 @@ namespace megaloom::runtime {
   X(cuMemGetInfo)                                \
   X(cuMemcpyDtoHAsync)                           \
   X(cuMemcpyHtoDAsync)                           \
+  X(cuTensorMapEncodeTiled)                      \
   X(cuMemsetD8Async)                             \
   X(cuModuleGetFunction)                         \
   X(cuModuleLoadData)                            \

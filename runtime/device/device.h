@@ -65,6 +65,8 @@ class Device {
   /// Waits for all work before it.
   virtual void download(Address address, std::span<std::byte> destination) = 0;
 
+  [[nodiscard]] virtual abi::TensorMap encode(const abi::MatrixView& matrix) const = 0;
+
   virtual std::unique_ptr<Module> load(std::string_view image) = 0;
   /// Returns a function that repeats the launches of `work` as one graph.
   virtual std::function<void()> record(const std::function<void()>& work) = 0;

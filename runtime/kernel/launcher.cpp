@@ -52,6 +52,14 @@ std::size_t counter_bytes(const Manifest& manifest) {
   return 2 * manifest.counters.size() * abi::kCounterWords * sizeof(abi::u32);
 }
 
+/// At most.
+std::size_t map_bytes(const Manifest& manifest) {
+  std::size_t maps = 0;
+  for (const Manifest::Operator& op : manifest.operators)
+    maps += op.operands.size() - std::ranges::count(op.operands, 0, &Manifest::Operand::box_rows);
+  return maps * sizeof(abi::TensorMap);
+}
+
 std::size_t step_bytes(const Manifest& manifest) {
   return manifest.devices.size() > 1 ? (abi::kMostRanks * abi::kCounterWords + workers_of(manifest)) * sizeof(abi::u32)
                                      : 0;
@@ -70,7 +78,7 @@ std::int64_t Launcher::workspace_bytes(const Manifest& manifest, const Bindings&
            counter_bytes(manifest), workers * sizeof(abi::WorkerState), sizeof(abi::Alarms),
            workers * sizeof(abi::Stall), 2 * manifest.operators.size() * record_bytes(manifest),
            std::span(manifest.tasks).size_bytes(), std::span(manifest.links).size_bytes(),
-           std::span(manifest.gates).size_bytes(), step_bytes(manifest), peer_bytes(manifest)}) {
+           std::span(manifest.gates).size_bytes(), map_bytes(manifest), step_bytes(manifest), peer_bytes(manifest)}) {
     sum += Workspace::rounded(bytes);
   }
   return static_cast<std::int64_t>(sum);
@@ -92,6 +100,8 @@ Launcher::Launcher(Device& device, Module& module, const Manifest& manifest, con
       states_(device, workers_ * sizeof(abi::WorkerState), workspace),
       alarms_(device, sizeof(abi::Alarms), workspace),
       stalls_(device, workers_ * sizeof(abi::Stall), workspace),
+      views_(mapped_views()),
+      maps_(device, map_bytes(manifest), workspace),
       operators_(device, bind_operators(), workspace),
       tasks_(device, manifest.tasks, workspace),
       links_(device, manifest.links, workspace),
@@ -101,6 +111,8 @@ Launcher::Launcher(Device& device, Module& module, const Manifest& manifest, con
       args_{.operators = operators_.as<void>(),
             .links = links_.as<abi::Link>(),
             .gates = gates_.as<abi::Gate>(),
+            .maps = maps_.as<abi::TensorMap>(),
+            .map_count = static_cast<int>(views_.size()),
             .queue_shards = manifest.queue_shards,
             .cache = cache.table,
             .ring_pages = manifest.ring_pages,
@@ -118,6 +130,9 @@ Launcher::Launcher(Device& device, Module& module, const Manifest& manifest, con
             .workers = workers_} {
   require(weights.layout() == manifest.weight_layout, "these weights were packed for another model");
   set_wait_limit(usual_wait_limit());
+  std::vector<abi::TensorMap> maps(views_.size());
+  std::ranges::transform(views_, maps.begin(), [&](const abi::MatrixView& view) { return device.encode(view); });
+  if (!maps.empty()) device.upload(maps_.address(), std::as_bytes(std::span(maps)));
   if (manifest.vocabulary > 0) {
     const auto integers = [this](const char* name) { return reinterpret_cast<int*>(bound_.at(name)); };
     args_.rows = {integers("token_ids"),
@@ -199,18 +214,36 @@ Address Launcher::address(int tensor) const {
   return 0;
 }
 
+abi::MatrixView Launcher::view_of(const Manifest::Operand& operand) const {
+  return {address(operand.tensor) + operand.offset, static_cast<abi::u32>(manifest_.tensors[operand.tensor].row_stride),
+          manifest_.batch, operand.mapped_columns, operand.box_rows};
+}
+
+std::vector<abi::MatrixView> Launcher::mapped_views() const {
+  std::vector<abi::MatrixView> views;
+  for (const Manifest::Operator& op : manifest_.operators) {
+    for (const Manifest::Operand& operand : op.operands) {
+      if (operand.box_rows > 0 && std::ranges::count(views, view_of(operand)) == 0) views.push_back(view_of(operand));
+    }
+  }
+  return views;
+}
+
 std::vector<std::byte> Launcher::bind_operators(std::span<Launcher* const> ranks) const {
   std::vector<std::byte> records;
   for (const Manifest::Operator& op : manifest_.operators) {
     for (const Address mailbox_offset : {Address{0}, mailbox_.bytes() / 2}) {
       std::vector<abi::Operand> operands(manifest_.operands);
       for (std::size_t i = 0; i < op.operands.size(); ++i) {
-        const auto [tensor, offset, rank] = op.operands[i];
+        const auto [tensor, offset, rank, mapped_columns, box_rows] = op.operands[i];
         if (tensor < 0) continue;
         const Launcher& owner = rank < 0 || ranks.empty() ? *this : *ranks[rank];
         const bool is_polled = manifest_.tensors[tensor].space == Space::kMailbox;
         operands[i] = {owner.address(tensor) + offset + (is_polled ? mailbox_offset : 0),
                        static_cast<abi::u32>(manifest_.tensors[tensor].row_stride), is_polled ? 1U : 0U};
+        if (box_rows == 0) continue;
+        const auto view = std::ranges::find(views_, view_of(op.operands[i]));
+        operands[i].address = maps_.address() + (view - views_.begin()) * sizeof(abi::TensorMap);
       }
       if (op.strided >= 0) operands.at(op.operands.size()) = std::bit_cast<abi::Operand>(pool(op.strided).strides);
       std::ranges::copy(std::as_bytes(std::span(&op.record, 1)), std::back_inserter(records));

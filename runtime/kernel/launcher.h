@@ -42,6 +42,8 @@ class Launcher {
 
   /// For how long an SM may wait for another. At first it is $MEGALOOM_WAIT_LIMIT, or 2.
   void set_wait_limit(double seconds);
+  /// Whether its owner writes the whole of each row's Sampling, so that a row can be marked as unwanted.
+  void set_skips_rows(bool skips) { args_.skips_rows = skips; }
   /// A kernel compiled with tracing needs this before its first step.
   void set_trace(const abi::TraceBuffers& buffers) { args_.trace = buffers; }
 
@@ -51,6 +53,9 @@ class Launcher {
   [[nodiscard]] abi::LaunchArgs step_args(int tokens, int sequence_tokens, const abi::Serving* serving) const;
   [[nodiscard]] Address address(int tensor) const;
   [[nodiscard]] const CacheView::Pool& pool(int tensor) const;
+  [[nodiscard]] abi::MatrixView view_of(const Manifest::Operand& operand) const;
+  /// The distinct ones. Layers share their workspace, so there are few.
+  [[nodiscard]] std::vector<abi::MatrixView> mapped_views() const;
   [[nodiscard]] std::vector<std::byte> bind_operators(std::span<Launcher* const> ranks = {}) const;
   void reset_events();
   [[nodiscard]] KernelCall call_of(const Manifest::Launch& launch, const void* args) const;
@@ -71,6 +76,8 @@ class Launcher {
   Buffer states_;
   Buffer alarms_;
   Buffer stalls_;
+  std::vector<abi::MatrixView> views_;
+  Buffer maps_;
   Buffer operators_;
   Buffer tasks_;
   Buffer links_;

@@ -217,7 +217,7 @@ TEST_F(Cli, BadInputGetsOneLineAndExitTwo) {
 }
 
 TEST_F(Cli, AStepIsRefusedPastItsLimitEvenIfNoPromptFillsIt) {
-  expect_exit(2, "--chunk is at most 512", {"run", model, "--prompt-ids", "1", "--chunk", "513"});
+  expect_exit(2, "--chunk is at most 2048", {"run", model, "--prompt-ids", "1", "--chunk", "2049"});
 }
 
 TEST_F(Cli, HeadlinesNameTheRanksAndOnlyADecodersContext) {

@@ -26,12 +26,15 @@ TEST(Source, HoldsNoTextOfAName) {
 }
 
 TEST(Cubin, OfEachBenchmarkedShapeNeitherSpillsNorUsesTheStack) {
-  const std::vector<std::pair<const char*, Target>> shapes = {{"llama-3.2-1b", {.context = 4096}},
-                                                              {"qwen3-0.6b", {.context = 128}},
-                                                              {"qwen3-8b", {.context = 1024}},
-                                                              {"qwen3-8b", {.batch = 8, .context = 1024}},
-                                                              {"qwen3-8b", {.batch = 128, .context = 1024}},
-                                                              {"qwen3-30b-a3b", {.context = 1024}}};
+  const std::vector<std::pair<const char*, Target>> shapes = {
+      {"llama-3.2-1b", {.context = 4096}},
+      {"qwen3-0.6b", {.context = 128}},
+      {"qwen3-8b", {.context = 1024}},
+      {"qwen3-8b", {.batch = 8, .context = 1024}},
+      {"qwen3-8b", {.batch = 16, .context = 1024}},
+      {"qwen3-8b", {.batch = 128, .context = 1024}},
+      {"qwen3-8b", {.batch = 512, .context = 512, .sequences = 1}},
+      {"qwen3-30b-a3b", {.context = 1024}}};
   for (const auto& [preset, target] : shapes) {
     const Binary cubin = compile_cubin(emit_source(compile(open_workload(preset).cut(1).graph, {}, target)));
     const Resources resources = parse_resources(cubin.log);

@@ -11,7 +11,7 @@ namespace {
 
 Plan plan_of_experts(Knobs knobs, int batch = 20) {
   knobs.emplace("scheduler", "static");
-  if (batch <= kMaxNarrowBatch) knobs["signal"] = "counter";
+  if (batch <= kMmaTokens) knobs["signal"] = "counter";
   return compile(tiny_model(with_experts()).graph, knobs, {.workers = 4, .batch = batch});
 }
 

@@ -62,7 +62,7 @@ struct Bundle : Replayed {
     export_models(card, {"--devices", devices}, {"--devices", "0,0", "--chunk", "1"});
     const Workload product = tiny_model().only_product(true);
     const Buckets buckets =
-        plan_bundle(product, {{"devices", devices}}, {.workers = planned.workers}, planned, kMaxStepTokens);
+        plan_bundle(product, {{"devices", devices}}, {.workers = planned.workers}, planned, kUsualStepTokens);
     write_bundle(exported / "program", bundle_files(product, buckets, "program"), false);
   }
 

@@ -9,6 +9,7 @@
 #include "tests/support/kernel_checks.h"
 #include "tests/support/sampling_checks.h"
 #include "tests/support/serving_checks.h"
+#include "tests/support/step_shapes.h"
 #include "validate/served_model.h"
 #include "validate/session.h"
 
@@ -35,6 +36,12 @@ TEST_P(RandomKernelOnGpu, OfAGraphFileMatchesTheReference) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomKernelOnGpu, testing::Range(0U, 10U));
+
+struct ShapeOnGpu : Gpu, testing::WithParamInterface<StepShape> {};
+
+TEST_P(ShapeOnGpu, MatchesTheReference) { expect_shape_is_right(*device, build_for_gpu, GetParam()); }
+
+INSTANTIATE_TEST_SUITE_P(Each, ShapeOnGpu, testing::ValuesIn(step_shapes()), testing::PrintToStringParamName());
 
 struct RandomMixtureOnGpu : Gpu, testing::WithParamInterface<unsigned> {};
 

@@ -200,6 +200,11 @@ const std::map<std::string_view, void*>& functions() {
       {"cuMemsetD8Async", pointer_to([](void* to, unsigned char value, std::size_t bytes, CUstream stream) {
          return mock::enqueue("fill", stream, 0, [=] { std::memset(to, value, bytes); });
        })},
+      {"cuTensorMapEncodeTiled", pointer_to([](abi::TensorMap* map, int, int, runtime::Address address,
+                                               const cuuint64_t* sizes, const cuuint64_t* strides, const int* box) {
+         return give(map, gpu().device->encode({address, static_cast<abi::u32>(strides[0]), static_cast<int>(sizes[1]),
+                                                static_cast<int>(sizes[0]), box[1]}));
+       })},
       {"cuPointerGetAttribute", pointer_to(find_pointer)},
       {"cuModuleLoadData", pointer_to(load_module)},
       {"cuModuleUnload", pointer_to(destroy<LoadedModule>)},

@@ -9,6 +9,7 @@
 #include "manifest/error.h"
 #include "tests/support/candidates.h"
 #include "tests/support/kernel_checks.h"
+#include "tests/support/step_shapes.h"
 #include "validate/generate.h"
 
 namespace megaloom::test {
@@ -21,7 +22,7 @@ TEST_P(RandomKernel, MatchesTheReference) {
   std::mt19937 random(GetParam());
   const Settings settings = random_model(random);
   const Workload workload = tiny_model(settings);
-  Target target = {.batch = 1 + static_cast<int>(GetParam() % kMaxNarrowBatch), .context = 300};
+  Target target = {.batch = 1 + static_cast<int>(GetParam() % kMmaTokens), .context = 300};
   Knobs pinned = {{"tiles", "mma"},
                   {"kv_page", GetParam() % 4 == 1 ? "24" : "64"},
                   {"launch", GetParam() % 5 == 4 ? "graph" : "megakernel"},
@@ -60,6 +61,30 @@ TEST_P(RandomWideKernel, MatchesTheReferenceOnChunksAndLargeBatches) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomWideKernel, testing::Range(0U, 8U));
+
+class Shape : public testing::TestWithParam<StepShape> {};
+
+TEST_P(Shape, MatchesTheReference) { expect_shape_is_right(*emulator::make_device(), build_for_emulator, GetParam()); }
+
+INSTANTIATE_TEST_SUITE_P(Each, Shape, testing::ValuesIn(step_shapes()), testing::PrintToStringParamName());
+
+TEST(Emulator, SkipsOnlyTheLogitsThatNobodyWants) {
+  const Workload workload = tiny_model().cut(1);
+  const auto device = emulator::make_device();
+  const Kernel kernel =
+      build_for_emulator(compile(workload.graph, {}, {.workers = 4, .batch = 70, .context = 70, .sequences = 2}));
+  Residence residence(*device, kernel, *workload.weights, {2, 70});
+  Session session(residence, workload.graph, kernel);
+  std::vector<Row> rows(70);
+  for (int row = 0; row < 70; ++row) rows[row] = {row / 66, row % 66, row};
+  session.step(rows);
+  const std::vector<float> last = session.logits(65);
+  const std::vector<float> untouched(last.size());
+  ASSERT_NE(session.logits(64), untouched);
+  session.keep_last_rows();
+  EXPECT_EQ(session.logits(65), last);
+  EXPECT_EQ(session.logits(64), untouched);
+}
 
 TEST(Emulator, GivesTheSameBitsUnderAnyOrderOfThreadsAndAnySignal) {
   const Workload workload = tiny_model();

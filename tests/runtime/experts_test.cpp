@@ -88,7 +88,7 @@ class ExtremeRouting : public testing::TestWithParam<int> {
       Knobs knobs = {{"scheduler", kSchedulers.at(seed / 8)}};
       if (seed >= 8)
         knobs.insert({{"early_push", seed % 2 == 0 ? "on" : "off"}, {"queue_shards", seed % 4 < 2 ? "1" : "2"}});
-      if (GetParam() <= kMaxNarrowBatch) knobs["signal"] = seed % 8 < 4 ? "data" : "counter";
+      if (GetParam() <= kMmaTokens) knobs["signal"] = seed % 8 < 4 ? "data" : "counter";
       EXPECT_TRUE(run(knobs, seed).outputs == expected.outputs) << "seed " << seed << ", " << to_text(knobs);
     }
   }

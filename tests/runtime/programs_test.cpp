@@ -33,6 +33,19 @@ void check_on_emulator(const Workload& workload, int batch, const Knobs& knobs =
   const Checker checker(*device, workload, {.workers = device->workers(), .batch = batch}, build_for_emulator, knobs);
 }
 
+TEST(Programs, KeepAnInfinityThroughAMatmulOfHalfABlock) {
+  const Workload workload = open_graph(one_input({"t", 64}, R"([{"name": "y", "op": "linear", "inputs": ["x", "w"]}])",
+                                                 R"([{"name": "w", "shape": [16, 64]}])"));
+  const auto device = emulator::make_device();
+  const Kernel kernel = build_for_emulator(compile(workload.graph, {}, {.workers = device->workers(), .batch = 40}));
+  Residence residence(*device, kernel, *workload.weights, {});
+  Session session(residence, workload.graph, kernel);
+  Row row = {.inputs = std::vector<float>(64, 1)};
+  row.inputs[3] = INFINITY;
+  const Outputs outputs = outputs_of(session, std::vector{row});
+  for (const float value : outputs.front()) EXPECT_TRUE(std::isinf(value));
+}
+
 TEST(Programs, MeanWhatNumPyMeans) {
   using Values = std::vector<float>;
   const json shape = {"t", 2, 3};

@@ -10,7 +10,7 @@ namespace megaloom::test {
 std::vector<Generated> generate_on(runtime::Device& device, KernelBuilder build, const Workload& workload,
                                    const Knobs& knobs, const GenerationRequest& request) {
   const Target target = {.workers = device.workers(),
-                         .batch = std::min(static_cast<int>(request.prompts.size()), kMaxNarrowBatch),
+                         .batch = std::min(static_cast<int>(request.prompts.size()), kMmaTokens),
                          .context = static_cast<int>(request.context())};
   const Kernel kernel = build(compile(workload.graph, knobs, target));
   Residence residence(device, kernel, *workload.weights, {target.batch, target.context});
@@ -63,7 +63,7 @@ void expect_one_plan_fits_every_context(runtime::Device& device, KernelBuilder b
 
 void expect_bad_rows_harm_nothing(runtime::Device& device, KernelBuilder build) {
   const Workload workload = tiny_model();
-  for (const int batch : {3, 16}) {
+  for (const int batch : {3, 16, 40}) {
     const Kernel kernel = build(compile(workload.graph, {}, {.workers = device.workers(), .batch = batch}));
     Residence residence(device, kernel, *workload.weights, {3, 40});
     residence.seed_cache();

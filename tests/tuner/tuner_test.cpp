@@ -31,6 +31,18 @@ TEST(Bench, MeasuresTheFloorBeforeItLoadsTheModel) {
   EXPECT_DOUBLE_EQ(bench(backend, workload, plan).floor_us, static_cast<double>(plan.floor_bytes()) / 1000);
 }
 
+TEST(Bench, HasBaselinesForEveryKindOfStep) {
+  for (const Settings& model : {Settings(), with_experts()}) {
+    const Workload workload = tiny_model(model);
+    for (const Target& step :
+         {Target(), {.batch = 8}, {.batch = 17}, {.batch = 64}, {.batch = 300, .context = 300, .sequences = 1}}) {
+      const std::vector<Plan> baselines = baselines_of(workload, compile(workload.graph, {}, step));
+      ASSERT_EQ(baselines.size(), 2);
+      for (const Plan& baseline : baselines) EXPECT_NE(baseline.mode, LaunchMode::kMegakernel);
+    }
+  }
+}
+
 TEST(Simulator, StaysAboveTheFloorAndRanksWhatIsKnown) {
   const Graph graph = open_workload("qwen3-0.6b").graph;
   const Calibration card = open_calibration("h100");

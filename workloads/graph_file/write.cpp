@@ -105,7 +105,7 @@ void write_decoder(const Workload& workload, OrderedJson& root) {
   const ModelConfig& config = workload.config;
   root["decoder"] = {{"max_context", config.rope.context}, {"eos_token_ids", config.stop_tokens}};
   if (config.repetition_penalty != 1) root["decoder"]["repetition_penalty"] = shortest(config.repetition_penalty);
-  write_nodes(workload, kMaxStepTokens, root);
+  write_nodes(workload, kUsualStepTokens, root);
 }
 
 void write_program(const Workload& workload, OrderedJson& root) {

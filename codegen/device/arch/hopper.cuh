@@ -90,6 +90,9 @@ MEGALOOM_DEVICE void barrier_init(Barrier& barrier, int arrivals) {
 MEGALOOM_DEVICE void barrier_arrive(Barrier& barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(&barrier)) : "memory");
 }
+MEGALOOM_DEVICE void barrier_arrive(Barrier& barrier, u32 times) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(&barrier)), "r"(times) : "memory");
+}
 MEGALOOM_DEVICE void barrier_arrive_expecting(Barrier& barrier, u32 bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(&barrier)), "r"(bytes)
                : "memory");
@@ -236,6 +239,25 @@ MEGALOOM_DEVICE void mma(float (&sums)[4], Words<4> a, u32 b0, u32 b1) {
       : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "r"(b0), "r"(b1));
 }
 
+/// Four 8 x 8 matrices in shared memory, a word of each, in mma's layout. Row r of matrix m is at `row_of(8 m + r)`.
+template <class RowOf>
+MEGALOOM_DEVICE Words<4> load_matrices(int lane, RowOf row_of) {
+  Words<4> value;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(value.word[0]), "=r"(value.word[1]), "=r"(value.word[2]), "=r"(value.word[3])
+               : "r"(shared_address(row_of(lane)))
+               : "memory");
+  return value;
+}
+/// The same the other way, but column c of matrix m goes to `row_of(8 m + c)`.
+template <class RowOf>
+MEGALOOM_DEVICE void store_transposed(int lane, RowOf row_of, Words<4> value) {
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row_of(lane))),
+      "r"(value.word[0]), "r"(value.word[1]), "r"(value.word[2]), "r"(value.word[3])
+      : "memory");
+}
+
 // ---- Arithmetic
 
 MEGALOOM_DEVICE float as_float(u32 bits) { return __uint_as_float(bits); }
@@ -272,6 +294,7 @@ MEGALOOM_DEVICE u32 pick_bytes(u32 first, u32 second, u32 choice) {
 MEGALOOM_DEVICE u32 pair_halves(u32 first, u32 second, bool high) {
   return __byte_perm(first, second, high ? 0x7632 : 0x5410);
 }
+MEGALOOM_DEVICE u32 largest_of(u32 a, u32 b, u32 c) { return __vimax3_u32(a, b, c); }
 MEGALOOM_DEVICE float maximum(float a, float b) { return fmaxf(a, b); }
 MEGALOOM_DEVICE float power_of_two(float exponent) {
   float value;

@@ -4,9 +4,15 @@
 
 namespace megaloom::device {
 
-/// Whole warpgroups call these. A block starts with 168 registers a thread.
-MEGALOOM_DEVICE void take_registers() { asm volatile("setmaxnreg.inc.sync.aligned.u32 216;"); }
-MEGALOOM_DEVICE void give_up_registers() { asm volatile("setmaxnreg.dec.sync.aligned.u32 72;"); }
+/// Whole warpgroups call these: two take, and one gives up. A block starts with 168 registers a thread.
+template <int kTaken>
+MEGALOOM_DEVICE void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(168 + kTaken));
+}
+template <int kTaken>
+MEGALOOM_DEVICE void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(168 - 2 * kTaken));
+}
 
 MEGALOOM_DEVICE void sync_with_feeders() { asm volatile("bar.sync 2, %0;" ::"n"(kWideBlockThreads - 32) : "memory"); }
 
@@ -19,6 +25,19 @@ MEGALOOM_DEVICE void copy_async(void* destination, const void* source, bool pres
 /// Arrives once all of this thread's copies so far have landed.
 MEGALOOM_DEVICE void barrier_arrive_after_copies(Barrier& barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(&barrier)) : "memory");
+}
+
+/// Once a launch, before the block first uses a map that the host wrote.
+MEGALOOM_DEVICE void acquire_map(const TensorMap* map) {
+  asm volatile("fence.proxy.tensormap::generic.acquire.sys [%0], 128;" ::"l"(map) : "memory");
+}
+MEGALOOM_DEVICE void prefetch_map(const void* map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory"); }
+MEGALOOM_DEVICE void copy_box(void* destination, const void* map, int row, int column, Barrier& landed) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
+          shared_address(destination)),
+      "l"(map), "r"(column), "r"(row), "r"(shared_address(&landed))
+      : "memory");
 }
 
 MEGALOOM_DEVICE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -51,25 +70,60 @@ MEGALOOM_DEVICE void wgmma_settle(float (&sums)[kSums]) {
   ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"             \
   ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
   ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
-#define MEGALOOM_WGMMA(shape, names, inputs, ...)                                                          \
-  asm volatile("wgmma.mma_async.sync.aligned." shape ".f32.bf16.bf16 {" names "}, " inputs ", 1, 1, 1, 0;" \
-               : __VA_ARGS__                                                                               \
-               : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "l"(descriptor))
+#define MEGALOOM_WGMMA(shape, names, operands, inputs, ...) \
+  asm volatile("wgmma.mma_async.sync.aligned." shape ".f32.bf16.bf16 {" names "}, " operands ";" : __VA_ARGS__ : inputs)
+#define MEGALOOM_FROM_REGISTERS                                                                        \
+  "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "l"(descriptor), "n"(kAdds ? 1 : 0), \
+      "n"(kSlabBytes > 0 ? 1 : 0)
+#define MEGALOOM_FROM_MEMORY "l"(of_a), "l"(of_b)
+
+/// Of an operand in shared memory, in steps of 16 bytes.
+template <bool kSwizzled, u64 kLeadingBytes, u64 kStrideBytes>
+MEGALOOM_DEVICE u64 descriptor_of(const char* start, u32 steps) {
+  const u32 low = static_cast<u32>(kLeadingBytes / 16 << 16) + shared_address(start) / 16 % 0x4000 + steps;
+  u64 descriptor;
+  asm("mov.b64 %0, {%1, %2};"
+      : "=l"(descriptor)
+      : "r"(low), "n"(u32{kSwizzled} << 30 | static_cast<u32>(kStrideBytes / 16)));
+  return descriptor;
+}
 
 /// For each of four warps, sums (16 x 2 kSums) += a (16 x 16) x b^T, in mma's layouts. b is fragment `k` of 2 kSums
 /// rows of 128 bytes at `rows`, which is aligned to 1024; 16-byte piece i of row r lies at i ^ r % 8.
-template <int kSums>
+/// With `kSlabBytes` it is a x b instead: b is rows 16 k and on, and each 64 of its columns lie so far from the last.
+template <bool kAdds = true, int kSlabBytes = 0, int kSums>
 MEGALOOM_DEVICE void wgmma(float (&sums)[kSums], const Words<4>& a, const char* rows, int k) {
-  constexpr u64 kSwizzledRows = u64{1} << 62 | u64{1024 / 16} << 32 | u64{1} << 16;
-  const u64 descriptor = kSwizzledRows + (shared_address(rows) / 16 % 0x4000 + 2 * k);
+  const u64 descriptor =
+      descriptor_of<true, (kSlabBytes > 0 ? kSlabBytes : 16), 1024>(rows, (kSlabBytes > 0 ? 128 : 2) * k);
   if constexpr (kSums == 32) {
-    MEGALOOM_WGMMA("m64n64k16", MEGALOOM_NAMES_32, "{%32, %33, %34, %35}, %36", MEGALOOM_SUMS_32(0));
+    MEGALOOM_WGMMA("m64n64k16", MEGALOOM_NAMES_32, "{%32, %33, %34, %35}, %36, %37, 1, 1, %38", MEGALOOM_FROM_REGISTERS,
+                   MEGALOOM_SUMS_32(0));
   } else if constexpr (kSums == 64) {
-    MEGALOOM_WGMMA("m64n128k16", MEGALOOM_NAMES_64, "{%64, %65, %66, %67}, %68", MEGALOOM_SUMS_64(0));
+    MEGALOOM_WGMMA("m64n128k16", MEGALOOM_NAMES_64, "{%64, %65, %66, %67}, %68, %69, 1, 1, %70",
+                   MEGALOOM_FROM_REGISTERS, MEGALOOM_SUMS_64(0));
   } else {
     static_assert(kSums == 128);
-    MEGALOOM_WGMMA("m64n256k16", MEGALOOM_NAMES_128, "{%128, %129, %130, %131}, %132", MEGALOOM_SUMS_64(0),
-                   MEGALOOM_SUMS_64(64));
+    MEGALOOM_WGMMA("m64n256k16", MEGALOOM_NAMES_128, "{%128, %129, %130, %131}, %132, %133, 1, 1, %134",
+                   MEGALOOM_FROM_REGISTERS, MEGALOOM_SUMS_64(0), MEGALOOM_SUMS_64(64));
+  }
+}
+
+/// The same with the warpgroup's a in shared memory, as 8 x 8 matrices of 128 bytes. Each 8 of its rows lie
+/// `kBandBytes` after the last, and each 8 of its columns 256.
+template <int kBandBytes, int kSums>
+MEGALOOM_DEVICE void wgmma(float (&sums)[kSums], const char* a, const char* rows, int k) {
+  const u64 of_a = descriptor_of<false, 256, kBandBytes>(a, 32 * k);
+  const u64 of_b = descriptor_of<true, 16, 1024>(rows, 2 * k);
+  if constexpr (kSums == 32) {
+    MEGALOOM_WGMMA("m64n64k16", MEGALOOM_NAMES_32, "%32, %33, 1, 1, 1, 0, 0", MEGALOOM_FROM_MEMORY,
+                   MEGALOOM_SUMS_32(0));
+  } else if constexpr (kSums == 64) {
+    MEGALOOM_WGMMA("m64n128k16", MEGALOOM_NAMES_64, "%64, %65, 1, 1, 1, 0, 0", MEGALOOM_FROM_MEMORY,
+                   MEGALOOM_SUMS_64(0));
+  } else {
+    static_assert(kSums == 128);
+    MEGALOOM_WGMMA("m64n256k16", MEGALOOM_NAMES_128, "%128, %129, 1, 1, 1, 0, 0", MEGALOOM_FROM_MEMORY,
+                   MEGALOOM_SUMS_64(0), MEGALOOM_SUMS_64(64));
   }
 }
 

@@ -64,6 +64,16 @@ class Consumer : public TaskView {
   /// For a tile whose grid's first axis is tokens.
   [[nodiscard]] MEGALOOM_DEVICE int token() const { return token_; }
 
+  /// For such a tile that divides the consumers into teams, and so takes several tokens in one turn. Returns that of
+  /// this thread's team, or -1.
+  template <int kTeams>
+  MEGALOOM_DEVICE int team_token() {
+    if constexpr (kTeams == 1) return token_;
+    const int own = token_ + thread_index() / (kConsumers / kTeams);
+    token_ += kTeams - 1;
+    return own < least((at(0) + 1) * slot().op.task_tokens, tokens_) ? own : -1;
+  }
+
   template <class Tile>
   MEGALOOM_DEVICE void run() {
     Tile::compute(*this);
@@ -74,21 +84,31 @@ class Consumer : public TaskView {
     ConsumerTracer::await_page(args_, control().page_full[page_.index], page_.parity);
     return ring_page(page_.index);
   }
-  MEGALOOM_DEVICE void release_page(int lane) {
-    sync_warp();
-    if (lane == 0) barrier_arrive(control().page_empty[page_.index]);
+  MEGALOOM_DEVICE void release_page(int lane) { release_page(keep_page(), lane); }
+  /// Moves on to the next page, and returns the index with which to release this one later.
+  MEGALOOM_DEVICE int keep_page() {
+    const int index = page_.index;
     page_.advance(args_.ring_pages);
+    return index;
+  }
+  static MEGALOOM_DEVICE void release_page(int index, int lane) {
+    sync_warp();
+    if (lane == 0) barrier_arrive(control().page_empty[index]);
   }
 
   MEGALOOM_DEVICE void begin_feed(const Feed& feed) {
     stage_.index = 0;
     order_feed(feed);
   }
+  /// Has the feeders call the tile's `feed`.
+  MEGALOOM_DEVICE void begin_own_feed(int argument) {
+    begin_feed({.own = {static_cast<short>(slot_.index), static_cast<short>(tokens_), argument}});
+  }
   /// Every warp takes and releases every stage of a feed, in order. Returns its index.
-  MEGALOOM_DEVICE int take_stage(int stages) {
+  MEGALOOM_DEVICE int take_stage(int stages, bool is_from_copy_engine = false) {
     const int index = stage_.index;
     await_barrier(args_, control().stage_full[index], stage_.parity());
-    fence_shared_async();
+    if (!is_from_copy_engine) fence_shared_async();
     stage_.advance(stages);
     return index;
   }
@@ -118,7 +138,12 @@ class Consumer : public TaskView {
   template <int kPieces, int kWords, class Offset>
   MEGALOOM_DEVICE void collect(int operand, const char* base, Words<kWords> (&pieces)[kPieces], Offset offset_of,
                                bool under_way) {
-    if (settle(operand, base, pieces, offset_of) || (!under_way && token_ == at(0) * slot().op.task_tokens))
+    collect(operand, under_way, [&] { return any_poisoned(pieces); }, [&] { reload(base, pieces, offset_of); });
+  }
+  /// For a tile that looks for the poison itself.
+  template <class IsPending, class Again>
+  MEGALOOM_DEVICE void collect(int operand, bool under_way, IsPending is_pending, Again again) {
+    if (poll(operand, is_pending, again) || (!under_way && token_ == at(0) * slot().op.task_tokens))
       ConsumerTracer::inputs_ready();
   }
 

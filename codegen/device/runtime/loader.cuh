@@ -16,17 +16,17 @@ class Loader : public TaskView {
     set_ = set;
     tokens_ = tokens;
     control().last_fired = control().recalled = ~0U;
-    // Records are requested a task before they are needed, so the stream never waits for one. A wide kernel's
-    // loader has no registers for an operator's, and its tasks are long.
+    // Records are requested a task before they are needed, so the stream never waits for one. A loader that
+    // has given up its registers has none for an operator's, and its tasks are long.
     Task task = fetch_task(0);
     Task next = fetch_task(1);
     BoundOperator op;
-    if constexpr (!kWide) op = operator_of(task);
+    if constexpr (!kTradesRegisters) op = operator_of(task);
     const int last_position = kDecoder && !kWide ? read_places() : 0;
     for (int turn = 2;; slot_.advance(kTaskSlots)) {
       const auto advance = [&] {
         task = next;
-        if constexpr (!kWide) op = operator_of(task);
+        if constexpr (!kTradesRegisters) op = operator_of(task);
         if (kDecoder && !kWide && last_position < task.next_idles_to * Task::kIdleKeys) ++turn;
         next = fetch_task(turn++);
       };
@@ -35,7 +35,7 @@ class Loader : public TaskView {
       if (claimed >= 0) {
         hand_over(args_.tasks[claimed], operator_of(args_.tasks[claimed]));
       } else {
-        if constexpr (kWide) {
+        if constexpr (kTradesRegisters) {
           hand_over(task, operator_of(task));
         } else {
           hand_over(task, op);
@@ -66,6 +66,19 @@ class Loader : public TaskView {
     return true;
   }
 
+  /// One word of an input, or poison if the wait for it gave up. `meanwhile()` comes between two polls.
+  template <class Meanwhile>
+  MEGALOOM_DEVICE u32 receive(int operand, int index, Meanwhile meanwhile) {
+    if (!await_inputs()) return kPoison;
+    for (Patience patience;; meanwhile()) {
+      const u32 word = load_relaxed<1>(row(operand) + 4 * index).word[0];
+      if (word != kPoison || !is_polled(operand)) return word;
+      if (!patience.exhausted(args_)) continue;
+      record_stall(args_, slot().task, kPayloadStall, operand, 1, 0);
+      return kPoison;
+    }
+  }
+
   /// Whether the last call in this step named the same tensor, whose memory must be its own.
   MEGALOOM_DEVICE bool recall(int operand) {
     const auto address = static_cast<u32>(slot().op.operands[operand].address);
@@ -80,7 +93,7 @@ class Loader : public TaskView {
     tracer_.await_room(args_, control().page_empty[page_.index], page_.parity ^ 1, bytes);
     fence_shared_async();  // a warp releases a page once its reads are issued, and a copy could overtake them
     const int most = is_awaited ? least(args_.pages_in_flight + 1, args_.ring_pages) : args_.pages_in_flight;
-    if (kGroups && !kWide && in_flight_ > most) {
+    if ((kGroups || kSteers) && !kWide && in_flight_ > most) {
       await_oldest();
       --in_flight_;
     }
@@ -104,15 +117,17 @@ class Loader : public TaskView {
 
   /// Returns the highest position.
   [[nodiscard]] MEGALOOM_DEVICE int read_places() const {
-    Place places[kNarrowTokens];
-    MEGALOOM_UNROLL
-    for (int token = 0; token < kNarrowTokens; ++token)
-      places[token] = read_place(args_.rows, least(token, tokens_ - 1));
     int highest = 0;
-    MEGALOOM_UNROLL
-    for (int token = 0; token < kNarrowTokens; ++token) {
-      control().places[token] = places[token];
-      highest = greatest(highest, places[token].position);
+    MEGALOOM_NO_UNROLL
+    for (int first = 0; first < (kPlaces > kMmaTokens ? tokens_ : 1); first += kMmaTokens) {
+      Place places[kMmaTokens];
+      MEGALOOM_UNROLL
+      for (int i = 0; i < kMmaTokens; ++i) places[i] = read_place(args_.rows, least(first + i, tokens_ - 1));
+      MEGALOOM_UNROLL
+      for (int i = 0; i < kMmaTokens; ++i) {
+        control().places[first + i] = places[i];
+        highest = greatest(highest, places[i].position);
+      }
     }
     return highest;
   }
@@ -136,7 +151,7 @@ class Loader : public TaskView {
   MEGALOOM_DEVICE void hand_over(const Task& task, const BoundOperator& op) {
     await_barrier(args_, control().slot_empty[slot_.index], slot_.parity ^ 1);
     slot().task = task;
-    if constexpr (kWide) {
+    if constexpr (kTradesRegisters) {
       // The whole record would not fit in this loader's registers.
       struct Half {
         Words<4> words[sizeof(BoundOperator) / sizeof(Words<4>) / 2];

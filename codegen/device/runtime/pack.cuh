@@ -23,8 +23,6 @@ MEGALOOM_DEVICE char* strip_of(const PackArgs& args, u32 packed_row) {
 MEGALOOM_DEVICE void pack_plain(const PackArgs& args, u32 own_row, u32 column) {
   const float value = args.source.number(args.shard_row + own_row, args.shard_column + column);
   const u32 row = packed_row(args.place, own_row);
-  const u32 lane = row % 8 * 4 + column % 8 / 2;
-  const u32 word = row % 16 / 8 + column % 16 / 8 * 2;
   if (args.place.kind == WeightPlace::kF32Vector) {
     reinterpret_cast<float*>(args.destination)[row] = value;
   } else if (args.place.kind == WeightPlace::kFp8Vector) {
@@ -32,7 +30,8 @@ MEGALOOM_DEVICE void pack_plain(const PackArgs& args, u32 own_row, u32 column) {
   } else {
     const bool is_matrix = args.place.kind == WeightPlace::kMatrix;
     auto* halves = reinterpret_cast<unsigned short*>(is_matrix ? strip_of(args, row) : args.destination);
-    halves[is_matrix ? column / 16 * 256 + lane * 8 + word * 2 + column % 2 : row] = finite_bf16(value);
+    // In 8 x 8 matrices, which both ldmatrix and wgmma can read.
+    halves[is_matrix ? column / 8 * 128 + row % 16 * 8 + column % 8 : row] = finite_bf16(value);
   }
 }
 

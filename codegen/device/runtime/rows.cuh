@@ -11,6 +11,10 @@ constexpr int kPadding = -1;
 
 /// Where a row's token stands.
 struct alignas(8) Place {
+  [[nodiscard]] MEGALOOM_DEVICE bool follows(Place other) const {
+    return other.position != kPadding && position == other.position + 1 && sequence == other.sequence;
+  }
+
   int position;  ///< kPadding for a row that attends to nothing and appends nothing
   int sequence;
 };
@@ -21,6 +25,10 @@ MEGALOOM_DEVICE Place read_place(const StepRows& rows, int row) {
   const u32 sequence = rows.sequences[row];
   const bool is_valid = token < rows.vocabulary && position < rows.context && sequence < rows.sequence_count;
   return {is_valid ? static_cast<int>(position) : kPadding, is_valid ? static_cast<int>(sequence) : 0};
+}
+
+MEGALOOM_DEVICE bool is_unwanted(const LaunchArgs& args, const Sampling& row) {
+  return (args.serving != nullptr || args.skips_rows) && row.follower == Sampling::kUnwanted;
 }
 
 MEGALOOM_DEVICE void report_bad_row(Alarms& alarms, Alarms::Subject subject, int row, int value) {

@@ -11,7 +11,7 @@ constexpr int kConsumers = 32 * kConsumerWarps;
 constexpr int kMaxRingPages = 14;
 constexpr int kMaxStages = 8;
 constexpr int kTaskSlots = 6;
-constexpr int kNarrowTokens = 8;
+constexpr int kMmaTokens = 8;
 
 enum GroupOperand : unsigned char {
   kGroupMembers = kOperands - kGroupOperands,
@@ -45,9 +45,15 @@ struct Feed {
   u32 slot_stride;
   int bytes;
   int repeats;
-  int rows;  ///< 0 ends the feeders
-  int stages;
-  int stage_bytes;
+  int rows;
+  short stages;
+  unsigned short stage_bytes;
+  /// With no rows, the `feed` of the tile in this slot does the work. With no tokens either, the feeders end.
+  struct {
+    short slot;
+    short tokens;
+    int argument;
+  } own;
 };
 
 struct Control {
@@ -57,7 +63,7 @@ struct Control {
   Barrier slot_empty[kTaskSlots];
   Barrier stage_full[kWide ? kMaxStages : 1];
   Barrier stage_empty[kWide ? kMaxStages : 1];
-  Place places[kWide ? 1 : kNarrowTokens];  ///< read once a step, by the loader
+  Place places[kWide ? 1 : kPlaces];  ///< read once a step, by the loader
   Barrier step_begun;
   int step_tokens;
   u32 last_fired;  ///< this and the next are the loader's, which is short of registers

@@ -9,6 +9,8 @@
 
 namespace megaloom::device {
 
+constexpr int kTradedRegisters = kWide ? 48 : 56;  // feeders need more than a loader
+
 MEGALOOM_DEVICE void init_barriers() {
   const int index = thread_index();
   if (index < kMaxRingPages) {
@@ -117,7 +119,7 @@ MEGALOOM_DEVICE void run_megakernel(const LaunchArgs& args) {
   WorkerState state = args.states[worker_index(args)];
   init_barriers();
   if (thread_index() < kConsumers) {
-    if constexpr (kWide) take_registers();
+    if constexpr (kTradesRegisters) take_registers<kTradedRegisters>();
     Consumer consumer(args);
     for (u32 step = 1;; ++step) {
       if (plans_steps(args)) agree_on_step(args, step);
@@ -131,8 +133,8 @@ MEGALOOM_DEVICE void run_megakernel(const LaunchArgs& args) {
     dismiss_feeders();
     check_rows(args);
   } else {
-    if constexpr (kWide) give_up_registers();
-    if (kWide && thread_index() >= kBlockThreads) return run_feeder(args);
+    if constexpr (kTradesRegisters) give_up_registers<kTradedRegisters>();
+    if (kTradesRegisters && thread_index() >= kBlockThreads) return Feeder(args).serve<Tiles>();
     if (!is_elected()) return;
     Loader loader(args);
     for (u32 step = 1;; ++step, state.set ^= 1) {
@@ -158,14 +160,14 @@ MEGALOOM_DEVICE void run_operator(const LaunchArgs& args) {
   allow_next_kernel();
   init_barriers();
   if (thread_index() < kConsumers) {
-    if constexpr (kWide) take_registers();
+    if constexpr (kTradesRegisters) take_registers<kTradedRegisters>();
     await_previous_kernel();
     Consumer(args).run_queue<SoleOperator<Tile>>(0, args.tokens);
     dismiss_feeders();
     check_rows(args);
   } else {
-    if constexpr (kWide) give_up_registers();
-    if (kWide && thread_index() >= kBlockThreads) return run_feeder(args);
+    if constexpr (kTradesRegisters) give_up_registers<kTradedRegisters>();
+    if (kTradesRegisters && thread_index() >= kBlockThreads) return Feeder(args).serve<SoleOperator<Tile>>();
     if (!is_elected()) return;
     Loader(args).run_queue<SoleOperator<Tile>>(0, args.tokens);
   }

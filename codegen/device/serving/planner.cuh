@@ -187,7 +187,7 @@ class Planner {
 
     Sampling sampling = draws ? request.sampling : Sampling{};
     sampling.position = position;
-    sampling.follower = !draws && is_scored ? static_cast<int>(load_from_host(known + 1)) : -1;
+    sampling.follower = draws ? -1 : (is_scored ? static_cast<int>(load_from_host(known + 1)) : Sampling::kUnwanted);
     sampling.slot = static_cast<short>(is_scored || request.has_history != 0 || request.min_p > 0 ? owner : -1);
     sampling.logprobs =
         static_cast<short>(is_scored ? (slot.first_logprobs + slot.logprob_rows - 1 - later_rows) % kLogprobRing : ~0U);

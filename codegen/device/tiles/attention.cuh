@@ -1,7 +1,8 @@
 #pragma once
 
 // A task attends one token's query heads of one KV head. The loader streams earlier keys and values like weights; this
-// step's come as a payload. Each warp takes every eighth block of keys, and the warps meet once to join their results.
+// step's come as a payload, as do those of a chunk's earlier tokens. Each warp takes every eighth block of keys, and
+// the warps meet once to join their results.
 //
 // The tile has two grids, and the real length decides between them. A short context is attended by the final grid, and
 // the grid of splits stays idle. A long one is divided among the splits, and the final grid merges their parts.
@@ -16,12 +17,12 @@ template <class Config>
 class Attention {
  public:
   static MEGALOOM_DEVICE void load(Loader& loader) {
-    const auto [place, splits, attends, keys] = Share(loader, loader.at(0));
+    const auto [place, earlier, splits, attends, keys] = Share(loader, loader.at(0));
     if (!attends) return;
     Prepare::prefetch(loader);
     const Cache cache = {place.sequence, loader.at(1), Prepare::kStrides};
-    cache.stream(loader, loader.row(Prepare::kKeyCache), loader.row(Prepare::kValueCache), keys, place.position,
-                 [](int /*end*/) {});
+    cache.stream(loader, loader.row(Prepare::kKeyCache), loader.row(Prepare::kValueCache), keys,
+                 place.position - earlier, [](int /*end*/) {});
   }
 
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
@@ -43,7 +44,8 @@ class Attention {
   using Running = Softmax<kDim, kGroup, Config::kFp8Cache>;
 
   struct Scratch {
-    alignas(16) char heads[kGroup + 2][2 * kDim];  ///< the queries, then this step's key and value
+    alignas(16) char heads[kGroup + 2 * Config::kChunk]
+                          [2 * kDim];  ///< the queries, then this step's keys and values, latest first
     alignas(16) Running::Sums sums[kConsumerWarps];
   };
 
@@ -57,9 +59,19 @@ class Attention {
     return keys <= Config::kUnsplitKeys ? 1 : least(most_splits(task), ceil_div(keys, Config::kSplitKeys));
   }
 
+  /// Of the same sequence, in this step.
+  static MEGALOOM_DEVICE int earlier_tokens(const TaskView& task, int token) {
+    int earlier = 0;
+    while (Config::kChunk > 1 && earlier < token &&
+           task.place(token - earlier).follows(task.place(token - earlier - 1)))
+      ++earlier;
+    return earlier;
+  }
+
   struct Share {
     MEGALOOM_DEVICE Share(const TaskView& task, int token)
         : place(task.place(token)),
+          earlier(earlier_tokens(task, token)),
           splits(
               splits_for(task, Config::kWindow == 0 ? place.position + 1 : least(place.position + 1, Config::kWindow))),
           attends(splits == 1 ? is_final(task) : !is_final(task) && task.at(2) < splits) {
@@ -67,6 +79,7 @@ class Attention {
     }
 
     Place place;
+    int earlier;
     int splits;
     bool attends;
     KeyRange keys = {};
@@ -96,7 +109,7 @@ class Attention {
     const int position = share.place.position;
     const KeyRange keys = share.keys;
     const auto scales = CacheScales::at<Config>(consumer.row(Prepare::kScales));
-    receive_heads(consumer, share.place);
+    receive_heads(consumer, share);
     sync_consumers();
 
     auto& memory = scratch<Scratch>();
@@ -107,10 +120,11 @@ class Attention {
       const char* page = consumer.take_page();
       MEGALOOM_NO_UNROLL
       for (; mine < least(first + Cache::kPageKeys, keys.end); mine += kConsumerWarps * kBlockKeys) {
-        // Rows from this step's on were not loaded. They all read this step's key and value.
+        // This step's rows were not loaded. Those past the token's own read that one.
         const auto row = [&](int key, int part) -> const char* {
-          return mine + key < position ? page + (part * Cache::kPageKeys + mine - first + key) * Cache::kRowBytes
-                                       : memory.heads[kGroup + part];
+          const int age = position - mine - key;
+          return age > share.earlier ? page + (part * Cache::kPageKeys + mine - first + key) * Cache::kRowBytes
+                                     : memory.heads[kGroup + 2 * (Config::kChunk > 1 ? greatest(age, 0) : 0) + part];
         };
         softmax.attend([&](int key) { return row(key, 0); }, [&](int key) { return row(key, 1); },
                        [&](int /*half*/, int key) { return mine + key < keys.end; });
@@ -132,18 +146,19 @@ class Attention {
   }
 
   /// Every split needs the queries. The first also appends the key and the value.
-  static MEGALOOM_DEVICE void receive_heads(Consumer& consumer, Place place) {
-    const typename Prepare::Angles angles(consumer, place.position);
+  static MEGALOOM_DEVICE void receive_heads(Consumer& consumer, const Share& share) {
     MEGALOOM_NO_UNROLL
-    for (int first = 0; first < kGroup + 2; first += kConsumers / Prepare::kLanes) {
+    for (int first = 0; first < kGroup + 2 + 2 * share.earlier; first += kConsumers / Prepare::kLanes) {
       const int index = first + thread_index() / Prepare::kLanes;
       const bool is_query = index < kGroup;
-      const typename Prepare::Job job = {is_query ? Prepare::kQuery : Prepare::kKey + index - kGroup,
+      const int age = is_query ? 0 : least((index - kGroup) / 2, share.earlier);
+      const typename Prepare::Angles angles(consumer, share.place.position - age);
+      const typename Prepare::Job job = {is_query ? Prepare::kQuery : Prepare::kKey + index - kGroup - 2 * age,
                                          is_query ? consumer.at(1) * kGroup + index : consumer.at(1),
-                                         !is_query && consumer.at(2) == 0};
-      const Prepare head(consumer, job, place);
+                                         !is_query && age == 0 && consumer.at(2) == 0};
+      const Prepare head(consumer, job, share.place);
       Words<2> halves[2];
-      Prepare::receive(consumer, job, halves);
+      Prepare::receive(consumer, job, consumer.token() - age, halves);
       head.finish(angles, halves, scratch<Scratch>().heads[0] + index * 2 * kDim);
     }
   }

@@ -2,12 +2,12 @@
 
 // Causal attention for a step that mixes chunks of prompts with decoding tokens, once all their keys are in the cache.
 // An item is one run of tokens, one KV head and one split; each task takes its turn at the list of them. A warp holds
-// 16 queries. A long run spreads the warps over its queries, and a short one over its keys. Whichever
-// split of a run ends last merges them all, so splitting costs no hop.
+// 16 queries. A long run goes through wgmma. A shorter one spreads the warps over its queries, and then its keys.
+// Whichever split of a run ends last merges them all, so splitting costs no hop.
 
 #include "codegen/device/tiles/parts/kv_cache.cuh"
 #include "codegen/device/tiles/parts/merge.cuh"
-#include "codegen/device/tiles/parts/softmax.cuh"
+#include "codegen/device/tiles/parts/wide_softmax.cuh"
 #include "codegen/device/tiles/token_runs.cuh"
 
 namespace megaloom::device {
@@ -28,10 +28,11 @@ class ChunkAttention {
     for (int round = 0;; ++round) {
       const Item item(loader, round);
       if (item.run.tokens == 0) return;
-      const Cache cache = {static_cast<int>(item.run.sequence), item.head, kStrides};
-      cache.stream(loader, loader.row(kKeyCache), loader.row(kValueCache), item.keys, item.keys.end, [&](int end) {
-        if (end > item.run.first_position - item.run.earlier_tokens) wait();
-      });
+      if (item.is_long()) continue;
+      item.cache().stream(loader, loader.row(kKeyCache), loader.row(kValueCache), item.keys, item.keys.end,
+                          [&](int end) {
+                            if (end > item.run.first_position - item.run.earlier_tokens) wait();
+                          });
     }
   }
 
@@ -39,14 +40,25 @@ class ChunkAttention {
     for (int round = 0;; ++round) {
       const Item item(consumer, round);
       if (item.run.tokens == 0) return;
-      // Warps that share queries and divide the keys among them.
-      int team = kConsumerWarps;
-      while (kConsumerWarps / team * kWarpTokens < item.run.tokens) team /= 2;
-      attend(consumer, item, team);
-      sync_consumers();
-      join(consumer, item, team);
+      if (item.is_long()) {
+        if constexpr (Config::kStages > 0) attend_wide(consumer, item, round);
+      } else {
+        // Warps that share queries and divide the keys among them.
+        int team = kConsumerWarps;
+        while (kConsumerWarps / team * kWarpTokens < item.run.tokens) team /= 2;
+        attend(consumer, item, team);
+        sync_consumers();
+        join(consumer, item, team);
+      }
       if (item.run.splits > 1 && is_last_split(consumer, item)) merge(consumer, item);
     }
+  }
+
+  static MEGALOOM_DEVICE void feed(Feeder& feeder, int round)
+    requires(Config::kStages > 0)
+  {
+    const Item item(feeder, round);
+    WideSoftmax<Config>::feed(feeder, item.cache(), item.keys, kKeyCache);
   }
 
  private:
@@ -86,6 +98,9 @@ class ChunkAttention {
                                            greatest(run.splits, 1));
     }
 
+    [[nodiscard]] MEGALOOM_DEVICE bool is_long() const { return Config::kStages > 0 && run.tokens > kWarpTokens; }
+    [[nodiscard]] MEGALOOM_DEVICE Cache cache() const { return {static_cast<int>(run.sequence), head, kStrides}; }
+
     TokenRun run = {};
     int head;
     int rank;
@@ -93,13 +108,47 @@ class ChunkAttention {
   };
 
   // A query counts the run's tokens, and within each the heads of the group.
-  static MEGALOOM_DEVICE char* output_of(const Consumer& consumer, const Item& item, int query) {
-    return consumer.row(kOutput, item.run.first_token + query / kGroup) +
+  static MEGALOOM_DEVICE char* head_of(const Consumer& consumer, int operand, const Item& item, int query) {
+    return consumer.row(operand, item.run.first_token + query / kGroup) +
            (item.head * kGroup + query % kGroup) * 2 * kDim;
+  }
+  static MEGALOOM_DEVICE char* output_of(const Consumer& consumer, const Item& item, int query) {
+    return head_of(consumer, kOutput, item, query);
   }
   static MEGALOOM_DEVICE char* parts_of(const Consumer& consumer, const Item& item, int query) {
     const int earlier_queries = item.head * item.run.tokens * kGroup + query;
     return consumer.row(kParts, item.run.first_part) + earlier_queries * item.run.splits * Parts::kPartBytes;
+  }
+
+  static MEGALOOM_DEVICE void attend_wide(Consumer& consumer, const Item& item, int round) {
+    using Wide = WideSoftmax<Config>;
+    if (item.keys.begin < item.keys.end) consumer.begin_own_feed(round);  // or the feeders could outlast the task
+    const int first_query = thread_index() / 32 * kWarpTokens * kGroup;
+    const auto exists = [&](int row) {
+      return row < kWarpTokens * kGroup && first_query + row < item.run.tokens * kGroup;
+    };
+    Wide softmax([&](int row) { return exists(row) ? head_of(consumer, kQuery, item, first_query + row) : nullptr; });
+    KeyRange seen[2];
+    MEGALOOM_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const int end = item.run.first_position + (first_query + softmax.row(half)) / kGroup + 1;
+      seen[half] = {Config::kWindow == 0 ? 0 : end - Config::kWindow - item.keys.begin,
+                    least(end, item.keys.end) - item.keys.begin};
+    }
+    MEGALOOM_NO_UNROLL
+    for (int left = item.keys.end - item.keys.begin; left > 0; left -= Wide::kKeys) {
+      softmax.attend(consumer, seen);
+      MEGALOOM_UNROLL
+      for (KeyRange& range : seen)
+        range = {Config::kWindow == 0 ? 0 : range.begin - Wide::kKeys, range.end - Wide::kKeys};
+    }
+    if (item.run.splits == 1) {
+      softmax.store([&](int row) { return exists(row) ? output_of(consumer, item, first_query + row) : nullptr; });
+    } else {
+      softmax.store_part([&](int row) {
+        return exists(row) ? parts_of(consumer, item, first_query + row) + item.run.split * Parts::kPartBytes : nullptr;
+      });
+    }
   }
 
   static MEGALOOM_DEVICE void attend(Consumer& consumer, const Item& item, int team) {
@@ -108,9 +157,7 @@ class ChunkAttention {
     const int tokens = least(item.run.tokens - first_token, kWarpTokens);
     Running softmax(
         [&](int row) -> const char* {
-          if (row / kGroup >= tokens) return nullptr;
-          return consumer.row(kQuery, item.run.first_token + first_token + row / kGroup) +
-                 (item.head * kGroup + row % kGroup) * 2 * kDim;
+          return row / kGroup < tokens ? head_of(consumer, kQuery, item, first_token * kGroup + row) : nullptr;
         },
         CacheScales::at<Config>(consumer.row(kScales)));
     const int first_position = item.run.first_position + first_token;

@@ -11,8 +11,8 @@ template <class Config>
 class Combine {
  public:
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
-    const int token = consumer.token();
-    const int first = consumer.at(1) * Config::kBlock + 8 * thread_index();
+    const int token = consumer.template team_token<Config::kTeams>();
+    const int first = token < 0 ? kWidth : consumer.at(1) * Config::kBlock + 8 * thread_index() % kRun;
     const auto offset_of = [=](int run) { return first + run * kRun < kWidth ? 2 * (first + run * kRun) : -1; };
     // These are requested first, so that all loads travel together.
     Words<4> gains[kRuns] = {};
@@ -25,7 +25,8 @@ class Combine {
     }
     float sums[kRuns][8] = {};
     MEGALOOM_NO_UNROLL
-    for (int part = 0; part < Config::kParts; part += kPartsAtOnce) add_parts(consumer, part, offset_of, sums);
+    for (int part = 0; part < Config::kParts; part += kPartsAtOnce)
+      add_parts(consumer, greatest(token, 0), part, offset_of, sums);
 
     float squares = 0;
     MEGALOOM_UNROLL
@@ -43,7 +44,7 @@ class Combine {
       squares += sum_of_squares(rows[run]);
     }
     if constexpr (Config::kNorm) {
-      const float scale = norm_scale(squares, Config::kWidth, Config::kEpsilon);
+      const float scale = norm_scale<Config::kTeams>(squares, Config::kWidth, Config::kEpsilon);
       MEGALOOM_UNROLL
       for (int run = 0; run < kRuns; ++run) {
         if (offset_of(run) < 0) continue;
@@ -56,21 +57,22 @@ class Combine {
   enum Operands : unsigned char { kOutput, kParts, kResidual, kRoutes, kGain, kNormalized };
 
   static constexpr int kWidth = round_up(Config::kWidth, 8);
-  static constexpr int kRun = 8 * kConsumers;
+  static constexpr int kRun = 8 * kConsumers / Config::kTeams;
   static constexpr int kRuns = Config::kBlock / kRun;
   static constexpr int kPartsAtOnce = least(Config::kParts, 16 / kRuns);
 
   template <class Offset>
-  static MEGALOOM_DEVICE void add_parts(Consumer& consumer, int first, Offset offset_of, float (&sums)[kRuns][8]) {
+  static MEGALOOM_DEVICE void add_parts(Consumer& consumer, int token, int first, Offset offset_of,
+                                        float (&sums)[kRuns][8]) {
     float weights[kPartsAtOnce];
     MEGALOOM_UNROLL
     for (int part = 0; part < kPartsAtOnce; ++part) {
-      const auto* routes = reinterpret_cast<const float*>(consumer.row(kRoutes, consumer.token()));
+      const auto* routes = reinterpret_cast<const float*>(consumer.row(kRoutes, token));
       weights[part] =
           Config::kWeighted ? routes[round_up(Config::kParts, 8) + least(first + part, Config::kParts - 1)] : 1;
     }
     Words<4> pieces[kPartsAtOnce * kRuns];
-    consumer.receive(kParts, consumer.row(kParts, consumer.token()), pieces, [=](int piece) {
+    consumer.receive(kParts, consumer.row(kParts, token), pieces, [=](int piece) {
       const int part = first + piece / kRuns;
       return part < Config::kParts && offset_of(piece % kRuns) >= 0 ? 2 * part * kWidth + offset_of(piece % kRuns) : -1;
     });

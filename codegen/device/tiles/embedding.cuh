@@ -11,25 +11,50 @@ template <class Config>
 struct Embedding {
   enum Operands : unsigned char { kOutput, kIds, kTable };
 
-  /// A thread takes the place of one of the four lanes that have this row of a chunk.
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
-    const int first = consumer.at(1) * Config::kBlock + thread_index() / 4 * kChunkColumns;
-    if (thread_index() >= Config::kBlock / kFragment || first >= Config::kWidth) return;
+    if (thread_index() >= Config::kBlock / kFragment) return;
     const u32 id = consumer.index(kIds, consumer.token());
     if (id >= (Config::kSharded ? consumer.launch().rows.vocabulary : u32{Config::kRows}) && !is_padding(consumer))
       report_bad_row(*consumer.launch().alarms, Alarms::kIndex, consumer.token(), static_cast<int>(id));
     const u32 row = id - consumer.rank() * (Config::kSharded ? Config::kRows : 0);
     const bool is_own = row < u32{Config::kRows};
     constexpr u64 kStripBytes = format_of<Config>().strip_bytes(Config::kWidth);
+    const char* strip = is_own ? consumer.row(kTable) + row / kFragment * kStripBytes : nullptr;
+    if constexpr (format_of<Config>().is_plain()) {
+      copy(consumer, strip, row % kFragment);
+    } else {
+      widen(consumer, strip, row % kFragment);
+    }
+  }
+
+  /// A thread takes this row of a fragment.
+  static MEGALOOM_DEVICE void copy(Consumer& consumer, const char* strip, u32 row) {
+    const int first = consumer.at(1) * Config::kBlock + thread_index() * kFragment;
+    Words<4> halves[2] = {};
+    MEGALOOM_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      if (strip != nullptr && first < Config::kWidth)
+        halves[i] = load_constant<4>(strip + 32 * first + 256 * i + 16 * row);
+    }
+    MEGALOOM_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      if (first + 8 * i < Config::kWidth)
+        store_relaxed(consumer.row(kOutput, consumer.token()) + 2 * first + 16 * i, halves[i]);
+    }
+  }
+
+  /// A thread takes the place of one of the four lanes that have this row of a chunk.
+  static MEGALOOM_DEVICE void widen(Consumer& consumer, const char* strip, u32 row) {
+    const int first = consumer.at(1) * Config::kBlock + thread_index() / 4 * kChunkColumns;
     Fragments fragments;
-    Chunk<Config>(consumer.row(kTable) + row / kFragment * kStripBytes, first / kChunkColumns,
-                  row % 8 * 4 + thread_index() % 4, is_own ? ceil_div(Config::kWidth - first, kFragment) : 0)
+    Chunk<Config>(strip, first / kChunkColumns, row % 8 * 4 + thread_index() % 4,
+                  strip != nullptr && first < Config::kWidth ? ceil_div(Config::kWidth - first, kFragment) : 0)
         .widen_whole(fragments);
     MEGALOOM_UNROLL
     for (int i = 0; i < 2 * kChunkFragments; ++i) {
       const int column = first + 8 * i + thread_index() % 4 * 2;
       const u32* words = fragments[i / 2].word + i % 2 * 2;
-      u32 pair = row % 16 < 8 ? words[0] : words[1];
+      u32 pair = row < 8 ? words[0] : words[1];
       if constexpr (Chunk<Config>::kLateGain != 1) pair = multiply_pairs(pair, twice(Chunk<Config>::kLateGain));
       if (column < round_up(Config::kWidth, 8))
         store_relaxed<1>(consumer.row(kOutput, consumer.token()) + 2 * column, {pair});

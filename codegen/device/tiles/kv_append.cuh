@@ -1,6 +1,7 @@
 #pragma once
 
-// A task prepares all heads of a token: keys and values go to the cache, queries to the output.
+// A task prepares all heads of a token: keys and values go to the cache, queries to the output. Each kind has half of
+// the token's team, and code of its own.
 
 #include "codegen/device/tiles/parts/heads.cuh"
 
@@ -12,34 +13,51 @@ class KvAppend {
   static MEGALOOM_DEVICE void load(Loader& loader) { Prepare::prefetch(loader); }
 
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
-    const Place place = consumer.place(consumer.token());
-    MEGALOOM_NO_UNROLL
-    for (int first = thread_index() / Prepare::kLanes, left = kHeads; left > 0;
-         first += kRounds * kRoundHeads, left -= kRounds * kRoundHeads) {
-      Words<2> halves[kRounds][2];
-      MEGALOOM_UNROLL
-      for (int round = 0; round < kRounds; ++round)
-        Prepare::add_up(consumer, job(first + round * kRoundHeads), halves[round]);
-      const typename Prepare::Angles angles(consumer, place.position);
-      MEGALOOM_UNROLL
-      for (int round = 0; round < kRounds; ++round) {
-        const int index = first + round * kRoundHeads;
-        char* query = consumer.row(Prepare::kOutput, consumer.token()) + 2 * index * Prepare::kDim;
-        Prepare(consumer, job(index), place).finish(angles, halves[round], index < kQueries ? query : nullptr);
-      }
+    const int token = consumer.template team_token<Config::kTeams>();
+    if (token < 0) return;
+    if (thread_index() / kThreads % 2 == 0) {
+      prepare<true>(consumer, token);
+    } else {
+      prepare<false>(consumer, token);
     }
   }
 
  private:
   using Prepare = Heads<Config>;
-  static constexpr int kQueries = Config::kGroup * Config::kKvHeads;
-  static constexpr int kHeads = kQueries + 2 * Config::kKvHeads;
-  static constexpr int kRoundHeads = kConsumers / Prepare::kLanes;
-  static constexpr int kRounds = least(ceil_div(kHeads, kRoundHeads), 5);  // whose loads travel together
+  static constexpr int kThreads = kConsumers / Config::kTeams / 2;
+  static constexpr int kRoundHeads = kThreads / Prepare::kLanes;
 
-  static MEGALOOM_DEVICE Prepare::Job job(int index) {
-    if (index < kQueries) return {Prepare::kQuery, index, false};
-    return {Prepare::kKey + (index - kQueries) / Config::kKvHeads, (index - kQueries) % Config::kKvHeads, true};
+  template <bool kOfQueries>
+  static MEGALOOM_DEVICE void prepare(Consumer& consumer, int token) {
+    constexpr int kHeads = Config::kKvHeads * (kOfQueries ? Config::kGroup : 2);
+    constexpr int kRounds = least(ceil_div(kHeads, kRoundHeads), kOfQueries ? 8 : 4);  // whose loads travel together
+    const auto job = [own = thread_index() % kThreads / Prepare::kLanes](int first) -> typename Prepare::Job {
+      const int index = first + own;
+      if (kHeads % (kRounds * kRoundHeads) != 0 && index >= kHeads) return {Prepare::kValue + 1, 0, false};
+      if (kOfQueries) return {Prepare::kQuery, index, false};
+      return {index < Config::kKvHeads ? Prepare::kKey : Prepare::kValue, index % Config::kKvHeads, true};
+    };
+    Words<2> halves[kRounds][2];
+    const auto request = [&](int first) {
+      MEGALOOM_UNROLL
+      for (int round = 0; round < kRounds; ++round)
+        Prepare::add_up(consumer, job(first + round * kRoundHeads), token, halves[round]);
+    };
+    request(0);
+    const Place place = consumer.place(token);
+    const typename Prepare::Angles angles(consumer, place.position);
+    Prepare head(consumer, {kOfQueries ? Prepare::kQuery : Prepare::kKey, 0, !kOfQueries}, place);
+    char* const queries = consumer.row(Prepare::kOutput, token);
+    MEGALOOM_NO_UNROLL
+    for (int first = 0; first < kHeads; first += kRounds * kRoundHeads) {
+      if (first > 0) request(first);
+      MEGALOOM_UNROLL
+      for (int round = 0; round < kRounds; ++round) {
+        const typename Prepare::Job own = job(first + round * kRoundHeads);
+        head.move_on_to(own);
+        head.finish(angles, halves[round], kOfQueries ? queries + 2 * own.head * Prepare::kDim : nullptr);
+      }
+    }
   }
 };
 

@@ -3,7 +3,8 @@
 // A task multiplies some strips of a weight by all tokens. Weights are the tensor core's A operand and tokens its 8
 // columns. The warps divide each page's columns, so a warp reads only the inputs that it multiplies and starts as
 // soon as they arrive. They meet once, to add up a group of strips. A grouped product takes one block's
-// members in place of all tokens, and their group's rows of the weight.
+// members in place of all tokens, and their group's rows of the weight. A task's *part* is its split of the columns or,
+// where a single token has picked some groups, its slot.
 
 #include "codegen/device/runtime/loader.cuh"
 #include "codegen/device/tiles/parts/chunk.cuh"
@@ -20,18 +21,22 @@ class Linear {
       if (loader.block().is_void()) return;
       weight += static_cast<u64>(loader.block().group) * Weight::kCount * Weight::kBytes;
     }
+    if constexpr (Config::kSplits > 1) weight += part_of(loader) * Weight::kBytes;
     const int first = loader.at(kStripAxis) * loader.argument();
     const int end = least(first + loader.argument(), Weight::kCount);
     if constexpr (Config::kNorm) prefetch_l2(loader.row(kGain), 2 * Weight::kInputs);
     if constexpr (Config::kBias) prefetch_l2(loader.row(kBias) + 2 * kFragment * first, 2 * kFragment * (end - first));
+    if constexpr (kIsPicked) weight += static_cast<u64>(await_pick(loader)) * Weight::kCount * Weight::kBytes;
     for (int group = first; group < end; group += kGroup) {
       for (int panel = 0; panel < kPages; panel += kPanelPages) {
         for (int strip = group; strip < least(group + kGroup, end); ++strip) {
           MEGALOOM_NO_UNROLL
           for (int page = panel; page < least(panel + kPanelPages, kPages); ++page) {
             const int bytes = least(kOwnPageBytes, Weight::kBytes - page * kOwnPageBytes);
-            const char* source = weight + (static_cast<u64>(strip) * Weight::kBytes + page * kOwnPageBytes);
-            loader.open_page(bytes, Config::kGrouped && Config::kGated);  // nothing is prefetched of an expert
+            const char* source =
+                weight + (static_cast<u64>(strip) * Config::kSplits * Weight::kBytes + page * kOwnPageBytes);
+            loader.open_page(bytes,
+                             (Config::kGrouped || kIsPicked) && Config::kGated);  // nothing is prefetched of an expert
             loader.copy(0, source, bytes);
             loader.close_page();
           }
@@ -43,7 +48,7 @@ class Linear {
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
     const int first = consumer.at(kStripAxis) * consumer.argument();
     const int end = least(first + consumer.argument(), Weight::kCount);
-    Inputs inputs(consumer);
+    Inputs inputs(consumer, Config::kSplits > 1 || Config::kPerSlot ? 2 * Weight::kInputs * part_of(consumer) : 0);
     inputs.request(consumer, 0);
     inputs.collect(consumer, 0, scratch<Scratch>().inputs, false);
     MEGALOOM_NO_UNROLL
@@ -67,14 +72,16 @@ class Linear {
   }
 
  private:
-  enum Operands : unsigned char { kOutput, kInput, kWeight, kGain, kBias, kResidual };
+  enum Operands : unsigned char { kOutput, kInput, kWeight, kGain, kBias, kResidual, kPicks, kUpcoming };
 
   using Weight = Strips<Config>;
   using Weights = Chunk<Config>;
   using Inputs = Panel<Config, kInput, kGain>;
 
   static constexpr int kTokens = Config::kTokens;
-  static constexpr int kStripAxis = Config::kGrouped ? 1 : 0;
+  static constexpr int kOctets = Inputs::kOctets;
+  static constexpr bool kIsPicked = Config::kPicksFrom > 0;
+  static constexpr int kStripAxis = Config::kGrouped || kIsPicked ? 1 : 0;
   static constexpr int kGroup = Config::kGroup;
   static constexpr int kPages = ceil_div(Weight::kFragments, Inputs::kPageFragments);  // of one strip
   static constexpr int kPanelPages = Inputs::kPages;
@@ -88,8 +95,30 @@ class Linear {
 
   struct Scratch {
     Inputs::Scratch inputs;
-    float sums[kGroup][kConsumerWarps][kTokens][kFragment];
+    float sums[kGroup][kConsumerWarps][kTokens * kFragment];
   };
+
+  /// The swizzle spreads a warp's stores over all banks.
+  static MEGALOOM_DEVICE float& sum_at(int strip, int warp, u32 token, u32 row) {
+    return scratch<Scratch>().sums[strip][warp][(token * kFragment + row) ^ (kTokens > 2 ? token % 8 / 2 * 8 : 0)];
+  }
+
+  static MEGALOOM_DEVICE int part_of(const TaskView& task) {
+    return kIsPicked || Config::kSplits > 1 ? task.at(1 - kStripAxis) : 0;
+  }
+
+  /// Memory would idle through this wait, so each poll takes a piece of a later matmul's weight into L2.
+  static MEGALOOM_DEVICE u32 await_pick(Loader& loader) {
+    constexpr int kPieceBytes = 8192;
+    int left = loader.argument(1);
+    const char* share = loader.row(kUpcoming) + (loader.at(1) * Config::kSlots + loader.at(0)) * left;
+    const u32 pick = loader.receive(kPicks, part_of(loader), [&] {
+      const int bytes = least(left, kPieceBytes);
+      left -= bytes;
+      if (bytes > 0) prefetch_l2(share + left, bytes);
+    });
+    return pick < Config::kPicksFrom ? pick : 0;
+  }
 
   /// Reads this warp's chunks in the order of their columns, and takes and releases pages on the way.
   class Reader {
@@ -121,27 +150,36 @@ class Linear {
     const char* page_ = nullptr;
   };
 
-  /// Two chains of accumulators, which go into a third wherever a factor's columns end.
+  /// At least two chains of accumulators, which go into another wherever a factor's columns end.
   struct Sums {
+    static constexpr int kChains = kOctets == 1 ? 2 : 1;  // of an octet
+
     MEGALOOM_DEVICE void add(const Weights& weights, const Fragments& fragments, const Inputs& inputs, int chunk) {
       MEGALOOM_UNROLL
       for (int i = 0; i < kChunkFragments; ++i) {
         const int fragment = chunk * kChunkFragments + i;
-        mma(chains[i % 2], fragments[i], inputs.operand(fragment, 0), inputs.operand(fragment, 1));
+        MEGALOOM_UNROLL
+        for (int octet = 0; octet < kOctets; ++octet) {
+          mma(chains[octet + i % kChains], fragments[i], inputs.operand(fragment, 0, octet),
+              inputs.operand(fragment, 1, octet));
+        }
         const bool ends_group = Weights::kHasFactors && (fragment + 1) * kFragment % Weights::kFactorColumns == 0;
         MEGALOOM_UNROLL
-        for (int j = 0; ends_group && j < 4; ++j) {
-          scaled[j] += weights.factor(i, j / 2) * (chains[0][j] + chains[1][j]);
-          chains[0][j] = chains[1][j] = 0;
+        for (int j = 0; ends_group && j < 4 * kOctets; ++j) {
+          scaled[j] += weights.factor(i, j % 4 / 2) * unscaled(j);
+          chains[j / 4][j % 4] = chains[j / 4 + kChains - 1][j % 4] = 0;
         }
       }
     }
+    [[nodiscard]] MEGALOOM_DEVICE float unscaled(int i) const {
+      return kChains == 2 ? chains[0][i] + chains[1][i] : chains[i / 4][i % 4];
+    }
     [[nodiscard]] MEGALOOM_DEVICE float total(int i) const {
-      return Weights::kHasFactors ? scaled[i] * Weights::kLateGain : chains[0][i] + chains[1][i];
+      return Weights::kHasFactors ? scaled[i] * Weights::kLateGain : unscaled(i);
     }
 
-    float chains[2][4] = {};
-    float scaled[4] = {};
+    float chains[kOctets * kChains][4] = {};
+    float scaled[4 * kOctets] = {};
   };
 
   /// Each chunk is read while the one before is multiplied.
@@ -185,10 +223,10 @@ class Linear {
       add_unrolled(sums, Reader(consumer, panel, thread), inputs);
     }
     MEGALOOM_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      const int token = thread % 4 * 2 + i % 2;
+    for (int i = 0; i < 4 * kOctets; ++i) {
+      const int token = i / 4 * kMmaTokens + thread % 4 * 2 + i % 2;
       if (token >= kTokens) continue;
-      float& sum = scratch<Scratch>().sums[strip][thread / 32][token][thread % 32 / 4 + i / 2 * 8];
+      float& sum = sum_at(strip, thread / 32, token, thread % 32 / 4 + i % 4 / 2 * 8);
       sum = sums.total(i) + (kPages > kPanelPages && panel > 0 ? sum : 0);
     }
   }
@@ -227,6 +265,7 @@ class Linear {
         pair[1] += bf16_at(residual, 1);
       }
       char* output = Config::kGrouped ? consumer.row(kOutput) + output_row_ : consumer.row(kOutput, token_);
+      output += 2 * Weight::kOutputs * part_of(consumer);
       if constexpr (Config::kFloatOutput) {
         store_relaxed<2>(output + 4 * column_, {as_bits(pair[0]), as_bits(pair[1])});
       } else {
@@ -240,7 +279,7 @@ class Linear {
     [[nodiscard]] MEGALOOM_DEVICE float total(int row) const {
       float sum = 0;
       MEGALOOM_UNROLL
-      for (int warp = 0; warp < kConsumerWarps; ++warp) sum += scratch<Scratch>().sums[strip_][warp][token_][row];
+      for (int warp = 0; warp < kConsumerWarps; ++warp) sum += sum_at(strip_, warp, token_, row);
       return sum;
     }
 

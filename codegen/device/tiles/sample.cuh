@@ -16,6 +16,7 @@ class Sample {
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
     const Draw<Config::kWidth> settings = {
         *reinterpret_cast<const Sampling*>(consumer.row(kSettings, consumer.token()))};
+    if (kWide && is_unwanted(consumer.launch(), settings)) return;
     const Serving* serving = consumer.launch().serving;
     const Request* request =
         serving != nullptr && settings.slot >= 0 ? &serving->state->requests[settings.slot] : nullptr;

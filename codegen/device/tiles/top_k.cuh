@@ -22,7 +22,7 @@ class TopK {
   }
 
  private:
-  enum Operands : unsigned char { kOutput, kScores, kPinned };
+  enum Operands : unsigned char { kOutput, kScores, kPinned, kPicks };
 
   static constexpr int kTopK = Config::kTopK;
   static constexpr int kOwn = ceil_div(Config::kExperts, 32);  // a lane has every 32nd expert
@@ -36,7 +36,7 @@ class TopK {
 
   static MEGALOOM_DEVICE void route_and_group(Consumer& consumer) {
     using Table = GroupTable<Config>;
-    constexpr int kTurns = ceil_div(Config::kBlockRows, kConsumerWarps);  // a block can hold all tokens
+    constexpr int kTurns = Config::kTurns;
     const int slot = thread_index() % 32;
     int experts[kTurns];
     Table::clear();
@@ -73,14 +73,16 @@ class TopK {
       ranks[i] = 32 * i + lane < Config::kExperts ? rank_of(scores[i]) : 0;
       if (ranks[i] != 0) best = maximum(best, scores[i]);
     }
-    best = lane_max(best);
 
     int expert = 0;
     MEGALOOM_UNROLL
     for (int slot = 0; slot < kTopK; ++slot) {
       const int picked = pick(ranks, lane);
       if (lane == slot) expert = pin >= 0 ? pin : picked;
+      if (Config::kPicks && lane == slot)
+        store_relaxed<1>(consumer.row(kPicks, token) + 4 * slot, {static_cast<u32>(expert)});
     }
+    best = lane_max(best);
     float share = 0;
     float all_shares = 0;
     MEGALOOM_UNROLL

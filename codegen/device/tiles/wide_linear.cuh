@@ -1,12 +1,14 @@
 #pragma once
 
 // A task multiplies some strips of a weight, over one split of its columns, by a block of many tokens. It makes passes
-// of up to 8 or 16 strips. Each warp holds one or two as wgmma's A operand, from the same packed weights as Linear, and
-// the feeders bring the inputs. A grouped product takes a block's members, and their group's rows of the weight.
+// of up to 8 or 16 strips, which are wgmma's A operand, from the same packed weights as Linear. The feeders bring the
+// inputs. A grouped product takes a block's members, and their group's rows of the weight.
+// A listed one takes the rows of a list, block after block.
 
 #include "codegen/device/runtime/consumer.cuh"
 #include "codegen/device/runtime/loader.cuh"
 #include "codegen/device/tiles/parts/chunk.cuh"
+#include "codegen/device/tiles/parts/wide_epilogue.cuh"
 
 namespace megaloom::device {
 
@@ -14,9 +16,88 @@ template <class Config>
 class WideLinear {
  public:
   static MEGALOOM_DEVICE void load(Loader& loader) {
-    const Share share(loader);
+    if constexpr (Config::kListed) loader.await_inputs();
+    if constexpr (!kGathers) prefetch_map(loader.row(kInput));
+    MEGALOOM_NO_UNROLL
+    for (int round = 0; Config::kListed || round == 0; ++round) {
+      const Share share(loader, round);
+      if (share.tokens <= 0) return;
+      load(loader, share);
+    }
+  }
+
+  static MEGALOOM_DEVICE void compute(Consumer& consumer) {
+    MEGALOOM_NO_UNROLL
+    for (int round = 0; Config::kListed || round == 0; ++round) {
+      const Share share(consumer, round);
+      if (share.tokens <= 0) return;
+      if (round > 0) sync_consumers();
+      compute(consumer, share);
+    }
+  }
+
+  static MEGALOOM_DEVICE void feed(Feeder& feeder, int /*argument*/)
+    requires(!Config::kGrouped && !Config::kListed)
+  {
+    const Share share(feeder, 0);
+    feeder.copy_boxes<kStages, kTokens, Config::kBoxRows>(kInput, share.first_row, share.tokens, share.begin, share.end,
+                                                          share.passes());
+  }
+
+ private:
+  enum Operands : unsigned char { kOutput, kInput, kWeight, kBias, kResidual, kRows };
+  using Weight = Strips<Config>;
+
+  static constexpr int kTokens = Config::kTokens;
+  static constexpr int kStages = Config::kStages;
+  static constexpr int kStageBytes = kTokens * FeedRows::kChunkBytes;
+  static constexpr int kWarpStrips = Config::kWarpStrips;
+  static constexpr int kPassStrips = kWarpStrips * kConsumerWarps;
+  static constexpr bool kGathers = Config::kGrouped || Config::kListed;
+  /// wgmma reads the weights from the ring itself, and each warpgroup takes one band of all strips. Otherwise they pass
+  /// through registers, and each warp takes its own strips.
+  static constexpr bool kIsDirect = format_of<Config>().is_plain() && kWarpStrips == 1;
+  using Epilogue = WideEpilogue<Config, kIsDirect, kOutput, kBias, kResidual>;
+  static constexpr int kBlock = 2 * kChunkColumns;  // columns that a warp multiplies before it turns to its other strip
+  /// A page has a part of each of some strips. It has all of a pass if it outlasts a block, and else only 8: memory is
+  /// slower on shorter pieces.
+  static constexpr int kPageColumns = Config::kPageColumns;
+  static constexpr int kPageStrips = Config::kPageStrips;
+  static constexpr int kPartBytes = format_of<Config>().strip_bytes(kPageColumns);
+  static constexpr int kBlockPages = ceil_div(kBlock, kPageColumns);
+
+  static_assert(2 * kChunkColumns == FeedRows::kChunkBytes && kStages <= kMaxStages);
+  static_assert(kPageStrips * kPartBytes <= kPageBytes && (kPageColumns <= kBlock || kPageStrips == kPassStrips));
+  static_assert(sizeof(FeedRows) + kStages * kStageBytes <= kScratchBytes);
+
+  static MEGALOOM_DEVICE int rows_of(const TaskView& task) {
+    return Config::kListed ? least(task.index(kRows, 0), task.tokens()) : task.tokens();
+  }
+
+  /// The grid is (strips, splits, blocks of tokens), or (blocks of members, strips).
+  struct Share {
+    MEGALOOM_DEVICE Share(const TaskView& task, int round)
+        : first_strip(task.at(Config::kGrouped ? 1 : 0) * task.argument(0)),
+          end_strip(least(first_strip + task.argument(0), Weight::kCount)),
+          pass_strips(ceil_div(task.argument(0), ceil_div(task.argument(0), kPassStrips))),
+          begin(Config::kGrouped ? 0 : task.at(1) * task.argument(1)),
+          end(least(begin + task.argument(1), Weight::kInputs)),
+          first_row(Config::kGrouped ? task.block().first_member : (task.at(2) + round) * kTokens),
+          tokens(Config::kGrouped ? task.block().members : least(rows_of(task) - first_row, kTokens)) {}
+
+    [[nodiscard]] MEGALOOM_DEVICE int passes() const { return ceil_div(end_strip - first_strip, pass_strips); }
+
+    int first_strip;
+    int end_strip;
+    int pass_strips;
+    int begin;
+    int end;
+    int first_row;
+    int tokens;
+  };
+
+  static MEGALOOM_DEVICE void load(Loader& loader, const Share& share) {
     const int group = Config::kGrouped ? loader.block().group : 0;
-    if (share.tokens <= 0) return;
     MEGALOOM_NO_UNROLL
     for (int first = share.first_strip; first < share.end_strip; first += share.pass_strips) {
       const char* weight = loader.row(kWeight) + static_cast<u64>(group * Weight::kCount + first) * Weight::kBytes;
@@ -34,22 +115,23 @@ class WideLinear {
     }
   }
 
-  static MEGALOOM_DEVICE void compute(Consumer& consumer) {
-    const Share share(consumer);
-    if (share.tokens <= 0) return;
+  static MEGALOOM_DEVICE void compute(Consumer& consumer, const Share& share) {
     // Columns of the product past the last token multiply whatever the stages hold, and are not stored.
     const int row = share.first_row + least(thread_index(), share.tokens - 1);
-    FeedRows::get().members[thread_index()] = Config::kGrouped ? consumer.members()[row] : Member::of(row);
-    consumer.begin_feed({.source = consumer.row(kInput) + 2 * share.begin,
-                         .token_stride = consumer.stride(kInput),
-                         .slot_stride = Config::kPerSlot ? 2U * Weight::kInputs : 0U,
-                         .bytes = 2 * (share.end - share.begin),
-                         .repeats = ceil_div(share.end_strip - share.first_strip, share.pass_strips),
-                         .rows = share.tokens,
-                         .stages = kStages,
-                         .stage_bytes = kStageBytes});
-    // Blocks of a group come in all sizes.
-    if constexpr (Config::kGrouped && kTokens > 64) {
+    const int token = Config::kListed ? reinterpret_cast<const int*>(consumer.row(kRows))[1 + row] : row;
+    FeedRows::get().members[thread_index()] = Config::kGrouped ? consumer.members()[row] : Member::of(token);
+    if constexpr (!kGathers) consumer.begin_own_feed(0);
+    if constexpr (kGathers)
+      consumer.begin_feed({.source = consumer.row(kInput) + 2 * share.begin,
+                           .token_stride = consumer.stride(kInput),
+                           .slot_stride = Config::kPerSlot ? 2U * Weight::kInputs : 0U,
+                           .bytes = 2 * (share.end - share.begin),
+                           .repeats = share.passes(),
+                           .rows = share.tokens,
+                           .stages = kStages,
+                           .stage_bytes = kStageBytes});
+    // Blocks of a group or a list come in all sizes.
+    if constexpr (kGathers && kTokens > 64) {
       if (share.tokens <= 64) return run_passes<64>(consumer, share);
     }
     if constexpr (Config::kGrouped && kTokens > 128) {
@@ -57,47 +139,6 @@ class WideLinear {
     }
     run_passes<kTokens>(consumer, share);
   }
-
- private:
-  enum Operands : unsigned char { kOutput, kInput, kWeight, kBias };
-  using Weight = Strips<Config>;
-
-  static constexpr int kTokens = Config::kTokens;
-  static constexpr int kStages = Config::kStages;
-  static constexpr int kStageBytes = kTokens * FeedRows::kChunkBytes;
-  static constexpr int kWarpStrips = Config::kWarpStrips;
-  static constexpr int kPassStrips = kWarpStrips * kConsumerWarps;
-  static constexpr int kBlock = 2 * kChunkColumns;  // columns that a warp multiplies before it turns to its other strip
-  /// A page has a part of each of some strips. It has all of a pass if it outlasts a block, and else only 8: memory is
-  /// slower on shorter pieces.
-  static constexpr int kPageColumns = Config::kPageColumns;
-  static constexpr int kPageStrips = Config::kPageStrips;
-  static constexpr int kPartBytes = format_of<Config>().strip_bytes(kPageColumns);
-  static constexpr int kBlockPages = ceil_div(kBlock, kPageColumns);
-
-  static_assert(2 * kChunkColumns == FeedRows::kChunkBytes && kStages <= kMaxStages);
-  static_assert(kPageStrips * kPartBytes <= kPageBytes && (kPageColumns <= kBlock || kPageStrips == kPassStrips));
-  static_assert(sizeof(FeedRows) + kStages * kStageBytes <= kScratchBytes);
-
-  /// The grid is (strips, splits, blocks of tokens), or (blocks of members, strips).
-  struct Share {
-    explicit MEGALOOM_DEVICE Share(const TaskView& task)
-        : first_strip(task.at(Config::kGrouped ? 1 : 0) * task.argument(0)),
-          end_strip(least(first_strip + task.argument(0), Weight::kCount)),
-          pass_strips(ceil_div(task.argument(0), ceil_div(task.argument(0), kPassStrips))),
-          begin(Config::kGrouped ? 0 : task.at(1) * task.argument(1)),
-          end(least(begin + task.argument(1), Weight::kInputs)),
-          first_row(Config::kGrouped ? task.block().first_member : task.at(2) * kTokens),
-          tokens(Config::kGrouped ? task.block().members : least(task.tokens() - first_row, kTokens)) {}
-
-    int first_strip;
-    int end_strip;
-    int pass_strips;
-    int begin;
-    int end;
-    int first_row;
-    int tokens;
-  };
 
   static MEGALOOM_DEVICE void load_page(Loader& loader, const char* weight, int strips, int column, int end) {
     const int offset = format_of<Config>().strip_bytes(column);
@@ -119,30 +160,76 @@ class WideLinear {
     MEGALOOM_NO_UNROLL
     for (int first = share.first_strip; first < share.end_strip; first += share.pass_strips) {
       float sums[kWarpStrips][kColumns / 2] = {};
-      if (has_all) {
-        multiply<kWarpStrips>(consumer, share, sums);
+      int stages[2] = {};
+      if constexpr (kIsDirect) {
+        multiply_directly(consumer, share, sums[0], stages);
+      } else if (has_all) {
+        multiply<kWarpStrips>(consumer, share, sums, stages);
       } else {
-        multiply<1>(consumer, share, sums);
+        multiply<1>(consumer, share, sums, stages);
       }
-      // A warp with no strip multiplied whatever its part of the pages held.
+      const Epilogue epilogue = {consumer, Config::kGrouped ? 0 : consumer.at(1), share.tokens,
+                                 least(first + share.pass_strips, share.end_strip)};
       MEGALOOM_UNROLL
-      for (int own = 0; own < kWarpStrips; ++own) {
-        const int strip = first + own * kConsumerWarps + thread_index() / 32;
-        if (strip < least(first + share.pass_strips, share.end_strip)) store(consumer, share, strip, sums[own]);
-      }
+      for (int own = 0; own < kWarpStrips; ++own) epilogue.store(first + own * kConsumerWarps, sums[own], stages);
+      MEGALOOM_UNROLL
+      for (const int stage : stages) Consumer::release_stage(stage, thread_index() % 32);
     }
   }
 
+  /// A chunk's stage and page are released once the next chunk is under way, so the tensor cores never drain. That
+  /// takes a second page, and pays only where they are the limit. The last two stages are left to the epilogue.
+  template <int kSums>
+  static MEGALOOM_DEVICE void multiply_directly(Consumer& consumer, const Share& share, float (&sums)[kSums],
+                                                int (&stages)[2]) {
+    const int lane = thread_index() % 32;
+    const u32 band = from_first_lane(thread_index() / 128 * 128);
+    const bool drains = kSums == 32 || consumer.launch().ring_pages < 3;
+    const char* weights = nullptr;
+    int kept = -1;
+    MEGALOOM_NO_UNROLL
+    for (int block = share.begin; block < share.end; block += kBlock) {
+      MEGALOOM_UNROLL
+      for (int half = 0; half < 2; ++half) {
+        const int present = Weight::kInputs % kBlock == 0
+                                ? kChunkFragments
+                                : ceil_div(share.end - block, kFragment) - half * kChunkFragments;
+        stages[half] = consumer.take_stage(kStages, !kGathers);
+        if (half % (2 / kBlockPages) == 0 && present > 0) weights = consumer.take_page() + band;
+        wgmma_begin();
+        MEGALOOM_UNROLL
+        for (int i = 0; i < kChunkFragments; ++i) {
+          if (i < present)
+            wgmma<kPartBytes>(sums, weights + half % (2 / kBlockPages) * kPartBytes / 2,
+                              FeedRows::stages() + stages[half] * kStageBytes, i);
+        }
+        wgmma_commit();
+        wgmma_await<1>();
+        if (half == 0 ? block > share.begin : block + kBlock < share.end)
+          Consumer::release_stage(stages[1 - half], lane);
+        if (kept >= 0) Consumer::release_page(kept, lane);
+        kept = (kBlockPages == 1 ? half == 1 : present > 0) ? consumer.keep_page() : -1;
+        if (!drains || kept < 0) continue;
+        wgmma_await<0>();
+        Consumer::release_page(kept, lane);
+        kept = -1;
+      }
+    }
+    wgmma_await<0>();
+    if (kept >= 0) Consumer::release_page(kept, lane);
+    wgmma_settle(sums);
+  }
+
   /// Each chunk is fetched while the tensor cores work on the one before. No product is in flight from one turn to the
-  /// next, or ptxas would keep its registers through the whole kernel.
+  /// next, or ptxas would keep its registers through the whole kernel. The last two stages are left to the epilogue.
   template <int kOwn, int kSums>
-  static MEGALOOM_DEVICE void multiply(Consumer& consumer, const Share& share, float (&sums)[kWarpStrips][kSums]) {
+  static MEGALOOM_DEVICE void multiply(Consumer& consumer, const Share& share, float (&sums)[kWarpStrips][kSums],
+                                       int (&stages)[2]) {
     const int lane = thread_index() % 32;
     const int own_offset = thread_index() / 32 * kPartBytes;
     const char* weights = nullptr;
-    int stages[2] = {};
     Fragments fragments[2];
-    // A block's second chunk may lie past the end. It then adds zeros times the first.
+    // A block's second chunk may lie past the end. It is then all zeros.
     const auto is_present = [&](int column) { return Weight::kInputs % kBlock == 0 || column < share.end; };
     constexpr bool kSharesPages = kPageStrips == kPassStrips;
     const auto fetch = [&](int block, int own, int half) {
@@ -151,7 +238,7 @@ class WideLinear {
       const u32 index = kPageColumns <= kBlock
                             ? half % (kPageColumns / kChunkColumns)
                             : static_cast<u32>(block - share.begin) % kPageColumns / kBlock * 2 + half;
-      if (own == 0) stages[half] = exists ? consumer.take_stage(kStages) : stages[0];
+      if (own == 0) stages[half] = consumer.take_stage(kStages, !kGathers);
       if (exists && index == 0 && (own == 0 || !kSharesPages)) weights = consumer.take_page() + own_offset;
       const Chunk<Config> chunk(
           weights + (kSharesPages ? own * kConsumerWarps * kPartBytes : 0), index, lane,
@@ -169,11 +256,12 @@ class WideLinear {
       MEGALOOM_UNROLL
       for (int own = 0; own < kOwn; ++own) {
         const bool is_last = own == kOwn - 1;
+        const bool moves_on = is_last && block + kBlock < share.end;
         start(sums[own], fragments[0], stages[0]);
         fetch(block, own, 1);
         start(sums[own], fragments[1], stages[1]);
         wgmma_await<1>();
-        if (is_last && is_present(block + kChunkColumns)) Consumer::release_stage(stages[0], lane);
+        if (moves_on) Consumer::release_stage(stages[0], lane);
         for (int page = 0;
              kOwn < kWarpStrips && !kSharesPages && page < kBlockPages && is_present(block + page * kChunkColumns);
              ++page) {
@@ -181,9 +269,9 @@ class WideLinear {
           consumer.release_page(lane);
         }
         if (!is_last) fetch(block, own + 1, 0);
-        if (is_last && block + kBlock < share.end) fetch(block + kBlock, 0, 0);
+        if (moves_on) fetch(block + kBlock, 0, 0);
         wgmma_await<0>();
-        if (is_last) Consumer::release_stage(stages[1], lane);
+        if (moves_on) Consumer::release_stage(stages[1], lane);
       }
     }
     MEGALOOM_UNROLL
@@ -196,72 +284,6 @@ class WideLinear {
     MEGALOOM_UNROLL
     for (int i = 0; i < kChunkFragments; ++i) wgmma(sums, fragments[i], FeedRows::stages() + stage * kStageBytes, i);
     wgmma_commit();
-  }
-
-  /// A thread holds outputs lane / 4 and 8 more, for two of every 8 tokens. Each split has its own row of partial sums.
-  template <int kSums>
-  static MEGALOOM_DEVICE void store(Consumer& consumer, const Share& share, int strip, float (&sums)[kSums]) {
-    const int lane = thread_index() % 32;
-    MEGALOOM_UNROLL
-    for (float& sum : sums) sum *= Chunk<Config>::kLateGain;
-    if (Config::kBias && share.begin == 0) {
-      const auto* bias = reinterpret_cast<const unsigned short*>(consumer.row(kBias)) + strip * kFragment + lane / 4;
-      const float biases[2] = {low_bf16(bias[0]), low_bf16(bias[8])};
-      MEGALOOM_UNROLL
-      for (int i = 0; i < kSums; ++i) sums[i] += biases[i % 4 / 2];
-    }
-    const int first_output = strip * Weight::kStripOutputs;
-    if constexpr (Config::kActivates && !Config::kGated) {
-      MEGALOOM_UNROLL
-      for (int i = 0; i < kSums; ++i) sums[i] = Weight::activate(sums[i], first_output + lane / 4 + i % 4 / 2 * 8);
-    }
-    const u32 stride = consumer.stride(kOutput);
-    const int split = Config::kGrouped ? 0 : consumer.at(1);
-    char* const output = consumer.row(kOutput) + (split * Weight::kOutputs + first_output) * kOutputBytes;
-    const auto put = [&](int token, int local, Words<Config::kFloatOutput ? 1 : 2> value) {
-      const bool is_output = Weight::kOutputs % Weight::kStripOutputs == 0 || first_output + local < Weight::kOutputs;
-      const u32 row = Config::kGrouped ? FeedRows::get().members[token].offset(stride, 2 * Weight::kOutputs)
-                                       : (share.first_row + token) * stride;
-      char* place = output + row + local * kOutputBytes;
-      if (token < share.tokens && is_output) *reinterpret_cast<decltype(value)*>(place) = value;
-    };
-
-    if constexpr (Config::kFloatOutput) {
-      MEGALOOM_UNROLL
-      for (int i = 0; i < kSums; ++i)
-        put(i / 4 * 8 + lane % 4 * 2 + i % 2, lane / 4 + i % 4 / 2 * 8, {as_bits(sums[i])});
-    } else if constexpr (Config::kGated) {
-      const int own = first_output + lane / 4;
-      const auto gated = [&](int i) {
-        return pack_bf16(Weight::activate(sums[i], own) * sums[i + 2],
-                         Weight::activate(sums[i + 1], own) * sums[i + 3]);
-      };
-      MEGALOOM_UNROLL
-      for (int i = 0; i < kSums; i += 8) {
-        put(2 * i + lane / 4 % 2 * 8 + lane % 4 * 2 + lane / 8 % 2, lane / 16 * 4,
-            transpose(gated(i), gated(i + 4), lane));
-      }
-    } else {
-      MEGALOOM_UNROLL
-      for (int i = 0; i < kSums; i += 4) {
-        put(2 * i + lane % 4 * 2 + lane / 8 % 2, lane / 4 % 2 * 8 + lane / 16 * 4,
-            transpose(pack_bf16(sums[i], sums[i + 1]), pack_bf16(sums[i + 2], sums[i + 3]), lane));
-      }
-    }
-  }
-
-  static constexpr int kOutputBytes = Config::kFloatOutput ? 4 : 2;
-
-  /// Four lanes with neighbouring outputs trade their four values, so that each has four outputs of one. Bit 2 of the
-  /// lane picks the word, and bit 3 its half.
-  static MEGALOOM_DEVICE Words<2> transpose(u32 first, u32 second, int lane) {
-    const bool odd = lane / 4 % 2 == 1;
-    const u32 traded = shuffle_xor(odd ? first : second, 4);
-    const u32 lows = pair_halves(odd ? traded : first, odd ? second : traded, false);
-    const u32 highs = pair_halves(odd ? traded : first, odd ? second : traded, true);
-    const bool upper = lane / 8 % 2 == 1;
-    const u32 other = shuffle_xor(upper ? lows : highs, 8);
-    return {upper ? other : lows, upper ? highs : other};
   }
 };
 

@@ -5,8 +5,8 @@
 
 namespace megaloom::device {
 
-/// One lane's share of 64 columns of a strip, in registers and still narrow. Every tile gets its weights through this.
-/// A lane has two rows, one of each band.
+/// One lane's share of 64 columns of a strip, in registers and still narrow. Plain weights must lie in shared
+/// memory. A lane has two rows, one of each band.
 template <class Config>
 class Chunk {
  public:
@@ -27,7 +27,7 @@ class Chunk {
     MEGALOOM_UNROLL
     for (int i = 0; i < kUnitWords; ++i) {
       if ((kElement == Element::kBf16 ? i : 0) < present)
-        codes_[i] = reinterpret_cast<const Words<4>*>(codes)[32 * i + lane];
+        codes_[i] = read(reinterpret_cast<const Words<4>*>(codes) + 32 * i, lane);
     }
     if (present <= 0) return;
     if constexpr (kElement == Element::kLossless) patches_ = *reinterpret_cast<const Words<4>*>(slab + kCodeBytes);
@@ -81,6 +81,11 @@ class Chunk {
   static constexpr int kSlabBytes = format_of<Config>().slab_bytes();
   static constexpr int kFactors = ceil_div(kChunkColumns, kFactorColumns);
   static constexpr int kSmallWords = kElement == Element::kNvfp4 ? 2 : 1;
+
+  static MEGALOOM_DEVICE Words<4> read(const Words<4>* vectors, u32 lane) {
+    if constexpr (kElement == Element::kBf16) return load_matrices(lane, [=](u32 row) { return vectors + row; });
+    return vectors[lane];
+  }
 
   [[nodiscard]] MEGALOOM_DEVICE u32 factor_word(int fragment, int band) const {
     return factors_[fragment * kFragment / kFactorColumns].word[band];

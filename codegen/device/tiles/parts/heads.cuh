@@ -78,16 +78,19 @@ class Heads {
     }
   }
 
-  static MEGALOOM_DEVICE void receive(Consumer& consumer, Job job, Words<2> (&halves)[2]) {
+  /// To another head of the token: from a query to a query, or from a key to a key or a value.
+  MEGALOOM_DEVICE void move_on_to(Job job) { job_ = job; }
+
+  static MEGALOOM_DEVICE void receive(Consumer& consumer, Job job, int token, Words<2> (&halves)[2]) {
     const int operand = least(job.operand, kValue);
     const int first = job.is_active() ? offset() : -1;
-    consumer.receive(operand, consumer.row(operand, consumer.token()) + job.head * 2 * kDim, halves,
+    consumer.receive(operand, consumer.row(operand, token) + job.head * 2 * kDim, halves,
                      [=](int half) { return first >= 0 ? first + half * kDim : -1; });
   }
 
   /// The same where heads may still be the splits of a product, which cannot be polled.
-  static MEGALOOM_DEVICE void add_up(const Consumer& consumer, Job job, Words<2> (&halves)[2]) {
-    const char* head = consumer.row(least(job.operand, kValue), consumer.token()) + job.head * 2 * kDim;
+  static MEGALOOM_DEVICE void add_up(const Consumer& consumer, Job job, int token, Words<2> (&halves)[2]) {
+    const char* head = consumer.row(least(job.operand, kValue), token) + job.head * 2 * kDim;
     const int first = job.is_active() ? offset() : -1;
     Words<2> pieces[2 * Config::kParts];
     Consumer::request(head, pieces, [=](int piece) {
@@ -141,7 +144,7 @@ class Heads {
   template <class Piece>
   MEGALOOM_DEVICE void put(char* copy, char* cache_row, int at, Piece piece) const {
     if (copy != nullptr) *reinterpret_cast<Piece*>(copy + at) = piece;
-    if (page_ < consumer_.launch().cache.pages) *reinterpret_cast<Piece*>(cache_row + at) = piece;
+    if (job_.appends && page_ < consumer_.launch().cache.pages) *reinterpret_cast<Piece*>(cache_row + at) = piece;
   }
 
   /// In bytes, within either half of a head.

@@ -69,7 +69,7 @@ struct CacheHead {
                               Hook before_reading) const {
     MEGALOOM_NO_UNROLL
     for (int first = range.begin; first < range.end; first += kPageKeys) {
-      const int end = least(least(first + kPageKeys, range.end), stored);
+      const int end = greatest(least(least(first + kPageKeys, range.end), stored), first);
       u64 source = source_of(loader, first);
       before_reading(end);
       loader.open_page(2 * (end - first) * kRowBytes);

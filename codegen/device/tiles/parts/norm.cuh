@@ -11,14 +11,18 @@ MEGALOOM_DEVICE float sum_of_squares(const Words<4>& values) {
   return squares;
 }
 
-/// One over the root mean square of a row, from every consumer's share of its squares. Uses the tile's scratch.
+/// One over the root mean square of a row, from every thread of its team's share of the squares. Uses the tile's
+/// scratch.
+template <int kTeams = 1>
 MEGALOOM_DEVICE float norm_scale(float squares, int width, float epsilon) {
   auto& of_warp = scratch<float[kConsumerWarps]>();
   squares = lane_sum(squares);
   if (thread_index() % 32 == 0) of_warp[thread_index() / 32] = squares;
   sync_consumers();
   float total = 0;
-  for (const float part : of_warp) total += part;
+  constexpr int kWarps = kConsumerWarps / kTeams;
+  for (int warp = 0; warp < kWarps; ++warp)
+    total += of_warp[kTeams == 1 ? warp : thread_index() / 32 / kWarps * kWarps + warp];
   return reciprocal_root(total * (1.0F / static_cast<float>(width)) + epsilon);
 }
 
