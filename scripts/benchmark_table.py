@@ -29,7 +29,7 @@ from benchmarks.torch_process import TorchProcess
 GROUPS = {
     "main": "llama-3.2-1b:1:128 llama-3.2-1b:1:4096 qwen3-0.6b:1:128 qwen3-8b:1:1024 qwen3-8b:1:16384 "
     "qwen3-8b:8:1024 qwen3-8b:64:1024 qwen3-8b:128:1024 qwen3-30b-a3b:1:1024",
-    "extra": "qwen3-8b:prompt:512 qwen3-32b:1:1024 qwen3-32b:64:512",
+    "extra": "qwen3-32b:1:1024 qwen3-32b:64:512",
     "shapes": "llama-3.2-1b:9:1024 llama-3.2-1b:32:1024 qwen3-8b:16:1024 qwen3-30b-a3b:8:1024 llama-3.2-1b:prompt:512 "
     "qwen3-8b:prompt:512 qwen3-8b:prompt:512:fp8 qwen3-30b-a3b:prompt:512",
     "ablated": "llama-3.2-1b:1:128 qwen3-0.6b:1:128 qwen3-8b:1:1024 qwen3-30b-a3b:1:1024",

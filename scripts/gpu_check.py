@@ -90,8 +90,8 @@ SHAPE_ROWS = (
     Row("llama-3.2-1b", 0, 512, 770, 2200, reached_us=2378),
     Row("qwen3-8b", 16, 1024, 5439, 5850, reached_us=5903),
     Row("qwen3-8b", 0, 512, 4710, 12600, reached_us=13290),
-    Row("qwen3-30b-a3b", 1, 1024, 1915, 2250, reached_us=2285),
-    Row("qwen3-30b-a3b", 8, 1024, 8294, 9100, reached_us=9215),
+    Row("qwen3-30b-a3b", 1, 1024, 1915, 2250, reached_us=2273),
+    Row("qwen3-30b-a3b", 8, 1024, 8294, 9100, reached_us=9212),
 )
 BUNDLE_ROWS = [row for row in ROWS if (row.model, row.batch) == ("qwen3-8b", 1)]
 
@@ -172,7 +172,8 @@ class Checks:
 
     def bench(self, row: Row) -> Any:
         if row.name() not in self.reports:
-            self.reports[row.name()] = json.loads(run(self.megaloom, "bench", *row.workload(), "--device=cuda", "--json"))
+            output = run(self.megaloom, "bench", *row.workload(), "--device=cuda", "--json")
+            self.reports[row.name()] = json.loads(output)
         return self.reports[row.name()]
 
     def step(self, row: Row) -> str:
