@@ -11,6 +11,7 @@ namespace {
 
 std::mutex last_words_mutex;
 std::function<void()> current_last_words;
+thread_local bool is_in_last_words = false;
 
 sigset_t interrupts() {
   sigset_t signals;
@@ -25,6 +26,7 @@ void answer_interrupts(bool ignores_ctrl_c) {
   for (int caught = 0; sigwait(&signals, &caught) == 0;) {
     const std::scoped_lock lock(last_words_mutex);
     if (current_last_words) {
+      is_in_last_words = true;
       current_last_words();
       std::fflush(stdout);
       std::_Exit(128 + caught);
@@ -51,6 +53,8 @@ void release_interrupts() {
   const sigset_t signals = interrupts();
   pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
 }
+
+bool is_answering_interrupt() { return is_in_last_words; }
 
 InterruptWatch::InterruptWatch(std::function<void()> last_words) {
   const std::scoped_lock lock(last_words_mutex);

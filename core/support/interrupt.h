@@ -9,6 +9,8 @@ namespace megaloom {
 void take_over_interrupts();
 /// Undoes the blocking in this thread, which is about to become another program.
 void release_interrupts();
+/// Whether this thread is running a watch's last words.
+bool is_answering_interrupt();
 
 /// While it lives, an interrupt runs `last_words` and then ends the process, whatever the other threads are in the
 /// middle of. The exit code is 128 plus the signal. There may be only one at a time.

@@ -17,6 +17,7 @@
 
 #include "core/support/error.h"
 #include "core/support/files.h"
+#include "core/support/interrupt.h"
 
 namespace megaloom {
 namespace {
@@ -55,7 +56,8 @@ std::optional<Finished> run_process(const std::vector<std::string>& command, std
   const std::vector<char*> arguments = pointers_to(command);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);  // to an empty one: ours blocks interrupts
+  // Our mask blocks interrupts. Only a program that cleans up after one inherits it, so that a second cannot end it.
+  if (!is_answering_interrupt()) posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
   pid_t child = 0;
   const int error = posix_spawnp(&child, arguments[0], &redirections, &attributes, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&redirections);

@@ -1,5 +1,6 @@
 // These run under scripts/with-slurm. tests/cases/executors.py has those that need no Slurm.
 
+#include <fstream>
 #include <future>
 
 #include "core/support/text.h"
@@ -56,7 +57,12 @@ TEST_F(Slurm, AKilledTaskLosesOnlyItsUnfinishedTrials) {
 
 TEST_F(Slurm, CtrlCCancelsTheArrayAndARefusalIsExitSix) {
   record([](Trial& trial) { trial.samples_us = {600e6}; });
-  EXPECT_EQ(run_under({"timeout", "--preserve-status", "--signal=INT", "8"}, on_slurm("4")).exit_code, 130);
+  // A second Ctrl-C comes while scancel runs.
+  std::ofstream(folder / "scancel") << "#!/bin/bash\nkill -INT $$\nPATH=${PATH#*:} exec scancel \"$@\"\n";
+  std::filesystem::permissions(folder / "scancel", std::filesystem::perms::owner_all);
+  const std::string path = "PATH=" + (folder / "").string() + ":" + environment("PATH").value_or("");
+  EXPECT_EQ(run_under({"env", path, "timeout", "--preserve-status", "--signal=INT", "8"}, on_slurm("4")).exit_code,
+            130);
   EXPECT_TRUE(await([] { return running_tasks().empty(); }));
 
   const Finished refused = run_megaloom(tune({"--executor", "slurm", "--sbatch=--partition=none"}));
