@@ -43,6 +43,9 @@ void complete_pins(Options& options, KernelUse use) {
 
 Workload select_workload(const Options& options) {
   Workload workload = open_first_layers(options.workload, options.layers, options.precision);
+  int64_t context = options.generation.prompts.empty() ? options.prompt : options.generation.context();
+  for (const int asked : options.contexts) context = std::max<int64_t>(context, asked);
+  workload.fit_rope(context);
   check_outputs(options.written, workload.files);
   return workload;
 }

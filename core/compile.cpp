@@ -7,6 +7,7 @@
 #include "core/passes/fuse.h"
 #include "core/passes/fuse_events.h"
 #include "core/passes/fuse_merges.h"
+#include "core/passes/fuse_sums.h"
 #include "core/passes/linearize.h"
 #include "core/passes/pack_weights.h"
 #include "core/passes/plan_memory.h"
@@ -117,6 +118,7 @@ Plan compile(const Graph& graph, const Knobs& pinned, const Target& target, cons
   plan.graph = pack_weights(std::move(plan.graph), knobs);
   show("fused", print_graph, plan.graph);
   plan.graph = split_reductions(std::move(plan.graph), plan.target, plan.tiles, knobs);
+  plan.graph = fuse_sums(std::move(plan.graph), knobs);
   plan.graph = fuse_merges(std::move(plan.graph), plan.target, plan.tiles, knobs);
   if (plan.tiles.is_wide() && target.has_prompts()) plan.graph = skip_unwanted_logits(std::move(plan.graph), target);
   show("split", print_graph, plan.graph);

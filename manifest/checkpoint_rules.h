@@ -21,6 +21,9 @@ struct CheckpointRules {
   struct FusedExperts {
     std::string stored;
     std::vector<std::string> parts;
+    /// Or of shape [experts, columns, rows], in which the parts take turns row by row. Biases are then in
+    /// `stored`_bias, and MXFP4 weights in `stored`_blocks and _scales.
+    bool takes_turns = false;
   };
 
   /// Two names of one weight. A checkpoint may hold either, or both if they are equal.
@@ -54,8 +57,9 @@ struct CheckpointRules {
   std::vector<Alias> aliases;
   std::vector<FusedExperts> fused_experts;
   std::vector<Tie> ties;
-  std::vector<std::string> ignored;  ///< how the names of tensors that are no weights end
-  bool allows_unused = false;        ///< the kernels run only a part of the model
+  std::vector<std::string> ignored;   ///< how the names of tensors that are no weights end
+  std::vector<std::string> left_out;  ///< how those of other models begin, such as a vision tower's
+  bool allows_unused = false;         ///< the kernels run only a part of the model
   std::vector<Expectation> config;
   Quantization quantization;  ///< unless a checkpoint has a config of its own
   bool rounds = false;        ///< weights that are not quantized may be, as they are loaded

@@ -46,17 +46,21 @@ class Walker {
     all(name, is_output, type, width, stride, limit, is_split);
   }
   void walk(CheckpointRules& rules) {
-    auto& [aliases, fused_experts, ties, ignored, allows_unused, config, quantization, rounds] = rules;
+    auto& [aliases, fused_experts, ties, ignored, left_out, allows_unused, config, quantization, rounds] = rules;
     auto& [formats, gptq_version, has_zero_points] = quantization;
-    all(aliases, fused_experts, ties, ignored, allows_unused, config, formats, gptq_version, has_zero_points, rounds);
+    all(aliases, fused_experts, ties, ignored, left_out, allows_unused, config, formats, gptq_version, has_zero_points,
+        rounds);
   }
   template <class Pair>
-    requires std::same_as<Pair, CheckpointRules::Alias> || std::same_as<Pair, CheckpointRules::FusedExperts> ||
-             std::same_as<Pair, CheckpointRules::Tie> || std::same_as<Pair, Manifest::Constant> ||
-             std::same_as<Pair, Kernel>
+    requires std::same_as<Pair, CheckpointRules::Alias> || std::same_as<Pair, CheckpointRules::Tie> ||
+             std::same_as<Pair, Manifest::Constant> || std::same_as<Pair, Kernel>
   void walk(Pair& pair) {
     auto& [first, second] = pair;
     all(first, second);
+  }
+  void walk(CheckpointRules::FusedExperts& experts) {
+    auto& [stored, parts, takes_turns] = experts;
+    all(stored, parts, takes_turns);
   }
   void walk(CheckpointRules::Expectation& expectation) {
     auto& [any_of] = expectation;

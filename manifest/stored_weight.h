@@ -6,6 +6,17 @@
 
 namespace megaloom::abi {
 
+/// Some rows of a stored matrix: `count` of them from `first` on, in every `period`. All rows, if that is 0.
+struct RowSlice {
+  u32 first;
+  u32 count;
+  u32 period;
+
+  [[nodiscard]] MEGALOOM_PORTABLE u32 stored_row(u32 row) const {
+    return period == 0 ? row : row / count * period + first + row % count;
+  }
+};
+
 /// A stored array, with a number for each weight or each group of weights. It may have any alignment.
 struct Plane {
   enum Type : u32 {  // NOLINT(performance-enum-size)
@@ -30,6 +41,7 @@ struct Plane {
   Type type;
   u32 transposed;  ///< its lines are the matrix's columns
   ScaleGroup group;
+  RowSlice slice;
 
   [[nodiscard]] MEGALOOM_PORTABLE u32 unit_bytes() const {
     if (type == kBf16 || type == kF16) return 2;
@@ -37,6 +49,7 @@ struct Plane {
   }
 
   [[nodiscard]] MEGALOOM_PORTABLE Spot spot(u32 row, u32 column) const {
+    row = slice.stored_row(row);
     if (group.rows != 1) row = group.rows == 0 ? 0 : row / group.rows;
     if (group.columns != 1) column = group.columns == 0 ? 0 : column / group.columns;
     const u32 line = transposed != 0 ? column : row;
@@ -83,9 +96,10 @@ struct StoredWeight {
             small_offset + (smalls.type == Plane::kAbsent ? 0 : smalls.bits(row, column))};
   }
 
-  /// Says how the numbers of a weight that is not quantized are arranged.
+  [[nodiscard]] MEGALOOM_PORTABLE bool is_arranged() const { return values.group.rows != 0; }
+  /// Says how the numbers of a weight are arranged, unless its checkpoint has.
   MEGALOOM_PORTABLE void arrange(u64 line_length, bool transposed) {
-    if (format.is_quantized()) return;
+    if (is_arranged()) return;
     values = {values.address, line_length * values.unit_bytes(), values.type, transposed ? 1U : 0U, {1, 1}};
   }
 };

@@ -29,11 +29,17 @@ Workload from_config(const std::string& name, const runtime::ConfigFiles& config
 /// Only a checkpoint's tensors can say which modules are quantized, so without them all projections are.
 Workload with_random_weights(Workload workload) {
   workload.notices = {workload.name + " has no weights; using seeded random ones"};
+  if (workload.config.is_multimodal) workload.notices.emplace_back("only its text model runs");
   if (workload.config.quantization.formats.empty()) return workload;
   abi::WeightFormat format = workload.config.quantization.formats.front();
   format.group.columns = format.scale_columns();  // they are rounded slab by slab
-  for (const TensorId id : projections_of(workload.graph)) set_format(workload.graph.tensors[id], format);
-  workload.notices[0] += fmt::format(", with all the layers' projections in {}", name_of(format.element));
+  const bool only_experts = workload.config.quantizes_only_experts && !workload.graph.routers.empty();
+  for (const TensorId id : projections_of(workload.graph)) {
+    Tensor& weight = workload.graph.tensors[id];
+    if (!only_experts || weight.parts.size() > 1) set_format(weight, format);
+  }
+  workload.notices[0] += fmt::format(", with {} in {}", only_experts ? "the experts" : "all the layers' projections",
+                                     name_of(format.element));
   return workload;
 }
 
@@ -101,10 +107,25 @@ Workload Workload::only_product(bool is_down) const {
   return product;
 }
 
+void Workload::fit_rope(int64_t context) {
+  RopeConfig& rope = config.rope;
+  if (rope.long_context <= rope.context) return;
+  if (context <= rope.context) {
+    notices.push_back(
+        fmt::format("longrope takes its short factors, up to a context of {}; a longer --context takes the long ones",
+                    rope.context));
+    return;
+  }
+  rope.context = rope.long_context;
+  rope.frequencies = rope.long_frequencies;
+  graph.tensors[graph.find(kRopeFrequencies).tensor].values = rope.frequencies;
+}
+
 void Workload::check_context(int64_t context) const {
-  if (context <= config.rope.context) return;
+  const int64_t limit = std::max(config.rope.context, config.rope.long_context);
+  if (context <= limit) return;
   throw InputError("{}: a context of {} is past the model's limit of {} (max_position_embeddings); ask for less", name,
-                   context, config.rope.context);
+                   context, limit);
 }
 
 void Workload::check_generation() const {

@@ -31,6 +31,8 @@ struct Workload {
   [[nodiscard]] Workload only_experts() const;
   /// The same for one product of its MLP.
   [[nodiscard]] Workload only_product(bool is_down) const;
+  /// With longrope, a context past the one that the model was trained for takes other frequencies, at all positions.
+  void fit_rope(int64_t context);
   /// Refuses a context past the model's limit.
   void check_context(int64_t context) const;
   /// For whoever generates tokens: refuses a model that asks for a kind of decoding that we lack.

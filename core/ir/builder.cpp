@@ -21,6 +21,16 @@ int64_t element_count(const std::vector<int64_t>& shape) {
   return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
+/// A vector with a value for each row of a stack of matrices.
+Tensor biases_of(const Tensor& stack) {
+  Tensor biases = {stack.name + "_bias", TensorKind::kWeight, DType::kBf16, {stack.shape[0]}};
+  for (const WeightPart& part : stack.parts) {
+    const std::string name = part.name.substr(0, part.name.rfind('.')) + ".bias";
+    biases.parts.push_back({name, part.rows, part.first_row, part.interleaved, 0, 0.5, {part.rows}});
+  }
+  return biases;
+}
+
 }  // namespace
 
 View GraphBuilder::indices(const std::string& name) {
@@ -40,9 +50,15 @@ View GraphBuilder::matrix(const std::string& name, int64_t rows, int64_t columns
   return weight(part, {rows, columns});
 }
 
-View GraphBuilder::vector(const std::string& name, const std::vector<int64_t>& shape, float mean, float spread) {
+View GraphBuilder::vector(const std::string& name, const std::vector<int64_t>& shape, float mean, float spread,
+                          DType type) {
   return weight({.name = name, .rows = element_count(shape), .mean = mean, .spread = spread, .shape = shape},
-                {element_count(shape)});
+                {element_count(shape)}, type);
+}
+
+View GraphBuilder::buffer(View weight) {
+  graph_.tensors[weight.tensor].parts.front().is_buffer = true;
+  return weight;
 }
 
 View GraphBuilder::constant(const std::string& name, std::vector<float> values) {
@@ -57,10 +73,10 @@ View GraphBuilder::embedding(const std::string& role, View ids, View table) {
   return append(role, Embedding{activation(role, table.width), ids, table});
 }
 
-View GraphBuilder::rms_norm(const std::string& role, View input, View gain, float epsilon) {
+View GraphBuilder::rms_norm(const std::string& role, View input, View gain, float epsilon, bool adds_one) {
   require(gain.width == input.width || (input.width % gain.width == 0 && gain.width % kRowAlignment == 0), role,
           "the norm's weight must span the row, or equal groups of it that are a multiple of 8 wide");
-  return append(role, RmsNorm{activation(role, input.width), input, {gain, epsilon}});
+  return append(role, RmsNorm{activation(role, input.width), input, {gain, epsilon, adds_one}});
 }
 
 View GraphBuilder::linear(const std::string& role, View input, View weight) {
@@ -70,11 +86,21 @@ View GraphBuilder::linear(const std::string& role, View input, View weight) {
 }
 
 View GraphBuilder::add(const std::string& role, View left, View right) {
-  return binary(role, left, right, Expression::call("add"));
+  return apply(role, Expression::call("add"), {left, right});
 }
 
 View GraphBuilder::silu_gate(const std::string& role, View gate, View up) {
-  return binary(role, gate, up, Expression::call("mul", {Expression::call("silu"), Expression::variable(1)}));
+  return apply(role, Expression::gating(Expression::call("silu")), {gate, up});
+}
+
+View GraphBuilder::apply(const std::string& role, const Expression& expression, const std::vector<View>& operands) {
+  const int64_t width = operands.front().width;
+  std::vector<Formula::Operand> all;
+  for (const View& view : operands) {
+    require(view.width == width || view.width == 1, role, "the operands must have the same width");
+    all.push_back({view, view.width == width ? Indexing() : Indexing::of({{width, 0}}, 0, 1)});
+  }
+  return elementwise(role, Formula::of(expression, all, width));
 }
 
 View GraphBuilder::elementwise(const std::string& role, const Formula& formula) {
@@ -89,6 +115,8 @@ View GraphBuilder::reduce(const std::string& role, const Formula& formula, Reduc
 
 View GraphBuilder::self_attention(const std::string& role, View query, View key, View value, int64_t head_dim,
                                   bool causal) {
+  require(head_dim % kRowAlignment == 0 && head_dim <= Attention::kMaxHeadDim, role,
+          "the head size must be a multiple of 8, up to 256");
   require_heads(role, query, key, value, head_dim);
   return append(role, SelfAttention{activation(role, query.width), query, key, value, head_dim, causal});
 }
@@ -97,15 +125,19 @@ View GraphBuilder::custom(const std::string& role, std::vector<View> operands, i
   return append(role, Custom{activation(role, width), std::move(operands), std::make_shared<CustomTile>(code)});
 }
 
-View GraphBuilder::rope(const std::string& role, View input, View positions, Rotation rotation) {
-  const int64_t head_dim = 2 * rotation.frequencies.width;
+View GraphBuilder::rope(const std::string& role, View input, View positions, Rotation rotation, int64_t head_dim) {
+  const int64_t rotated = 2 * rotation.frequencies.width;
+  if (head_dim == 0) head_dim = rotated;
   require(head_dim % kRowAlignment == 0 && input.width % head_dim == 0, role,
           "the input must be whole heads, of a size that is a multiple of 8");
-  return append(role, Rope{activation(role, input.width), input, positions, rotation});
+  require(rotated % kRowAlignment == 0 && rotated <= head_dim, role,
+          "the frequencies must be a multiple of 4, and at most half a head");
+  return append(role, Rope{activation(role, input.width), input, positions, rotation, head_dim});
 }
 
 View GraphBuilder::attention(const std::string& role, View query, View key, View value, View positions, View sequences,
-                             int64_t head_dim, int64_t window) {
+                             int64_t head_dim, int64_t window, const AttentionOptions& options) {
+  require(Attention::takes_heads_of(head_dim), role, "the head size must be a multiple of 8 up to 256, or 512");
   require_heads(role, query, key, value, head_dim);
   require(query.width / key.width <= Attention::kMaxGroup, role, "there must be 1 to 16 query heads per KV head");
   const auto cache = [&](const char* suffix) {
@@ -115,7 +147,7 @@ View GraphBuilder::attention(const std::string& role, View query, View key, View
                        {Extent(kSequences), key.width / head_dim, Extent(kContext), head_dim}});
   };
   return append(role, Attention{activation(role, query.width), query, key, value, positions, sequences, cache(".keys"),
-                                cache(".values"), window});
+                                cache(".values"), window, options});
 }
 
 View GraphBuilder::sample(const std::string& role, View scores) {
@@ -130,20 +162,27 @@ View GraphBuilder::sample(const std::string& role, View scores) {
                 Sample{best, scores, graph_.add({kSampling, TensorKind::kInput, DType::kI32, {Extent(kTokens), 8}})});
 }
 
-View GraphBuilder::route(const std::string& role, View input, View weight, int64_t top_k, bool normalizes) {
+View GraphBuilder::route(const std::string& role, View input, View weight, int64_t top_k, const RouteRule& rule) {
   const int64_t experts = graph_[weight].shape[0].size;
   require(graph_[weight].shape.size() == 2 && weight.width == input.width, role,
           "the weight must be a matrix as wide as the input");
   require(experts <= Route::kMaxExperts && top_k >= 1 && top_k <= std::min(experts, Route::kMaxTopK), role,
           "it must choose 1 to 32 of at most 512 experts");
+  const int64_t group = experts / rule.groups;
+  require(rule.groups == 1 || (rule.groups <= RouteRule::kMaxGroups && experts % rule.groups == 0 && group >= 2), role,
+          "the experts must make at most 32 equal groups, of 2 or more");
+  require(rule.kept_groups <= rule.groups && rule.kept_groups * group >= top_k, role,
+          "it must keep at most all groups, and enough to hold the experts that it chooses");
+  require(rule.is_sigmoid || !rule.preference, role, "only a sigmoid can have a preference");
   const View chosen = graph_.add({scope_ + role, TensorKind::kOutput, DType::kI32, {Extent(kTokens), 2, top_k}});
   const View pinned =
       graph_.add({scope_ + role + ".pinned", TensorKind::kInput, DType::kI32, {Extent(kTokens), top_k}});
   graph_.routers.push_back({chosen, pinned, experts, top_k});
-  return append(role, Route{chosen, input, weight, pinned, normalizes});
+  return append(role, Route{chosen, input, weight, pinned, rule});
 }
 
-View GraphBuilder::experts(const std::string& role, View input, View routes, const std::string& module, int64_t width) {
+View GraphBuilder::experts(const std::string& role, View input, View routes, const std::string& module, int64_t width,
+                           const Expression& activation, bool has_biases) {
   const auto router = std::ranges::find(graph_.routers, routes, &Router::chosen);
   require(router != graph_.routers.end(), role, "the routes must come from a router");
   const int64_t down_rows = round_up(input.width, kFragment);
@@ -156,8 +195,9 @@ View GraphBuilder::experts(const std::string& role, View input, View routes, con
     down.parts.push_back(matrix_part(prefix + ".down_proj.weight", input.width, width, expert * down_rows));
   }
   Experts::lay_out(gate_up, width);
-  return append(role, Experts{activation(role, input.width), input, routes, graph_.add(std::move(gate_up)),
-                              graph_.add(std::move(down)), router->experts});
+  return append(role, Experts{this->activation(role, input.width), input, routes, graph_.add(gate_up), graph_.add(down),
+                              router->experts, activation, has_biases ? graph_.add(biases_of(gate_up)) : View(),
+                              has_biases ? graph_.add(biases_of(down)) : View()});
 }
 
 View GraphBuilder::split(View view, Split how) {
@@ -169,6 +209,7 @@ View GraphBuilder::split(View view, Split how) {
       experts != nullptr && experts->output == view) {
     split(experts->gate_up, Split::kRows);
     split(experts->down, Split::kColumns);
+    if (experts->gate_up_bias) split(experts->gate_up_bias, Split::kRows);
   }
   return view;
 }
@@ -212,9 +253,9 @@ Graph GraphBuilder::finish() && {
   return std::move(graph_);
 }
 
-View GraphBuilder::weight(WeightPart part, std::vector<Extent> shape) {
+View GraphBuilder::weight(WeightPart part, std::vector<Extent> shape, DType type) {
   std::string name = part.name;
-  return graph_.add({std::move(name), TensorKind::kWeight, DType::kBf16, std::move(shape), {std::move(part)}});
+  return graph_.add({std::move(name), TensorKind::kWeight, type, std::move(shape), {std::move(part)}});
 }
 
 View GraphBuilder::activation(const std::string& role, int64_t width) {
@@ -222,15 +263,8 @@ View GraphBuilder::activation(const std::string& role, int64_t width) {
 }
 
 void GraphBuilder::require_heads(const std::string& role, View query, View key, View value, int64_t head_dim) const {
-  require(head_dim % kRowAlignment == 0 && head_dim <= Attention::kMaxHeadDim, role,
-          "the head size must be a multiple of 8, up to 256");
   require(key.width == value.width && key.width % head_dim == 0, role, "keys and values must be the same whole heads");
   require(query.width % key.width == 0, role, "there must be a whole number of query heads per KV head");
-}
-
-View GraphBuilder::binary(const std::string& role, View left, View right, const Expression& expression) {
-  require(left.width == right.width, role, "both operands must have the same width");
-  return elementwise(role, Formula::of(expression, {{left}, {right}}, left.width));
 }
 
 View GraphBuilder::append(const std::string& role, const Operator& op) {

@@ -103,6 +103,10 @@ std::optional<Expression> Expression::gate(int gate) const {
   return std::nullopt;
 }
 
+bool Expression::is_scaling() const {
+  return is_identity() || (size() == 3 && *this == call("mul", {{}, constant(terms_[1].value)}));
+}
+
 bool Expression::uses(int variable) const { return std::ranges::count(terms_, variable, &Term::variable) > 0; }
 
 float Expression::evaluate(std::span<const float> variables) const {

@@ -28,12 +28,17 @@ class Expression {
   /// Of the first variables, in order.
   static Expression call(std::string_view function);
 
+  /// f(first variable) times the second.
+  static Expression gating(const Expression& f) { return call("mul", {f, variable(1)}); }
+
   /// With `values[i]` in the place of variable i.
   [[nodiscard]] Expression substitute(const std::vector<Expression>& values) const;
   /// If this is f(variable `gate`) times the other of two variables: f.
   [[nodiscard]] std::optional<Expression> gate(int gate) const;
   [[nodiscard]] bool uses(int variable) const;
   [[nodiscard]] bool is_identity() const { return *this == Expression(); }
+  /// Whether it only multiplies the first variable by a constant, and so may be applied to each term of a sum.
+  [[nodiscard]] bool is_scaling() const;
   [[nodiscard]] int size() const { return static_cast<int>(terms_.size()); }
 
   [[nodiscard]] float evaluate(std::span<const float> variables) const;

@@ -78,7 +78,7 @@ int64_t Graph::parameters() const {
     if (!used[id]) continue;
     const Tensor& tensor = tensors[id];
     for (const WeightPart& part : tensor.parts) {
-      if (!part.is_optional) count += part.rows * (tensor.is_matrix() ? tensor.width() : 1);
+      if (!part.is_optional && !part.is_buffer) count += part.rows * (tensor.is_matrix() ? tensor.width() : 1);
     }
   }
   return count;

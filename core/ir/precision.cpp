@@ -1,6 +1,7 @@
 #include "core/ir/precision.h"
 
 #include <numeric>
+#include <ranges>
 #include <set>
 
 #include "core/ir/graph.h"
@@ -35,6 +36,18 @@ std::string module_of(const Graph& graph, const Node& node) {
   }
 }
 
+/// Of the matmul that makes a decoder's logits, which may then be scaled or capped.
+TensorId head_output(const Graph& graph) {
+  if (graph.vocabulary() == 0) return -1;
+  TensorId logits = graph.outputs.front().view.tensor;
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    const auto* op = std::get_if<Elementwise>(&node.op);
+    if (op != nullptr && op->output.tensor == logits && op->formula.is_plain(1))
+      logits = op->formula.operands.front().view.tensor;
+  }
+  return logits;
+}
+
 void narrow_caches(Graph& graph) {
   if (!graph.has_cache()) throw InputError("an FP8 KV cache needs a model that has a KV cache");
   for (Node& node : graph.nodes) {
@@ -59,11 +72,13 @@ void narrow_caches(Graph& graph) {
 std::vector<TensorId> projections_of(const Graph& graph) {
   std::set<TensorId> weights;
   std::set<TensorId> others;
-  const TensorId logits = graph.vocabulary() > 0 ? graph.outputs.front().view.tensor : -1;
+  const TensorId logits = head_output(graph);
   for (const Node& node : graph.nodes) {
     const auto* linear = std::get_if<Linear>(&node.op);
-    const bool projects =
-        linear != nullptr ? linear->output.tensor != logits : std::holds_alternative<Experts>(node.op);
+    // A decoder's matmul with a single output gates an expert, as a router does.
+    const bool projects = linear != nullptr
+                              ? linear->output.tensor != logits && (logits < 0 || linear->output.width > 1)
+                              : std::holds_alternative<Experts>(node.op);
     for (const View& input : node.inputs()) {
       if (graph[input].is_matrix()) (projects ? weights : others).insert(input.tensor);
     }

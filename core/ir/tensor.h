@@ -71,6 +71,7 @@ struct WeightPart {
   bool is_gaussian = false;
   bool is_optional = false;  ///< the stand-in serves if a checkpoint lacks it
   bool packs_badly = false;
+  bool is_buffer = false;  ///< as PyTorch says of what is stored and not counted as a parameter
 };
 
 /// Rows of activations are padded with zeros to whole 16-byte vectors of bfloat16.

@@ -9,6 +9,11 @@ namespace megaloom {
 std::string Attention::attributes() const {
   std::string text = fmt::format("heads={} kv_heads={}", heads(), kv_heads());
   if (window != 0) text += fmt::format(" window={}", window);
+  if (options.scale != 0) text += fmt::format(" scale={}", options.scale);
+  if (options.growth != 0) text += fmt::format(" growth={}/{}", options.growth, options.growth_period);
+  if (options.value_epsilon != 0) text += fmt::format(" value_norm(epsilon={})", options.value_epsilon);
+  if (options.sinks) text += " sinks";
+  if (gate) text += " gated";
   if (query_norm) text += fmt::format(" norm(epsilon={})", query_norm.epsilon);
   if (rotation) text += fmt::format(" rope(scale={})", rotation.scale);
   if (parts) text += fmt::format(" splits<={}", splits.most);
@@ -16,14 +21,20 @@ std::string Attention::attributes() const {
 }
 
 void Attention::evaluate(Evaluation& values) const {
-  if (query_norm || rotation || parts) throw Bug("the reference runs graphs before fusion");
+  if (query_norm || rotation || gate || parts) throw Bug("the reference runs graphs before fusion");
   const int64_t dim = head_dim();
   const Matrix queries = values.get(query);
   const float key_scale = scales ? values.weight_part(scales, 0)(0, 0) : 1;
   const float value_scale = scales ? values.weight_part(scales, 1)(0, 0) : 1;
   const auto stored = [this](float number) { return scales ? abi::E4M3::value(abi::E4M3::nearest(number)) : number; };
   const Matrix new_keys = (values.get(key) / key_scale).unaryExpr(stored);
-  const Matrix new_values = (values.get(value) / value_scale).unaryExpr(stored);
+  Matrix new_values = values.get(value);
+  if (options.value_epsilon != 0) {
+    Eigen::Map<Matrix> all_heads(new_values.data(), new_values.size() / dim, dim);
+    for (auto head : all_heads.rowwise()) head /= std::sqrt(head.array().square().mean() + options.value_epsilon);
+  }
+  new_values = (new_values / value_scale).unaryExpr(stored);
+  const Matrix sinks = options.sinks ? values.get(options.sinks) : Matrix::Constant(1, heads(), -INFINITY);
   Matrix result(values.tokens(), output.width);
   for (int token = 0; token < values.tokens(); ++token) {
     values.append(key_cache, token, new_keys.row(token));
@@ -31,14 +42,19 @@ void Attention::evaluate(Evaluation& values) const {
   }
   parallel_for(values.tokens(), [&](int64_t token) {
     const int64_t seen = visible(values.rows()[token].position + 1);
+    const int64_t periods = values.rows()[token].position / options.growth_period;
+    const float scale = (options.scale != 0 ? options.scale : 1 / std::sqrt(static_cast<float>(dim))) * key_scale *
+                        (1 + options.growth * std::log1p(static_cast<float>(periods)));
     const auto all_keys = values.past(key_cache, token);
     const auto all_values = values.past(value_cache, token);
     for (int64_t head = 0; head < heads(); ++head) {
       const auto head_keys = all_keys.bottomRows(seen).middleCols(head / group() * dim, dim);
       const auto head_values = all_values.bottomRows(seen).middleCols(head / group() * dim, dim);
-      Eigen::RowVectorXf weights = queries.row(token).segment(head * dim, dim) * head_keys.transpose();
-      weights = ((weights.array() - weights.maxCoeff()) * key_scale / std::sqrt(static_cast<float>(dim))).exp();
-      result.row(token).segment(head * dim, dim) = weights * head_values * value_scale / weights.sum();
+      Eigen::RowVectorXf weights = queries.row(token).segment(head * dim, dim) * head_keys.transpose() * scale;
+      const float largest = std::max(weights.maxCoeff(), sinks(0, head));
+      weights = (weights.array() - largest).exp();
+      result.row(token).segment(head * dim, dim) =
+          weights * head_values * value_scale / (weights.sum() + std::exp(sinks(0, head) - largest));
     }
   });
   values.set(output, std::move(result));
@@ -60,6 +76,7 @@ TaskGrid Attention::tile(const TileContext& context) const {
                                      {AccessMode::kAppend, value_cache.tensor, new_row}});
   }
   accesses.push_back(block_access(AccessMode::kRead, query, group() * dim));
+  if (gate) accesses.push_back(block_access(AccessMode::kRead, gate, group() * dim));
   // A token of a chunk also attends to those before it.
   const Target& target = context.target;
   const auto chunk =
@@ -76,10 +93,12 @@ TaskGrid Attention::tile(const TileContext& context) const {
   if (is_final()) accesses.push_back(block_access(AccessMode::kWrite, output, group() * dim));
 
   std::vector<Tile::Constant> all_constants = constants(context);
-  all_constants.insert(
-      all_constants.end(),
-      {{"kChunk", chunk}, {"kUnsplitKeys", splits.unsplit_keys}, {"kSplitKeys", AttentionSplits::kSplitKeys}});
-  const int64_t scratch_bytes = (group() + 2 * chunk) * 2 * dim + kConsumerWarps * group() * (dim + 2) * 4;
+  all_constants.insert(all_constants.end(), {{"kChunk", chunk},
+                                             {"kSlices", slices(false)},
+                                             {"kUnsplitKeys", splits.unsplit_keys},
+                                             {"kSplitKeys", AttentionSplits::kSplitKeys}});
+  const int64_t scratch_bytes =
+      (group() + 2 * chunk) * 2 * dim + kConsumerWarps / slices(false) * group() * (dim + 2) * 4;
   return {.shape = {Extent(kTokens), kv_heads(), is_final() ? 1 : splits.most},
           .accesses = accesses,
           .tile = {.name = kName,
@@ -103,21 +122,39 @@ std::vector<Tile::Constant> Attention::constants(const TileContext& context) con
           {"kKvPageTokens", context.kv_page_tokens},
           {"kNorm", static_cast<bool>(query_norm)},
           {"kEpsilon", query_norm.epsilon},
+          {"kAddsOne", query_norm.adds_one},
+          {"kValueEpsilon", options.value_epsilon},
           {"kRope", static_cast<bool>(rotation)},
-          {"kRopeScale", rotation.scale}};
+          {"kRotated", rotation ? 2 * rotation.frequencies.width : head_dim()},
+          {"kRopeScale", rotation.scale},
+          {"kScoreFactor", options.scale != 0 ? options.scale * std::sqrt(static_cast<float>(head_dim())) : 1.0F},
+          {"kGrowth", options.growth},
+          {"kGrowthPeriod", options.growth_period},
+          {"kSinks", static_cast<bool>(options.sinks)},
+          {"kGated", static_cast<bool>(gate)}};
 }
 
 std::vector<View> Attention::operands(const View& result) const {
-  std::vector all = {
-      result, query, key, value, key_cache, value_cache, query_norm.gain, key_norm.gain, rotation.frequencies, parts};
-  if (scales) all.push_back(scales);
-  return all;
+  return with_options(
+      {result, query, key, value, key_cache, value_cache, query_norm.gain, key_norm.gain, rotation.frequencies, parts});
+}
+
+std::vector<View> Attention::with_options(std::vector<View> operands) const {
+  for (const View& operand : {scales, options.sinks, gate}) {
+    if (operand) operands.push_back(operand);
+  }
+  return operands;
+}
+
+// With chunks, the consumers have the loader's registers too.
+int64_t Attention::slices(bool is_for_chunks) const {
+  return head_dim() == kWideHeadDim || (head_dim() == kMaxHeadDim && !is_for_chunks) ? head_dim() / 128 : 1;
 }
 
 std::vector<Access> Attention::prologue_accesses() const {
   std::vector<Access> accesses = {{AccessMode::kRead, positions.tensor, {Span::along(0)}},
                                   {AccessMode::kRead, sequences.tensor, {Span::along(0)}}};
-  for (const View& vector : {query_norm.gain, key_norm.gain, rotation.frequencies, scales}) {
+  for (const View& vector : {query_norm.gain, key_norm.gain, rotation.frequencies, scales, options.sinks}) {
     if (vector) accesses.push_back({AccessMode::kRead, vector.tensor, {Span::all()}});
   }
   return accesses;

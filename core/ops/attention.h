@@ -21,11 +21,22 @@ struct AttentionSplits {
   }
 };
 
+/// How a model may depart from plain attention.
+struct AttentionOptions {
+  float scale = 0;  ///< of the scores; 0 for one over the root of the head size
+  /// That scale grows with the query's position, by 1 + growth x ln(1 + the whole periods before it).
+  float growth = 0;
+  int64_t growth_period = 1;
+  float value_epsilon = 0;  ///< if not 0, each head of values gets an RMS norm that has no gain
+  View sinks;               ///< float32: for each head, the score of one more key, whose value is zero
+};
+
 /// Appends each token's key and value to its sequence's cache, then attends over that cache.
 struct Attention {
   static constexpr const char* kName = "attention";
   static constexpr int64_t kMaxGroup = 16;  ///< query heads per KV head: the tensor core's rows
   static constexpr int64_t kMaxHeadDim = 256;
+  static constexpr int64_t kWideHeadDim = 512;  ///< the one size past that
 
   View output;
   View query;
@@ -36,6 +47,7 @@ struct Attention {
   View key_cache;
   View value_cache;
   int64_t window = 0;  ///< how many of the latest positions a token sees; 0 for all
+  AttentionOptions options;
 
   View scales;  ///< of an FP8 cache, which holds keys and values divided by them
 
@@ -43,10 +55,15 @@ struct Attention {
   Norm query_norm;
   Norm key_norm;
   Rotation rotation;
+  View gate;  ///< and an epilogue: its sigmoid multiplies the result
 
   // Set by splitting, which makes two nodes: one whose output is `parts`, and one that reads them.
   AttentionSplits splits;
   View parts;  ///< [tokens, heads, splits, head size + 2]: weighted values, the largest score, the sum of the weights
+
+  static bool takes_heads_of(int64_t size) {
+    return size == kWideHeadDim || (size > 0 && size % kRowAlignment == 0 && size <= kMaxHeadDim);
+  }
 
   [[nodiscard]] bool is_final() const { return output != parts; }
   [[nodiscard]] int64_t head_dim() const { return key_cache.width; }
@@ -56,9 +73,13 @@ struct Attention {
   [[nodiscard]] int64_t visible(int64_t context) const { return window == 0 ? context : std::min(window, context); }
 
   std::vector<View*> inputs() {
-    std::vector views = {&query,     &key,         &value,           &positions,     &sequences,
-                         &key_cache, &value_cache, &query_norm.gain, &key_norm.gain, &rotation.frequencies,
-                         &scales};
+    std::vector views = {&query,         &key,
+                         &value,         &positions,
+                         &sequences,     &key_cache,
+                         &value_cache,   &query_norm.gain,
+                         &key_norm.gain, &rotation.frequencies,
+                         &scales,        &options.sinks,
+                         &gate};
     if (is_final()) views.push_back(&parts);
     return views;
   }
@@ -71,6 +92,12 @@ struct Attention {
   [[nodiscard]] std::vector<Tile::Constant> constants(const TileContext& context) const;
   [[nodiscard]] std::vector<View> operands(const View& result) const;
   [[nodiscard]] std::vector<Access> prologue_accesses() const;
+  /// Adds the operands that only some models have.
+  [[nodiscard]] std::vector<View> with_options(std::vector<View> operands) const;
+  /// The warps that share a block of keys, each for a slice of the values: one has no registers for a wide head's sums.
+  [[nodiscard]] int64_t slices(bool is_for_chunks) const;
+  /// That one task of ChunkAttention takes. Every warp holds whole tokens' heads in its 16 rows.
+  [[nodiscard]] int64_t run_tokens() const { return kConsumerWarps / slices(true) * (16 / group()); }
 };
 
 }  // namespace megaloom

@@ -60,23 +60,26 @@ TaskGrid ChunkAttention::tile(const TileContext& context) const {
   std::vector<Access> accesses = {
       {AccessMode::kScatter, output.tensor, Region(context.tensors[output.tensor].shape.size())},
       {AccessMode::kScatter, parts.tensor, Region(3)}};
-  for (const View& whole : {query, runs, arrivals, attention.key_cache, attention.value_cache}) {
-    accesses.push_back({AccessMode::kRead, whole.tensor, Region(context.tensors[whole.tensor].shape.size())});
+  for (const View& whole :
+       {query, runs, arrivals, attention.key_cache, attention.value_cache, attention.options.sinks, attention.gate}) {
+    if (whole)
+      accesses.push_back({AccessMode::kRead, whole.tensor, Region(context.tensors[whole.tensor].shape.size())});
   }
-  std::vector operands = {output, query, runs, attention.key_cache, attention.value_cache, parts, arrivals};
-  if (attention.scales) operands.push_back(attention.scales);
+  const std::vector<View> operands =
+      attention.with_options({output, query, runs, attention.key_cache, attention.value_cache, parts, arrivals});
   std::vector<Tile::Constant> constants = attention.constants(context);
   // Long runs go through wgmma, in stages of 128 keys or values. They take what scratch the matmuls have anyway.
-  const bool feeds = target.has_prompts() && !attention.scales && attention.head_dim() <= 128;
+  const bool feeds = target.has_prompts() && !attention.scales && !attention.gate && attention.head_dim() <= 128;
   const int64_t stage_bytes = 256 * round_up(attention.head_dim(), 64);
   const int64_t stages = feeds ? std::clamp<int64_t>(512 * WideLinear::block_tokens(target) / stage_bytes, 2, 4) : 0;
-  constants.emplace_back("kStages", stages);
+  const int64_t slices = attention.slices(true);
+  constants.insert(constants.end(), {{"kStages", stages}, {"kSlices", slices}});
   return {.shape = {tasks},
           .accesses = accesses,
           .tile = {.name = kName,
                    .constants = constants,
-                   .scratch_bytes =
-                       std::max(kConsumerWarps * rows * (attention.head_dim() + 2) * 4, 1024 + stages * stage_bytes),
+                   .scratch_bytes = std::max(kConsumerWarps / slices * rows * (attention.head_dim() + 2) * 4,
+                                             1024 + stages * stage_bytes),
                    .page_bytes = attention.least_page_bytes()},
           .operands = operands,
           .strided = attention.key_cache,

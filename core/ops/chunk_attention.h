@@ -54,7 +54,14 @@ struct ChunkAttention {
 
   [[nodiscard]] std::vector<View> outputs() const { return {output, parts}; }
   std::vector<View*> inputs() {
-    return {&query, &runs, &arrivals, &attention.key_cache, &attention.value_cache, &attention.scales};
+    return {&query,
+            &runs,
+            &arrivals,
+            &attention.key_cache,
+            &attention.value_cache,
+            &attention.scales,
+            &attention.options.sinks,
+            &attention.gate};
   }
   static std::string attributes() { return {}; }
   [[nodiscard]] TaskGrid tile(const TileContext& context) const;

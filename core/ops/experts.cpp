@@ -31,12 +31,16 @@ void Experts::evaluate(Evaluation& values) const {
       tokens.push_back(row / routes.width);
     }
     if (rows.empty()) return;
+    const auto project = [&](const Matrix& from, const View& weight, const View& bias, int64_t part) {
+      Matrix product = from * values.weight_part(weight, part).transpose();
+      if (bias) product.rowwise() += values.weight_part(bias, part).row(0);
+      return product;
+    };
     const Matrix gathered = activations(tokens, Eigen::all);
-    const Matrix gate = gathered * values.weight_part(gate_up, 2 * expert).transpose();
-    const Matrix up = gathered * values.weight_part(gate_up, 2 * expert + 1).transpose();
-    const Matrix hidden = gate.array() / (1 + (-gate.array()).exp()) * up.array();
-    const Matrix result = hidden * values.weight_part(down, expert).transpose();
-    results(rows, Eigen::all) = result;
+    const Matrix gate = project(gathered, gate_up, gate_up_bias, 2 * expert);
+    const Matrix up = project(gathered, gate_up, gate_up_bias, 2 * expert + 1);
+    const Matrix hidden = gate.binaryExpr(up, [&](float a, float b) { return activation.evaluate(std::array{a, b}); });
+    results(rows, Eigen::all) = project(hidden, down, down_bias, expert);
   });
   Matrix sums(values.tokens(), output.width);
   for (int token = 0; token < values.tokens(); ++token) {

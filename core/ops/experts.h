@@ -16,6 +16,10 @@ struct Experts {
   View gate_up;
   View down;
   int64_t count = 0;
+  Expression activation;  ///< of gate and up
+  /// Both or neither, laid out as the rows of their matrices.
+  View gate_up_bias;
+  View down_bias;
 
   // Set by fusion.
   Norm norm;
@@ -24,8 +28,10 @@ struct Experts {
   /// Gives every expert's gate and up, which are the parts of `gate_up` in turn, `width` rows each.
   static void lay_out(Tensor& gate_up, int64_t width);
 
-  std::vector<View*> inputs() { return {&input, &routes, &gate_up, &down, &norm.gain, &residual}; }
-  [[nodiscard]] std::string attributes() const { return "count=" + std::to_string(count); }
+  std::vector<View*> inputs() {
+    return {&input, &routes, &gate_up, &down, &gate_up_bias, &down_bias, &norm.gain, &residual};
+  }
+  [[nodiscard]] std::string attributes() const { return "count=" + std::to_string(count) + " " + activation.text(); }
   void evaluate(Evaluation& values) const;
 };
 

@@ -44,6 +44,7 @@ Tile make_tile(const Linear& linear, const TileContext& context) {
                {"kGroup", group},
                {"kNorm", static_cast<bool>(linear.norm)},
                {"kEpsilon", linear.norm.epsilon},
+               {"kAddsOne", linear.norm.adds_one},
                {"kBias", static_cast<bool>(linear.bias)},
                {"kGated", linear.gated},
                {"kResidual", static_cast<bool>(linear.residual)},
@@ -94,6 +95,7 @@ TaskGrid Linear::tile(const TileContext& context) const {
   TaskGrid grid = grouping ? grouped_product(context, grouping, output, input, weight, size)
                            : (picks ? picked_grid(context) : dense_grid(context));
   if (norm) grid.accesses.push_back({AccessMode::kRead, norm.gain.tensor, {Span::all()}});
+  if (bias && (grouping || picks)) grid.accesses.push_back({AccessMode::kRead, bias.tensor, {Span::all()}});
   grid.tile = make_tile(*this, context);
   grid.operands = {output, input, weight, norm.gain, bias, residual};
   if (picks) grid.operands.insert(grid.operands.end(), {picks, upcoming});

@@ -13,7 +13,7 @@ struct Linear {
   View weight;
   Norm norm;
   View bias;
-  bool gated = false;  ///< the weight interleaves gate and up rows, and the output is activation(gate) * up
+  bool gated = false;  ///< the weight interleaves gate and up rows, and the output is activation(gate, up)
   View residual;
   Grouping grouping;  ///< if set, each group has its own rows of the weight, and the output a row for each slot
   Expression activation;

@@ -22,11 +22,12 @@ class Evaluation;
 struct Norm {
   View gain;  ///< its width is that of the groups that are normalized
   float epsilon = 0;
+  bool adds_one = false;  ///< to the gain
 
   explicit operator bool() const { return static_cast<bool>(gain); }
 };
 
-/// Rotary position embedding, pairing element i of a head with element i + half.
+/// Rotary position embedding, pairing element i of a head with element i + n, for n frequencies.
 struct Rotation {
   View frequencies;
   float scale = 1;

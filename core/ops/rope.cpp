@@ -17,7 +17,7 @@ void Rope::evaluate(Evaluation& values) const {
       const float angle = frequencies(0, i) * static_cast<float>(values.integers(positions)[token]);
       const float cosine = std::cos(angle) * rotation.scale;
       const float sine = std::sin(angle) * rotation.scale;
-      for (int64_t column = i; column < input.width; column += 2 * half) {
+      for (int64_t column = i; column < input.width; column += head_dim) {
         const float low = result(token, column);
         const float high = result(token, column + half);
         result(token, column) = low * cosine - high * sine;
@@ -29,13 +29,13 @@ void Rope::evaluate(Evaluation& values) const {
 }
 
 TaskGrid Rope::tile(const TileContext& /*context*/) const {
-  const int64_t head_dim = 2 * rotation.frequencies.width;
   return {.shape = {Extent(kTokens), input.width / head_dim},
           .accesses = {block_access(AccessMode::kRead, input, head_dim),
                        {AccessMode::kRead, positions.tensor, {Span::along(0)}},
                        {AccessMode::kRead, rotation.frequencies.tensor, {Span::all()}},
                        block_access(AccessMode::kWrite, output, head_dim)},
-          .tile = {kName, {{"kHeadDim", head_dim}, {"kScale", rotation.scale}}},
+          .tile = {kName,
+                   {{"kHeadDim", head_dim}, {"kRotated", 2 * rotation.frequencies.width}, {"kScale", rotation.scale}}},
           .operands = {output, input, positions, rotation.frequencies}};
 }
 

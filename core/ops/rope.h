@@ -12,6 +12,7 @@ struct Rope {
   View input;
   View positions;
   Rotation rotation;
+  int64_t head_dim = 0;  ///< what lies past the pairs stays as it is
 
   std::vector<View*> inputs() { return {&input, &positions, &rotation.frequencies}; }
   [[nodiscard]] std::string attributes() const;

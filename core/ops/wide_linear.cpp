@@ -66,6 +66,7 @@ TaskGrid WideLinear::tile(const TileContext& context) const {
   TaskGrid grid = grouping ? grouped_product(context, grouping, output, input, weight,
                                              {.unit = grouping.block_rows > 128 ? kConsumerWarps : 1})
                            : dense_grid(context);
+  if (bias && grouping) grid.accesses.push_back({AccessMode::kRead, bias.tensor, {Span::all()}});
   grid.tile = make_tile(*this, context, tokens, grid.arguments[0]);
   grid.operands = {output, input, weight, bias, residual, rows};
   if (!grouping && !rows) grid.mapped = {1, box_rows(tokens)};

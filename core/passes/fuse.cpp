@@ -95,7 +95,7 @@ void fuse_gates(Graph& graph, int side) {
                           .weight = stack_weights(graph, halves, &Linear::weight, true),
                           .bias = stack_weights(graph, halves, &Linear::bias, true),
                           .gated = true,
-                          .activation = activation->substitute({gate->activation})};
+                          .activation = Expression::gating(activation->substitute({gate->activation}))};
     halves[0]->role = joint_role(halves);
     rewriter.absorb(node, *halves[0], fused);
     rewriter.drop(*halves[1]);
@@ -188,8 +188,26 @@ void fuse_into_attention(Graph& graph, Fold fold, KnobReader& knobs) {
   }
 }
 
+/// Finds sigmoid(gate) * attention, where operand `side` is the gate.
+void fuse_output_gates(Graph& graph, int side, KnobReader& knobs) {
+  Rewriter rewriter(graph);
+  for (Node& node : graph.nodes) {
+    const Formula* gating = plain_formula(node, 2);
+    if (gating == nullptr || gating->expression.gate(side) != Expression::call("sigmoid")) continue;
+    const View gate = gating->operands[side].view;
+    const Attention* attention = rewriter.feeder<Attention>(gating->operands[1 - side].view);
+    if (attention == nullptr || attention->gate || graph[gate].is_fixed()) continue;
+    if (graph[node.output()].type != DType::kBf16 || !may_fuse(node, knobs)) continue;
+    Attention fused = *attention;
+    fused.output = node.output();
+    fused.gate = gate;
+    rewriter.absorb(node, rewriter.writer(attention->output), fused);
+  }
+}
+
 bool fold_rope(Attention& attention, const Rope& query, const Rope& key) {
-  if (query.rotation != key.rotation || 2 * key.rotation.frequencies.width != attention.head_dim()) return false;
+  if (query.rotation != key.rotation || query.head_dim != key.head_dim || key.head_dim != attention.head_dim())
+    return false;
   if (query.positions != attention.positions || key.positions != attention.positions) return false;
   attention.rotation = key.rotation;
   return true;
@@ -197,7 +215,7 @@ bool fold_rope(Attention& attention, const Rope& query, const Rope& key) {
 
 bool fold_head_norms(Attention& attention, const RmsNorm& query, const RmsNorm& key) {
   if (query.norm.gain.width != attention.head_dim() || key.norm.gain.width != attention.head_dim()) return false;
-  if (query.norm.epsilon != key.norm.epsilon) return false;
+  if (query.norm.epsilon != key.norm.epsilon || query.norm.adds_one != key.norm.adds_one) return false;
   attention.query_norm = query.norm;
   attention.key_norm = key.norm;
   return true;
@@ -211,6 +229,7 @@ Graph fuse(Graph graph, const TileTraits& tiles, KnobReader& knobs) {
   fuse_activations(graph);
   for (const int side : {0, 1}) fuse_gates(graph, side);
   stack_siblings(graph);
+  for (const int side : {0, 1}) fuse_output_gates(graph, side, knobs);
   fuse_adds(graph, &Linear::residual, false, knobs);
   fuse_adds(graph, &Experts::residual, false, knobs);
   fuse_adds(graph, &Collective::residual, false, knobs);

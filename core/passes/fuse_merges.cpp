@@ -35,7 +35,7 @@ void fuse_sums_before_appends(Graph& graph, KnobReader& knobs) {
     if (attention.key.tensor != heads.tensor || attention.value.tensor != heads.tensor) continue;
     const Node& writer = rewriter.writer(heads);
     const auto* sum = std::get_if<Combine>(&writer.op);
-    if (sum == nullptr || sum->residual || sum->routes || sum->norm) continue;
+    if (sum == nullptr || sum->residual || sum->routes || sum->norm || !sum->steps.empty()) continue;
     if (graph[sum->parts].shape[1].size > KvAppend::kMostParts || !may_fuse(writer, knobs)) continue;
     for (View* view : {&attention.query, &attention.key, &attention.value}) view->tensor = sum->parts.tensor;
     rewriter.drop(writer);

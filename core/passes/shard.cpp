@@ -31,10 +31,7 @@ class Sharder {
     const Layout wanted = port == graph_.outputs.end() ? layout : (port->is_split ? Layout::kShare : Layout::kWhole);
     View own = output;
     if (wanted != layout) own = temporary(output, node.name());
-    if (layout == Layout::kShare) {
-      const auto* linear = std::get_if<Linear>(&node.op);
-      own = resize(own, linear != nullptr ? graph_[linear->weight].shape[0].size : output.width / ranks_);
-    }
+    if (layout == Layout::kShare) own = resize(own, share_width(node.op, output));
     layouts_[own.tensor] = layout;
     std::visit([&](auto& op) { op.output = own; }, node.op);
     writers_.emplace(own.tensor, graph_.nodes.emplace_back(node));
@@ -42,6 +39,13 @@ class Sharder {
   }
 
  private:
+  /// Of an operator that has been placed. A vocabulary's shares are rounded up.
+  [[nodiscard]] int64_t share_width(const Operator& op, const View& output) const {
+    if (const auto* linear = std::get_if<Linear>(&op)) return graph_[linear->weight].shape[0].size;
+    const auto* elementwise = std::get_if<Elementwise>(&op);
+    return elementwise != nullptr ? elementwise->formula.width : output.width / ranks_;
+  }
+
   template <class Op>
   Layout place(Op& op) {
     for (View* input : op.inputs()) *input = as(*input, Layout::kWhole);
@@ -63,6 +67,12 @@ class Sharder {
   }
 
   Layout place(Elementwise& op) {
+    // So two blocks side by side need one sum over the ranks, and a block's scale stays in its matmul.
+    const auto is_partial = [this](const auto& operand) { return layouts_[operand.view.tensor] == Layout::kPartial; };
+    const Expression& expression = op.formula.expression;
+    if ((expression.is_scaling() || expression == Expression::call("add")) &&
+        std::ranges::all_of(op.formula.operands, is_partial))
+      return Layout::kPartial;
     const auto is_share = [this](const Formula::Operand& operand) {
       return layouts_[operand.view.tensor] == Layout::kShare;
     };
@@ -81,7 +91,12 @@ class Sharder {
   }
 
   // These work head by head.
-  Layout place(RmsNorm& op) { return keep_heads(op.input); }
+  Layout place(RmsNorm& op) {
+    const Layout layout = keep_heads(op.input);
+    if (op.input.width % op.norm.gain.width == 0) return layout;
+    throw InputError("{} normalizes all heads together, so ranks cannot divide them; leave out --tp",
+                     graph_[op.norm.gain].name);
+  }
   Layout place(Rope& op) { return keep_heads(op.input); }
   Layout keep_heads(View& input) {
     const Layout layout = layouts_[input.tensor] == Layout::kShare ? Layout::kShare : Layout::kWhole;
@@ -92,6 +107,7 @@ class Sharder {
   Layout place(Attention& op) {
     for (View* heads : {&op.query, &op.key, &op.value}) *heads = as(*heads, Layout::kShare);
     for (const View& cache : {op.key_cache, op.value_cache}) graph_.tensors[cache.tensor].shape[1].size /= ranks_;
+    if (op.options.sinks) op.options.sinks = divide_weight(op.options.sinks);
     return Layout::kShare;
   }
 
@@ -100,6 +116,10 @@ class Sharder {
     op.input = as(op.input, Layout::kWhole);
     const int64_t width = share_of(op.down.width, "the experts' width");
     Experts::lay_out(graph_.tensors[op.gate_up.tensor], width);
+    if (op.gate_up_bias) {
+      Experts::lay_out(graph_.tensors[op.gate_up_bias.tensor], width);
+      op.gate_up_bias = graph_.whole(op.gate_up_bias.tensor);
+    }
     op.down = resize(op.down, width);
     for (const View& weight : {op.gate_up, op.down}) require_whole_groups(graph_[weight]);
     return Layout::kPartial;

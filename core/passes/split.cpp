@@ -37,7 +37,7 @@ class Splitter {
     WideLinear wide = {linear.output, linear.input, linear.weight, linear.bias, linear.gated, 1, {}, linear.activation};
     // A gate or an activation needs whole sums, and the final sum is bfloat16.
     choose_shape(node, wide,
-                 !linear.gated && linear.activation.is_identity() && graph_[linear.output].type == DType::kBf16);
+                 !linear.gated && linear.activation.is_scaling() && graph_[linear.output].type == DType::kBf16);
     if (wide.splits == 1) {
       wide.residual = linear.residual;
       return emit(node, "", wide);
@@ -60,27 +60,41 @@ class Splitter {
       scores = temporary(node, ".scores", DType::kF32, {experts});
       emit(node, "", Linear{scores, route.input, route.weight, route.norm});
     }
-    emit(node, "_top", TopK{route.output, scores, route.pinned, route.normalizes});
+    emit(node, "_top", TopK{route.output, scores, route.pinned, route.rule});
   }
 
   void split(const Node& node, const Experts& experts) {
     const Grouping grouping = group(node, experts.routes, experts.count);
     const View hidden = temporary(node, ".hidden", DType::kBf16, {grouping.slots, experts.down.width});
     const View parts = temporary(node, ".parts", DType::kBf16, {grouping.slots, experts.output.width});
-    const Expression silu = Expression::call("silu");
     if (tiles_.is_wide()) {
       emit(node, "_gate_up",
-           WideLinear{hidden, experts.input, experts.gate_up, {}, true, 1, grouping, silu, grouping.block_rows});
+           WideLinear{hidden, experts.input, experts.gate_up, experts.gate_up_bias, true, 1, grouping,
+                      experts.activation, grouping.block_rows});
       emit(node, "_down",
            WideLinear{.output = parts,
                       .input = hidden,
                       .weight = experts.down,
+                      .bias = experts.down_bias,
                       .grouping = grouping,
                       .tokens = grouping.block_rows});
     } else {
       emit(node, "_gate_up",
-           Linear{hidden, experts.input, experts.gate_up, experts.norm, {}, true, {}, grouping, silu});
-      emit(node, "_down", Linear{.output = parts, .input = hidden, .weight = experts.down, .grouping = grouping});
+           Linear{hidden,
+                  experts.input,
+                  experts.gate_up,
+                  experts.norm,
+                  experts.gate_up_bias,
+                  true,
+                  {},
+                  grouping,
+                  experts.activation});
+      emit(node, "_down",
+           Linear{.output = parts,
+                  .input = hidden,
+                  .weight = experts.down,
+                  .bias = experts.down_bias,
+                  .grouping = grouping});
     }
     emit(node, "_merge", Combine{experts.output, parts, experts.residual, experts.routes});
   }
@@ -207,10 +221,9 @@ class Splitter {
 
   /// Layers share one list.
   TokenRuns runs_of(const Attention& attention) {
-    // Every warp holds whole tokens' heads in its 16 rows.
-    const int64_t run_tokens = kConsumerWarps * (16 / attention.group());
+    const int64_t run_tokens = attention.run_tokens();
     const int64_t pinned = attention.splits.tuned;
-    const auto [known, is_new] = runs_.try_emplace({run_tokens, attention.window, pinned});
+    const auto [known, is_new] = runs_.try_emplace({run_tokens, attention.kv_heads(), attention.window, pinned});
     if (!is_new) return known->second;
     const int64_t shares =
         std::max({target_.workers / attention.kv_heads(), pinned * target_.sequence_count(), int64_t{1}});
@@ -263,7 +276,7 @@ class Splitter {
   const Target& target_;
   TileTraits tiles_;
   KnobReader& knobs_;
-  std::map<std::array<int64_t, 3>, TokenRuns> runs_;
+  std::map<std::array<int64_t, 4>, TokenRuns> runs_;
 };
 
 }  // namespace

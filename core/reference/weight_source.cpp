@@ -67,9 +67,12 @@ bool overflows(const std::vector<std::span<float>>& rows) {
 void read_stored_rows(abi::StoredWeight stored, const WeightPart& part, int64_t columns, int64_t first_row,
                       std::span<float> values) {
   stored.noise = noise_of(part);
-  if (!stored.format.is_quantized() && !part.transposed) return read_numbers(stored, first_row * columns, values);
-  stored.arrange(part.rows, true);
+  stored.arrange(part.transposed ? part.rows : columns, part.transposed);
   for (auto row = static_cast<abi::u32>(first_row); !values.empty(); ++row, values = values.subspan(columns)) {
+    if (!stored.format.is_quantized() && stored.values.transposed == 0) {
+      read_numbers(stored, stored.values.slice.stored_row(row) * columns, values.first(columns));
+      continue;
+    }
     abi::Scale scale = {};
     for (abi::u32 column = 0; column < columns; ++column) {
       if (column % kFragment == 0) scale = stored.scale(row, column);
@@ -102,7 +105,8 @@ abi::Noise noise_of(const WeightPart& part) {
 void WeightSource::read(const WeightPart& part, int64_t first, std::span<float> values) const {
   abi::StoredWeight stored = find(part.name);
   stored.noise = noise_of(part);
-  read_numbers(stored, first, values);
+  if (stored.values.slice.period == 0) return read_numbers(stored, first, values);
+  std::ranges::generate(values, [&] { return stored.number(first++, 0); });
 }
 
 void WeightSource::read_rows(const Tensor& weight, const WeightPart& part, int64_t first_row,

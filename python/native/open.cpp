@@ -43,6 +43,7 @@ cli::Options options_of(const Settings& settings) {
   return {.workload = settings.model,
           .precision = {settings.quantize, settings.kv_cache},
           .pinned = settings.knobs,
+          .contexts = {settings.context},
           .ranks = settings.tp,
           .devices = settings.devices,
           .device = settings.device,

@@ -1,6 +1,7 @@
 #include "runtime/files/checkpoint.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstring>
 
@@ -11,6 +12,41 @@
 
 namespace megaloom::runtime {
 namespace fs = std::filesystem;
+namespace {
+
+/// MODULE.EXPERT.PART, as one of a rule's parts.
+struct ExpertName {
+  std::string stack;  ///< MODULE and the rule's tensor
+  std::int64_t expert = -1;
+  std::size_t part = 0;
+};
+
+std::optional<ExpertName> parse_expert(const std::string& name, const CheckpointRules::FusedExperts& rule) {
+  const auto part = std::ranges::find_if(rule.parts, [&](const std::string& one) { return name.ends_with("." + one); });
+  if (part == rule.parts.end()) return std::nullopt;
+  const std::string module = name.substr(0, name.size() - part->size() - 1);
+  const std::size_t number_at = module.rfind('.') + 1;
+  ExpertName found = {module.substr(0, number_at) + rule.stored, -1,
+                      static_cast<std::size_t>(part - rule.parts.begin())};
+  std::from_chars(module.data() + number_at, module.data() + module.size(), found.expert);
+  return found.expert >= 0 ? std::optional(found) : std::nullopt;
+}
+
+/// Of "first:end/period]".
+std::optional<abi::RowSlice> parse_slice(std::string_view text) {
+  std::array<abi::u32, 3> numbers{};
+  for (std::size_t index = 0; index < numbers.size(); ++index) {
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), numbers.at(index));
+    text.remove_prefix(end - text.data());
+    if (error != std::errc() || !text.starts_with(":/]"[index])) return std::nullopt;
+    text.remove_prefix(1);
+  }
+  const auto [first, end, period] = numbers;
+  if (!text.empty() || first >= end || end > period) return std::nullopt;
+  return abi::RowSlice{first, end - first, period};
+}
+
+}  // namespace
 
 Checkpoint Checkpoint::open(const fs::path& folder_or_file, const CheckpointRules& rules) {
   std::error_code ignored;
@@ -36,7 +72,22 @@ void Checkpoint::add_file(const fs::path& path) {
 }
 
 std::optional<EncodedWeight> Checkpoint::weight(const std::string& name) const {
-  return find_weight(name, [this](const std::string& tensor) { return find(tensor); }, rules_.quantization);
+  const FindTensor find_tensor = [this](const std::string& tensor) { return find(tensor); };
+  if (auto whole = find_weight(name, find_tensor, rules_.quantization)) return whole;
+  const std::size_t bracket = name.rfind('[');
+  const std::optional<abi::RowSlice> slice = parse_slice(std::string_view(name).substr(bracket + 1));
+  if (bracket == std::string::npos || !slice) return find_in_turns(name);
+  const std::optional<EncodedWeight> whole = find_weight(name.substr(0, bracket), find_tensor, rules_.quantization);
+  return whole ? std::optional(rows_of(*whole, *slice)) : std::nullopt;
+}
+
+std::vector<std::string> Checkpoint::left_out() const {
+  std::vector<std::string> found;
+  std::ranges::copy_if(rules_.left_out, std::back_inserter(found), [this](const std::string& start) {
+    const auto next = tensors_.lower_bound(start);
+    return next != tensors_.end() && next->first.starts_with(start);
+  });
+  return found;
 }
 
 std::optional<NamedTensor> Checkpoint::find(const std::string& name) const {
@@ -59,26 +110,59 @@ std::optional<NamedTensor> Checkpoint::find_by_alias(const std::string& name) co
   return std::nullopt;
 }
 
-std::optional<NamedTensor> Checkpoint::find_fused(const std::string& name) const {
-  for (const auto& [stored, parts] : rules_.fused_experts) {
-    const auto part = std::ranges::find_if(parts, [&](const std::string& one) { return name.ends_with("." + one); });
-    if (part == parts.end()) continue;
-    const std::string expert_name = name.substr(0, name.size() - part->size() - 1);
-    const std::size_t number_at = expert_name.rfind('.') + 1;
-    std::int64_t expert = -1;
-    std::from_chars(expert_name.data() + number_at, expert_name.data() + expert_name.size(), expert);
-    std::optional<NamedTensor> tensor = find_by_alias(expert_name.substr(0, number_at) + stored);
-    if (expert < 0 || !tensor) continue;
+std::optional<NamedTensor> Checkpoint::find_expert(const std::string& stack, std::int64_t expert) const {
+  std::optional<NamedTensor> tensor = find_by_alias(stack);
+  if (!tensor) return std::nullopt;
+  require(tensor->shape.size() >= 2, tensor->origin, tensor->name, " has shape ", shape_text(tensor->shape),
+          ", which is not one for each expert");
+  if (expert >= tensor->shape[0]) return std::nullopt;
+  const std::size_t size = tensor->bytes.size() / tensor->shape[0];
+  tensor->bytes = tensor->bytes.subspan(expert * size, size);
+  tensor->shape.erase(tensor->shape.begin());
+  tensor->origin += "expert " + std::to_string(expert) + " of ";
+  return tensor;
+}
 
-    const std::vector<std::int64_t> shape = tensor->shape;
-    require(shape.size() == 3 && shape[1] % std::ssize(parts) == 0, tensor->origin, tensor->name, " has shape ",
-            shape_text(shape), ", which is not [experts, rows, columns]");
-    if (expert >= shape[0]) break;
-    const std::size_t size = tensor->bytes.size() / shape[0] / parts.size();
-    tensor->bytes = tensor->bytes.subspan((expert * parts.size() + (part - parts.begin())) * size, size);
-    tensor->shape = {shape[1] / std::ssize(parts), shape[2]};
-    tensor->origin += "expert " + std::to_string(expert) + " of ";
+std::optional<NamedTensor> Checkpoint::find_fused(const std::string& name) const {
+  for (const CheckpointRules::FusedExperts& rule : rules_.fused_experts) {
+    const std::optional<ExpertName> place = rule.takes_turns ? std::nullopt : parse_expert(name, rule);
+    const std::optional<NamedTensor> stack = place ? find_by_alias(place->stack) : std::nullopt;
+    if (!place || !stack) continue;
+    const std::int64_t parts = std::ssize(rule.parts);
+    require(stack->shape.size() == 3 && stack->shape[1] % parts == 0, stack->origin, stack->name, " has shape ",
+            shape_text(stack->shape), ", which is not [experts, rows, columns]");
+    std::optional<NamedTensor> tensor = find_expert(place->stack, place->expert);
+    if (!tensor) break;
+    const std::size_t size = tensor->bytes.size() / parts;
+    tensor->bytes = tensor->bytes.subspan(place->part * size, size);
+    tensor->shape[0] /= parts;
     return tensor;
+  }
+  return std::nullopt;
+}
+
+std::optional<EncodedWeight> Checkpoint::find_in_turns(const std::string& name) const {
+  const std::string module = name.substr(0, name.rfind('.') + 1);
+  const std::string role = name.substr(module.size());
+  for (const CheckpointRules::FusedExperts& rule : rules_.fused_experts) {
+    const std::optional<ExpertName> place = rule.takes_turns ? parse_expert(module + "weight", rule) : std::nullopt;
+    if (!place) continue;
+    // One expert's tensors, under the names that a module of its own would give them.
+    const auto of_expert = [&, at = *place](const std::string& own) -> std::optional<NamedTensor> {
+      if (own == "bias") return find_expert(at.stack + "_bias", at.expert);
+      if (own == "weight_scale") return find_expert(at.stack + "_scales", at.expert);
+      if (own != "weight") return std::nullopt;
+      std::optional<NamedTensor> blocks = find_expert(at.stack + "_blocks", at.expert);
+      if (blocks && blocks->shape.size() == 3) blocks->shape = {blocks->shape[0], blocks->shape[1] * blocks->shape[2]};
+      return blocks ? blocks : find_expert(at.stack, at.expert);
+    };
+    std::optional<EncodedWeight> all = find_weight(role, of_expert, rules_.quantization);
+    if (!all) break;
+    if (all->shape.size() == 2 && !all->stored.format.is_quantized()) {
+      all->stored.arrange(all->shape[1], true);
+      std::ranges::reverse(all->shape);
+    }
+    return rows_of(*all, {static_cast<abi::u32>(place->part), 1, static_cast<abi::u32>(rule.parts.size())});
   }
   return std::nullopt;
 }
@@ -103,6 +187,8 @@ bool Checkpoint::differ(const CheckpointRules::Tie& tie) const {
 bool Checkpoint::is_weight(const NamedTensor& tensor) const {
   if (tensor.type == "I64" || tensor.type == "BOOL") return false;  // a module's buffer
   if (is_activation_scale(tensor.name)) return false;
+  if (std::ranges::any_of(rules_.left_out, [&](const std::string& start) { return tensor.name.starts_with(start); }))
+    return false;
   return std::ranges::none_of(rules_.ignored, [&](const std::string& ending) { return tensor.name.ends_with(ending); });
 }
 
@@ -113,6 +199,8 @@ void Checkpoint::require_fit(const Manifest::Weight& needed, const EncodedWeight
   require(found.shape == needed.shape, values.origin, values.name,
           format.is_quantized() ? " stands for a matrix of" : " has", " shape ", shape_text(found.shape), " and ",
           describer, " implies ", shape_text(needed.shape), "; do they belong together?");
+  require(!needed.transposed || format.is_quantized() || !found.stored.is_arranged(), values.origin, needed.name,
+          " is a part of ", values.name, ", so it cannot be taken transposed");
   const abi::WeightFormat& wanted = needed.place.format;
   require(
       format.is_quantized() ? wanted.can_hold(format) && !needed.transposed : rules_.rounds || !wanted.is_quantized(),

@@ -24,9 +24,12 @@ class Checkpoint {
   /// Of the weights that were checked. It refers to this checkpoint.
   [[nodiscard]] WeightProvider provider() const;
 
+  /// NAME[first:end/period] is those rows of NAME in every period.
   [[nodiscard]] std::optional<EncodedWeight> weight(const std::string& name) const;
   /// Whether both are stored, and are not known to be equal.
   [[nodiscard]] bool differ(const CheckpointRules::Tie& tie) const;
+  /// Those of the rules' `left_out` that some tensor begins with.
+  [[nodiscard]] std::vector<std::string> left_out() const;
   /// All that were read, an index included.
   [[nodiscard]] const std::vector<std::string>& files() const { return paths_; }
 
@@ -35,6 +38,8 @@ class Checkpoint {
   [[nodiscard]] std::optional<NamedTensor> find(const std::string& name) const;
   [[nodiscard]] std::optional<NamedTensor> find_by_alias(const std::string& name) const;
   [[nodiscard]] std::optional<NamedTensor> find_fused(const std::string& name) const;
+  [[nodiscard]] std::optional<NamedTensor> find_expert(const std::string& stack, std::int64_t expert) const;
+  [[nodiscard]] std::optional<EncodedWeight> find_in_turns(const std::string& name) const;
   [[nodiscard]] bool is_weight(const NamedTensor& tensor) const;
   void require_fit(const Manifest::Weight& needed, const EncodedWeight& found, std::string_view describer) const;
   void release(std::span<const std::byte> bytes) const;

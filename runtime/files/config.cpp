@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "manifest/error.h"
@@ -19,6 +20,17 @@ JsonField member(const JsonField& object, const std::string& key) {
   const std::size_t bar = key.find('|');
   const JsonField first = object[key.substr(0, bar)];
   return bar == std::string::npos || canonical(first) != "null" ? first : member(object, key.substr(bar + 1));
+}
+
+JsonField member_of_text_model(const JsonField& root, const std::string& key) {
+  constexpr std::array kOfWrapper = {"architectures",       "auto_map.",    "compression_config",
+                                     "quantization_config", "eos_token_id", "tie_word_embeddings"};
+  const JsonField text = root["text_config"];
+  if (!text) return member(root, key);
+  const bool is_outside = key == "model_type" ? !text[key] : std::ranges::any_of(kOfWrapper, [&](const char* start) {
+    return key.starts_with(start) && member(root, key);
+  });
+  return member(is_outside ? root : text, key);
 }
 
 double number_in(const std::string& text) {
@@ -61,7 +73,8 @@ JsonField ConfigFiles::find(const std::vector<std::string>& keys) const {
   constexpr std::string_view kGeneration = "generation_config.";
   JsonField field = model;
   for (const std::string& key : keys) {
-    field = key.starts_with(kGeneration) ? member(generation, key.substr(kGeneration.size())) : member(model, key);
+    field = key.starts_with(kGeneration) ? member(generation, key.substr(kGeneration.size()))
+                                         : member_of_text_model(model, key);
     if (field) break;
   }
   return field;
@@ -80,8 +93,8 @@ std::string canonical(const JsonField& field) {
   std::vector<std::string> items;
   for (const JsonField& item : field.items()) items.push_back(canonical(item));
   if (std::ranges::all_of(field.items(), &JsonField::is_number)) {
-    std::ranges::sort(items);
-    items.erase(std::ranges::unique(items).begin(), items.end());
+    const std::set<std::string> different(items.begin(), items.end());
+    if (different.size() == items.size()) items.assign(different.begin(), different.end());
   }
   std::string text;
   for (const std::string& item : items) text += (text.empty() ? "" : ", ") + item;

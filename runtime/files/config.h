@@ -15,13 +15,15 @@ struct ConfigFiles {
 
   static ConfigFiles read(const std::filesystem::path& folder);
 
+  [[nodiscard]] bool is_multimodal() const { return static_cast<bool>(model["text_config"]); }
   /// The first of these keys that is set, or else the last. In a key, "a.b" is a member of an object, "a|b.c" is a
   /// member of the first object that is not empty, and "generation_config.a" is in that file.
+  /// A multimodal model's keys are those of its text_config, except for a few that the wrapper has first.
   [[nodiscard]] JsonField find(const std::vector<std::string>& keys) const;
 };
 
-/// One text for all spellings of a value. Fractions are float32, a list of numbers is a set, a list of one is its item,
-/// and whatever is empty is "null".
+/// One text for all spellings of a value. Fractions are float32, a list of different numbers is a set, a list of one is
+/// its item, and whatever is empty is "null".
 std::string canonical(const JsonField& field);
 std::string canonical(double number);
 

@@ -230,6 +230,22 @@ std::optional<EncodedWeight> find_weight(const std::string& name, const FindTens
   return ModuleReader(module, find, declared).read(*values);
 }
 
+EncodedWeight rows_of(EncodedWeight weight, abi::RowSlice slice) {
+  const NamedTensor& values = weight.tensors.front();
+  abi::StoredWeight& stored = weight.stored;
+  require((weight.shape.size() == 1 || weight.shape.size() == 2) && weight.shape[0] % slice.period == 0, values.origin,
+          values.name, " has shape ", shape_text(weight.shape), ", and must have a multiple of ", slice.period,
+          " rows; does the config belong to it?");
+  const int rows = stored.format.group.rows;
+  require(rows == 0 || rows % abi::kBandRows != 0 || (slice.first | slice.count | slice.period) % abi::kBandRows == 0,
+          values.origin, values.name, " has scales for blocks of rows, so its parts must be multiples of ",
+          abi::kBandRows, " rows");
+  stored.arrange(weight.shape.size() == 2 ? weight.shape[1] : 1, false);
+  for (Plane* plane : {&stored.values, &stored.factors, &stored.smalls}) plane->slice = slice;
+  weight.shape[0] = weight.shape[0] / slice.period * slice.count;
+  return weight;
+}
+
 bool is_activation_scale(const std::string& name) {
   const auto ends = [&](const char* ending) { return name.ends_with(ending); };
   return std::ranges::any_of(

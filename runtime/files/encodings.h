@@ -29,6 +29,9 @@ using FindTensor = std::function<std::optional<NamedTensor>(const std::string& n
 std::optional<EncodedWeight> find_weight(const std::string& name, const FindTensor& find,
                                          const CheckpointRules::Quantization& declared);
 
+/// Some of its rows, in any format. Refuses a slice that does not fit it.
+EncodedWeight rows_of(EncodedWeight weight, abi::RowSlice slice);
+
 /// Whether a tensor is a scale of activations or of the KV cache, which a model may leave unused.
 bool is_activation_scale(const std::string& name);
 

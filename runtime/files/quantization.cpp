@@ -120,7 +120,7 @@ Quantization read_quantization(const ConfigFiles& files) {
   if (method == "mxfp4") return {{kMxfp4}};
   if (method == "compressed-tensors") return read_compressed_tensors(root);
   if (method.starts_with("modelopt") || !root["quant_algo"].is_absent()) return read_modelopt(root["quant_algo"]);
-  allow_only(root["quant_method"], {"awq", "gptq"}, "fp8, compressed-tensors, awq, gptq and modelopt are");
+  allow_only(root["quant_method"], {"awq", "gptq"}, "fp8, compressed-tensors, awq, gptq, modelopt and mxfp4 are");
   if (method == "null" && !root["bits"]) root["quant_method"].refuse("is missing, so the weights' format is unknown");
   return read_int4(root, method != "awq");
 }

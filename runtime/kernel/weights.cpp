@@ -1,6 +1,8 @@
 #include "runtime/kernel/weights.h"
 
 #include <algorithm>
+#include <array>
+#include <optional>
 
 namespace megaloom::runtime {
 namespace {
@@ -17,15 +19,26 @@ void pack(Device& device, Module& module, const abi::PackArgs& args) {
   module.launch({.entry = "megaloom_pack", .blocks = std::min(wanted, 4 * device.workers()), .args = &args});
 }
 
-/// Copies what a piece needs of a plane to the device, and makes the plane point there.
-void stage(abi::Plane& plane, const abi::PackArgs& piece, Device& device, Address& staging,
-           const WeightProvider& provider) {
-  if (plane.type == abi::Plane::kAbsent) return;
+/// What a piece needs of a plane.
+struct Box {
+  abi::Plane::Spot first;
+  std::size_t lines;
+  std::size_t width;
+};
+
+Box box_of(const abi::Plane& plane, const abi::PackArgs& piece) {
+  if (plane.type == abi::Plane::kAbsent) return {};
   const abi::Plane::Spot first = plane.spot(piece.shard_row + piece.first_row, piece.shard_column);
   const abi::Plane::Spot last =
       plane.spot(piece.shard_row + piece.end_row - 1, piece.shard_column + piece.place.columns - 1);
-  const std::size_t width = last.byte + plane.unit_bytes() - first.byte;
-  const std::size_t lines = last.line + 1 - first.line;
+  return {first, last.line + 1 - first.line, last.byte + plane.unit_bytes() - first.byte};
+}
+
+/// Copies that to the device, and makes the plane point there.
+void stage(abi::Plane& plane, const abi::PackArgs& piece, Device& device, Address& staging,
+           const WeightProvider& provider) {
+  if (plane.type == abi::Plane::kAbsent) return;
+  const auto [first, lines, width] = box_of(plane, piece);
   const std::span spanned(
       reinterpret_cast<const std::byte*>(plane.address + first.line * plane.line_bytes + first.byte),
       (lines - 1) * plane.line_bytes + width);
@@ -42,6 +55,23 @@ void stage(abi::Plane& plane, const abi::PackArgs& piece, Device& device, Addres
   staging += lines * width;
 }
 
+/// Does so for all of a piece's planes, and enlarges the buffer if it must.
+void stage(abi::PackArgs& piece, Device& device, std::optional<Buffer>& staging, const WeightProvider& provider) {
+  const std::array planes = {&piece.source.values, &piece.source.factors, &piece.source.smalls};
+  std::size_t bytes = 0;
+  for (const abi::Plane* plane : planes) {
+    const Box box = box_of(*plane, piece);
+    bytes += box.lines * box.width;
+  }
+  if (bytes == 0) return;
+  if (!staging || staging->bytes() < bytes) {
+    device.synchronize();
+    staging.emplace(device, bytes);
+  }
+  Address free = staging->address();
+  for (abi::Plane* plane : planes) stage(*plane, piece, device, free, provider);
+}
+
 }  // namespace
 
 void Weights::load(Module& module, const Manifest& manifest, const WeightProvider& provider, int rank) {
@@ -50,11 +80,7 @@ void Weights::load(Module& module, const Manifest& manifest, const WeightProvide
   for (const Manifest::Constant& constant : manifest.constants) {
     device_.upload(buffer_.address() + constant.offset, std::as_bytes(std::span(constant.values)));
   }
-  // A piece is at least a band. Its scales and codes together are smaller than its values in float32.
-  u32 most_values = kPieceValues;
-  for (const Manifest::Weight& weight : manifest.weights)
-    most_values = std::max(most_values, abi::kBandRows * weight.place.columns);
-  const Buffer staging(device_, 4 * std::min<std::int64_t>(most_values, 2 * manifest.weight_bytes));
+  std::optional<Buffer> staging;
   for (const Manifest::Weight& weight : manifest.weights) {
     SourceTensor source = provider.find(weight.name);
     const bool is_matrix = weight.place.kind == abi::WeightPlace::kMatrix;
@@ -71,10 +97,7 @@ void Weights::load(Module& module, const Manifest& manifest, const WeightProvide
     for (; piece.first_row < piece.place.rows; piece.first_row = piece.end_row) {
       piece.end_row = std::min(piece.first_row + bands * abi::kBandRows, piece.place.rows);
       piece.source = source.stored;
-      Address free = staging.address();
-      for (abi::Plane* plane : {&piece.source.values, &piece.source.factors, &piece.source.smalls}) {
-        if (!source.is_on_device) stage(*plane, piece, device_, free, provider);
-      }
+      if (!source.is_on_device) stage(piece, device_, staging, provider);
       if (piece.place.format.element == abi::Element::kLossless)
         piece.overflow = reserve_overflow(std::int64_t{(piece.end_row - piece.first_row) / abi::kBandRows + 1} * slabs);
       pack(device_, module, piece);

@@ -19,7 +19,7 @@ TEST(Package, TakesANewVersionWithEveryChangeToItsRecords) {
                          std::regex(R"(manifest/(.*abi|manifest|package|checkpoint_rules|.*weight.*|numbers)\.h)")))
       code += std::regex_replace(std::string(contents), comments_and_spaces, "");
   }
-  EXPECT_EQ(std::pair(Package::kVersion, fingerprint(code)), std::pair(3U, std::string("6c8b058a94018bd6")))
+  EXPECT_EQ(std::pair(Package::kVersion, fingerprint(code)), std::pair(3U, std::string("a7f520d1869de03a")))
       << "if a released library would misread the new records, raise Package::kVersion; then update this test";
 }
 

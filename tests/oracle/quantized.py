@@ -22,8 +22,9 @@ Encoded = tuple[Tensors, Tensor]  # a module's tensors by suffix, and the matrix
 E4M3_MAX = 448.0
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
 AWQ_ORDER = [0, 2, 4, 6, 1, 3, 5, 7]
-# The decoder's projections. Heads, embeddings and routers do not match.
-PROJECTION = re.compile(r"model\.layers\.\d+\..*(_proj|\.w[123])")
+# The decoder's projections. Heads, embeddings, routers, small gates, vision towers and draft layers do not match.
+LAYER = r"(?:model|model\.language_model|language_model\.model)\.layers\.(\d+)\..*"
+PROJECTION = re.compile(LAYER + r"(_proj|_proj_with_mqa|in_proj_qkv|in_proj_z|\.w[123])")
 # Engines fuse these, so each gets a size of its own: a scale taken from a neighbour is then far off.
 GAINS = dict(q_proj=0.5, k_proj=2.0, gate_proj=1.6, up_proj=0.6, w1=1.6, w3=0.6)
 
@@ -71,7 +72,7 @@ class Fp8Cache(PlainCache):
 
     def __init__(self, tensors: Tensors) -> None:
         super().__init__()
-        matches = (re.fullmatch(r"model\.layers\.(\d+)\..*\.([kv])_scale", name) for name in tensors)
+        matches = (re.fullmatch(LAYER + r"\.([kv])_scale", name) for name in tensors)
         self.known_scales = {(int(match[1]), match[2]): float(tensors[match[0]]) for match in matches if match}
 
     def scales(self, layer: int) -> list[float]:
@@ -229,6 +230,15 @@ def encode_ct_mxfp4(weight: Tensor, recipe: Recipe) -> Encoded:
     return dict(weight_packed=packed, weight_scale=(exponents + 127).to(torch.uint8)), twin
 
 
+def encode_mxfp4_experts(experts: Tensor, recipe: Recipe) -> Encoded:
+    """gpt-oss keeps its experts as [experts, inputs, outputs] in bfloat16, but transposed in MXFP4."""
+    count, inputs, outputs = experts.shape
+    stored, twin = encode_ct_mxfp4(experts.mT.flatten(0, 1), recipe)
+    parts = dict(blocks=stored["weight_packed"].reshape(count, outputs, -1, 16),
+                 scales=stored["weight_scale"].reshape(count, outputs, -1))
+    return parts, twin.reshape(count, outputs, inputs).mT
+
+
 ENCODERS: dict[str, Callable[[Tensor, Recipe], Encoded]] = {
     "fp8-block": encode_fp8_block, "ct-fp8-channel": encode_ct_fp8, "ct-fp8-tensor": encode_ct_fp8,
     "ct-w4a16": encode_ct_int4, "ct-w4a16-asym": encode_ct_int4, "ct-nvfp4": encode_ct_nvfp4,
@@ -285,6 +295,9 @@ def declare(recipe: Recipe, ignored: list[str]) -> tuple[dict[str, Any] | None, 
             if recipe.like_autogptq:
                 return None, {"quantize_config.json": settings}
             return dict(quant_method="gptq") | settings, {}
+        case "mxfp4":
+            return dict(quant_method="mxfp4", modules_to_not_convert=[
+                "model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens", "lm_head"]), {}
         case "modelopt-fp8":
             return None, {"hf_quant_config.json": dict(producer=producer, quantization=side)}
         case "modelopt-nvfp4":
@@ -318,7 +331,10 @@ def quantize(source: Path, target: Path, twin: Path, recipe: Recipe) -> None:
         gain = GAINS.get(role, 1.0) * torch.empty(()).uniform_(0.8, 1.2)  # layers and experts differ too
         if role in ("k_proj", "v_proj"):
             stored |= cache_scale(module, gain, recipe)
-        if is_chosen and not (recipe.keep and re.search(recipe.keep, module)):
+        if is_chosen and recipe.format == "mxfp4" and tensor.dim() == 3:
+            parts, exact[name] = encode_mxfp4_experts(tensor.float(), recipe)
+            stored |= {f"{module}_{suffix}": part for suffix, part in parts.items()}
+        elif is_chosen and recipe.format != "mxfp4" and not (recipe.keep and re.search(recipe.keep, module)):
             own = recipe.others.get(role, recipe)
             parts, exact[name] = ENCODERS[own.format](tensor.float() * gain, own)
             if recipe.like_autogptq and f"{module}.bias" not in exact:

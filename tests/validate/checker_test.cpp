@@ -67,6 +67,7 @@ std::string with_tiles_inlined(std::string source) {
     for (const auto& [path, contents] : embedded_files()) {
       const std::string include = fmt::format("#include \"{}\"", path);
       const bool is_of_tiles = include.find("/tiles/") != std::string::npos || include.ends_with("/logprobs.cuh\"");
+      if (include.ends_with("/functions.cuh\"")) continue;  // the runtime includes it too
       if (!is_of_tiles || source.find(include) == std::string::npos) continue;
       const std::string guarded = fmt::format("#ifndef INLINED_{0}\n#define INLINED_{0}\n{1}#endif",
                                               std::filesystem::path(path).stem().string(), contents);

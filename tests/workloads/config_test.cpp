@@ -87,8 +87,8 @@ TEST(Config, GoesByModelTypeAndElseByArchitecture) {
   EXPECT_EQ(config({{"architectures", R"(["Qwen2ForCausalLM"])"}}).architecture, "LlamaForCausalLM");
   EXPECT_EQ(config({{"architectures", R"(["Qwen2ForCausalLM"])"}, {"model_type", ""}}).architecture,
             "Qwen2ForCausalLM");
-  EXPECT_TRUE(refuses_config("model_type is granite",
-                             {{"architectures", R"(["LlamaForCausalLM"])"}, {"model_type", R"("granite")"}}));
+  EXPECT_TRUE(refuses_config("model_type is cohere",
+                             {{"architectures", R"(["LlamaForCausalLM"])"}, {"model_type", R"("cohere")"}}));
 }
 
 TEST(Config, RefusesWithTheTrueReason) {

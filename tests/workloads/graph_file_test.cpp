@@ -21,7 +21,8 @@ TEST_F(GraphFiles, HoldEveryBuiltInModel) {
   for (const Preset& preset : presets()) models.push_back(open_workload(preset.name));
   for (const auto& entry : std::filesystem::directory_iterator(fixture("models")))
     models.push_back(open_workload(entry.path()));
-  for (const Workload& built_in : models) {
+  for (Workload& built_in : models) {
+    for (Tensor& tensor : built_in.graph.tensors) tensor.format = {};  // only a checkpoint gives a graph file formats
     write_file(folder / "model.json", graph_file_text(built_in));
     const Workload read = open_workload(folder / "model.json");
     EXPECT_EQ(print_graph(read.graph), print_graph(built_in.graph)) << built_in.name;

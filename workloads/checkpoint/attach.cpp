@@ -98,6 +98,8 @@ void attach_weights(Workload& workload, const std::filesystem::path& folder_or_f
   const std::vector<Manifest::Weight> weights = weights_of(workload.graph);
   checkpoint.check(weights, workload.is_graph_file ? "the graph file" : "config.json");
   workload.files.insert(workload.files.end(), checkpoint.files().begin(), checkpoint.files().end());
+  if (const std::vector<std::string> others = checkpoint.left_out(); !others.empty())
+    workload.notices.push_back("only the text model runs, so these tensors are left out: " + join(others, "*, ") + "*");
   workload.weights = std::make_shared<StoredWeights>(std::move(checkpoint));
   workload.has_random_weights = false;
   announce_conversion(workload, weights);

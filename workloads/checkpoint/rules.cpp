@@ -11,6 +11,7 @@ CheckpointRules checkpoint_rules(const Workload& workload) {
     return std::ranges::count(workload.graph.tensors, name, &Tensor::name) > 0;
   };
   std::erase_if(rules.ties, [&](const auto& tie) { return !uses(tie.used) || uses(tie.twin); });
+  std::ranges::copy(workload.config.left_out, std::back_inserter(rules.left_out));
   rules.quantization = workload.config.quantization;
   rules.rounds = !workload.precision.quantize.empty();
   rules.allows_unused = workload.is_graph_file || workload.kept_layers != 0;

@@ -127,9 +127,9 @@ std::vector<JsonField> list_of(const JsonField& field) {
 std::string name_of(const JsonField& field) {
   std::string name = field.text();
   if (name.empty() || name.size() > 200 || name.back() == '.' ||
-      name.find_first_not_of(std::string(kWordLetters) + ".-/:") != std::string::npos)
+      name.find_first_not_of(std::string(kWordLetters) + ".-/:[]") != std::string::npos)
     field.refuse(
-        fmt::format("must be 1 to 200 letters, digits or any of _ . - / : with no dot last, not {}", field.dump()));
+        fmt::format("must be 1 to 200 letters, digits or any of _ . - / : [ ] with no dot last, not {}", field.dump()));
   return name;
 }
 

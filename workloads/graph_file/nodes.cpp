@@ -108,8 +108,8 @@ class NodeReader {
     allow_only(table, {"name", "values"});
     std::vector<float> values;
     for (const JsonField& value : list_of(table["values"])) values.push_back(static_cast<float>(value.number()));
-    if (values.empty() || std::ssize(values) > Attention::kMaxHeadDim / 2)
-      table["values"].refuse("must list 1 to 128 numbers");
+    if (values.empty() || std::ssize(values) > Attention::kWideHeadDim / 2)
+      table["values"].refuse("must list 1 to 256 numbers");
     define(table,
            {.view = builder_.rows().constant(name_of(table["name"]), values), .kind = Value::Kind::kFrequencies});
   }

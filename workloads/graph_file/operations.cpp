@@ -16,6 +16,14 @@ int axis_of(const Call& call, const JsonField& field) {
 
 float positive_or(const JsonField& field, float usual) { return field ? static_cast<float>(field.positive()) : usual; }
 
+bool is_set(const JsonField& flag) { return flag && flag.boolean(); }
+
+/// A float32 weight that an attribute names, if it is given.
+View named_vector(const Call& call, const char* key, int64_t size, float mean, float spread) {
+  const JsonField name = call.node[key];
+  return name ? call.builder.rows().vector(name_of(name), {size}, mean, spread, DType::kF32) : View();
+}
+
 View matrix_of(const Call& call, const Value& value) {
   if (const std::optional<View> matrix = call.builder.matrix(value)) return *matrix;
   throw InputError("{} must be a whole weight with two axes", call.builder.describe(value));
@@ -50,15 +58,17 @@ Value lower_layer_norm(const Call& call) {
 Value lower_rms_norm(const Call& call) {
   const auto& [builder, node, in, locate] = call;
   const float epsilon = positive_or(node["epsilon"], 1e-6F);
+  const bool adds_one = is_set(node["adds_one"]);
   const int64_t last = in[0].shape[builder.own_axis(in[0], -1)];
   const int64_t length = in.size() > 1 ? in[1].size() : last;
   if (in.size() > 1 && (in[1].rank() != 1 || in[1].per_token || last % length != 0))
     throw InputError("{} must be a vector that divides the last axis of {}", builder.describe(in[1]),
                      builder.describe(in[0]));
   if (in.size() > 1 && (length == in[0].size() || length % kRowAlignment == 0) && in[0].size() / length <= 256) {
-    if (const View gain = builder.dense_or_weight(in[1], 1, 0.5); builder.rows().graph()[gain].is_fixed())
-      return builder.result(builder.rows().rms_norm(builder.role(), builder.dense(in[0]), gain, epsilon), in[0].shape,
-                            in[0].per_token);
+    if (const View gain = builder.dense_or_weight(in[1], adds_one ? 0 : 1, 0.5);
+        builder.rows().graph()[gain].is_fixed())
+      return builder.result(builder.rows().rms_norm(builder.role(), builder.dense(in[0]), gain, epsilon, adds_one),
+                            in[0].shape, in[0].per_token);
   }
   // What that operator cannot take is put together from others.
   const Value runs = builder.reshape(in[0], {in[0].size() / length, length});
@@ -66,7 +76,9 @@ Value lower_rms_norm(const Call& call) {
   const Value mean = builder.reduce(squares, 1, Reduce::Kind::kMean, 0, "_mean");
   const Expression shifted = Expression::call("add", {Expression::variable(1), Expression::constant(epsilon)});
   Value normal = builder.apply(Expression::call("mul", {{}, Expression::call("rsqrt", {shifted})}), {runs, mean});
-  if (in.size() > 1) normal = builder.apply(Expression::call("mul"), {normal, in[1]}, "_gain");
+  const Expression gain =
+      adds_one ? Expression::call("add", {Expression::variable(1), Expression::constant(1)}) : Expression::variable(1);
+  if (in.size() > 1) normal = builder.apply(Expression::call("mul", {{}, gain}), {normal, in[1]}, "_gain");
   return builder.reshape(normal, in[0].shape);
 }
 
@@ -140,9 +152,11 @@ Value lower_gather(const Call& call) {
 Value lower_rope(const Call& call) {
   const auto& [builder, node, in, locate] = call;
   const Rotation rotation = {in[2].view, positive_or(node["scale"], 1)};
-  if (in[0].size() > 1024 * rotation.frequencies.width)
-    throw InputError("{} has more than 512 heads", builder.describe(in[0]));
-  return builder.result(builder.rows().rope(builder.role(), builder.dense(in[0]), in[1].view, rotation), in[0].shape);
+  const int64_t head_dim =
+      node["head_dim"] ? node["head_dim"].integer(8, Attention::kWideHeadDim) : 2 * rotation.frequencies.width;
+  if (in[0].size() > 512 * head_dim) throw InputError("{} has more than 512 heads", builder.describe(in[0]));
+  return builder.result(builder.rows().rope(builder.role(), builder.dense(in[0]), in[1].view, rotation, head_dim),
+                        in[0].shape);
 }
 
 Value lower_cached_attention(const Call& call) {
@@ -150,11 +164,16 @@ Value lower_cached_attention(const Call& call) {
   if (in[3].name != kPositions || in[4].name != kSequenceIds)
     throw InputError("its last two inputs must be {} and {}", kPositions, kSequenceIds);
   const std::array heads = {builder.dense(in[0]), builder.dense(in[1]), builder.dense(in[2])};
-  const int64_t head_dim = node["head_dim"].integer(8, Attention::kMaxHeadDim);
+  const int64_t head_dim = node["head_dim"].integer(8, Attention::kWideHeadDim);
   if (heads[1].width > 256 * head_dim) throw InputError("{} has more than 256 heads", builder.describe(in[1]));
-  return builder.result(builder.rows().attention(builder.role(), heads[0], heads[1], heads[2], in[3].view, in[4].view,
-                                                 head_dim, node["window"] ? node["window"].integer(0, INT32_MAX) : 0),
-                        in[0].shape);
+  const AttentionOptions options = {
+      positive_or(node["scale"], 0), node["growth"] ? static_cast<float>(node["growth"].number()) : 0,
+      node["growth"] || node["growth_period"] ? node["growth_period"].integer(1, INT32_MAX) : 1,
+      positive_or(node["value_epsilon"], 0), named_vector(call, "sinks", ceil_div(heads[0].width, head_dim), 2, 1)};
+  return builder.result(
+      builder.rows().attention(builder.role(), heads[0], heads[1], heads[2], in[3].view, in[4].view, head_dim,
+                               node["window"] ? node["window"].integer(0, INT32_MAX) : 0, options),
+      in[0].shape);
 }
 
 Value lower_sample(const Call& call) {
@@ -174,9 +193,20 @@ Value lower_sample(const Call& call) {
 Value lower_route(const Call& call) {
   const auto& [builder, node, in, locate] = call;
   const View input = builder.dense(in[0]);
+  const View weight = matrix_of(call, in[1]);
+  const int64_t experts = in[1].shape[0];
+  const int64_t groups = node["groups"] ? node["groups"].integer(1, RouteRule::kMaxGroups) : 1;
+  const RouteRule rule = {is_set(node["normalize"]),
+                          is_set(node["sigmoid"]),
+                          positive_or(node["score_scale"], 1),
+                          positive_or(node["weight_scale"], 1),
+                          groups,
+                          node["kept_groups"] ? node["kept_groups"].integer(1, groups) : groups,
+                          named_vector(call, "bias", experts, 0, 0.5),
+                          named_vector(call, "preference", experts, 0, 0.125),
+                          named_vector(call, "expert_scales", experts, 1, 0.5)};
   const View routes =
-      builder.rows().route(builder.role(), input, matrix_of(call, in[1]), node["top_k"].integer(1, Route::kMaxTopK),
-                           node["normalize"] && node["normalize"].boolean());
+      builder.rows().route(builder.role(), input, weight, node["top_k"].integer(1, Route::kMaxTopK), rule);
   // A token's experts are pinned, stored and read from files as one list.
   const std::vector<Router>& routers = builder.rows().graph().routers;
   if (routers.back().top_k != routers.front().top_k || routers.back().experts != routers.front().experts)
@@ -189,8 +219,11 @@ Value lower_experts(const Call& call) {
   const View input = builder.dense(in[0]);
   const int64_t width = node["width"].integer(1, 1 << 16);
   builder.result({.width = in[1].view.width * (width + input.width)}, {input.width});  // counts each expert's rows
-  return builder.result(
-      builder.rows().experts(builder.role(), input, in[1].view, name_of(node["weights"]) + ".", width), in[0].shape);
+  const Expression activation =
+      node["activation"] ? expression_of(node["activation"], {"a", "b"}) : Expression::gating(Expression::call("silu"));
+  return builder.result(builder.rows().experts(builder.role(), input, in[1].view, name_of(node["weights"]) + ".", width,
+                                               activation, is_set(node["biases"])),
+                        in[0].shape);
 }
 
 std::map<std::string, Operation> list_operations() {
@@ -199,7 +232,7 @@ std::map<std::string, Operation> list_operations() {
       {"linear", {2, 3, {}, lower_linear}},
       {"matmul", {2, 2, {}, [](const Call& call) { return call.builder.matmul(call.in[0], call.in[1]); }}},
       {"layer_norm", {1, 3, {"epsilon"}, lower_layer_norm}},
-      {"rms_norm", {1, 2, {"epsilon"}, lower_rms_norm}},
+      {"rms_norm", {1, 2, {"epsilon", "adds_one"}, lower_rms_norm}},
       {"attention", {3, 3, {"causal", "scale"}, lower_attention}},
       {"gather", {2, 2, {}, lower_gather, {{1, Kind::kIndices}}}},
       {"slice", {1, 1, {"axis", "start", "end", "step"}, lower_slice}},
@@ -215,12 +248,21 @@ std::map<std::string, Operation> list_operations() {
         64,
         {"axis"},
         [](const Call& call) { return call.builder.concatenate(call.in, axis_of(call, call.node["axis"])); }}},
-      {"rope", {3, 3, {"scale"}, lower_rope, {{1, Kind::kIndices}, {2, Kind::kFrequencies}}}},
+      {"rope", {3, 3, {"scale", "head_dim"}, lower_rope, {{1, Kind::kIndices}, {2, Kind::kFrequencies}}}},
       {"cached_attention",
-       {5, 5, {"head_dim", "window"}, lower_cached_attention, {{3, Kind::kIndices}, {4, Kind::kIndices}}}},
+       {5,
+        5,
+        {"head_dim", "window", "scale", "growth", "growth_period", "value_epsilon", "sinks"},
+        lower_cached_attention,
+        {{3, Kind::kIndices}, {4, Kind::kIndices}}}},
       {"sample", {1, 1, {}, lower_sample}},
-      {"route", {2, 2, {"top_k", "normalize"}, lower_route}},
-      {"experts", {2, 2, {"weights", "width"}, lower_experts, {{1, Kind::kRoutes}}}},
+      {"route",
+       {2,
+        2,
+        {"top_k", "normalize", "sigmoid", "score_scale", "weight_scale", "groups", "kept_groups", "bias", "preference",
+         "expert_scales"},
+        lower_route}},
+      {"experts", {2, 2, {"weights", "width", "activation", "biases"}, lower_experts, {{1, Kind::kRoutes}}}},
       {"custom",
        {1,
         CustomTile::kMostInputs,

@@ -46,12 +46,9 @@ void describe_decoder(const JsonField& root, Workload& workload) {
   for (const Node& node : graph.nodes) {
     const auto* attention = std::get_if<Attention>(&node.op);
     if (attention == nullptr) continue;
-    if (!config.layer_specs.empty() &&
-        (attention->kv_heads() != config.kv_heads || attention->head_dim() != config.head_dim))
-      root["nodes"].refuse(
-          fmt::format("must give every cache the same heads and head size, and {} differs", node.name()));
-    std::tie(config.heads, config.kv_heads, config.head_dim) =
-        std::tuple(attention->heads(), attention->kv_heads(), attention->head_dim());
+    if (config.layer_specs.empty())
+      std::tie(config.heads, config.kv_heads, config.head_dim) =
+          std::tuple(attention->heads(), attention->kv_heads(), attention->head_dim());
     config.layer_specs.push_back({attention->window});
   }
 }

@@ -30,7 +30,10 @@ class NodeWriter {
   OrderedJson operator()(const Linear& op) const { return node(op.output, "linear", {op.input, op.weight}); }
   OrderedJson operator()(const Sample& op) const { return node(op.output, "sample", {op.scores}); }
   OrderedJson operator()(const RmsNorm& op) const {
-    return node(op.output, "rms_norm", {op.input, op.norm.gain}, {{"epsilon", shortest(op.norm.epsilon)}});
+    OrderedJson result =
+        node(op.output, "rms_norm", {op.input, op.norm.gain}, {{"epsilon", shortest(op.norm.epsilon)}});
+    if (op.norm.adds_one) result["adds_one"] = true;
+    return result;
   }
   OrderedJson operator()(const Elementwise& op) const {
     const std::vector<View> inputs = Node{.op = op}.inputs();
@@ -38,20 +41,42 @@ class NodeWriter {
     return node(op.output, "elementwise", inputs, {{"expression", op.formula.expression.text()}});
   }
   OrderedJson operator()(const Rope& op) const {
-    return node(op.output, "rope", {op.input, op.positions, op.rotation.frequencies},
-                {{"scale", shortest(op.rotation.scale)}});
+    OrderedJson result = node(op.output, "rope", {op.input, op.positions, op.rotation.frequencies},
+                              {{"scale", shortest(op.rotation.scale)}});
+    if (op.head_dim != 2 * op.rotation.frequencies.width) result["head_dim"] = op.head_dim;
+    return result;
   }
   OrderedJson operator()(const Attention& op) const {
-    return node(op.output, "cached_attention", {op.query, op.key, op.value, op.positions, op.sequences},
-                {{"head_dim", op.head_dim()}, {"window", op.window}});
+    OrderedJson result = node(op.output, "cached_attention", {op.query, op.key, op.value, op.positions, op.sequences},
+                              {{"head_dim", op.head_dim()}, {"window", op.window}});
+    const auto& [scale, growth, growth_period, value_epsilon, sinks] = op.options;
+    if (scale != 0) result["scale"] = shortest(scale);
+    if (growth != 0) result.update({{"growth", shortest(growth)}, {"growth_period", growth_period}});
+    if (value_epsilon != 0) result["value_epsilon"] = shortest(value_epsilon);
+    if (sinks) result["sinks"] = name(sinks);
+    return result;
   }
   OrderedJson operator()(const Route& op) const {
-    return node(op.output, "route", {op.input, op.weight}, {{"top_k", op.output.width}, {"normalize", op.normalizes}});
+    const auto& [normalizes, is_sigmoid, score_scale, weight_scale, groups, kept_groups, bias, preference, scales] =
+        op.rule;
+    OrderedJson result =
+        node(op.output, "route", {op.input, op.weight}, {{"top_k", op.output.width}, {"normalize", normalizes}});
+    if (is_sigmoid) result["sigmoid"] = true;
+    if (score_scale != 1) result["score_scale"] = shortest(score_scale);
+    if (weight_scale != 1) result["weight_scale"] = shortest(weight_scale);
+    if (groups > 1) result.update({{"groups", groups}, {"kept_groups", kept_groups}});
+    if (bias) result["bias"] = name(bias);
+    if (preference) result["preference"] = name(preference);
+    if (scales) result["expert_scales"] = name(scales);
+    return result;
   }
   OrderedJson operator()(const Experts& op) const {
     const std::string& down = graph_[op.down].name;
-    return node(op.output, "experts", {op.input, op.routes},
-                {{"weights", down.substr(0, down.rfind('.'))}, {"width", op.down.width}});
+    OrderedJson result = node(op.output, "experts", {op.input, op.routes},
+                              {{"weights", down.substr(0, down.rfind('.'))}, {"width", op.down.width}});
+    if (op.activation != Expression::gating(Expression::call("silu"))) result["activation"] = op.activation.text();
+    if (op.down_bias) result["biases"] = true;
+    return result;
   }
 
  private:
@@ -88,8 +113,8 @@ void write_nodes(const Workload& workload, int most_tokens, OrderedJson& root) {
   if (!workload.has_random_weights)
     root["weights_from"] = std::filesystem::absolute(workload.files.front()).parent_path().lexically_normal();
   for (const Tensor& tensor : graph.tensors) {
-    // Experts name their own.
-    if (tensor.parts.size() == 1 && tensor.parts[0].name == tensor.name)
+    // Experts name their own, and attributes name those in float32.
+    if (tensor.type == DType::kBf16 && tensor.parts.size() == 1 && tensor.parts[0].name == tensor.name)
       root["weights"].push_back({{"name", tensor.name}, {"shape", tensor.parts[0].shape}});
   }
   for (const Tensor& tensor : graph.tensors) {

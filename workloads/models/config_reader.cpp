@@ -32,6 +32,11 @@ void place_windows(ConfigReader& config, ModelConfig& model, const WindowDefault
       model.layer_specs[layer].window = items[layer].text() == "sliding_attention" ? window : 0;
     return;
   }
+  if (usual.period > 0) {
+    for (int layer = 0; layer < model.layers(); ++layer)
+      model.layer_specs[layer].window = (layer + 1) % usual.period == 0 ? 0 : window;
+    return;
+  }
   const int64_t full =
       usual.full_layers == 0 ? 0 : config.peek_integer("max_window_layers", 0, kMaxPositions, usual.full_layers);
   for (int64_t layer = full; layer < model.layers(); ++layer) model.layer_specs[layer].window = window;
@@ -50,8 +55,10 @@ void expect_windows(ConfigReader& config, const ModelConfig& model, const Window
   }
   if (usual.has_layer_types) {
     const auto type = [](const LayerSpec& layer) { return layer.window > 0 ? "sliding_attention" : "full_attention"; };
-    const std::string unlisted =
-        usual.full_layers > 0 ? "null" : join(std::vector(layers.size(), LayerSpec{.window = 1}), ", ", type);
+    std::vector implied(layers.size(), LayerSpec{.window = 1});
+    for (int64_t layer = usual.period; layer > 0 && layer <= model.layers(); layer += usual.period)
+      implied[layer - 1].window = 0;
+    const std::string unlisted = usual.full_layers > 0 ? "null" : join(implied, ", ", type);
     ways.push_back({{"layer_types"}, join(layers, ", ", type), unlisted, unlisted});
   }
   if (usual.full_layers > 0 && std::ranges::is_sorted(layers, {}, &LayerSpec::window)) {
@@ -99,31 +106,38 @@ float ConfigReader::positive(const std::string& key, double usual) {
   return static_cast<float>(usual);
 }
 
-bool ConfigReader::flag(const std::string& key) {
-  if (const JsonField field = read({key}, "false")) return field.boolean();
-  model_.assumed.push_back(key + "=false");
-  return false;
+bool ConfigReader::flag(const std::string& key, bool usual) {
+  if (const JsonField field = read({key}, usual ? "true" : "false")) return field.boolean();
+  model_.assumed.push_back(fmt::format("{}={}", key, usual));
+  return usual;
+}
+
+void require_heads(int64_t heads, int64_t kv_heads, const JsonField& kv_key, int64_t head_dim,
+                   const JsonField& size_key) {
+  if (heads % kv_heads != 0 || heads / kv_heads > Attention::kMaxGroup) {
+    kv_key.refuse(fmt::format("is {}; it must divide the {} query heads into equal groups of at most {}", kv_heads,
+                              heads, Attention::kMaxGroup));
+  }
+  if (!Attention::takes_heads_of(head_dim)) {
+    size_key.refuse(fmt::format("is {}; it must be a multiple of 8 up to {}, or {}", head_dim, Attention::kMaxHeadDim,
+                                Attention::kWideHeadDim));
+  }
 }
 
 void read_heads(ConfigReader& config, ModelConfig& model, const HeadDefaults& usual) {
-  model.heads = config.peek("num_attention_heads").integer(1, kMaxHeads);
+  model.heads = usual.may_omit_heads ? config.peek_integer("num_attention_heads", 1, kMaxHeads, usual.heads)
+                                     : config.peek("num_attention_heads").integer(1, kMaxHeads);
   config.read({"num_attention_heads"}, to_string(usual.heads));
 
-  const JsonField kv_heads = config.peek("num_key_value_heads");
+  const std::string key = "num_key_value_heads";
+  const JsonField kv_heads = config.peek(key);
   const int64_t if_absent = usual.kv_heads != 0 ? usual.kv_heads : model.heads;
-  model.kv_heads = config.peek_integer(kv_heads.name(), 1, kMaxHeads, kv_heads.is_absent() ? if_absent : model.heads);
-  config.expect({{{kv_heads.name()}, to_string(model.kv_heads), to_string(if_absent), to_string(model.heads)}});
-  if (model.heads % model.kv_heads != 0 || model.heads / model.kv_heads > Attention::kMaxGroup) {
-    kv_heads.refuse(fmt::format("is {}; it must divide the {} query heads into equal groups of at most {}",
-                                model.kv_heads, model.heads, Attention::kMaxGroup));
-  }
+  model.kv_heads = config.peek_integer(key, 1, kMaxHeads, kv_heads.is_absent() ? if_absent : model.heads);
+  config.expect({{{key}, to_string(model.kv_heads), to_string(if_absent), to_string(model.heads)}});
 
   model.head_dim =
       config.integer("head_dim", 1, kMaxWidth, usual.head_dim != 0 ? usual.head_dim : model.hidden / model.heads);
-  if (model.head_dim == 0 || model.head_dim % kRowAlignment != 0 || model.head_dim > Attention::kMaxHeadDim) {
-    config.peek("head_dim")
-        .refuse(fmt::format("is {}; it must be a multiple of 8, up to {}", model.head_dim, Attention::kMaxHeadDim));
-  }
+  require_heads(model.heads, model.kv_heads, kv_heads, model.head_dim, config.peek("head_dim"));
 }
 
 void read_windows(ConfigReader& config, ModelConfig& model, const WindowDefaults& usual) {
@@ -140,9 +154,9 @@ void read_windows(ConfigReader& config, ModelConfig& model, const WindowDefaults
 void read_experts(ConfigReader& config, ModelConfig& model, const ExpertDefaults& usual) {
   MixtureConfig& mixture = model.mixture;
   mixture.experts = config.size(usual.count_keys, Route::kMaxExperts);
-  mixture.top_k = config.integer("num_experts_per_tok", 1, Route::kMaxTopK, usual.top_k);
+  mixture.top_k = config.integer(usual.top_k_key, 1, Route::kMaxTopK, usual.top_k);
   if (mixture.top_k > mixture.experts) {
-    config.peek("num_experts_per_tok")
+    config.peek(usual.top_k_key)
         .refuse(fmt::format("is {}, and there are only {} experts", mixture.top_k, mixture.experts));
   }
 }

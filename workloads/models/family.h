@@ -10,8 +10,17 @@ inline constexpr const char* kHeadWeight = "lm_head.weight";
 
 /// Attention and then an MLP or experts, each with a norm before it and a residual around it.
 View llama_layer(DecoderBuilder& decoder, const LayerSpec& layer, View hidden);
+/// Those two blocks alone, for a family that arranges them otherwise.
+View llama_attention(DecoderBuilder& decoder, const LayerSpec& layer, View input);
+View llama_feed_forward(DecoderBuilder& decoder, const LayerSpec& layer, View input);
+/// Attention with a norm before and after it, and its residual.
+View gemma_attention(DecoderBuilder& decoder, const LayerSpec& layer, View hidden);
 /// The ways in which transformers lets a model with Llama's tensor names be stored.
 CheckpointRules llama_tensors();
+/// The same for one that may lie inside a multimodal model, beside towers for images and sound.
+CheckpointRules multimodal_tensors();
+/// What Gemma 3 and 4 read alike.
+void read_gemma_layers(ConfigReader& config, ModelConfig& model);
 /// The norms, biases, tie and RoPE, which are the same with and without experts.
 void read_qwen3_layers(ConfigReader& config, ModelConfig& model);
 /// How transformers stores all experts of a layer in two tensors.
@@ -26,16 +35,29 @@ struct Family {
   View (*build_layer)(DecoderBuilder& decoder, const LayerSpec& layer, View hidden) = llama_layer;
   CheckpointRules tensors = llama_tensors();
   std::string usual_stop_token = "null";  ///< what transformers writes when it saves a config that had none
+  std::vector<std::string> wrappers;      ///< the model types that may hold it as their text_config
+  int64_t usual_vocabulary = 0;           ///< if published configs leave it out
+  bool has_dense_mlp = true;              ///< or else its config needs no intermediate_size
+  bool uses_gelu = false;                 ///< in its tanh form, which hidden_activation names, and not SiLU
+  bool reads_layer_configs = false;       ///< per_layer_config
 };
 
+Family gemma3();
+Family gemma4();
+Family gpt_oss();
+Family granite();
 Family llama();
+Family ministral3();
 Family mistral();
 Family mixtral();
+Family olmo3();
+Family phi3();
 Family qwen2();
 Family qwen3();
 Family qwen3_moe();
+Family smollm3();
 
-/// By a model_type or an architecture, in any letter case. Null if there is none.
+/// By a model_type, its own or else a wrapper's, or an architecture, in any letter case. Null if there is none.
 const Family* find_family(const std::string& name);
 
 }  // namespace megaloom

@@ -16,35 +16,40 @@ void read_llama(ConfigReader& config, ModelConfig& model) {
   read_rope(config, model, {.positions = 2048});
 }
 
-View attend(DecoderBuilder& decoder, const LayerSpec& layer, View input) {
-  const ModelConfig& model = decoder.model;
-  View query = decoder.project("q", "self_attn.q_proj", input, model.heads * model.head_dim, layer.qkv_bias);
-  View key = decoder.project("k", "self_attn.k_proj", input, model.kv_heads * model.head_dim, layer.qkv_bias);
-  const View value = decoder.project("v", "self_attn.v_proj", input, model.kv_heads * model.head_dim, layer.qkv_bias);
-  if (layer.head_norms) {
-    query = decoder.normalize("q_norm", "self_attn.q_norm", query, model.head_dim);
-    key = decoder.normalize("k_norm", "self_attn.k_norm", key, model.head_dim);
-  }
-  query = decoder.rotate("q_rope", query);
-  key = decoder.rotate("k_rope", key);
-  return decoder.project_back("o", "self_attn.o_proj", decoder.attend(query, key, value, layer.window),
-                              layer.output_bias);
-}
-
-View feed_forward(DecoderBuilder& decoder, const LayerSpec& layer, View input) {
-  if (layer.has_experts) return decoder.mix("mlp.", input);
-  const View gate = decoder.project("gate", "mlp.gate_proj", input, decoder.model.intermediate, layer.mlp_bias);
-  const View up = decoder.project("up", "mlp.up_proj", input, decoder.model.intermediate, layer.mlp_bias);
-  return decoder.project_back("down", "mlp.down_proj", decoder.graph.silu_gate("gated", gate, up), layer.mlp_bias);
-}
-
 }  // namespace
+
+View llama_attention(DecoderBuilder& decoder, const LayerSpec& layer, View input) {
+  const int64_t dim = decoder.head_dim(layer);
+  const int64_t queries = decoder.model.heads * dim;
+  const int64_t keys = (layer.kv_heads != 0 ? layer.kv_heads : decoder.model.kv_heads) * dim;
+  const auto project = [&](const char* role, const std::string& module, int64_t outputs) {
+    return decoder.project(role, "self_attn." + module, input, outputs, layer.qkv_bias);
+  };
+  View query = project("q", layer.output_gate ? rows_of("q_proj", 0, dim, 2 * dim) : "q_proj", queries);
+  View key = project("k", "k_proj", keys);
+  const View value = layer.has_values ? project("v", "v_proj", keys) : key;
+  const View gate = layer.output_gate ? project("g", rows_of("q_proj", dim, 2 * dim, 2 * dim), queries) : View();
+  if (layer.head_norms || layer.row_norms) {
+    query = decoder.normalize("q_norm", "self_attn.q_norm", query, layer.row_norms ? queries : dim);
+    key = decoder.normalize("k_norm", "self_attn.k_norm", key, layer.row_norms ? keys : dim);
+  }
+  query = decoder.rotate("q_rope", query, layer);
+  key = decoder.rotate("k_rope", key, layer);
+  View heads = decoder.attend(query, key, value, layer);
+  if (gate) heads = decoder.graph.apply("output_gate", Expression::gating(Expression::call("sigmoid")), {gate, heads});
+  return decoder.project_back("o", "self_attn.o_proj", heads, layer.output_bias);
+}
+
+View llama_feed_forward(DecoderBuilder& decoder, const LayerSpec& layer, View input) {
+  if (layer.has_experts) return decoder.mix("mlp.", input);
+  return decoder.mlp("", "mlp.", input, decoder.model.intermediate, layer.mlp_bias);
+}
 
 View llama_layer(DecoderBuilder& decoder, const LayerSpec& layer, View hidden) {
   View input = decoder.normalize("attention_norm", "input_layernorm", hidden, hidden.width);
-  hidden = decoder.graph.add("attention_add", hidden, attend(decoder, layer, input));
+  hidden = decoder.add_back("attention", hidden, llama_attention(decoder, layer, input));
   input = decoder.normalize("mlp_norm", "post_attention_layernorm", hidden, hidden.width);
-  return decoder.graph.add("mlp_add", hidden, feed_forward(decoder, layer, input));
+  return decoder.add_back("mlp", hidden, llama_feed_forward(decoder, layer, input));
 }
 
 CheckpointRules llama_tensors() {
@@ -59,6 +64,16 @@ CheckpointRules llama_tensors() {
                       {"attn.v_scale", "attn.kv_scale"}},
           .ties = {{kEmbeddingWeight, kHeadWeight}},
           .ignored = {"rotary_emb.inv_freq"}};
+}
+
+CheckpointRules multimodal_tensors() {
+  CheckpointRules rules = llama_tensors();
+  // Since transformers 4.52, and before.
+  rules.aliases.insert(rules.aliases.begin(), {{"model.", "model.language_model."}, {"", "language_model."}});
+  for (const std::string tower :
+       {"vision_tower.", "visual.", "audio_tower.", "multi_modal_projector.", "embed_vision.", "embed_audio."})
+    rules.left_out.insert(rules.left_out.end(), {tower, "model." + tower});
+  return rules;
 }
 
 Family llama() {

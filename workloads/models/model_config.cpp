@@ -15,7 +15,10 @@ constexpr int64_t kMaxVocabulary = 1 << 21;
 constexpr int64_t kMaxLayers = 256;
 
 const std::vector<Family>& families() {
-  static const std::vector<Family> kFamilies = {llama(), mistral(), qwen2(), qwen3(), mixtral(), qwen3_moe()};
+  static const std::vector<Family> kFamilies = {
+      llama(),  mistral(), qwen2(),   qwen3(), mixtral(), qwen3_moe(),  gpt_oss(),
+      gemma3(), gemma4(),  granite(), olmo3(), phi3(),    ministral3(), smollm3(),
+  };
   return kFamilies;
 }
 
@@ -40,23 +43,38 @@ const Family& read_family(ConfigReader& config) {
   if (own_code && !architecture.ends_with(family->architecture))
     own_code.refuse(fmt::format("is {}, a model with code of its own, which is not supported", own_code.dump()));
 
-  std::vector<ConfigReader::Setting> names = {{{field.name()}, canonical(field)}};
+  std::vector<ConfigReader::Setting> names = {{{type ? "model_type" : "architectures"}, canonical(field)}};
   for (const std::string& model_type : family->model_types) names.push_back({{"model_type"}, model_type});
   names.push_back({.keys = {"architectures"}, .value = family->architecture, .overridden_by = "model_type"});
   config.expect(names);
   return *family;
 }
 
-/// Keys that change the mathematics of any family in transformers.
-void refuse_unsupported(ConfigReader& config) {
+/// Other wrappers may change what their text model computes.
+void require_known_wrapper(const JsonField& type, const Family& family) {
+  if (type && std::ranges::count(family.wrappers, lower_case(type.text())) == 0)
+    type.refuse(fmt::format("is {}, a multimodal architecture that is not supported", type.text()));
+}
+
+Expression read_activation(ConfigReader& config, const Family& family) {
+  if (family.uses_gelu) {
+    config.only("hidden_activation", "gelu_pytorch_tanh", "and only gelu_pytorch_tanh is supported");
+    return Expression::gating(Expression::call("gelu_tanh"));
+  }
   const JsonField activation = config.peek("hidden_act");
   if (activation && activation.text() != "silu" && activation.text() != "swish")
     activation.refuse(fmt::format("is {}, and only silu is supported", activation.text()));
   config.expect({{{"hidden_act"}, "silu", "silu", "silu"}, {{"hidden_act"}, "swish"}});
+  return Expression::gating(Expression::call("silu"));
+}
+
+/// Keys that change the mathematics of any family in transformers.
+void refuse_unsupported(ConfigReader& config, const Family& family) {
   config.only("is_causal", "true", "and only causal attention is supported");
   config.only("attention_chunk_size", "null", "and chunked attention is not supported");
   config.only("num_kv_shared_layers", "0", "and layers that share a KV cache are not supported");
-  config.only("per_layer_config", "null", "and settings for single layers are not supported");
+  if (!family.reads_layer_configs)
+    config.only("per_layer_config", "null", "and settings for single layers are not supported");
 }
 
 void read_generation(ConfigReader& config, ModelConfig& model) {
@@ -99,9 +117,13 @@ void read_generation(ConfigReader& config, ModelConfig& model) {
 }  // namespace
 
 const Family* find_family(const std::string& name) {
-  const auto found = std::ranges::find_if(families(), [lower = lower_case(name)](const Family& family) {
+  const std::string lower = lower_case(name);
+  auto found = std::ranges::find_if(families(), [&](const Family& family) {
     return lower == lower_case(family.architecture) || std::ranges::count(family.model_types, lower) > 0;
   });
+  if (found == families().end())
+    found =
+        std::ranges::find_if(families(), [&](const Family& one) { return std::ranges::count(one.wrappers, lower); });
   return found == families().end() ? nullptr : &*found;
 }
 
@@ -112,11 +134,17 @@ ModelConfig read_model_config(const runtime::ConfigFiles& files) {
   ConfigReader config(files, model);
   model.family = &read_family(config);
   model.architecture = model.family->architecture;
-  refuse_unsupported(config);
+  model.is_multimodal = files.is_multimodal();
+  if (model.is_multimodal) require_known_wrapper(files.model["model_type"], *model.family);
+  model.activation = read_activation(config, *model.family);
+  refuse_unsupported(config, *model.family);
   model.quantization = runtime::read_quantization(files);
-  model.vocabulary = config.size({"vocab_size"}, kMaxVocabulary);
+  model.quantizes_only_experts = canonical(config.peek("quantization_config.quant_method")) == "mxfp4";
+  const int64_t usual_vocabulary = model.family->usual_vocabulary;
+  model.vocabulary = usual_vocabulary > 0 ? config.integer("vocab_size", 1, kMaxVocabulary, usual_vocabulary)
+                                          : config.size({"vocab_size"}, kMaxVocabulary);
   model.hidden = config.size({"hidden_size"}, kMaxWidth);
-  model.intermediate = config.size({"intermediate_size"}, kMaxWidth);
+  if (model.family->has_dense_mlp) model.intermediate = config.size({"intermediate_size"}, kMaxWidth);
   model.layer_specs.resize(config.size({"num_hidden_layers"}, kMaxLayers));
   model.family->read(config, model);
   read_generation(config, model);

@@ -27,11 +27,15 @@ struct Strips {
   static constexpr int kFragments = format_of<Config>().padded(kInputs) / kFragment;  ///< of one strip
   static constexpr int kBytes = format_of<Config>().strip_bytes(kInputs);
 
-  /// The padding of a row stays zero, whatever the activation makes of that.
-  static MEGALOOM_DEVICE float activate(float sum, int output) {
-    if constexpr (Config::kOutputs == kOutputs) return Config::apply(&sum);
-    return output < Config::kOutputs ? Config::apply(&sum) : 0;
+  /// The padding of a row stays zero, whatever the activation makes of that. A gate's also takes `up`.
+  static MEGALOOM_DEVICE float activate(float sum, int output, float up = 0) {
+    const float given[2] = {sum, up};
+    if constexpr (Config::kOutputs == kOutputs) return Config::apply(given);
+    return output < Config::kOutputs ? Config::apply(given) : 0;
   }
+
+  /// Ranks add up their results of a group's second product, so only the first one adds its bias.
+  static MEGALOOM_DEVICE bool adds_group_bias(int rank) { return Config::kGated || rank == 0; }
 };
 
 }  // namespace megaloom::device

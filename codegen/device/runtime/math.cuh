@@ -19,6 +19,15 @@ MEGALOOM_DEVICE float bf16_at(const Words<kCount>& words, int index) {
   return index % 2 == 0 ? low_bf16(words.word[index / 2]) : high_bf16(words.word[index / 2]);
 }
 
+/// Registers take no index, so a loop that is not unrolled works on the first value, and turns them all.
+template <class Value, int kCount>
+MEGALOOM_DEVICE void rotate(Value (&values)[kCount]) {
+  const Value first = values[0];
+  MEGALOOM_UNROLL
+  for (int i = 1; i < kCount; ++i) values[i - 1] = values[i];
+  values[kCount - 1] = first;
+}
+
 /// SplitMix64's step.
 MEGALOOM_DEVICE u64 mix(u64 value) {
   value += 0x9E3779B97F4A7C15;

@@ -41,12 +41,14 @@ class Attention {
   using Cache = CacheHead<Config>;
   using Parts = Merge<kDim, kGroup>;
   using Prepare = Heads<Config>;
-  using Running = Softmax<kDim, kGroup, Config::kFp8Cache>;
+  using Running = Softmax<kDim, kGroup, Config::kFp8Cache, Config::kSlices>;
+  static constexpr int kTeams = kConsumerWarps / Config::kSlices;  // that take turns at the blocks of keys
+  static constexpr int kJoinRounds = ceil_div(kGroup * kDim / 2, kConsumers);
 
   struct Scratch {
     alignas(16) char heads[kGroup + 2 * Config::kChunk]
                           [2 * kDim];  ///< the queries, then this step's keys and values, latest first
-    alignas(16) Running::Sums sums[kConsumerWarps];
+    alignas(16) Running::Sums sums[kTeams];
   };
 
   static MEGALOOM_DEVICE bool is_final(const TaskView& task) { return task.row(Prepare::kOutput) != nullptr; }
@@ -108,18 +110,27 @@ class Attention {
   static MEGALOOM_DEVICE void attend(Consumer& consumer, const Share& share) {
     const int position = share.place.position;
     const KeyRange keys = share.keys;
-    const auto scales = CacheScales::at<Config>(consumer.row(Prepare::kScales));
+    const auto scales = scales_at<Config>(consumer.row(Prepare::kScales));
+    const int team = thread_index() / 32 / Config::kSlices;
+    const auto sinks = Sinks::of<Config>(consumer.row(Prepare::kSinks), team == 0 && consumer.at(2) == 0,
+                                         [&](int row) { return consumer.at(1) * kGroup + least(row, kGroup - 1); });
     receive_heads(consumer, share);
+    Words<1> gates[kJoinRounds];
+    const auto gate_at = [first = consumer.at(1) * kGroup * 2 * kDim](int round) {
+      const int item = round * kConsumers + thread_index();
+      return item < kGroup * kDim / 2 ? first + 4 * item : -1;
+    };
+    if constexpr (Config::kGated) Consumer::request(consumer.row(Prepare::kGate, consumer.token()), gates, gate_at);
     sync_consumers();
 
     auto& memory = scratch<Scratch>();
-    const int warp = thread_index() / 32;
     Running softmax([&](int row) { return row < kGroup ? memory.heads[row] : nullptr; }, scales);
-    int mine = keys.begin + warp * kBlockKeys;
+    if constexpr (Config::kSinks) softmax.begin_with(sinks);
+    int mine = keys.begin + team * kBlockKeys;
     for (int first = keys.begin; first < keys.end; first += Cache::kPageKeys) {
       const char* page = consumer.take_page();
       MEGALOOM_NO_UNROLL
-      for (; mine < least(first + Cache::kPageKeys, keys.end); mine += kConsumerWarps * kBlockKeys) {
+      for (; mine < least(first + Cache::kPageKeys, keys.end); mine += kTeams * kBlockKeys) {
         // This step's rows were not loaded. Those past the token's own read that one.
         const auto row = [&](int key, int part) -> const char* {
           const int age = position - mine - key;
@@ -131,16 +142,23 @@ class Attention {
       }
       consumer.release_page(softmax.lane());
     }
-    softmax.publish(memory.sums[warp]);
+    softmax.publish(memory.sums[team]);
+    if constexpr (Config::kGated)
+      consumer.collect(Prepare::kGate, consumer.row(Prepare::kGate, consumer.token()), gates, gate_at, true);
     sync_consumers();
 
     for (int item = thread_index(); item < kGroup * kDim / 2; item += kConsumers) {
       const int row = item / (kDim / 2);
       const int dim = item % (kDim / 2) * 2;
+      OutputGates own;
+      if constexpr (Config::kGated) {
+        own = OutputGates::of(gates[0]);
+        rotate(gates);
+      }
       if (share.splits == 1) {
-        Running::template join<false>(memory.sums, kConsumerWarps, row, dim, output_of(consumer, row), 0);
+        Running::template join<false>(memory.sums, kTeams, row, dim, output_of(consumer, row), 0, own);
       } else {
-        Running::template join<true>(memory.sums, kConsumerWarps, row, dim, parts_of(consumer, row), consumer.at(2));
+        Running::template join<true>(memory.sums, kTeams, row, dim, parts_of(consumer, row), consumer.at(2), own);
       }
     }
   }
@@ -157,9 +175,9 @@ class Attention {
                                          is_query ? consumer.at(1) * kGroup + index : consumer.at(1),
                                          !is_query && age == 0 && consumer.at(2) == 0};
       const Prepare head(consumer, job, share.place);
-      Words<2> halves[2];
-      Prepare::receive(consumer, job, consumer.token() - age, halves);
-      head.finish(angles, halves, scratch<Scratch>().heads[0] + index * 2 * kDim);
+      typename Prepare::Pieces pieces;
+      Prepare::receive(consumer, job, consumer.token() - age, pieces);
+      head.finish(angles, pieces, scratch<Scratch>().heads[0] + index * 2 * kDim);
     }
   }
 };

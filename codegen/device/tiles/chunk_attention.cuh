@@ -43,9 +43,9 @@ class ChunkAttention {
       if (item.is_long()) {
         if constexpr (Config::kStages > 0) attend_wide(consumer, item, round);
       } else {
-        // Warps that share queries and divide the keys among them.
-        int team = kConsumerWarps;
-        while (kConsumerWarps / team * kWarpTokens < item.run.tokens) team /= 2;
+        // Units that share queries and divide the keys among them.
+        int team = kUnits;
+        while (kUnits / team * kWarpTokens < item.run.tokens) team /= 2;
         attend(consumer, item, team);
         sync_consumers();
         join(consumer, item, team);
@@ -71,18 +71,21 @@ class ChunkAttention {
     kParts,
     kArrivals,
     kScales,
-    kStrides = kScales + (Config::kFp8Cache ? 1 : 0)
+    kSinks = kScales + (Config::kFp8Cache ? 1 : 0),
+    kGate = kSinks + (Config::kSinks ? 1 : 0),
+    kStrides = kGate + (Config::kGated ? 1 : 0)
   };
 
   static constexpr int kDim = Config::kHeadDim;
   static constexpr int kGroup = Config::kGroup;
   static constexpr int kWarpTokens = 16 / kGroup;
+  static constexpr int kUnits = kConsumerWarps / Config::kSlices;  // each a warp, or one for each slice of a head
   using Cache = CacheHead<Config>;
   using Parts = Merge<kDim, kGroup>;
-  using Running = Softmax<kDim, kWarpTokens * kGroup, Config::kFp8Cache>;
+  using Running = Softmax<kDim, kWarpTokens * kGroup, Config::kFp8Cache, Config::kSlices>;
 
   union Scratch {
-    alignas(16) Running::Sums sums[kConsumerWarps];
+    alignas(16) Running::Sums sums[kUnits];
     u32 arrivals;  ///< in bytes of its own, it would cost the ring a stage
   };
 
@@ -120,6 +123,11 @@ class ChunkAttention {
     return consumer.row(kParts, item.run.first_part) + earlier_queries * item.run.splits * Parts::kPartBytes;
   }
 
+  static MEGALOOM_DEVICE Sinks sinks_of(const Consumer& consumer, const Item& item, bool has_first_keys) {
+    return Sinks::of<Config>(consumer.row(kSinks), has_first_keys && item.run.split == 0,
+                             [&](int row) { return item.head * kGroup + row % kGroup; });
+  }
+
   static MEGALOOM_DEVICE void attend_wide(Consumer& consumer, const Item& item, int round) {
     using Wide = WideSoftmax<Config>;
     if (item.keys.begin < item.keys.end) consumer.begin_own_feed(round);  // or the feeders could outlast the task
@@ -128,6 +136,7 @@ class ChunkAttention {
       return row < kWarpTokens * kGroup && first_query + row < item.run.tokens * kGroup;
     };
     Wide softmax([&](int row) { return exists(row) ? head_of(consumer, kQuery, item, first_query + row) : nullptr; });
+    if constexpr (Config::kSinks) softmax.begin_with(sinks_of(consumer, item, true));
     KeyRange seen[2];
     MEGALOOM_UNROLL
     for (int half = 0; half < 2; ++half) {
@@ -152,19 +161,20 @@ class ChunkAttention {
   }
 
   static MEGALOOM_DEVICE void attend(Consumer& consumer, const Item& item, int team) {
-    const int warp = thread_index() / 32;
-    const int first_token = warp / team * kWarpTokens;
+    const int unit = thread_index() / 32 / Config::kSlices;
+    const int first_token = unit / team * kWarpTokens;
     const int tokens = least(item.run.tokens - first_token, kWarpTokens);
     Running softmax(
         [&](int row) -> const char* {
           return row / kGroup < tokens ? head_of(consumer, kQuery, item, first_token * kGroup + row) : nullptr;
         },
-        CacheScales::at<Config>(consumer.row(kScales)));
+        scales_at<Config>(consumer.row(kScales)));
+    if constexpr (Config::kSinks) softmax.begin_with(sinks_of(consumer, item, unit % team == 0));
     const int first_position = item.run.first_position + first_token;
     const int positions[2] = {first_position + softmax.row(0) / kGroup, first_position + softmax.row(1) / kGroup};
     const int end = tokens > 0 ? least(item.keys.end, first_position + tokens) : 0;
 
-    int mine = item.keys.begin + warp % team * kBlockKeys;
+    int mine = item.keys.begin + unit % team * kBlockKeys;
     for (int first = item.keys.begin; first < item.keys.end; first += Cache::kPageKeys) {
       const char* page = consumer.take_page();
       MEGALOOM_NO_UNROLL
@@ -179,7 +189,7 @@ class ChunkAttention {
       consumer.release_page(softmax.lane());
     }
     sync_consumers();  // the last item's join has read the sums
-    softmax.publish(scratch<Scratch>().sums[warp], tokens * kGroup);
+    softmax.publish(scratch<Scratch>().sums[unit], tokens * kGroup);
   }
 
   static MEGALOOM_DEVICE void join(Consumer& consumer, const Item& item, int team) {
@@ -189,10 +199,13 @@ class ChunkAttention {
       const auto* sums = scratch<Scratch>().sums + token / kWarpTokens * team;
       const int row = query % (kWarpTokens * kGroup);
       const int dim = pair % (kDim / 2) * 2;
+      OutputGates gates;
+      if constexpr (Config::kGated)
+        gates = OutputGates::of(load_relaxed<1>(head_of(consumer, kGate, item, query) + 2 * dim));
       if (item.run.splits == 1) {
-        Running::template join<false>(sums, team, row, dim, output_of(consumer, item, query), 0);
+        Running::template join<false>(sums, team, row, dim, output_of(consumer, item, query), 0, gates);
       } else {
-        Running::template join<true>(sums, team, row, dim, parts_of(consumer, item, query), item.run.split);
+        Running::template join<true>(sums, team, row, dim, parts_of(consumer, item, query), item.run.split, gates);
       }
     }
   }

@@ -30,18 +30,19 @@ class KvAppend {
   template <bool kOfQueries>
   static MEGALOOM_DEVICE void prepare(Consumer& consumer, int token) {
     constexpr int kHeads = Config::kKvHeads * (kOfQueries ? Config::kGroup : 2);
-    constexpr int kRounds = least(ceil_div(kHeads, kRoundHeads), kOfQueries ? 8 : 4);  // whose loads travel together
+    constexpr int kRounds =
+        least(ceil_div(kHeads, kRoundHeads), (kOfQueries ? 8 : 4) / Prepare::kPairs);  // whose loads travel together
     const auto job = [own = thread_index() % kThreads / Prepare::kLanes](int first) -> typename Prepare::Job {
       const int index = first + own;
       if (kHeads % (kRounds * kRoundHeads) != 0 && index >= kHeads) return {Prepare::kValue + 1, 0, false};
       if (kOfQueries) return {Prepare::kQuery, index, false};
       return {index < Config::kKvHeads ? Prepare::kKey : Prepare::kValue, index % Config::kKvHeads, true};
     };
-    Words<2> halves[kRounds][2];
+    typename Prepare::Pieces pieces[kRounds];
     const auto request = [&](int first) {
       MEGALOOM_UNROLL
       for (int round = 0; round < kRounds; ++round)
-        Prepare::add_up(consumer, job(first + round * kRoundHeads), token, halves[round]);
+        Prepare::add_up(consumer, job(first + round * kRoundHeads), token, pieces[round]);
     };
     request(0);
     const Place place = consumer.place(token);
@@ -55,7 +56,7 @@ class KvAppend {
       for (int round = 0; round < kRounds; ++round) {
         const typename Prepare::Job own = job(first + round * kRoundHeads);
         head.move_on_to(own);
-        head.finish(angles, halves[round], kOfQueries ? queries + 2 * own.head * Prepare::kDim : nullptr);
+        head.finish(angles, pieces[round], kOfQueries ? queries + 2 * own.head * Prepare::kDim : nullptr);
       }
     }
   }

@@ -25,8 +25,10 @@ class Linear {
     const int first = loader.at(kStripAxis) * loader.argument();
     const int end = least(first + loader.argument(), Weight::kCount);
     if constexpr (Config::kNorm) prefetch_l2(loader.row(kGain), 2 * Weight::kInputs);
-    if constexpr (Config::kBias) prefetch_l2(loader.row(kBias) + 2 * kFragment * first, 2 * kFragment * (end - first));
-    if constexpr (kIsPicked) weight += static_cast<u64>(await_pick(loader)) * Weight::kCount * Weight::kBytes;
+    const u32 pick = kIsPicked ? await_pick(loader) : 0;
+    weight += static_cast<u64>(pick) * Weight::kCount * Weight::kBytes;
+    if constexpr (Config::kBias)
+      prefetch_l2(biases_of(loader, pick) + 2 * kFragment * first, 2 * kFragment * (end - first));
     for (int group = first; group < end; group += kGroup) {
       for (int panel = 0; panel < kPages; panel += kPanelPages) {
         for (int strip = group; strip < least(group + kGroup, end); ++strip) {
@@ -48,13 +50,14 @@ class Linear {
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
     const int first = consumer.at(kStripAxis) * consumer.argument();
     const int end = least(first + consumer.argument(), Weight::kCount);
+    const char* const biases = own_biases(consumer);
     Inputs inputs(consumer, Config::kSplits > 1 || Config::kPerSlot ? 2 * Weight::kInputs * part_of(consumer) : 0);
     inputs.request(consumer, 0);
     inputs.collect(consumer, 0, scratch<Scratch>().inputs, false);
     MEGALOOM_NO_UNROLL
     for (int group = first; group < end; group += kGroup) {
       const int strips = least(kGroup, end - group);
-      const Epilogue epilogue(consumer, group, strips);
+      const Epilogue epilogue(consumer, group, strips, biases);
       MEGALOOM_NO_UNROLL
       for (int panel = 0; panel < kPages; panel += kPanelPages) {
         // The next panel's inputs travel while this one is multiplied.
@@ -105,6 +108,17 @@ class Linear {
 
   static MEGALOOM_DEVICE int part_of(const TaskView& task) {
     return kIsPicked || Config::kSplits > 1 ? task.at(1 - kStripAxis) : 0;
+  }
+
+  static MEGALOOM_DEVICE const char* biases_of(const TaskView& task, u32 pick) {
+    return task.row(kBias) + (Config::kGrouped ? task.block().group : pick) * (2 * kFragment * Weight::kCount);
+  }
+
+  /// A pick is there before the weights that it picks, so this wait costs nothing.
+  static MEGALOOM_DEVICE const char* own_biases(Consumer& consumer) {
+    if constexpr (!Config::kBias || !kIsPicked) return biases_of(consumer, 0);
+    const u32 pick = consumer.receive<1>(kPicks, consumer.row(kPicks) + 4 * part_of(consumer)).word[0];
+    return biases_of(consumer, pick < Config::kPicksFrom ? pick : 0);
   }
 
   /// Memory would idle through this wait, so each poll takes a piece of a later matmul's weight into L2.
@@ -234,7 +248,7 @@ class Linear {
   /// One thread's pair of outputs. What it adds to them is requested before the product, to hide the trip.
   class Epilogue {
    public:
-    MEGALOOM_DEVICE Epilogue(Consumer& consumer, int group, int strips)
+    MEGALOOM_DEVICE Epilogue(Consumer& consumer, int group, int strips, const char* biases)
         : row_(thread_index() % kPairs * 2),
           strip_(thread_index() / kPairs % kGroup),
           token_(thread_index() / (kPairs * kGroup)),
@@ -243,8 +257,8 @@ class Linear {
       if (!active_) return;
       if constexpr (Config::kGrouped) output_row_ = row_offset<Config>(consumer, token_, kOutput, 2 * Weight::kOutputs);
       if constexpr (Config::kResidual) residual_ = load_relaxed<1>(consumer.row(kResidual, token_) + 2 * column_);
-      if constexpr (Config::kBias) {
-        const char* bias = consumer.row(kBias) + 2 * ((group + strip_) * kFragment + row_);
+      if (Config::kBias && (!(Config::kGrouped || kIsPicked) || Weight::adds_group_bias(consumer.rank()))) {
+        const char* bias = biases + 2 * ((group + strip_) * kFragment + row_);
         bias_[0] = load_constant<1>(bias);
         if constexpr (Config::kGated) bias_[1] = load_constant<1>(bias + kFragment);
       }
@@ -256,8 +270,8 @@ class Linear {
       float pair[2];
       MEGALOOM_UNROLL
       for (int i = 0; i < 2; ++i) {
-        pair[i] = Weight::activate(total(row_ + i) * scale + bf16_at(bias_[0], i), column_ + i);
-        if constexpr (Config::kGated) pair[i] *= total(row_ + 8 + i) * scale + bf16_at(bias_[1], i);
+        pair[i] = Weight::activate(total(row_ + i) * scale + bf16_at(bias_[0], i), column_ + i,
+                                   Config::kGated ? total(row_ + 8 + i) * scale + bf16_at(bias_[1], i) : 0);
       }
       if constexpr (Config::kResidual) {
         const Words<1> residual = consumer.settle(kResidual, consumer.row(kResidual, token_) + 2 * column_, residual_);

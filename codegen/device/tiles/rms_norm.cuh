@@ -33,7 +33,8 @@ struct RmsNorm {
       if (turn > 0) Consumer::request(input, values, offset_of);
       MEGALOOM_UNROLL
       for (int run = 0; run < kRuns; ++run) {
-        if (offset_of(run) >= 0) store_relaxed(output + offset_of(run), normalized(values[run], scale, gains[run]));
+        if (offset_of(run) >= 0)
+          store_relaxed(output + offset_of(run), normalized<Config>(values[run], scale, gains[run]));
       }
     }
   }

@@ -3,6 +3,7 @@
 // A warp picks one token's experts, by a maximum over the warp for each. Lane i ends with the i-th best. If one task
 // has all tokens, it can go on to group them.
 
+#include "codegen/device/tiles/parts/functions.cuh"
 #include "codegen/device/tiles/parts/group_table.cuh"
 
 namespace megaloom::device {
@@ -22,7 +23,7 @@ class TopK {
   }
 
  private:
-  enum Operands : unsigned char { kOutput, kScores, kPinned, kPicks };
+  enum Operands : unsigned char { kOutput, kScores, kPinned, kPicks, kBias, kPreference, kExpertScales };
 
   static constexpr int kTopK = Config::kTopK;
   static constexpr int kOwn = ceil_div(Config::kExperts, 32);  // a lane has every 32nd expert
@@ -32,6 +33,16 @@ class TopK {
   static MEGALOOM_DEVICE u32 rank_of(float score) {
     const u32 bits = as_bits(score + 0.0F);  // -0 ties with 0
     return bits >> 31 == 0 ? bits | 0x80000000 : ~bits + (bits == ~0U ? 1 : 0);
+  }
+
+  static MEGALOOM_DEVICE float score_of(u32 rank) { return as_float(rank >> 31 == 1 ? rank ^ 0x80000000 : ~rank); }
+
+  /// This lane's values of a vector that the rule may have.
+  template <bool kExists>
+  static MEGALOOM_DEVICE void load_own(const char* vector, int lane, float (&values)[kOwn]) {
+    MEGALOOM_UNROLL
+    for (int i = 0; kExists && i < kOwn; ++i)
+      values[i] = as_float(load_constant<1>(vector + 4 * least(32 * i + lane, Config::kExperts - 1)).word[0]);
   }
 
   static MEGALOOM_DEVICE void route_and_group(Consumer& consumer) {
@@ -58,21 +69,30 @@ class TopK {
   static MEGALOOM_DEVICE int route(Consumer& consumer, int token) {
     const int lane = thread_index() % 32;
     const int pin = lane < kTopK ? reinterpret_cast<const int*>(consumer.row(kPinned, token))[lane] : -1;
+    float scores[kOwn] = {};
+    float preferences[kOwn] = {};
+    float scales[kOwn] = {};
+    load_own<Config::kBias>(consumer.row(kBias), lane, scores);
+    load_own<Config::kPreference>(consumer.row(kPreference), lane, preferences);
+    load_own<Config::kExpertScales>(consumer.row(kExpertScales), lane, scales);
     Words<1> parts[kOwn * Config::kSplits];
     consumer.receive(kScores, consumer.row(kScores, token), parts, [=](int part) {
       const int expert = part % kOwn * 32 + lane;
       return expert < Config::kExperts ? part / kOwn * kSplitBytes + 4 * expert : -1;
     });
-    float scores[kOwn] = {};
     u32 ranks[kOwn];
     float best = as_float(0xFF800000);
     MEGALOOM_UNROLL
     for (int part = 0; part < kOwn * Config::kSplits; ++part) scores[part % kOwn] += as_float(parts[part].word[0]);
     MEGALOOM_UNROLL
     for (int i = 0; i < kOwn; ++i) {
-      ranks[i] = 32 * i + lane < Config::kExperts ? rank_of(scores[i]) : 0;
+      scores[i] *= Config::kScoreScale;
+      if constexpr (Config::kSigmoid) scores[i] = functions::sigmoid(scores[i]);
+      ranks[i] =
+          32 * i + lane < Config::kExperts ? rank_of(Config::kPreference ? scores[i] + preferences[i] : scores[i]) : 0;
       if (ranks[i] != 0) best = maximum(best, scores[i]);
     }
+    if constexpr (Config::kExpertGroups > 1) keep_best_groups(ranks, lane);
 
     int expert = 0;
     MEGALOOM_UNROLL
@@ -84,20 +104,60 @@ class TopK {
     }
     best = lane_max(best);
     float share = 0;
+    float scale = Config::kWeightScale;
     float all_shares = 0;
     MEGALOOM_UNROLL
     for (int i = 0; i < kOwn; ++i) {
-      const float own = 32 * i + lane < Config::kExperts ? power_of_two((scores[i] - best) * kLog2E) : 0;
+      const float whole = Config::kSigmoid ? scores[i] : power_of_two((scores[i] - best) * kLog2E);
+      const float own = 32 * i + lane < Config::kExperts ? whole : 0;
       const float fetched = as_float(shuffle_xor(as_bits(own), lane ^ expert % 32));
       if (lane < kTopK && expert / 32 == i) share = fetched;
       all_shares += own;
+      if constexpr (Config::kExpertScales) {
+        const float its_scale = as_float(shuffle_xor(as_bits(scales[i]), lane ^ expert % 32));
+        if (expert / 32 == i) scale *= its_scale;
+      }
     }
-    share *= reciprocal(lane_sum(Config::kNormalizes ? share : all_shares));
+    if constexpr (!Config::kSigmoid) share *= reciprocal(lane_sum(Config::kNormalizes ? share : all_shares));
+    if constexpr (Config::kSigmoid && Config::kNormalizes) share *= reciprocal(lane_sum(share) + 1e-20F);
+    share *= scale;
     if (lane >= kTopK) return -1;
     auto* output = reinterpret_cast<u32*>(consumer.row(kOutput, token));
     output[lane] = expert;
     output[round_up(kTopK, 8) + lane] = as_bits(share);
     return expert < Config::kExperts ? expert : -1;
+  }
+
+  /// Puts the experts of the other groups last. Lane i judges group i.
+  static MEGALOOM_DEVICE void keep_best_groups(u32 (&ranks)[kOwn], int lane) {
+    constexpr int kSize = Config::kExperts / Config::kExpertGroups;
+    u32 of_groups[kOwn] = {};
+    MEGALOOM_NO_UNROLL
+    for (int group = 0; group < Config::kExpertGroups; ++group) {
+      u32 members[kOwn];
+      MEGALOOM_UNROLL
+      for (int i = 0; i < kOwn; ++i) members[i] = (32 * i + lane) / kSize == group ? ranks[i] : 0;
+      float merit = best_score(members);
+      if constexpr (Config::kSigmoid) {
+        pick(members, lane);
+        merit += best_score(members);
+      }
+      if (lane == group) of_groups[0] = rank_of(merit);
+    }
+    u32 kept = 0;
+    MEGALOOM_NO_UNROLL
+    for (int turn = 0; turn < Config::kKeptGroups; ++turn) kept |= 1U << pick(of_groups, lane);
+    MEGALOOM_UNROLL
+    for (int i = 0; i < kOwn; ++i) {
+      if (ranks[i] != 0 && (kept >> (32 * i + lane) / kSize & 1) == 0) ranks[i] = 1;
+    }
+  }
+
+  static MEGALOOM_DEVICE float best_score(const u32 (&ranks)[kOwn]) {
+    u32 best = 0;
+    MEGALOOM_UNROLL
+    for (const u32 rank : ranks) best = rank > best ? rank : best;
+    return score_of(warp_max(best));
   }
 
   /// Takes the best expert that is left, and the lowest of equals.

@@ -26,11 +26,17 @@ MEGALOOM_DEVICE float norm_scale(float squares, int width, float epsilon) {
   return reciprocal_root(total * (1.0F / static_cast<float>(width)) + epsilon);
 }
 
+template <class Config, int kWords>
+MEGALOOM_DEVICE float gain_at(const Words<kWords>& gains, int index) {
+  return Config::kAddsOne ? 1 + bf16_at(gains, index) : bf16_at(gains, index);
+}
+
+template <class Config>
 MEGALOOM_DEVICE Words<4> normalized(Words<4> values, float scale, const Words<4>& gains) {
   MEGALOOM_UNROLL
   for (int i = 0; i < 8; i += 2) {
-    values.word[i / 2] = pack_bf16(bf16_at(values, i) * scale * bf16_at(gains, i),
-                                   bf16_at(values, i + 1) * scale * bf16_at(gains, i + 1));
+    values.word[i / 2] = pack_bf16(bf16_at(values, i) * scale * gain_at<Config>(gains, i),
+                                   bf16_at(values, i + 1) * scale * gain_at<Config>(gains, i + 1));
   }
   return values;
 }

@@ -171,7 +171,8 @@ class Panel {
       for (int word = 0; word < 4; ++word) {
         u32& pair = pairs.word[word];
         if (Config::kNorm && piece % kOctets == 0) gain_.word[word] = gain(piece / kOctets, word, lane);
-        if constexpr (Config::kNorm) pair = multiply_pairs(pair, gain_.word[word]);
+        if constexpr (Config::kNorm && Config::kAddsOne) pair = multiply_add_pairs(pair, gain_.word[word], pair);
+        if constexpr (Config::kNorm && !Config::kAddsOne) pair = multiply_pairs(pair, gain_.word[word]);
         if constexpr (Chunk<Config>::kEarlyGain != 1) pair = multiply_pairs(pair, twice(Chunk<Config>::kEarlyGain));
       }
       buffer[piece - first][place(lane / 4, lane % 4)] = pairs;

@@ -36,15 +36,6 @@ struct Candidate {
   u32 index;
 };
 
-/// Registers take no index, so a loop that is not unrolled works on the first value, and turns them all.
-template <class Value, int kCount>
-MEGALOOM_DEVICE void rotate(Value (&values)[kCount]) {
-  const Value first = values[0];
-  MEGALOOM_UNROLL
-  for (int i = 1; i < kCount; ++i) values[i - 1] = values[i];
-  values[kCount - 1] = first;
-}
-
 /// Columns that a warp reads at once, four to a lane.
 class Stretch {
  public:

@@ -1,16 +1,64 @@
 #pragma once
 
 #include "codegen/device/runtime/codes.cuh"
+#include "codegen/device/tiles/parts/functions.cuh"
 #include "codegen/device/tiles/parts/kv_cache.cuh"
 
 namespace megaloom::device {
 
 constexpr float kNoScore = -1e30F;
 
+/// For the two rows of which a lane holds a part: the score of one more key, whose value is zero.
+struct Sinks {
+  /// `head_of(row)` is that row's index in `all`.
+  template <class Config, class HeadOf>
+  static MEGALOOM_DEVICE Sinks of(const char* all, bool are_own, HeadOf head_of) {
+    Sinks sinks;
+    MEGALOOM_UNROLL
+    for (int half = 0; Config::kSinks && half < 2; ++half) {
+      if (!are_own) continue;
+      sinks.scores[half] = as_float(load_constant<1>(all + 4 * head_of(thread_index() % 32 / 4 + 8 * half)).word[0]);
+      sinks.weight = thread_index() % 4 == 0 ? 1 : 0;
+    }
+    return sinks;
+  }
+
+  /// Makes a running softmax begin with them.
+  MEGALOOM_DEVICE void begin(float (&largest)[2], float (&totals)[2]) const {
+    MEGALOOM_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      largest[half] = maximum(scores[half] * kLog2E, kNoScore);
+      totals[half] = weight;
+    }
+  }
+
+  float scores[2] = {kNoScore, kNoScore};
+  float weight = 0;  ///< a row's four lanes add theirs up
+};
+
+/// What multiplies two neighbouring values of a result. It may multiply each split's part alike.
+struct OutputGates {
+  static MEGALOOM_DEVICE OutputGates of(Words<1> pair) {
+    return {functions::sigmoid(bf16_at(pair, 0)), functions::sigmoid(bf16_at(pair, 1))};
+  }
+
+  float low = 1;
+  float high = 1;
+};
+
+/// The scales of an attention's cache, with its factor of the scores.
+template <class Config>
+MEGALOOM_DEVICE CacheScales scales_at(const char* address) {
+  CacheScales scales = CacheScales::at<Config>(address);
+  scales.keys *= Config::kScoreFactor;
+  return scales;
+}
+
 /// One warp's running softmax over blocks of 16 keys, for `kRows` queries: the tensor core's rows. The order of a
 /// product's inner dimension is free, and so is that of its columns. Both are chosen so that a lane reads 8 adjacent
-/// elements of a key or a value.
-template <int kDim, int kRows, bool kFp8 = false>
+/// elements of a key or a value. With several slices, so many neighbouring warps take the same keys, and each a part of
+/// their values.
+template <int kDim, int kRows, bool kFp8 = false, int kSlices = 1>
 class Softmax {
  public:
   /// A query's result: weighted values, then the largest score and the sum of the weights.
@@ -30,6 +78,8 @@ class Softmax {
       }
     }
   }
+
+  MEGALOOM_DEVICE void begin_with(const Sinks& sinks) { sinks.begin(largest_, total_); }
 
   [[nodiscard]] MEGALOOM_DEVICE int lane() const { return lane_; }
   /// This lane holds a part of two rows.
@@ -60,11 +110,12 @@ class Softmax {
       float* out = sums[row(half)];
       MEGALOOM_UNROLL
       for (int i = 0; i < 16 * kValueChunks; i += 2) {
-        const int dim = i / 16 * 64 + lane_ % 4 * 16 + i % 16;
-        const auto value = [&](int j) { return as_bits(sums_[j / 16][j % 8][2 * half + j % 16 / 8] * scales_.values); };
+        const int dim = first_dim() + i / 16 * 64 + lane_ % 4 * 16 + i % 16;
+        const auto value = [&](int j) { return as_bits(sum_at(j / 16, j % 8, half, j % 16 / 8) * scales_.values); };
         if (dim < kDim) *reinterpret_cast<Words<2>*>(out + dim) = {value(i), value(i + 1)};
       }
-      if (lane_ % 4 == 0) *reinterpret_cast<Words<2>*>(out + kDim) = {as_bits(largest_[half]), as_bits(total)};
+      if (lane_ % 4 == 0 && first_dim() == 0)
+        *reinterpret_cast<Words<2>*>(out + kDim) = {as_bits(largest_[half]), as_bits(total)};
     }
   }
 
@@ -77,8 +128,8 @@ class Softmax {
       char* const out = row_of(row(half));
       MEGALOOM_UNROLL
       for (int i = 0; i < 2 * kValueChunks; ++i) {
-        const int dim = i / 2 * 64 + lane_ % 4 * 16 + i % 2 * 8;
-        const auto value = [&](int j) { return sums_[i / 2][j][2 * half + i % 2] * scale; };
+        const int dim = first_dim() + i / 2 * 64 + lane_ % 4 * 16 + i % 2 * 8;
+        const auto value = [&](int j) { return sum_at(i / 2, j, half, i % 2) * scale; };
         Words<4> piece;
         MEGALOOM_UNROLL
         for (int j = 0; j < 4; ++j) piece.word[j] = pack_bf16(value(2 * j), value(2 * j + 1));
@@ -90,7 +141,8 @@ class Softmax {
   /// Joins some warps' results for two dimensions of a row, and stores them as head `head` of `output`: finished, or
   /// as one split's part for Merge.
   template <bool kSplit>
-  static MEGALOOM_DEVICE void join(const Sums* parts, int count, int row, int dim, char* output, int head) {
+  static MEGALOOM_DEVICE void join(const Sums* parts, int count, int row, int dim, char* output, int head,
+                                   OutputGates gates = {}) {
     float largest = kNoScore;
     MEGALOOM_UNROLL
     for (int part = 0; part < kConsumerWarps; ++part) {
@@ -107,6 +159,8 @@ class Softmax {
       pair[0] += weight * sums[dim];
       pair[1] += weight * sums[dim + 1];
     }
+    pair[0] *= gates.low;
+    pair[1] *= gates.high;
     if constexpr (kSplit) {
       output += head * (kDim + 8) * 4;
       store_relaxed<2>(output + 4 * dim, {as_bits(pair[0]), as_bits(pair[1])});
@@ -120,7 +174,20 @@ class Softmax {
  private:
   static constexpr int kHalves = kRows <= 8 ? 1 : 2;
   static constexpr int kKeyChunks = ceil_div(kDim, 32);
-  static constexpr int kValueChunks = ceil_div(kDim, 64);
+  static constexpr int kValueChunks = ceil_div(kDim / kSlices, 64);
+  static_assert(kSlices == 1 || kDim % (64 * kSlices) == 0);
+
+  /// Where registers are short, every other chunk takes the tensor core's spare rows of the one before.
+  static constexpr int kFold = kSlices > 1 && kHalves == 1 && kValueChunks % 2 == 0 ? 2 : 1;
+
+  MEGALOOM_DEVICE float& sum_at(int chunk, int product, int half, int column) {
+    return sums_[chunk / kFold][product][2 * (half + chunk % kFold) + column];
+  }
+  [[nodiscard]] MEGALOOM_DEVICE float sum_at(int chunk, int product, int half, int column) const {
+    return sums_[chunk / kFold][product][2 * (half + chunk % kFold) + column];
+  }
+
+  static MEGALOOM_DEVICE int first_dim() { return kSlices == 1 ? 0 : thread_index() / 32 % kSlices * (kDim / kSlices); }
 
   /// FP8 keys and values are read too small. Queries and weights make up for half of that, and the scales for the rest.
   static constexpr float kGain = kFp8 ? kFp8Gain : 1;
@@ -195,7 +262,7 @@ class Softmax {
       // FP8 keys come so fast that it pays to ask.
       if (kFp8 && !any_active_lane(shrink != 1)) continue;
       MEGALOOM_UNROLL
-      for (int i = 0; i < 16 * kValueChunks; ++i) sums_[i / 16][i / 2 % 8][2 * half + i % 2] *= shrink;
+      for (int i = 0; i < 16 * kValueChunks; ++i) sum_at(i / 16, i / 2 % 8, half, i % 2) *= shrink;
     }
     amplify(packed);
     return packed;
@@ -206,10 +273,11 @@ class Softmax {
     for (int chunk = 0; chunk < kValueChunks; ++chunk) {
       Stored values[4];
       MEGALOOM_UNROLL
-      for (int i = 0; i < 4; ++i) values[i] = read_stored<Stored>(rows[i], 8 * chunk + lane_ / 4);
+      for (int i = 0; i < 4; ++i) values[i] = read_stored<Stored>(rows[i], first_dim() / 8 + 8 * chunk + lane_ / 4);
+      const Words<4> own = chunk % kFold == 0 ? weights : Words<4>{0, weights.word[0], 0, weights.word[2]};
       MEGALOOM_UNROLL
       for (int i = 0; i < 8; ++i)
-        mma(sums_[chunk][i], weights, pair_of(values[0], values[1], i), pair_of(values[2], values[3], i));
+        mma(sums_[chunk / kFold][i], own, pair_of(values[0], values[1], i), pair_of(values[2], values[3], i));
     }
   }
 
@@ -225,9 +293,9 @@ class Softmax {
         if (!sees(half, key)) continue;
         MEGALOOM_UNROLL
         for (int i = 0; i < 2 * kValueChunks; ++i) {
-          const Words<4> values = read(value_of(key), i / 2 * 8 + lane_ % 4 * 2 + i % 2);
+          const Words<4> values = read(value_of(key), first_dim() / 8 + i / 2 * 8 + lane_ % 4 * 2 + i % 2);
           MEGALOOM_UNROLL
-          for (int j = 0; j < 8; ++j) sums_[i / 2][j][2 * half + i % 2] += weight * bf16_at(values, j);
+          for (int j = 0; j < 8; ++j) sum_at(i / 2, j, half, i % 2) += weight * bf16_at(values, j);
         }
       }
     }
@@ -236,7 +304,7 @@ class Softmax {
   int lane_;
   CacheScales scales_;
   Words<4> queries_[2][kKeyChunks] = {};
-  float sums_[kValueChunks][8][4] = {};  ///< column n of product i of a chunk is its dimension 8 n + i
+  float sums_[kValueChunks / kFold][8][4] = {};  ///< column n of product i of a chunk is its dimension 8 n + i
   float largest_[2] = {kNoScore, kNoScore};
   float total_[2] = {};
 };

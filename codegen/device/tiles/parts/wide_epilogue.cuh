@@ -27,8 +27,9 @@ struct WideEpilogue {
     const int thread = thread_index();
     MEGALOOM_UNROLL
     for (float& sum : sums) sum *= Chunk<Config>::kLateGain;
-    if (Config::kBias && split == 0) {
-      const auto* bias = reinterpret_cast<const unsigned short*>(consumer.row(kBias));
+    if (Config::kBias && split == 0 && (!Config::kGrouped || Weight::adds_group_bias(consumer.rank()))) {
+      const auto* bias = reinterpret_cast<const unsigned short*>(consumer.row(kBias)) +
+                         (Config::kGrouped ? consumer.block().group * Weight::kCount * kFragment : 0);
       const auto bias_of = [&](int row) { return row < end_strip * kFragment ? low_bf16(bias[row]) : 0; };
       const float biases[2] = {bias_of(weight_row(first_strip, 0)), bias_of(weight_row(first_strip, 1))};
       MEGALOOM_UNROLL
@@ -97,8 +98,7 @@ struct WideEpilogue {
     float values[8];
     MEGALOOM_UNROLL
     for (int i = 0; i < 8; ++i) {
-      values[i] = Weight::activate(bf16_at(sums, i), column + i);
-      if constexpr (Config::kGated) values[i] *= bf16_at(others, i);
+      values[i] = Weight::activate(bf16_at(sums, i), column + i, bf16_at(others, i));
       if constexpr (Config::kResidual) values[i] += bf16_at(residuals, i);
     }
     return {pack_bf16(values[0], values[1]), pack_bf16(values[2], values[3]), pack_bf16(values[4], values[5]),

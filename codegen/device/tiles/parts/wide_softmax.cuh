@@ -61,6 +61,8 @@ class WideSoftmax {
     }
   }
 
+  MEGALOOM_DEVICE void begin_with(const Sinks& sinks) { sinks.begin(largest_, totals_); }
+
   [[nodiscard]] MEGALOOM_DEVICE int row(int half) const { return lane_ / 4 + 8 * half; }
 
   /// Takes the next block. Each of this lane's two rows sees the keys of its range, counted from the block's first.
@@ -147,7 +149,7 @@ class WideSoftmax {
 
   /// Turns scores into weights, as A operands, and rescales what came before to the new largest score.
   MEGALOOM_DEVICE void weigh(float (&scores)[kKeys / 2], Words<4> (&weights)[kKeys / 16]) {
-    const float scale = kLog2E * reciprocal_root(kDim);
+    const float scale = kLog2E * reciprocal_root(kDim) * Config::kScoreFactor;
     float largest[2][2] = {{kNoScore, kNoScore}, {kNoScore, kNoScore}};
     float shrink[2];
     MEGALOOM_UNROLL
