@@ -21,6 +21,7 @@ PARITY_CHECKS = {
     "parity": ("hf_parity.py", "--device=cuda", "--short"),
     "quantized parity": ("hf_parity.py", "--device=cuda", "--short", "--suite=quantized"),
     "parity of shapes": ("hf_parity.py", "--device=cuda", "--short", "--suite=shapes"),
+    "parity of families": ("hf_parity.py", "--device=cuda", "--short", "--suite=families"),
     "bundle parity": ("bundle_parity.py",),
 }
 LAUNCHES = ("megakernel", "graph", "barriers")

@@ -48,6 +48,7 @@ add_python_test(hf_parity oracle/hf_parity.py --device emulator --short)
 add_python_test(bundle_parity oracle/bundle_parity.py --emulated --runtime $<TARGET_FILE:runtime_api>)
 add_python_test(quantized_reference oracle/hf_parity.py --suite quantized --device reference)
 add_python_test(quantized_emulator oracle/hf_parity.py --suite quantized --device emulator --short --new-tokens 4)
+add_python_test(families oracle/hf_parity.py --suite families --device emulator --short --new-tokens 3)
 add_python_test(quantized_bundle oracle/bundle_parity.py --emulated --runtime $<TARGET_FILE:runtime_api>
                 --case fp8-cache-mixed --check steps)
 add_python_test(torch_parity oracle/torch_parity.py)

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Literal, cast, overload
+from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
 from tqdm import tqdm
 from typing_extensions import Self, Unpack
@@ -22,6 +22,9 @@ from megaloom.reply import ReplyParser
 from megaloom.request import Request
 from megaloom.template import ChatTemplate, Message, Tool
 from megaloom.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from megaloom.harmony import HarmonyFormat
 
 Name = str | os.PathLike[str]
 Prompt = str | Sequence[int]
@@ -86,6 +89,8 @@ class LLM:
         if folder is not None and (tokenizer is not None or (folder / "tokenizer.json").exists()):
             self.tokenizer = Tokenizer(folder)
             self._template = ChatTemplate(folder, self.tokenizer)
+        self._harmony = _harmony_of(self.tokenizer)
+        self.takes_reasoning_effort = self._harmony is not None
 
         self._is_slow = device == "emulator"
         self.engine = engine.Engine(settings)
@@ -151,8 +156,17 @@ class LLM:
         return self.tokenizer
 
     def render(self, messages: Sequence[Message], tools: Sequence[Tool], variables: Mapping[str, Any] | None) -> str:
-        self.require_tokenizer()
+        tokenizer = self.require_tokenizer()
+        if self._harmony is not None:
+            return tokenizer.decode(self._harmony.render(messages, tools, variables or {}), skip_special_tokens=False)
         return cast(ChatTemplate, self._template).render(messages, tools, variables or {})
+
+    def encode_chat(
+        self, messages: Sequence[Message], tools: Sequence[Tool], variables: Mapping[str, Any], adds_special: bool
+    ) -> list[int]:
+        if self._harmony is not None:
+            return self._harmony.render(messages, tools, variables)
+        return self.require_tokenizer().encode(self.render(messages, tools, variables), adds_special)
 
     def prepare(self, prompt: Prompt, options: Mapping[str, Any]) -> Request:
         tokens = self.require_tokenizer().encode(prompt) if isinstance(prompt, str) else list(prompt)
@@ -166,8 +180,13 @@ class LLM:
         variables: Mapping[str, Any] | None = None,
         most_calls: float = math.inf,
     ) -> Request:
-        tokenizer, text = self.require_tokenizer(), self.render(messages, tools, variables)
-        own = self._defaults.under(options)
+        tokenizer, own = self.require_tokenizer(), self._defaults.under(options)
+        if self._harmony is not None:
+            if not own.get("ignore_eos"):
+                own["stop_token_ids"] = [*own.get("stop_token_ids", []), *self._harmony.stop_tokens]
+            prompt = self._harmony.render(messages, tools, variables or {})
+            return Request(self.engine, tokenizer, prompt, own, self._harmony.reply(most_calls))
+        text = self.render(messages, tools, variables)
         # Many fine-tunes end a turn with their tokenizer's end token, and leave it out of generation_config.json.
         end = tokenizer.id_of(tokenizer.special_tokens.get("eos_token", ""))
         if end is not None and not own.get("ignore_eos"):
@@ -216,6 +235,14 @@ class LLM:
 
 def is_one_prompt(prompt: Prompt | Sequence[Prompt]) -> bool:
     return isinstance(prompt, str) or len(prompt) == 0 or not isinstance(prompt[0], Sequence)
+
+
+def _harmony_of(tokenizer: Tokenizer | None) -> "HarmonyFormat | None":
+    if tokenizer is None or tokenizer.id_of("<|channel|>") != 200005:
+        return None
+    from megaloom.harmony import HarmonyFormat  # here, so that other models start sooner
+
+    return HarmonyFormat(tokenizer)
 
 
 def _next_events(arrivals: "queue.SimpleQueue[list[Event]]") -> list[Event]:

@@ -10,8 +10,10 @@ from megaloom.output import Output, ToolCall
 from megaloom.template import Tool
 from megaloom.text import Scanner, Trimmer
 
-_THINK, _END_THINK = "<think>", "</think>"
-_CALL, _END_CALL = "<tool_call>", "</tool_call>"
+# Qwen's marks come first, and then Gemma 4's and Mistral's.
+_THOUGHTS = [("<think>", "</think>"), ("<|channel>thought", "<channel|>"), ("[THINK]", "[/THINK]")]
+_CALLS = [("<tool_call>", "</tool_call>"), ("<|tool_call>", "<tool_call|>")]
+_GEMMA_QUOTE = '<|"|>'
 _LLAMA_CALL = "<|python_tag|>"
 
 State = Callable[[str, Output], None]
@@ -34,23 +36,41 @@ def _bare_calls(text: str) -> list[ToolCall]:
     return calls
 
 
+def _gemma_call(text: str) -> ToolCall:
+    """call:NAME and then JSON, but with bare keys, and with strings between marks and not escaped."""
+    name, brace, rest = text.removeprefix("call:").partition("{")
+    pieces = (brace + rest).split(_GEMMA_QUOTE)
+    if not text.startswith("call:") or len(pieces) % 2 == 0:
+        raise ValueError("not a call")
+    pieces[::2] = [re.sub(r'(?<=[{,])\s*([^\s{}\[\],:"]+)\s*:', r'"\1":', piece) for piece in pieces[::2]]
+    pieces[1::2] = [json.dumps(piece) for piece in pieces[1::2]]
+    return _call_of({"name": name, "arguments": json.loads("".join(pieces))})
+
+
 class ReplyParser:
     """Each state is a method that takes the next text. What is no valid call stays content, so nothing is lost."""
 
     def __init__(self, template: str, prompt: str, tools: Sequence[Tool], most_calls: float) -> None:
         self._tools = {tool["function"]["name"]: tool["function"] for tool in tools}
-        self._has_tagged_calls = bool(tools) and _CALL in template
+        self._think, self._end_think = next((pair for pair in _THOUGHTS if pair[1] in template), _THOUGHTS[0])
+        self._call, self._end_call = next((pair for pair in _CALLS if pair[0] in template), _CALLS[0])
+        self._has_tagged_calls = bool(tools) and self._call in template
         self._has_bare_calls = bool(tools) and not self._has_tagged_calls
         if self._has_bare_calls and "ipython" not in template:
-            raise InputError("tools are not supported for this model: its chat template is not like Qwen's or Llama's")
+            raise InputError(
+                "tools are not supported for this model: its chat template is not like Qwen's, Llama's or Gemma 4's"
+            )
         self._most_calls = most_calls
         self.calls = 0
-        self._may_reason = _END_THINK in template
+        self._may_reason = self._end_think in template
+        # Those that are special tokens must not be skipped.
+        self.marks = [self._think.removesuffix("thought"), self._end_think] * self._may_reason
+        self.marks += [self._call, self._end_call, _GEMMA_QUOTE] * self._has_tagged_calls
         self._held = ""
         self._reasoning, self._content = Trimmer(), Trimmer()
         self._enter(self._opening)
-        if prompt.rstrip().endswith(_THINK):
-            self._enter(self._thinking, _END_THINK)
+        if prompt.rstrip().endswith(self._think):
+            self._enter(self._thinking, self._end_think)
 
     def parse(self, output: Output) -> None:
         """Moves the output's text to where it belongs."""
@@ -71,10 +91,10 @@ class ReplyParser:
     def _opening(self, text: str, output: Output) -> None:
         self._held += text
         start = self._held.lstrip()
-        openers = [_THINK] * self._may_reason + [_LLAMA_CALL, "{"] * self._has_bare_calls
-        if self._may_reason and start.startswith(_THINK):
-            self._enter(self._thinking, _END_THINK)
-            self._held = start.removeprefix(_THINK)
+        openers = [self._think] * self._may_reason + [_LLAMA_CALL, "{"] * self._has_bare_calls
+        if self._may_reason and start.startswith(self._think):
+            self._enter(self._thinking, self._end_think)
+            self._held = start.removeprefix(self._think)
         elif start.startswith(tuple(openers)):
             self._enter(self._bare)
         elif any(opener.startswith(start) for opener in openers):
@@ -97,7 +117,7 @@ class ReplyParser:
             self._state(text.lstrip(), output)
 
     def _enter_content(self) -> None:
-        self._enter(self._speaking, *[_CALL] * self._has_tagged_calls)
+        self._enter(self._speaking, *[self._call] * self._has_tagged_calls)
 
     def _say(self, text: str, output: Output) -> None:
         output.text += self._content.feed(text) if self._has_tagged_calls else text
@@ -106,14 +126,14 @@ class ReplyParser:
         words, mark, rest = self._scanner.feed(text)
         self._say(words, output)
         if mark:
-            self._enter(self._calling, _END_CALL)
+            self._enter(self._calling, self._end_call)
             self._state(rest, output)
 
     def _calling(self, text: str, output: Output) -> None:
         inside, mark, rest = self._scanner.feed(text)
         self._held += inside
         if mark:
-            self._add_calls(self._tagged_calls, _CALL + self._take_held() + mark, output)
+            self._add_calls(self._tagged_calls, self._call + self._take_held() + mark, output)
             self._enter_content()
             self._state(rest, output)
 
@@ -125,7 +145,7 @@ class ReplyParser:
         if self._state == self._thinking:
             output.reasoning += self._reasoning.feed(rest)
         elif self._state == self._calling:
-            self._add_calls(self._tagged_calls, _CALL + rest, output)
+            self._add_calls(self._tagged_calls, self._call + rest, output)
         elif self._state == self._bare:
             self._add_calls(_bare_calls, rest, output)
         else:
@@ -145,8 +165,10 @@ class ReplyParser:
                 output.tool_calls.append(call)
 
     def _tagged_calls(self, text: str) -> list[ToolCall]:
-        """Qwen's: a JSON object, or for Qwen3-Coder a tag for each parameter."""
-        inside = text.removeprefix(_CALL).removesuffix(_END_CALL).strip()
+        """Gemma's, or Qwen's: a JSON object, or for Qwen3-Coder a tag for each parameter."""
+        inside = text.removeprefix(self._call).removesuffix(self._end_call).strip()
+        if (self._call, self._end_call) == _CALLS[1]:
+            return [_gemma_call(inside)]
         function = re.fullmatch(r"<function=([^>]+)>(.*)</function>", inside, re.DOTALL)
         if function is None:
             return [_call_of(json.loads(inside))]

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from megaloom.c_api import Event, Finish
 from megaloom.engine import Engine, Sink
@@ -11,6 +12,9 @@ from megaloom.output import FinishReason, Logprob, Output
 from megaloom.reply import ReplyParser
 from megaloom.text import Scanner
 from megaloom.tokenizer import Detokenizer, Tokenizer
+
+if TYPE_CHECKING:
+    from megaloom.harmony import HarmonyReply
 
 _REASONS: dict[Finish, FinishReason] = {Finish.STOP: "stop", Finish.LENGTH: "length", Finish.CANCELLED: "cancelled"}
 
@@ -24,7 +28,7 @@ class Request:
         tokenizer: Tokenizer | None,
         prompt: Sequence[int],
         options: Options,
-        reply: ReplyParser | None = None,
+        reply: "ReplyParser | HarmonyReply | None" = None,
     ) -> None:
         self.prompt, self.options = prompt, options
         self.is_finished = False
@@ -40,7 +44,8 @@ class Request:
         # A reply begins a text of its own, and a completion goes on with the prompt's.
         before = prompt if reply is None else ()
         skips = options.get("skip_special_tokens", True)
-        self._text = Detokenizer(tokenizer, before, skips) if tokenizer else None
+        marks = reply.marks if isinstance(reply, ReplyParser) else ()
+        self._text = Detokenizer(tokenizer, before, skips, marks) if tokenizer else None
         self._prompt_logprobs: list[Logprob] = []
 
     def draws(self, count: int) -> list["Request"]:
@@ -78,10 +83,13 @@ class Request:
             output.token_ids.append(event.token)
             if "logprobs" in self.options:
                 output.logprobs.append(Logprob(event.token, event.logprob, event.top_logprobs))
-        if self._text is not None:
-            self._add_text(self._text, output)
-        if self._reply is not None:
+        if self._reply is not None and not isinstance(self._reply, ReplyParser):  # it reads tokens, and not text
             self._reply.parse(output)
+            self._cut_at_stop(output.text, output)
+        elif self._text is not None:
+            self._add_text(self._text, output)
+            if self._reply is not None:
+                self._reply.parse(output)
         self.is_finished = output.finish_reason is not None
         return output
 
@@ -89,6 +97,9 @@ class Request:
         text = "".join(map(detokenizer.push, output.token_ids)) if output.finish_reason != "stop" else ""
         if output.finish_reason is not None:
             text += detokenizer.finish()
+        self._cut_at_stop(text, output)
+
+    def _cut_at_stop(self, text: str, output: Output) -> None:
         output.text, stop, _ = self._stops.feed(text)
         if stop:
             output.text += stop if self.options.get("include_stop_str_in_output") else ""

@@ -74,6 +74,13 @@ def _message_for_template(index: int, message: Message) -> dict[str, Any]:
         raise InputError(f"messages[{index}]: {error}") from None
 
 
+def normalized(messages: Sequence[Message]) -> list[dict[str, Any]]:
+    """Each has its content as text, and the arguments of its calls as objects."""
+    if not messages:
+        raise InputError("messages is empty")
+    return [_message_for_template(index, message) for index, message in enumerate(messages)]
+
+
 class ChatTemplate:
     def __init__(self, folder: Path, tokenizer: Tokenizer) -> None:
         self._special_tokens = tokenizer.special_tokens
@@ -92,10 +99,7 @@ class ChatTemplate:
         return self._sources[name]
 
     def render(self, messages: Sequence[Message], tools: Sequence[Tool], variables: Mapping[str, Any]) -> str:
-        if not messages:
-            raise InputError("messages is empty")
-        source = self.source(bool(tools))
-        conversation = [_message_for_template(index, message) for index, message in enumerate(messages)]
+        conversation, source = normalized(messages), self.source(bool(tools))
         given = {**self._special_tokens, "add_generation_prompt": True, "documents": None, **variables}
         try:
             return _compiled(source).render(given, messages=conversation, tools=list(tools) or None)

@@ -47,9 +47,16 @@ class Tokenizer:
     def decode(self, tokens: Sequence[int], skip_special_tokens: bool = True) -> str:
         return str(self._inner.decode(tokens, skip_special_tokens))
 
+    def is_special(self, token: int) -> bool:
+        return self.decode([token]) != self.decode([token], skip_special_tokens=False)
+
     def id_of(self, piece: str) -> int | None:
         token: int | None = self._inner.token_to_id(piece)
         return token
+
+    def byte_level(self, token: int) -> bytes:
+        """Of a vocabulary that is spelt in bytes. Any other raises KeyError."""
+        return bytes(_BYTE_OF[letter] for letter in self._inner.id_to_token(token) or "")
 
     def bytes_of(self, token: int) -> bytes:
         """Which may be a part of a character. A model may have more rows than its tokenizer has tokens."""
@@ -58,7 +65,7 @@ class Tokenizer:
             return bytes.fromhex(byte[1])
         text = self.decode([token], skip_special_tokens=False)
         if _PARTIAL in text and all(letter in _BYTE_OF for letter in piece):
-            return bytes(_BYTE_OF[letter] for letter in piece)
+            return self.byte_level(token)
         return (piece.replace("▁", " ") if piece.startswith("▁") else text).encode()
 
 
@@ -68,8 +75,16 @@ class Detokenizer:
     _MOST_CONTEXT = 8
     _MOST_PENDING = 64  # of bytes that never become a character
 
-    def __init__(self, tokenizer: Tokenizer, before: Sequence[int] = (), skip_special_tokens: bool = True) -> None:
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        before: Sequence[int] = (),
+        skip_special_tokens: bool = True,
+        marks: Sequence[str] = (),
+    ) -> None:
+        """`marks` are kept even if they are special tokens."""
         self._tokenizer, self._skips = tokenizer, skip_special_tokens
+        self._marks = {tokenizer.id_of(mark) for mark in marks}
         tails = (list(before[-count:]) for count in range(1, self._MOST_CONTEXT + 1))
         self._restart(next((tail for tail in tails if (text := self._decode(tail)) and _PARTIAL not in text), []))
 
@@ -89,7 +104,10 @@ class Detokenizer:
         return self._decode(self._context + self._pending)[self._given :]
 
     def _decode(self, tokens: list[int]) -> str:
-        return self._tokenizer.decode(tokens, self._skips)
+        if not self._skips or self._marks.isdisjoint(tokens):
+            return self._tokenizer.decode(tokens, self._skips)
+        kept = [token for token in tokens if token in self._marks or not self._tokenizer.is_special(token)]
+        return self._tokenizer.decode(kept, skip_special_tokens=False)
 
     def _restart(self, context: list[int]) -> None:
         self._context = context

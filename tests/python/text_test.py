@@ -20,7 +20,7 @@ TEXT = "A  naïve 世界 🌍🌍 a\n b �!"
 TOOLS = [
     {"function": {"name": "f", "parameters": {"properties": {"s": {"type": "string"}, "n": {"type": "integer"}}}}},
 ]
-QWEN, LLAMA = "</think> <tool_call>", "ipython"
+QWEN, LLAMA, GEMMA = "</think> <tool_call>", "ipython", "<channel|> <|tool_call>"
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +57,12 @@ def test_tokens_one_by_one_give_the_whole_text(folder, sentencepiece):
 
 def test_a_special_token_does_not_take_the_next_space(sentencepiece):
     assert spelled(sentencepiece, [sentencepiece.id_of(piece) for piece in ("▁a", "<s>", "▁b")]) == "a b"
+
+
+def test_a_special_token_that_marks_a_reply_is_kept(folder):
+    tokenizer = Tokenizer(folder)
+    detokenizer = Detokenizer(tokenizer, marks=["<|end|>"])
+    assert "".join(map(detokenizer.push, tokenizer.encode("a<|end|>b<|start|>c"))) == "a<|end|>bc"
 
 
 def test_random_bytes_decode_as_they_do_at_once(folder):
@@ -103,6 +109,17 @@ def call(arguments):
             "",
             [call({"s": "1", "n": 1})],
         ),
+        (GEMMA, "", "<|channel>thought\na\n<channel|>b", "a", "b", []),
+        (GEMMA, "<|channel>thought\n<channel|>", "b", "", "b", []),
+        (
+            GEMMA,
+            "",
+            '<|tool_call>call:f{n:[1,{k:true}],s:<|"|>"a,b:\n<|"|>}<tool_call|>',
+            "",
+            "",
+            [call({"n": [1, {"k": True}], "s": '"a,b:\n'})],
+        ),
+        (GEMMA, "", '<|tool_call>call:f{s:<|"|>a}<tool_call|>', "", '<|tool_call>call:f{s:<|"|>a}<tool_call|>', []),
         (LLAMA, "", '<|python_tag|>{"name": "f", "parameters": {}}; {"name": "f"}', "", "", [call({})] * 2),
         (LLAMA, "", ' {"name": "f", "parameters": {"s": ";"}}', "", "", [call({"s": ";"})]),
         (LLAMA, "", '{"name": "Ada"}', "", '{"name": "Ada"}', []),

@@ -70,6 +70,7 @@ class Conversation(TypedDict, total=False):
     tools: Many[ToolShape]
     chat_template_kwargs: dict[str, Any]
     add_generation_prompt: bool
+    reasoning_effort: str
 
 
 class ChatBody(Body, Conversation, total=False):
@@ -92,9 +93,11 @@ TOKENIZE: TypeAdapter[TokenizeBody] = TypeAdapter(TokenizeBody)
 DETOKENIZE: TypeAdapter[DetokenizeBody] = TypeAdapter(DetokenizeBody)
 
 
-def options_of(given: Mapping[str, Any]) -> dict[str, Any]:
+def options_of(given: Mapping[str, Any], takes_effort: bool = False) -> dict[str, Any]:
     """The fields that the library takes under the same name. It checks their values."""
     for name, harmless in _LACKING.items():
+        if name == "reasoning_effort" and takes_effort:
+            continue
         if given.get(name) is not None and given[name] not in harmless:
             allowed = " or ".join(repr(value) for value in harmless if value)
             raise InputError(f"{name} is not supported" + (f", except as {allowed}" if allowed else ""))
@@ -113,5 +116,7 @@ def conversation_of(body: Conversation, given: Mapping[str, Any]) -> tuple[list[
     if any(tool["function"].get("strict") for tool in body.get("tools", [])):
         raise InputError("strict tools are not supported, since nothing constrains the model to their schema")
     tools = given["tools"] if "tools" in body and given.get("tool_choice") != "none" else []
-    variables = {"add_generation_prompt": body.get("add_generation_prompt", True)}
+    variables: dict[str, Any] = {"add_generation_prompt": body.get("add_generation_prompt", True)}
+    if "reasoning_effort" in body:
+        variables["reasoning_effort"] = body["reasoning_effort"]
     return body["messages"], tools, variables | body.get("chat_template_kwargs", {})

@@ -118,7 +118,7 @@ class Service:
 
     async def _chat(self, exchange: Exchange) -> None:
         given = await self._read(exchange)
-        body, options = validated(bodies.CHAT, given), bodies.options_of(given)
+        body, options = validated(bodies.CHAT, given), bodies.options_of(given, self._llm.takes_reasoning_effort)
         messages, tools, variables = bodies.conversation_of(body, given)
         if body.get("echo") or body.get("add_special_tokens"):
             raise InputError("echo and add_special_tokens are not supported in a chat")
@@ -157,8 +157,11 @@ class Service:
             raise InputError("give either prompt or messages")
 
         def tokenize() -> Json:
-            text = body["prompt"] if "prompt" in body else self._llm.render(*bodies.conversation_of(body, given))
-            tokens = tokenizer.encode(text, body.get("add_special_tokens", "prompt" in body))
+            adds_special = body.get("add_special_tokens", "prompt" in body)
+            if "prompt" in body:
+                tokens = tokenizer.encode(body["prompt"], adds_special)
+            else:
+                tokens = self._llm.encode_chat(*bodies.conversation_of(body, given), adds_special)
             return {"count": len(tokens), "max_model_len": self._llm.engine.context, "tokens": tokens}
 
         await self._respond_with(exchange, tokenize)
