@@ -74,7 +74,16 @@ Json describe(const Workload& workload, const Plan& plan, const Calibration& car
 void print_decoder(const ModelConfig& config) {
   fmt::print("  {} layers, hidden {}, intermediate {}, vocabulary {}{}\n", config.layers(), config.hidden,
              config.intermediate, config.vocabulary, config.tied ? " (tied)" : "");
-  fmt::print("  {} heads over {} KV heads of size {}", config.heads, config.kv_heads, config.head_dim);
+  if (const RecurrentConfig& own = config.recurrent; own.heads > 0) {
+    fmt::print("  {} layers of Gated DeltaNet, with {} heads of {} x {}\n",
+               std::ranges::count_if(config.layer_specs, &LayerSpec::is_recurrent), own.heads, own.value_dim,
+               own.key_dim);
+  }
+  if (config.latent.rank > 0) {
+    fmt::print("  {} heads over a latent of {} + {}", config.heads, config.latent.rank, config.head_dim);
+  } else {
+    fmt::print("  {} heads over {} KV heads of size {}", config.heads, config.kv_heads, config.head_dim);
+  }
   if (const int64_t window = config.window(); window != 0) {
     fmt::print(", a window of {} in {} layers", window,
                std::ranges::count(config.layer_specs, window, &LayerSpec::window));

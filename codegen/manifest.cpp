@@ -26,9 +26,6 @@ void add_tensors(const Plan& plan, Manifest& manifest) {
     const auto& [space, offset, row_stride] = plan.memory.tensors[id];
     manifest.tensors.push_back({tensor.name, static_cast<Manifest::Space>(space), offset, row_stride,
                                 space == Space::kExchange ? row_stride * tensor.rows(plan.target.bounds()) : 0});
-    if (space == Space::kCache)
-      manifest.pools.push_back({static_cast<int>(id), static_cast<int>(tensor.shape[1].size),
-                                static_cast<int>(tensor.width()), static_cast<int>(size_of(tensor.type))});
     if (space != Space::kWeights) continue;
     layout += fmt::format("{}:{}@{}+{};", tensor.name, type_name(tensor), offset, tensor.packed_bytes());
     if (tensor.kind == TensorKind::kConstant) manifest.constants.push_back({offset, tensor.values});
@@ -85,14 +82,13 @@ void add_operators(const Plan& plan, const TileTable& tiles, Manifest& manifest)
 }
 
 /// 0 if some layer sees all positions.
-int longest_window(const Graph& graph) {
-  int64_t longest = 0;
-  for (const Node& node : graph.nodes) {
-    const auto* chunks = std::get_if<ChunkAttention>(&node.op);
-    if (const auto* attention = chunks != nullptr ? &chunks->attention : std::get_if<Attention>(&node.op))
-      longest = std::max(longest, attention->visible(INT32_MAX));
+int longest_window(const std::vector<Pool>& pools) {
+  int longest = 0;
+  for (const Pool& pool : pools) {
+    if (pool.window == 0 && !pool.is_recurrent()) return 0;
+    longest = std::max(longest, pool.window);
   }
-  return longest == INT32_MAX ? 0 : static_cast<int>(longest);
+  return longest;
 }
 
 }  // namespace
@@ -108,13 +104,13 @@ Manifest make_manifest(const Plan& plan) {
                        .pages_in_flight = plan.shared.pages_in_flight,
                        .operands = static_cast<int>(plan.shared.operands),
                        .weight_bytes = plan.memory.weight_bytes,
+                       .pools = pools_of(plan.graph),
                        .kv_page_tokens = plan.kv_page_tokens,
-                       .cache_bytes_per_token = plan.memory.cache_bytes_per_token,
                        .workspace_bytes = plan.memory.workspace_bytes,
                        .mailbox_row_bytes = plan.memory.mailbox_row_bytes,
                        .mailbox_swept_bytes = plan.memory.mailbox_swept_bytes};
   manifest.vocabulary = static_cast<int>(plan.graph.vocabulary());
-  manifest.window = longest_window(plan.graph);
+  manifest.window = longest_window(manifest.pools);
   const TileTable tiles(plan);
   add_tensors(plan, manifest);
   add_operators(plan, tiles, manifest);

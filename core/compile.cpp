@@ -15,6 +15,7 @@
 #include "core/passes/shard.h"
 #include "core/passes/skip_unwanted_logits.h"
 #include "core/passes/split.h"
+#include "core/passes/split_stateful.h"
 #include "core/passes/tile.h"
 #include "core/support/error.h"
 #include "core/verify/verify.h"
@@ -117,6 +118,7 @@ Plan compile(const Graph& graph, const Knobs& pinned, const Target& target, cons
   plan.graph = fuse(std::move(plan.graph), plan.tiles, knobs);
   plan.graph = pack_weights(std::move(plan.graph), knobs);
   show("fused", print_graph, plan.graph);
+  plan.graph = split_stateful(std::move(plan.graph), plan.target, plan.tiles, knobs);
   plan.graph = split_reductions(std::move(plan.graph), plan.target, plan.tiles, knobs);
   plan.graph = fuse_sums(std::move(plan.graph), knobs);
   plan.graph = fuse_merges(std::move(plan.graph), plan.target, plan.tiles, knobs);

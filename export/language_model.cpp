@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "core/ir/pools.h"
 #include "core/reference/reference.h"
 #include "core/support/text.h"
 #include "export/kind.h"
@@ -26,12 +27,13 @@ Expected expect_of_decoder(const Workload& workload, const Package& package) {
 
   const WeightSource seeded;
   Reference reference(workload.graph, seeded);
-  const std::size_t width =
-      workload.graph.tensors[manifest.pools[0].tensor].row_bytes() / manifest.pools[0].value_bytes;
-  for (std::size_t pool = 0; pool < manifest.pools.size(); ++pool) {
-    std::vector<float> past(starts[1] * width);
-    for (std::size_t at = 0; at < past.size(); ++at) past[at] = self_test::past_value(pool, at / width, at % width);
-    reference.set_cache(manifest.pools[pool].tensor, 1, std::move(past));
+  const std::vector<Pool> pools = pools_of(workload.graph);
+  for (std::size_t index = 0; index < pools.size(); ++index) {
+    const Pool& pool = pools[index];
+    const std::size_t width = static_cast<std::size_t>(pool.width) * (pool.is_recurrent() ? 1 : pool.heads);
+    std::vector<float> past(width * (pool.is_recurrent() ? pool.heads * pool.rows : starts[1]));
+    for (std::size_t at = 0; at < past.size(); ++at) past[at] = self_test::past_value(index, at / width, at % width);
+    reference.set_cache(pool.tensor, 1, std::move(past));
   }
   std::vector<Row> rows;
   for (int row = 0; row < 2 * length; ++row) {
@@ -48,9 +50,11 @@ Expected expect_of_decoder(const Workload& workload, const Package& package) {
     const std::vector<float> logits = reference.logits(row);
     for (std::size_t column = 0; column < logits.size(); column += column_step)
       expected.add_rounded({&logits[column], 1});
-    for (const std::size_t pool : self_test::compared_pools(manifest.pools.size()))
+    for (const std::size_t pool : self_test::compared_pools(pools)) {
+      const std::size_t width = static_cast<std::size_t>(pools[pool].heads) * pools[pool].width;
       expected.add_rounded(
-          reference.cache(manifest.pools[pool].tensor, rows[row].sequence).subspan(rows[row].position * width, width));
+          reference.cache(pools[pool].tensor, rows[row].sequence).subspan(rows[row].position * width, width));
+    }
   }
   return expected;
 }

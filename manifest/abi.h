@@ -21,7 +21,7 @@ constexpr int kCounterWords = 8;
 
 struct alignas(16) Operand {
   u64 address;
-  u32 row_stride;  ///< bytes from one token to the next; 0 for weights
+  u32 row_stride;  ///< bytes from one token to the next, or in a pool from one page; 0 for weights
   u32 polled;      ///< lies in the mailbox, so readers wait for the poison to go
 };
 
@@ -204,6 +204,12 @@ struct PageTable {
   u32 pages;
 };
 
+/// Where a step finds a sequence's recurrent state, and where it leaves it. If they differ, the step can be repeated.
+struct alignas(8) StateCopies {
+  u32 read;
+  u32 written;
+};
+
 struct Serving;
 
 constexpr int kWaitShift = 16;
@@ -229,6 +235,8 @@ struct LaunchArgs {
   int sequence_tokens;  ///< of each sequence of a program's step
   StepRows rows;
   PageTable cache;
+  PageTable window_cache;           ///< of the layers that have a window
+  const StateCopies* state_copies;  ///< of each sequence. Without them, its id says where its one copy is
   bool checks_rows;
   bool skips_rows;  ///< rows may be marked as kUnwanted
 

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "manifest/error.h"
+#include "manifest/pools.h"
 #include "manifest/stored_weight.h"
 
 namespace megaloom {
@@ -17,17 +18,9 @@ struct Manifest {
   struct Tensor {
     std::string name;
     Space space = Space::kNone;
-    std::int64_t offset = 0;  ///< in a cache, per position of the pool
+    std::int64_t offset = 0;
     std::int64_t row_stride = 0;
     std::int64_t bytes = 0;  ///< of an input or an output
-  };
-
-  /// State that outlives a step: `width` values for each head of each position.
-  struct Pool {
-    int tensor = -1;
-    int heads = 0;
-    int width = 0;
-    int value_bytes = 2;  ///< bfloat16, or 1 for E4M3
   };
 
   /// A checkpoint tensor, and where it goes.
@@ -90,7 +83,6 @@ struct Manifest {
   int window = 0;      ///< the most positions that any layer sees; 0 for all
   std::vector<Pool> pools;
   int kv_page_tokens = 0;
-  std::int64_t cache_bytes_per_token = 0;
   std::int64_t workspace_bytes = 0;
   std::int64_t mailbox_row_bytes = 0;
   std::int64_t mailbox_swept_bytes = 0;
@@ -110,6 +102,12 @@ struct Manifest {
         tensors, [&](const Tensor& tensor) { return tensor.space == Space::kExchange && tensor.name == name; });
     require(found != tensors.end(), "the kernel has no input or output named ", name);
     return *found;
+  }
+  /// Whether its pools are only keys and values, of one shape.
+  [[nodiscard]] bool has_uniform_cache() const {
+    return std::ranges::all_of(pools, [this](const Pool& pool) {
+      return pool.kind <= Pool::Kind::kValues && pool.heads == pools.front().heads && pool.width == pools.front().width;
+    });
   }
   [[nodiscard]] bool shares_gpu() const { return devices.front() == devices.back(); }
 };

@@ -72,13 +72,13 @@ class Walker {
   }
   void walk(Manifest& manifest) {
     auto& [batch, takes_chunks, devices, persistent, threads, shared_bytes, ring_pages, pages_in_flight, operands,
-           weight_layout, weight_bytes, weights, constants, vocabulary, window, pools, kv_page_tokens, cache_bytes,
-           workspace_bytes, mailbox_row_bytes, mailbox_swept_bytes, tensors, operators, tasks, links, gates,
-           queue_shards, counters, launches] = manifest;
+           weight_layout, weight_bytes, weights, constants, vocabulary, window, pools, kv_page_tokens, workspace_bytes,
+           mailbox_row_bytes, mailbox_swept_bytes, tensors, operators, tasks, links, gates, queue_shards, counters,
+           launches] = manifest;
     all(batch, takes_chunks, devices, persistent, threads, shared_bytes, ring_pages, pages_in_flight, operands,
-        weight_layout, weight_bytes, weights, constants, vocabulary, window, pools, kv_page_tokens, cache_bytes,
-        workspace_bytes, mailbox_row_bytes, mailbox_swept_bytes, tensors, operators, tasks, links, gates, queue_shards,
-        counters, launches);
+        weight_layout, weight_bytes, weights, constants, vocabulary, window, pools, kv_page_tokens, workspace_bytes,
+        mailbox_row_bytes, mailbox_swept_bytes, tensors, operators, tasks, links, gates, queue_shards, counters,
+        launches);
   }
   void walk(Manifest::Tensor& tensor) {
     auto& [name, space, offset, row_stride, bytes] = tensor;

@@ -130,8 +130,9 @@ struct Serving {
   int history_stride;
 
   Channel* channel;
-  const u32* tokens;  ///< [slot][token_stride], on the host
-  const u32* pages;   ///< [slot][page_stride], on the host
+  const u32* tokens;        ///< [slot][token_stride], on the host
+  const u32* pages;         ///< [slot][page_stride], on the host
+  const u32* window_pages;  ///< the same, if windowed layers have a page table of their own
   int token_stride;
   int page_stride;
 

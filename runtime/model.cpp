@@ -2,10 +2,39 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "manifest/error.h"
 
 namespace megaloom::runtime {
+namespace {
+
+/// The largest number from `least` to `most` that fits, or else `least`.
+template <class Fits>
+std::int64_t largest_that(std::int64_t least, std::int64_t most, Fits fits) {
+  const auto larger = std::views::iota(least + 1, std::max(least, most) + 1);
+  return least + std::ranges::distance(larger.begin(), std::ranges::partition_point(larger, fits));
+}
+
+/// The longest sequence comes first. Recurrent state takes at most half of what that leaves, and pages the rest.
+CacheSize shrunk(const Manifest& manifest, const CacheSize& wanted, std::int64_t bytes) {
+  const std::int64_t least_window = layout_of(manifest, wanted).window_span * manifest.kv_page_tokens;
+  const auto size_of = [&](std::int64_t sequences, std::int64_t tokens) -> CacheSize {
+    return {static_cast<int>(sequences), wanted.context, std::max<std::int64_t>(tokens, wanted.context),
+            std::max(tokens, least_window)};
+  };
+  const std::int64_t least = layout_of(manifest, size_of(1, 0)).bytes;
+  const std::int64_t sequences = largest_that(
+      has_recurrent_state(manifest.pools) ? 1 : wanted.sequences, wanted.sequences,
+      [&](std::int64_t count) { return layout_of(manifest, size_of(count, 0)).bytes <= std::midpoint(least, bytes); });
+  const std::int64_t pages =
+      largest_that(0, sequences * layout_of(manifest, wanted).table_stride, [&](std::int64_t count) {
+        return layout_of(manifest, size_of(sequences, count * manifest.kv_page_tokens)).bytes <= bytes;
+      });
+  return size_of(sequences, pages * manifest.kv_page_tokens);
+}
+
+}  // namespace
 
 std::vector<std::string> Model::row_names(const Package& package) {
   if (!package.is_program()) return {"token_ids", "positions", "sequence_ids", "sampling", "next_tokens", "logits"};
@@ -44,11 +73,10 @@ CacheSize Model::fitted(CacheSize size, const Device& device) const {
                        history_bytes(std::min(size.sequences, package_->max_sequences));
   for (const std::string& name : row_names(*package_)) fixed += largest.exchanged(name).bytes;
   const std::int64_t sharers = largest.shares_gpu() ? std::ssize(largest.devices) : 1;
-  const auto tokens = [&] { return size.pages(largest.kv_page_tokens) * largest.kv_page_tokens; };
-  const auto needed = [&] { return sharers * (fixed + tokens() * largest.cache_bytes_per_token); };
+  const auto needed = [&] { return sharers * (fixed + layout_of(largest, size).bytes); };
   const std::int64_t usable = device.free_bytes() / 20 * 19;
   if (needed() > usable && size.tokens == 0 && !package_->is_program())
-    size.tokens = std::max<std::int64_t>((usable / sharers - fixed) / largest.cache_bytes_per_token, size.context);
+    size = shrunk(largest, size, usable / sharers - fixed);
   if (needed() <= device.free_bytes()) return size;
   throw Error(Failure::kEnvironment,
               concat("this needs ", needed() / 1'000'000, " MB of memory and ", device.name(), " has ",

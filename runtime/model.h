@@ -27,6 +27,7 @@ class Model {
 
   Model(std::shared_ptr<const Package> package, std::vector<Memory> ranks);
   /// With memory of its own. A cache of no given size shrinks to what fits, as long as the longest sequence still does.
+  /// With recurrent state, that may leave fewer sequences.
   Model(std::shared_ptr<const Package> package, const std::vector<Device*>& ranks, CacheSize size);
 
   void load(const WeightProvider& provider);

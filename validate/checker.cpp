@@ -1,6 +1,7 @@
 #include "validate/checker.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "core/compile.h"
@@ -13,6 +14,7 @@ namespace megaloom {
 namespace {
 
 constexpr int kReferenceLayers = 2;
+constexpr int kLongestPeriod = 8;  ///< of layers of several kinds
 
 /// It rounds after every operator, so more often than any other plan: the measure of a model's noise.
 Kernel unfused_kernel(KernelBuilder build, const Graph& graph, Knobs knobs, const Target& target) {
@@ -20,11 +22,17 @@ Kernel unfused_kernel(KernelBuilder build, const Graph& graph, Knobs knobs, cons
   return build(compile_leniently(graph, knobs, target));
 }
 
-/// Enough of them to hold a layer with experts, if the model has any.
+/// Enough of them to hold a layer with experts, if the model has any, and each kind of pool that comes early.
 Workload first_layers(const Workload& workload) {
   const std::vector<LayerSpec>& layers = workload.config.layer_specs;
   const auto first_mixed = static_cast<int>(std::ranges::find(layers, true, &LayerSpec::has_experts) - layers.begin());
-  return workload.cut(std::max(kReferenceLayers, workload.graph.routers.empty() ? 0 : first_mixed + 1));
+  int count = std::max(kReferenceLayers, workload.graph.routers.empty() ? 0 : first_mixed + 1);
+  std::set<std::tuple<Pool::Kind, int, int>> kinds;
+  for (const Pool& pool : pools_of(workload.graph)) {
+    if (pool.layer < kLongestPeriod && kinds.emplace(pool.kind, pool.width, pool.window).second)
+      count = std::max(count, pool.layer + 1);
+  }
+  return workload.cut(count);
 }
 
 void compare_with_reference(runtime::Device& device, const Workload& workload, const Target& target,
@@ -54,7 +62,7 @@ void compare_with_reference(runtime::Device& device, const Workload& workload, c
     reader.begin(passage);
     int shared = -1;
     for (const Row& row : passage.steps.front()) {
-      if (std::exchange(shared, row.sequence) != row.sequence) share_past(residence, reference, graph, row);
+      if (std::exchange(shared, row.sequence) != row.sequence) share_past(residence, reference, row);
     }
     for (std::vector<Row>& rows : passage.steps) {
       const bool chooses = rows.front().route.empty();
@@ -139,7 +147,7 @@ void check_buckets(runtime::Device& device, KernelBuilder build, const Workload&
     compare_with_reference(device, shorter, plan.target, build, plan.chosen_knobs());
   for (std::size_t index = by_reference; index < plans.size(); ++index) {
     const Target& target = plans[index].target;
-    Residence residence(device, kernels.front(), *shorter.weights, {target.sequence_count(), target.context});
+    Residence residence(device, kernels[index], *shorter.weights, {target.sequence_count(), target.context});
     const auto read = [&](const Kernel& kernel) {
       Session session(residence, shorter.graph, kernel);
       return KernelReader(residence, session, shorter.graph, kernel.manifest.batch)
@@ -154,10 +162,14 @@ void follow_routes(Decoder& leader, std::vector<Row>& rows) {
   for (std::size_t row = 0; row < rows.size(); ++row) rows[row].route = routes[row];
 }
 
-void share_past(Residence& residence, Reference& reference, const Graph& graph, const Row& row) {
-  for (TensorId tensor = 0; tensor < std::ssize(graph.tensors); ++tensor) {
-    if (graph.tensors[tensor].kind != TensorKind::kCache) continue;
-    reference.set_cache(tensor, row.sequence, residence.read_cache(graph, tensor, row.sequence, row.position));
+void share_past(Residence& residence, Reference& reference, const Row& row) {
+  for (std::size_t index = 0; index < residence.pools().size(); ++index) {
+    const Pool& pool = residence.pools()[index];
+    std::vector<float> past =
+        pool.is_recurrent() ? std::vector<float>() : residence.read_cache(index, row.sequence, row.position);
+    for (int head = 0; pool.is_recurrent() && head < pool.heads * residence.ranks(); ++head)
+      std::ranges::copy(residence.read_state(index, row.sequence, head), std::back_inserter(past));
+    reference.set_cache(pool.tensor, row.sequence, std::move(past));
   }
 }
 

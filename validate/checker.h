@@ -11,7 +11,7 @@ namespace megaloom {
 
 /// Keeps one shape of a model on a device and admits only kernels that compute it rightly. The default plan is compared
 /// with the reference on the first layers; each candidate is then compared with that plan at full depth. Every check
-/// takes the same passages, and compares both the logits and the rows that each layer appends to the KV cache.
+/// takes the same passages, and compares both the logits and what each layer leaves in the cache.
 class Checker {
  public:
   /// `base` pins knobs of that default.
@@ -52,8 +52,8 @@ void follow_routes(Decoder& leader, std::vector<Row>& rows);
 /// Of Reference::regret, for a kernel that is followed.
 inline constexpr float kMostRegret = 0.15F;
 
-/// Copies the positions before a row from a device's cache to the reference's.
-void share_past(Residence& residence, Reference& reference, const Graph& graph, const Row& row);
+/// Copies what a device's cache has of a row's sequence, before that row, to the reference's.
+void share_past(Residence& residence, Reference& reference, const Row& row);
 
 /// The usual one at full depth.
 double logits_tolerance(const Workload& workload);

@@ -12,21 +12,10 @@
 namespace megaloom {
 namespace {
 
-struct Append {
-  int layer;
-  TensorId cache;
-};
-
-std::vector<Append> appends_of(const Graph& graph) {
-  std::vector<Append> appends;
-  for (const Node& node : graph.nodes) {
-    const auto* attention = std::get_if<Attention>(&node.op);
-    if (attention == nullptr) continue;
-    const auto layer = static_cast<int>(appends.size() / 2);
-    appends.push_back({layer, attention->key_cache.tensor});
-    appends.push_back({layer, attention->value_cache.tensor});
-  }
-  return appends;
+/// Whether a step at one position can change what a step at an earlier one reads.
+bool is_overwritten(const Residence& residence) {
+  const CacheLayout& layout = residence.cache().layout();
+  return has_recurrent_state(residence.pools()) || (layout.window > 0 && layout.window_span < layout.table_stride);
 }
 
 double norm_of(const std::vector<float>& values) {
@@ -53,7 +42,7 @@ void KernelReader::begin(const Passage& passage) {
   // The cache is filled anew for every kernel, or an earlier one's rows would stand in for missing ones.
   if (passage.has_past) {
     residence_.seed_cache();
-  } else if (steps_ == 0 || has_past_) {
+  } else if (steps_ == 0 || has_past_ || is_overwritten(residence_)) {
     residence_.seed_cache(0);
   }
   is_from_start_ = !passage.has_past && passage.steps.front().front().position == 0;
@@ -65,6 +54,10 @@ Readings KernelReader::step(std::span<const Row> rows) {
   add_logits(rows, readings);
   add_cache_rows(rows, readings);
   ++steps_;
+  const auto first_state = std::ranges::find_if(residence_.pools(), &Pool::is_recurrent);
+  for (Reading& reading : readings)
+    reading.had_empty_state =
+        !has_past_ && first_state != residence_.pools().end() && reading.depth > first_state->layer;
   // A fault is then named where it first shows.
   std::ranges::stable_sort(readings, {}, &Reading::depth);
   return readings;
@@ -80,7 +73,7 @@ bool KernelReader::reads_logits(std::span<const Row> rows, int row) const {
 }
 
 void KernelReader::add_logits(std::span<const Row> rows, Readings& readings) {
-  const auto layers = static_cast<int>(appends_of(graph_).size() / 2);
+  const int layers = residence_.pools().empty() ? 0 : residence_.pools().back().layer + 1;
   for (int first = 0; first < std::ssize(rows); first += at_once_) {
     const int end = std::min<int>(first + at_once_, static_cast<int>(rows.size()));
     const std::vector<int> best = session_.step(rows.subspan(first, end - first));
@@ -98,10 +91,19 @@ void KernelReader::add_logits(std::span<const Row> rows, Readings& readings) {
 void KernelReader::add_cache_rows(std::span<const Row> rows, Readings& readings) {
   const int last = static_cast<int>(rows.size()) - 1;
   for (const int row : std::set{last * (steps_ % 4) / 4, last}) {
+    const int sequence = rows[row].sequence;
     const int position = rows[row].position;
-    for (const auto& [layer, cache] : appends_of(graph_)) {
-      readings.push_back({is_from_start_, row, position, layer, cache,
-                          residence_.read_cache(graph_, cache, rows[row].sequence, position + 1, position)});
+    const bool ends_chunk = row == last || rows[row + 1].sequence != sequence;
+    for (std::size_t index = 0; index < residence_.pools().size(); ++index) {
+      const Pool& pool = residence_.pools()[index];
+      if (pool.is_recurrent() && !ends_chunk) continue;
+      // A state is too large to read whole. Its other heads show in the logits.
+      const int part = pool.is_recurrent() ? (steps_ + row + pool.layer) % (pool.heads * residence_.ranks()) : position;
+      std::vector<float> values = pool.is_recurrent() ? residence_.read_state(index, sequence, part)
+                                                      : residence_.read_cache(index, sequence, part + 1, part);
+      const int64_t first_value = part * std::ssize(values);
+      readings.push_back(
+          {is_from_start_, row, position, pool.layer, pool.tensor, std::move(values), false, first_value});
     }
   }
 }
@@ -112,7 +114,7 @@ Readings ReferenceReader::step(std::span<const Row> rows, Readings wanted) {
     const std::size_t size = reading.values.size();
     if (reading.cache < 0) reading.values = reference_.logits(reading.row);
     if (reading.cache >= 0)
-      std::copy_n(&reference_.cache(reading.cache, rows[reading.row].sequence)[reading.position * size], size,
+      std::copy_n(&reference_.cache(reading.cache, rows[reading.row].sequence)[reading.first_value], size,
                   reading.values.begin());
   }
   return wanted;

@@ -12,7 +12,8 @@
 
 namespace megaloom {
 
-/// A row's logits, or a program's outputs, or the keys or values that the row appended to one layer's cache.
+/// A row's logits, or a program's outputs, or what the row left in one of a layer's pools: the values that it
+/// appended, or a head of the state.
 struct Reading {
   bool has_own_past = false;  ///< the kernel computed all the positions before it
   int row = 0;                ///< of its step
@@ -20,6 +21,8 @@ struct Reading {
   int depth = 0;        ///< the layers that it has come through
   TensorId cache = -1;  ///< none for logits
   std::vector<float> values;
+  bool had_empty_state = false;  ///< a recurrent layer before it began its passage with none
+  int64_t first_value = 0;       ///< of those in its sequence's cache, as the reference keeps it
 
   /// "the logits at position 63"
   [[nodiscard]] std::string describe(const Graph& graph) const;

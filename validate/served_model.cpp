@@ -11,7 +11,7 @@ namespace {
 /// Refuses weights that cannot fit before it spends time on compiling.
 std::shared_ptr<const Package> package_for(const runtime::Device& device, KernelBuilder build, const Workload& workload,
                                            const std::vector<Plan>& buckets, int sequences) {
-  require_memory(buckets.front().resident_bytes(1), device.free_bytes(), device.name());
+  require_memory(buckets.front().resident_bytes({}), device.free_bytes(), device.name());
   return std::make_shared<Package>(make_package(workload, build_all(build, buckets), sequences));
 }
 

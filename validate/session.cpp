@@ -1,6 +1,7 @@
 #include "validate/session.h"
 
 #include <bit>
+#include <set>
 
 #include "core/support/error.h"
 #include "core/support/text.h"
@@ -16,67 +17,110 @@ std::vector<Value> download(runtime::Device& device, runtime::Address address, i
   return values;
 }
 
+std::vector<float> download_numbers(runtime::Device& device, runtime::Address address, int64_t count, int value_bytes) {
+  if (value_bytes == 4) return download<float>(device, address, count);
+  std::vector<float> numbers(count);
+  if (value_bytes == 1) {
+    std::ranges::transform(download<std::uint8_t>(device, address, count), numbers.begin(), abi::E4M3::value);
+  } else {
+    std::ranges::transform(download<std::uint16_t>(device, address, count), numbers.begin(), from_bf16);
+  }
+  return numbers;
+}
+
 }  // namespace
 
 Residence::Residence(runtime::Device& first_device, const Kernel& kernel, const WeightSource& source,
-                     const runtime::CacheSize& size)
-    : has_fp8_cache_(std::ranges::count(kernel.manifest.pools, 1, &Manifest::Pool::value_bytes) > 0) {
+                     runtime::CacheSize size)
+    : pools_(kernel.manifest.pools) {
+  if (has_recurrent_state(pools_)) {
+    size.state_copies = 2;
+    for (abi::u32 first = 0; std::ssize(state_copies_) < size.sequences; first += 2)
+      state_copies_.push_back({first + 1, first});
+  }
   // Every peer is found before any weight is loaded.
   for (const int ordinal : kernel.manifest.devices) ranks_.emplace_back(first_device.peer(ordinal), kernel, size);
-  std::vector<int> table;
-  for (int sequence = 0; sequence < size.sequences; ++sequence) {
-    for (int first = 0; first < size.context; first += kernel.manifest.kv_page_tokens)
-      table.push_back(page_of(sequence, first));
-  }
+  const auto fill_table = [&](int rank, const abi::PageTable& table, bool is_windowed) {
+    std::vector<int> pages;
+    for (int sequence = 0; sequence < size.sequences; ++sequence) {
+      for (int first = 0; first < size.context; first += table.page_tokens)
+        pages.push_back(page_of(is_windowed, sequence, first));
+    }
+    device(rank).upload(runtime::address_of(table.table), std::as_bytes(std::span(pages)));
+  };
   for (int rank = 0; rank < ranks(); ++rank) {
-    device(rank).upload(runtime::address_of(cache(rank).view().table.table), std::as_bytes(std::span(table)));
+    const runtime::CacheView& view = cache(rank).view();
+    fill_table(rank, view.table, false);
+    if (view.window > 0) fill_table(rank, view.window_table, true);
     ranks_[rank].weights.load(*ranks_[rank].module, kernel.manifest, provider_of(source), rank);
   }
 }
 
 /// Backwards, so that a tile which ignored the page table would be wrong.
-int Residence::page_of(int sequence, int64_t position) const {
-  const abi::PageTable& table = cache().view().table;
-  return static_cast<int>(table.pages - 1 - (sequence * table.table_stride + position / table.page_tokens));
+int Residence::page_of(bool is_windowed, int sequence, int64_t position) const {
+  const CacheLayout& layout = cache().layout();
+  const int64_t pages = is_windowed ? layout.window_pages : layout.pages;
+  const int64_t span = is_windowed ? layout.window_span : layout.table_stride;
+  return static_cast<int>(pages - 1 - (sequence * span + position / layout.page_tokens % span));
 }
 
 void Residence::seed_cache(float spread) {
+  for (abi::StateCopies& copies : state_copies_) copies = {copies.read | 1, copies.read & ~1U};
   std::uint64_t seed = 1;
   for (Rank& rank : ranks_) {
-    const runtime::Buffer& pool = rank.cache.buffer();
-    runtime::fill_random(rank.device, *rank.module, pool, has_fp8_cache_, spread, seed);
-    seed += pool.bytes();
+    std::uint64_t common_seed = std::uint64_t{1} << 48;  // of the pools that every rank has whole
+    for (std::size_t index = 0; index < pools_.size(); ++index) {
+      const Pool& pool = pools_[index];
+      const int64_t count = rank.cache.layout().bytes_of(pool) / pool.value_bytes;
+      std::uint64_t& next = pool.is_split() ? seed : common_seed;
+      runtime::fill_random(rank.device, *rank.module, rank.cache.view().pools[index].address, count, pool.value_bytes,
+                           spread, std::exchange(next, next + count));
+    }
   }
 }
 
-std::vector<float> Residence::read_cache(const Graph& graph, TensorId cache, int sequence, int end, int begin) {
-  const int64_t heads = graph.tensors[cache].shape[1].size / ranks();
-  const int64_t dim = graph.tensors[cache].shape[3].size;
-  const auto pool = std::ranges::count(std::span(graph.tensors).first(cache), TensorKind::kCache, &Tensor::kind);
-  std::vector<float> rows((end - begin) * ranks() * heads * dim);
-  for (int rank = 0; rank < ranks(); ++rank) {
-    const runtime::CacheView& own = ranks_[rank].cache.view();
-    const int64_t page_tokens = own.table.page_tokens;
-    const int64_t page_values = heads * page_tokens * dim;
+std::vector<float> Residence::read_cache(std::size_t pool, int sequence, int end, int begin) {
+  const Pool& own = pools_.at(pool);
+  const int parts = own.is_split() ? ranks() : 1;
+  const int64_t heads = own.heads;
+  const int64_t dim = own.width;
+  const int64_t page_tokens = cache().layout().page_tokens;
+  std::vector<float> rows(int64_t{end - begin} * parts * heads * dim);
+  for (int rank = 0; rank < parts; ++rank) {
+    const auto [address, strides] = cache(rank).view().pools[pool];
     for (int64_t first = begin / page_tokens * page_tokens; first < end; first += page_tokens) {
-      const runtime::CacheView::Pool& place = own.pools.at(pool);
-      const runtime::Address address = place.address + int64_t{place.strides.page} * page_of(sequence, first);
-      std::vector<float> page(page_values);
-      if (has_fp8_cache_) {
-        std::ranges::transform(download<std::uint8_t>(device(rank), address, page_values), page.begin(),
-                               abi::E4M3::value);
-      } else {
-        std::ranges::transform(download<std::uint16_t>(device(rank), address, page_values), page.begin(), from_bf16);
-      }
+      const std::vector<float> page =
+          download_numbers(device(rank), address + int64_t{strides.page} * page_of(own.window > 0, sequence, first),
+                           heads * page_tokens * dim, own.value_bytes);
       for (int64_t token = std::max<int64_t>(begin - first, 0); token < std::min(page_tokens, end - first); ++token) {
         for (int64_t head = 0; head < heads; ++head) {
           std::ranges::copy(std::span(page).subspan((head * page_tokens + token) * dim, dim),
-                            &rows[(((first + token - begin) * ranks() + rank) * heads + head) * dim]);
+                            &rows[(((first + token - begin) * parts + rank) * heads + head) * dim]);
         }
       }
     }
   }
   return rows;
+}
+
+std::vector<float> Residence::read_state(std::size_t pool, int sequence, int head) {
+  const Pool& own = pools_.at(pool);
+  const auto [address, strides] = cache(head / own.heads).view().pools[pool];
+  const runtime::Address state = address + int64_t{strides.page} * state_copies_.at(sequence).written;
+  return download_numbers(device(head / own.heads), state + head % own.heads * strides.head,
+                          int64_t{own.rows} * own.width, own.value_bytes);
+}
+
+void Residence::turn_states(std::span<const Row> rows) {
+  if (state_copies_.empty()) return;
+  std::set<std::size_t> sequences;
+  for (const Row& row : rows) {
+    if (row.position >= 0 && row.sequence >= 0 && row.sequence < std::ssize(state_copies_))
+      sequences.insert(row.sequence);
+  }
+  for (const std::size_t sequence : sequences) std::swap(state_copies_[sequence].read, state_copies_[sequence].written);
+  for (const Rank& rank : ranks_)
+    rank.device.upload(runtime::address_of(rank.cache.view().state_copies), std::as_bytes(std::span(state_copies_)));
 }
 
 Session::Session(Residence& residence, const Graph& graph, Kernel kernel)
@@ -104,6 +148,7 @@ std::vector<int> Session::step(std::span<const Row> rows) {
   write_inputs(rows);
   write_sampling(rows);
   write_pins(rows);
+  residence_.turn_states(rows);
   repeat();
   team_.finish();
   if (manifest_.vocabulary == 0) return {};

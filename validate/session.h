@@ -11,20 +11,25 @@
 namespace megaloom {
 
 /// A model on a device and its peers: each rank's weights and KV cache. Every kernel of that model can run over them.
-/// Each sequence has its pages from the start.
+/// Each sequence has its pages from the start, and goes round those of its windowed layers. It has two copies of its
+/// recurrent state, so that a step can be repeated.
 class Residence {
  public:
-  /// `kernel` is any of the model's.
-  Residence(runtime::Device& first_device, const Kernel& kernel, const WeightSource& source,
-            const runtime::CacheSize& size);
+  /// `kernel` is any of the model's. If it has windows, no later step may be longer than that kernel's.
+  Residence(runtime::Device& first_device, const Kernel& kernel, const WeightSource& source, runtime::CacheSize size);
 
   /// Fills the cache with seeded noise, as if every sequence had a long past. The usual spread is wide enough that a
   /// few keys stand out: a flat softmax would average a wrong attention away.
   void seed_cache(float spread = 3);
-  /// A sequence's positions from `begin` up to `end` in one cache tensor, as [position, heads x head size]. An FP8
-  /// cache's scales are left out.
-  std::vector<float> read_cache(const Graph& graph, TensorId cache, int sequence, int end, int begin = 0);
+  /// A sequence's positions from `begin` up to `end` in a paged pool, as [position, heads x width]. An FP8 cache's
+  /// scales are left out.
+  std::vector<float> read_cache(std::size_t pool, int sequence, int end, int begin = 0);
+  /// One head of its state in a recurrent pool, counted through all ranks.
+  std::vector<float> read_state(std::size_t pool, int sequence, int head);
+  /// Comes before each new step: these rows' sequences read the state that they wrote last, and write the other copy.
+  void turn_states(std::span<const Row> rows);
 
+  [[nodiscard]] const std::vector<Pool>& pools() const { return pools_; }
   [[nodiscard]] int ranks() const { return static_cast<int>(ranks_.size()); }
   [[nodiscard]] runtime::Device& device(int rank = 0) const { return ranks_[rank].device; }
   [[nodiscard]] const runtime::Weights& weights(int rank = 0) const { return ranks_[rank].weights; }
@@ -44,9 +49,10 @@ class Residence {
     runtime::KvCache cache;
   };
 
-  [[nodiscard]] int page_of(int sequence, int64_t position) const;
+  [[nodiscard]] int page_of(bool is_windowed, int sequence, int64_t position) const;
 
-  bool has_fp8_cache_;
+  std::vector<Pool> pools_;
+  std::vector<abi::StateCopies> state_copies_;
   std::deque<Rank> ranks_;
 };
 

@@ -14,6 +14,12 @@ constexpr int kShallow = 1;
 constexpr double kNoiseMargin = 2;
 constexpr double kLargestError = 1;
 
+/// From an empty state, a head gives its value times the product of its query and key, and then normalizes that. A
+/// product near zero magnifies their rounding.
+double tolerance_of(const Workload& workload, const Reading& reading) {
+  return usual_tolerance(workload, reading.depth) * (reading.had_empty_state && workload.tolerance == 0 ? 3 : 1);
+}
+
 }  // namespace
 
 double usual_tolerance(const Workload& workload, int depth) {
@@ -29,7 +35,7 @@ void Tolerance::require(const Readings& actual, const Readings& expected, const 
   const std::vector<double> errors = errors_of(actual, expected);
   for (std::size_t index = 0; index < errors.size(); ++index) {
     const Reading& reading = expected[index];
-    double allowed = usual_tolerance(workload_, reading.depth);
+    double allowed = tolerance_of(workload_, reading);
     if (errors[index] > allowed && reading.depth > kShallow && workload_.tolerance == 0 && measure) {
       if (noise_.empty()) noise_ = measure();
       allowed = std::max(allowed, std::min(kNoiseMargin * noise_at(reading, expected), kLargestError));
@@ -45,8 +51,8 @@ double Tolerance::noise_at(const Reading& reading, const Readings& all) const {
   double largest = 0;
   for (std::size_t index = 0; index < all.size(); ++index) {
     const Reading& other = all[index];
-    const bool is_fault = other.depth <= kShallow ? noise_[index] > usual_tolerance(workload_, other.depth)
-                                                  : !std::isfinite(noise_[index]);
+    const bool is_fault =
+        other.depth <= kShallow ? noise_[index] > tolerance_of(workload_, other) : !std::isfinite(noise_[index]);
     if (is_fault) return 0;
     if (other.has_own_past == reading.has_own_past && other.depth <= reading.depth)
       largest = std::max(largest, noise_[index]);

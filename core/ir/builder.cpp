@@ -150,6 +150,64 @@ View GraphBuilder::attention(const std::string& role, View query, View key, View
                                 cache(".values"), window, options});
 }
 
+View GraphBuilder::delta_net(const std::string& role, DeltaNet given, const std::string& module, int64_t key_dim,
+                             int64_t taps) {
+  const int64_t heads = given.heads();
+  const int64_t value_dim = given.value.width / heads;
+  require(given.decay.width == heads && given.value.width % heads == 0 && given.gate.width == given.value.width, role,
+          "each head needs a value, a gate of that size, a rate and a decay");
+  for (const int64_t dim : {key_dim, value_dim})
+    require(dim % kFragment == 0 && dim <= DeltaNet::kMaxHeadDim, role,
+            "head sizes must be multiples of 16, up to 128");
+  require(
+      given.query.width == given.key.width && given.key.width % key_dim == 0 && heads * key_dim % given.key.width == 0,
+      role, "queries and keys must be the same whole heads, whose count divides that of the values");
+  require(taps >= 2 && taps <= DeltaNet::kMaxTaps, role, "the convolution must have 2 to 4 taps");
+
+  const auto part = [&](const char* name, const std::vector<int64_t>& shape, float mean, float spread,
+                        int64_t first = 0) {
+    return WeightPart{module + name, element_count(shape), first, false, mean, spread, shape};
+  };
+  const auto stack = [&](const char* name, DType type, std::vector<WeightPart> parts) {
+    const int64_t size = parts.back().first_row + parts.back().rows;
+    return graph_.add({module + name, TensorKind::kWeight, type, {size}, std::move(parts)});
+  };
+  given.filter =
+      stack("filter", DType::kBf16, {part("conv1d.weight", {2 * given.key.width + given.value.width, 1, taps}, 0, 1)});
+  given.decay_weights =
+      stack("decay", DType::kF32, {part("A_log", {heads}, -1, 1.5), part("dt_bias", {heads}, -1, 1, heads)});
+  given.norm.gain = stack("gain", DType::kBf16, {part("norm.weight", {value_dim}, 1, 0.5)});
+  const auto state = [&](const char* suffix, DType type, int64_t rows, int64_t width) {
+    return graph_.add({scope_ + role + suffix, TensorKind::kCache, type, {Extent(kSequences), heads, rows, width}});
+  };
+  given.state = state(".state", DType::kF32, value_dim, key_dim);
+  given.history = state(".history", DType::kBf16, taps - 1, 2 * key_dim + value_dim);
+  given.output = activation(role, given.value.width);
+  return append(role, given);
+}
+
+View GraphBuilder::latent_attention(const std::string& role, LatentAttention given) {
+  const auto fits = [](int64_t size, int64_t unit, int64_t most) {
+    return size > 0 && size % unit == 0 && size <= most;
+  };
+  require(fits(given.rank(), abi::kSlabColumns, LatentAttention::kMaxRank), role,
+          "the latent must be a multiple of 128 wide, up to 512");
+  require(fits(given.rotated(), 32, LatentAttention::kMaxRotated) &&
+              given.rotated() == 2 * given.rotation.frequencies.width,
+          role, "the rotated part must be a multiple of 32 wide, up to 128, with a frequency for each pair");
+  for (const int64_t dim : {given.plain_dim, given.value_dim})
+    require(fits(dim, kFragment, LatentAttention::kMaxHeadDim), role, "head sizes must be multiples of 16, up to 256");
+  require(given.query.width % (given.plain_dim + given.rotated()) == 0, role, "the queries must be whole heads");
+  const std::vector<Extent> shape = {given.heads() * (given.plain_dim + given.value_dim), given.rank()};
+  require(graph_[given.weight].shape == shape, role, "the weight must make each head's key and value from a latent");
+  given.cache = graph_.add({scope_ + role + ".latents",
+                            TensorKind::kCache,
+                            DType::kBf16,
+                            {Extent(kSequences), 1, Extent(kContext), given.latent.width}});
+  given.output = activation(role, given.heads() * given.value_dim);
+  return append(role, given);
+}
+
 View GraphBuilder::sample(const std::string& role, View scores) {
   require(graph_[scores].type == DType::kF32, role, "the scores must be float32");
   for (Port& port : graph_.inputs) {

@@ -40,6 +40,11 @@ class GraphBuilder {
   /// Declares the two caches too.
   View attention(const std::string& role, View query, View key, View value, View positions, View sequences,
                  int64_t head_dim, int64_t window, const AttentionOptions& options = {});
+  /// Takes its inputs and its epsilon from `given`. Declares its state too, and its weights: `module`conv1d.weight,
+  /// A_log, dt_bias and norm.weight.
+  View delta_net(const std::string& role, DeltaNet given, const std::string& module, int64_t key_dim, int64_t taps);
+  /// Declares its output and its cache.
+  View latent_attention(const std::string& role, LatentAttention given);
   /// Declares the input that holds each token's settings too.
   View sample(const std::string& role, View scores);
   /// Declares a router of the graph too.

@@ -51,9 +51,9 @@ std::vector<int64_t> Plan::streamed_bytes() const {
     }
     int64_t total = 0;
     for (const Access& access : grids[task.grid].accesses) {
-      if (access.mode != AccessMode::kStream) continue;
+      if (access.mode != AccessMode::kStream && access.mode != AccessMode::kUpdate) continue;
       const Tensor& tensor = graph.tensors[access.tensor];
-      int64_t bytes = size_of(tensor.type);
+      int64_t bytes = size_of(tensor.type) * (access.writes() ? 2 : 1);
       for (std::size_t dim = 0; dim < tensor.shape.size(); ++dim) {
         bytes *= access.region[dim].at(task.at, tensor.shape[dim].at(bounds)).size();
       }
@@ -88,12 +88,14 @@ int64_t Plan::activation_bytes() const {
          (memory.exchange_bytes + memory.workspace_bytes + 2 * memory.mailbox_row_bytes * target.batch);
 }
 
-int64_t Plan::resident_bytes(int64_t kv_pages) const {
-  return ranks.per_device() * (memory.weight_bytes + kv_pages * kv_page_tokens * memory.cache_bytes_per_token);
+int64_t Plan::resident_bytes(const CacheSize& cache) const {
+  const CacheLayout layout(pools_of(graph), kv_page_tokens, target.batch, cache);
+  return ranks.per_device() * (memory.weight_bytes + layout.bytes);
 }
 
 int64_t Plan::device_bytes() const {
-  return resident_bytes(target.sequence_count() * ceil_div(target.context, kv_page_tokens)) + activation_bytes();
+  return resident_bytes({.sequences = target.sequence_count(), .context = target.context, .state_copies = 2}) +
+         activation_bytes();
 }
 
 }  // namespace megaloom

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "core/ir/event_tensor.h"
-#include "core/ir/graph.h"
+#include "core/ir/pools.h"
 
 namespace megaloom {
 
@@ -82,7 +82,7 @@ enum class Space : std::uint8_t {
 
 struct Placement {
   Space space = Space::kNone;
-  int64_t offset = 0;      ///< in a cache, per position of the pool
+  int64_t offset = 0;
   int64_t row_stride = 0;  ///< bytes from one token to the next
 };
 
@@ -158,11 +158,12 @@ struct Plan {
 
   // These count all the ranks of one GPU.
 
-  /// Bytes that a step cannot avoid reading: every weight that its routing touches and the live KV cache, once.
+  /// Bytes that a step cannot avoid reading: every weight that its routing touches and the live KV cache, once. A
+  /// recurrent state counts twice, since it is written too.
   [[nodiscard]] int64_t floor_bytes() const;
   [[nodiscard]] int64_t activation_bytes() const;
-  /// The weights and a cache of this many pages, which all plans of a model share.
-  [[nodiscard]] int64_t resident_bytes(int64_t kv_pages) const;
+  /// The weights and a cache, which all plans of a model share.
+  [[nodiscard]] int64_t resident_bytes(const CacheSize& cache) const;
   /// All device memory for the target's batch and context.
   [[nodiscard]] int64_t device_bytes() const;
 };

@@ -50,6 +50,8 @@ TensorId head_output(const Graph& graph) {
 
 void narrow_caches(Graph& graph) {
   if (!graph.has_cache()) throw InputError("an FP8 KV cache needs a model that has a KV cache");
+  if (graph.holds<LatentAttention>())
+    throw InputError("latent attention keeps its cache in bfloat16 only; leave out --kv-cache");
   for (Node& node : graph.nodes) {
     auto* attention = std::get_if<Attention>(&node.op);
     if (attention == nullptr) continue;

@@ -119,9 +119,9 @@ std::string print_grids(const Plan& plan) {
     text += fmt::format("{}: {} tasks of {}\n", grid.name, print_shape(grid.shape), grid.tile.name);
     if (grid.has_blocks()) text += fmt::format("  i is a block of {}, or void\n", plan.graph[grid.grouping.table].name);
     for (const Access& access : grid.accesses) {
-      text +=
-          fmt::format("  {:7} {}{}\n", name_of(access.mode, "read", "write", "stream", "append", "scatter", "gather"),
-                      plan.graph.tensors[access.tensor].name, print(access.region));
+      text += fmt::format("  {:7} {}{}\n",
+                          name_of(access.mode, "read", "write", "stream", "append", "update", "scatter", "gather"),
+                          plan.graph.tensors[access.tensor].name, print(access.region));
     }
   }
   return text;

@@ -54,6 +54,7 @@ enum class AccessMode : std::uint8_t {
   kWrite,    ///< by the consumer warps
   kStream,   ///< by the loader, ahead of any event: so only weights, or a cache's rows of earlier steps
   kAppend,   ///< writes this step's row of a cache
+  kUpdate,   ///< streams a sequence's state, and then overwrites it
   kScatter,  ///< writes a part of the region that depends on the data; the grid's tasks write all of it, once
   kGather,   ///< reads only the rows of the task's own group
 };

@@ -44,7 +44,7 @@ enum class TensorKind : std::uint8_t {
   kActivation,
   kWeight,    ///< from a checkpoint: a matrix [rows, columns] or a vector
   kConstant,  ///< float32 values that the graph itself holds
-  kCache,     ///< [sequences, heads, context, head size]; outlives the step
+  kCache,     ///< outlives the step: [sequences, heads, context, width], or a state with fixed rows for a context
   kTable,     ///< an activation that steers later tasks. Not all its readers are awaited, so its memory is its own
 };
 
@@ -91,6 +91,8 @@ struct Tensor {
   [[nodiscard]] int64_t width() const { return shape.size() > 1 || shape[0].symbol.empty() ? shape.back().size : 1; }
   [[nodiscard]] bool is_fixed() const { return kind == TensorKind::kWeight || kind == TensorKind::kConstant; }
   [[nodiscard]] bool is_matrix() const { return kind == TensorKind::kWeight && shape.size() > 1; }
+  /// Whether it is a cache that each step overwrites, and that does not grow with the context.
+  [[nodiscard]] bool is_state() const { return kind == TensorKind::kCache && shape[2].symbol.empty(); }
   /// Stored bytes of one token, padding included. For a cache, of one position of one sequence.
   [[nodiscard]] int64_t row_bytes() const;
   /// Of an activation, an input or an output.

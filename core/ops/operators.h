@@ -7,10 +7,12 @@
 #include "core/ops/collective.h"
 #include "core/ops/combine.h"
 #include "core/ops/custom.h"
+#include "core/ops/delta_net.h"
 #include "core/ops/elementwise.h"
 #include "core/ops/embedding.h"
 #include "core/ops/experts.h"
 #include "core/ops/group.h"
+#include "core/ops/latent_attention.h"
 #include "core/ops/linear.h"
 #include "core/ops/reduce.h"
 #include "core/ops/rms_norm.h"
@@ -23,8 +25,8 @@
 
 namespace megaloom {
 
-using Operator = std::variant<Attention, ChunkAttention, Collective, Combine, Custom, Elementwise, Embedding, Experts,
-                              Group, KvAppend, Linear, RankSum, Reduce, RmsNorm, Rope, Route, Sample, SelfAttention,
-                              Send, TokenRuns, TopK, WantedRows, WideLinear>;
+using Operator = std::variant<Attention, ChunkAttention, ChunkList, Collective, Combine, Custom, DeltaNet, Elementwise,
+                              Embedding, Experts, Group, KvAppend, LatentAttention, Linear, RankSum, Reduce, RmsNorm,
+                              Rope, Route, Sample, SelfAttention, Send, TokenRuns, TopK, WantedRows, WideLinear>;
 
 }  // namespace megaloom

@@ -95,8 +95,8 @@ MemoryLayout plan_memory(const Plan& plan) {
     } else if (used[id] && tensor.is_fixed()) {
       placement = {Space::kWeights, take(layout.weight_bytes, tensor.packed_bytes())};
     } else if (tensor.kind == TensorKind::kCache) {
-      placement = {Space::kCache, layout.cache_bytes_per_token};
-      layout.cache_bytes_per_token += tensor.row_bytes();
+      placement = {Space::kCache};
+      if (!tensor.is_state()) layout.cache_bytes_per_token += tensor.row_bytes();
     } else if (polled[id] && !poisoned_by_reader.contains(id)) {
       placement = {Space::kMailbox, take(layout.mailbox_row_bytes, tensor.row_bytes())};
     }

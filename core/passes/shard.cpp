@@ -111,6 +111,21 @@ class Sharder {
     return Layout::kShare;
   }
 
+  Layout place(DeltaNet& op) {
+    for (View* heads : {&op.query, &op.key, &op.value, &op.gate, &op.rate, &op.decay})
+      *heads = as(*heads, Layout::kShare);
+    for (const View& state : {op.state, op.history}) graph_.tensors[state.tensor].shape[1].size /= ranks_;
+    return Layout::kShare;
+  }
+
+  /// All heads share the latents, so every rank keeps them whole.
+  Layout place(LatentAttention& op) {
+    op.query = as(op.query, Layout::kShare);
+    op.latent = as(op.latent, Layout::kWhole);
+    op.weight = divide_weight(op.weight);
+    return Layout::kShare;
+  }
+
   /// Every rank has a share of each expert's width, so all get the same load whatever the routing.
   Layout place(Experts& op) {
     op.input = as(op.input, Layout::kWhole);
@@ -244,10 +259,14 @@ Graph shard(Graph graph, int ranks) {
   };
   if (std::ranges::none_of(graph.tensors, is_split))
     throw InputError("only built-in models can be sharded, and graph files cannot");
+  const auto require_even = [ranks](int64_t count, const char* heads) {
+    if (count % ranks != 0)
+      throw InputError("{} ranks cannot evenly divide {} {}; choose another --tp", ranks, count, heads);
+  };
   for (const Node& node : graph.nodes) {
-    const auto* attention = std::get_if<Attention>(&node.op);
-    if (attention != nullptr && attention->kv_heads() % ranks != 0)
-      throw InputError("{} ranks cannot evenly divide {} KV heads; choose another --tp", ranks, attention->kv_heads());
+    if (const auto* op = std::get_if<Attention>(&node.op)) require_even(op->kv_heads(), "KV heads");
+    if (const auto* op = std::get_if<DeltaNet>(&node.op)) require_even(op->key_heads(), "key heads of DeltaNet");
+    if (const auto* op = std::get_if<LatentAttention>(&node.op)) require_even(op->heads(), "heads");
   }
   Sharder sharder(graph, ranks);
   for (const Node& node : std::exchange(graph.nodes, {})) sharder.add(node);

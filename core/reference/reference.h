@@ -24,7 +24,7 @@ class Reference : public Decoder {
   /// in units of a typical score. Rounding flips near ties, so a kernel is followed, and its choices judged by this.
   [[nodiscard]] float regret() const;
 
-  /// Gives a sequence a past: [position, heads x head size].
+  /// Gives a sequence a past: [position, heads x width], or a state as [heads, rows, width].
   void set_cache(TensorId cache, int sequence, std::vector<float> rows);
   [[nodiscard]] std::span<const float> cache(TensorId cache, int sequence) const;
 

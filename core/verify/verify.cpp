@@ -81,7 +81,13 @@ class RaceChecker {
       const bool given = tensor.is_fixed() || tensor.kind == TensorKind::kInput;
       const bool cache = tensor.kind == TensorKind::kCache;
       if (plan_.memory.tensors[id].space == Space::kNone) fail(task, "uses", id, ", which has no place");
-      if (mode == AccessMode::kStream) {
+      if (tensor.is_state() || mode == AccessMode::kUpdate) {
+        // No event orders its reads, so each part has one task, which both reads and writes it.
+        if (!tensor.is_state()) fail(task, "updates", id, ", which is no state");
+        if (mode != AccessMode::kUpdate && mode != AccessMode::kScatter)
+          fail(task, "uses", id, ", a state that only the task that updates it may touch");
+        touches_[id].writes.emplace_back(touch(task, id, region)).scattered = mode == AccessMode::kScatter;
+      } else if (mode == AccessMode::kStream) {
         if (!given && !cache) fail(task, "streams", id, ", which this step computes");
       } else if (mode == AccessMode::kRead || mode == AccessMode::kGather) {
         if (!given) touches_[id].reads.emplace_back(touch(task, id, region)).gathered = mode == AccessMode::kGather;

@@ -11,7 +11,9 @@ class DecoderTest : public SelfTest {
       : context_(std::max(std::min(info_.max_tokens, info_.max_context), expected_.starts.back() + expected_.length)),
         sequence_pages_((context_ - 1) / info_.page_tokens + 1),
         own_pages_((expected_.length - 1) / info_.page_tokens + 2) {
-    create({.sequences = info_.max_tokens,
+    // A sequence's recurrent state can share no memory, so there are only as many as in serving.
+    const bool has_states = has_recurrent_state(runtime::linked_package()->buckets.back().manifest.pools);
+    create({.sequences = has_states ? info_.max_sequences : info_.max_tokens,
             .context = context_,
             .kv_tokens = (sequence_pages_ + kPageSets * own_pages_) * std::int64_t{info_.page_tokens}});
   }
@@ -38,7 +40,7 @@ class DecoderTest : public SelfTest {
     const int start = expected_.starts[index];
     const int chunk =
         bucket.manifest().takes_chunks && bucket.manifest().batch >= expected_.length ? expected_.length : 1;
-    const int sequences = bucket.manifest().batch / chunk;
+    const int sequences = std::min(bucket.manifest().batch / chunk, model().cache().sequences);
     lay_out_cache(start, sequences, true);
     double worst = 0;
     for (int first = 0; first < expected_.length; first += chunk) {
@@ -79,41 +81,71 @@ class DecoderTest : public SelfTest {
   void lay_out_cache(int past, int sequences, bool appends_apart) {
     const int first_own = past / info_.page_tokens;
     table_.resize(static_cast<std::size_t>(sequences) * sequence_pages_);
-    std::map<int, int> places;  // of each page that has a past, within its sequence
     for (int entry = 0; entry < std::ssize(table_); ++entry) {
       const int place = entry % sequence_pages_;
       const bool is_own = appends_apart && place >= first_own && place < first_own + own_pages_;
       table_[entry] = is_own ? sequence_pages_ + entry / sequence_pages_ % kPageSets * own_pages_ + place - first_own
                              : sequence_pages_ - 1 - place;
-      if (place * info_.page_tokens < past) places[table_[entry]] = place;
+    }
+    // Where windowed layers have fewer pages, all sequences go round the same ones.
+    window_table_ = table_;
+    const auto window_pages = static_cast<int>(model().cache().window_table.pages);
+    if (window_pages > 0 && std::ranges::max(table_) >= window_pages) {
+      for (int entry = 0; entry < std::ssize(table_); ++entry)
+        window_table_[entry] = entry % sequence_pages_ % window_pages;
     }
     for (int rank = 0; rank < info_.ranks; ++rank) {
       const runtime::CacheView& cache = model().cache(rank);
       write(rank, runtime::address_of(cache.table.table), table_);
-      for (std::size_t pool = 0; pool < cache.pools.size(); ++pool) {
-        const auto [address, strides] = cache.pools[pool];
-        model().device(rank).fill(address, 0xFF, std::size_t{strides.page} * cache.table.pages);
-        for (const auto& [page, place] : places)
-          write(rank, address + std::size_t{strides.page} * page, past_page(pool, rank, place, past));
-      }
+      if (window_pages > 0) write(rank, runtime::address_of(cache.window_table.table), window_table_);
+      for (std::size_t pool = 0; pool < pools().size(); ++pool)
+        pools()[pool].is_recurrent() ? fill_states(pool, rank, past, sequences) : fill_pages(pool, rank, past);
     }
   }
 
-  bool is_fp8(std::size_t pool) { return model().manifest().pools[pool].value_bytes == 1; }
+  const std::vector<Pool>& pools() { return model().manifest().pools; }
+  [[nodiscard]] const std::vector<int>& table_of(const Pool& pool) const {
+    return pool.window > 0 ? window_table_ : table_;
+  }
 
-  std::vector<std::uint8_t> past_page(std::size_t pool, int rank, int place, int past) {
-    std::vector<std::uint8_t> bytes;
-    for (int head = rank * info_.kv_heads; head < (rank + 1) * info_.kv_heads; ++head) {
-      for (int position = place * info_.page_tokens; position < (place + 1) * info_.page_tokens; ++position) {
-        for (int column = head * info_.head_dim; column < (head + 1) * info_.head_dim; ++column) {
-          const float value = past_value(pool, position, column);
-          const unsigned code = position >= past ? ~0U : (is_fp8(pool) ? abi::E4M3::nearest(value) : narrow(value));
-          bytes.push_back(static_cast<std::uint8_t>(code));
-          if (!is_fp8(pool)) bytes.push_back(static_cast<std::uint8_t>(code >> 8));
+  static void append(std::vector<std::uint8_t>& bytes, float value, const Pool& pool) {
+    const std::uint32_t code = pool.value_bytes == 1 ? (std::isnan(value) ? 0xFF : abi::E4M3::nearest(value))
+                                                     : abi::bits_of(value) >> 8 * (4 - pool.value_bytes);
+    for (int byte = 0; byte < pool.value_bytes; ++byte) bytes.push_back(static_cast<std::uint8_t>(code >> 8 * byte));
+  }
+
+  void fill_states(std::size_t index, int rank, int past, int sequences) {
+    const Pool& pool = pools()[index];
+    const auto [address, strides] = model().cache(rank).pools[index];
+    std::vector<std::uint8_t> state;
+    for (int at = 0; at < pool.heads * pool.rows * pool.width; ++at)
+      append(state,
+             past > 0 ? past_value(index, rank * pool.heads * pool.rows + at / pool.width, at % pool.width) : NAN,
+             pool);
+    for (int sequence = 0; sequence < sequences; ++sequence)
+      write(rank, address + std::size_t{strides.page} * sequence, state);
+  }
+
+  void fill_pages(std::size_t index, int rank, int past) {
+    const Pool& pool = pools()[index];
+    const auto [address, strides] = model().cache(rank).pools[index];
+    model().device(rank).fill(address, 0xFF, std::size_t{strides.page} * model().cache().table_of(pool).pages);
+    std::map<int, int> starts;  // of each page that has a past, within its sequence
+    for (int entry = 0; entry < std::ssize(table_); ++entry) {
+      if (const int start = entry % sequence_pages_ * info_.page_tokens; start < past)
+        starts[table_of(pool)[entry]] = start;
+    }
+    const int first_head = pool.is_split() ? rank * pool.heads : 0;
+    for (const auto& [page, start] : starts) {
+      std::vector<std::uint8_t> bytes;
+      for (int head = first_head; head < first_head + pool.heads; ++head) {
+        for (int position = start; position < start + info_.page_tokens; ++position) {
+          for (int column = head * pool.width; column < (head + 1) * pool.width; ++column)
+            append(bytes, position < past ? past_value(index, position, column) : NAN, pool);
         }
       }
+      write(rank, address + std::size_t{strides.page} * page, bytes);
     }
-    return bytes;
   }
 
   void step(runtime::Team& bucket, const std::vector<Row>& rows) {
@@ -153,25 +185,26 @@ class DecoderTest : public SelfTest {
     RelativeError of_logits;
     for (const float logit : sampled_logits(rank, index)) of_logits.add(logit, *wanted++);
     double worst = of_logits.value();
-    const std::size_t page = table_[row.sequence * sequence_pages_ + row.position / info_.page_tokens];
-    for (const std::size_t pool : compared_pools(model().cache(rank).pools.size())) {
-      const auto [address, strides] = model().cache(rank).pools[pool];
+    for (const std::size_t compared : compared_pools(pools())) {
+      const Pool& pool = pools()[compared];
+      const auto [address, strides] = model().cache(rank).pools[compared];
+      const std::size_t page = table_of(pool)[row.sequence * sequence_pages_ + row.position / info_.page_tokens];
       const runtime::Address first =
           address + page * strides.page + row.position % info_.page_tokens * std::size_t{strides.token};
+      const int parts = pool.is_split() ? info_.ranks : 1;
+      const float* own = wanted + rank % parts * pool.heads * pool.width;
       RelativeError error;
-      for (int head = 0; head < info_.kv_heads; ++head) {
-        const float* own = wanted + (rank * info_.kv_heads + head) * info_.head_dim;
+      for (int head = 0; head < pool.heads; ++head) {
         const runtime::Address values = first + head * strides.head;
-        if (is_fp8(pool)) {
-          for (const std::uint8_t code : read<std::uint8_t>(rank, values, info_.head_dim))
+        if (pool.value_bytes == 1) {
+          for (const std::uint8_t code : read<std::uint8_t>(rank, values, pool.width))
             error.add(abi::E4M3::value(code), *own++);
         } else {
-          for (const std::uint16_t code : read<std::uint16_t>(rank, values, info_.head_dim))
-            error.add(widen(code), *own++);
+          for (const std::uint16_t code : read<std::uint16_t>(rank, values, pool.width)) error.add(widen(code), *own++);
         }
       }
       worst = std::max(worst, error.value());
-      wanted += info_.ranks * info_.kv_heads * info_.head_dim;
+      wanted += parts * pool.heads * pool.width;
     }
     return worst;
   }
@@ -180,6 +213,7 @@ class DecoderTest : public SelfTest {
   int sequence_pages_;
   int own_pages_;
   std::vector<int> table_;
+  std::vector<int> window_table_;
 };
 
 }  // namespace

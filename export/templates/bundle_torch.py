@@ -36,6 +36,7 @@ __all__ = [
     "Statistics",
     "devices",
     "info",
+    "pools",
 ]
 
 OLDEST_PYTORCH = "2.4"  # the first with torch.library.custom_op
@@ -104,10 +105,17 @@ def devices() -> list[torch.device]:
     return [torch.device("cuda" if shape.gpus == 1 else f"cuda:{rank}") for rank in range(shape.ranks)]
 
 
-def _cache_dtype() -> torch.dtype:
-    first, count = api.PoolInfo(), c_int32()
-    _call("get_pools", _package(), byref(first), 1, byref(count))
-    return _DTYPES[int(first.dtype)]
+def pools() -> list[api.PoolInfo]:
+    """What each layer remembers of the sequences."""
+    count = c_int32()
+    _call("get_pools", _package(), None, 0, byref(count))
+    described = (api.PoolInfo * count.value)()
+    _call("get_pools", _package(), described, count, byref(count))
+    return list(described)
+
+
+def _shape_of(pool: api.PoolInfo, pages: int, sequences: int, page_tokens: int) -> tuple[int, ...]:
+    return (sequences if pool.rows else pages, pool.heads, pool.rows or page_tokens, pool.width)
 
 
 def _require_groups_in_order(name: str, groups: torch.Tensor) -> None:
@@ -130,6 +138,8 @@ class Buffers:
 
     They are bfloat16, or float8_e4m3fn for kernels exported with --kv-cache fp8. They then hold each value divided by
     the checkpoint's k_scale or v_scale, where it has one.
+
+    A model whose layers differ, so that info().layers is 0, has neither. It has `state`: a tensor for each of pools().
     """
 
     token_ids: torch.Tensor
@@ -141,15 +151,16 @@ class Buffers:
     keys: Sequence[torch.Tensor]
     values: Sequence[torch.Tensor]
     page_table: torch.Tensor
+    state: Sequence[torch.Tensor] = ()
 
     @staticmethod
     def allocate(sequences: int, context: int, device: torch.device | str = "cuda") -> "Buffers":
         """With pages of their own, in order, for each sequence. dataclasses.replace puts in a cache of yours."""
         shape = info()
         pages = -(-context // shape.page_tokens)
-        pool = (sequences * pages, shape.kv_heads, shape.page_tokens, shape.head_dim)
         rows = functools.partial(torch.zeros, dtype=torch.int32, device=device)
-        cache = functools.partial(torch.zeros, pool, dtype=_cache_dtype(), device=device)
+        sizes = (sequences * pages, sequences, shape.page_tokens)
+        cache = [torch.zeros(_shape_of(pool, *sizes), dtype=_DTYPES[pool.dtype], device=device) for pool in pools()]
         return Buffers(
             token_ids=rows(shape.max_tokens),
             positions=rows(shape.max_tokens),
@@ -157,16 +168,18 @@ class Buffers:
             sampling=rows(shape.max_tokens, 8),
             next_tokens=rows(shape.max_tokens),
             logits=torch.empty(shape.max_tokens, shape.logits_stride, dtype=torch.float32, device=device),
-            keys=[cache() for _ in range(shape.layers)],
-            values=[cache() for _ in range(shape.layers)],
+            keys=cache[: 2 * shape.layers : 2],
+            values=cache[1 : 2 * shape.layers : 2],
             page_table=torch.arange(sequences * pages, dtype=torch.int32, device=device).view(sequences, pages),
+            state=cache[2 * shape.layers :],
         )
 
     def check(self, shape: Info) -> None:
         if len(self.keys) != shape.layers or len(self.values) != shape.layers or self.page_table.dim() != 2:
             raise ValueError(f"keys and values need {shape.layers} tensors each, and the page table two dimensions")
+        if len(self.pools()) != len(pools()):
+            raise ValueError(f"state needs {len(pools()) - 2 * shape.layers} tensors")
         rows = shape.max_tokens
-        pool = (len(self.keys[0]), shape.kv_heads, shape.page_tokens, shape.head_dim)
         wanted: list[tuple[str, torch.Tensor, torch.dtype, tuple[int, ...]]] = [
             ("token_ids", self.token_ids, torch.int32, (rows,)),
             ("positions", self.positions, torch.int32, (rows,)),
@@ -184,18 +197,23 @@ class Buffers:
         for name, tensor, dtype, size in wanted:
             if not matches(tensor, dtype, size) or not tensor.is_contiguous():
                 raise ValueError(f"{name} must be a contiguous {dtype} tensor of shape {list(size)} on {device}")
-        dtype = _cache_dtype()
-        for tensor in self.pools():
-            if not matches(tensor, dtype, pool) or tensor.stride(-1) != 1:
+        for tensor, pool in zip(self.pools(), pools(), strict=True):
+            dtype = _DTYPES[pool.dtype]
+            size = _shape_of(pool, self.pages(), len(self.page_table), shape.page_tokens)
+            if not matches(tensor, dtype, size) or tensor.stride(-1) != 1:
+                axes = "sequences, heads, rows, width" if pool.rows else "pages, kv_heads, page_tokens, head_dim"
                 raise ValueError(
-                    f"keys and values must be {dtype} on {device}, viewed as [pages, kv_heads, page_tokens, head_dim]"
-                    f" = {list(pool)} with a last stride of 1. One is {tensor.dtype} on {tensor.device}, with shape"
-                    f" {list(tensor.shape)} and strides {list(tensor.stride())}"
+                    f"{'keys and values' if shape.layers else pool.name.decode()} must be {dtype} on {device}, viewed"
+                    f" as [{axes}] = {list(size)} with a last stride of 1. One is {tensor.dtype} on {tensor.device},"
+                    f" with shape {list(tensor.shape)} and strides {list(tensor.stride())}"
                 )
+
+    def pages(self) -> int:
+        return next((len(tensor) for tensor, pool in zip(self.pools(), pools(), strict=True) if not pool.rows), 1)
 
     def pools(self) -> list[torch.Tensor]:
         """In the order of the C interface: each layer's keys, then its values."""
-        return [tensor for layer in zip(self.keys, self.values, strict=True) for tensor in layer]
+        return [tensor for layer in zip(self.keys, self.values, strict=True) for tensor in layer] + list(self.state)
 
 
 # An operator's arguments cannot be objects, so a model passes its key.
@@ -218,14 +236,14 @@ class _Kernels:
         self._read: list[torch.Tensor] = []
         self._written: list[torch.Tensor] = []
 
-    def _create(self, ranks: Sequence[api.Buffers], pools: Sequence[torch.Tensor] = ()) -> None:
+    def _create(self, ranks: Sequence[api.Buffers], cache: Sequence[torch.Tensor] = ()) -> None:
         for rank, ordinal, workspace in zip(ranks, _ordinals_of(self._devices), self._workspaces, strict=True):
             rank.device = ordinal
             rank.workspace = -(-workspace.data_ptr() // 256) * 256
             rank.workspace_bytes = self.info.workspace_bytes
         setup = api.Setup(_package(), api.array(api.Buffers, ranks))
-        if pools:
-            setup.pools = api.array(api.Pool, [api.Pool(pool.data_ptr(), *pool.stride()[:3]) for pool in pools])
+        if cache:
+            setup.pools = api.array(api.Pool, [api.Pool(pool.data_ptr(), *pool.stride()[:3]) for pool in cache])
         _call("create_with", byref(setup), self._streams(), byref(self._handle))
         weakref.finalize(self, _function("destroy"), self._handle)
         _models[self._key] = self
@@ -319,10 +337,10 @@ class Model(_Kernels):
     def _bind(self, buffers: Buffers) -> api.Buffers:
         buffers.check(self.info)
         self._read += [buffers.token_ids, buffers.positions, buffers.sequence_ids, buffers.sampling, buffers.page_table]
-        self._written += [buffers.next_tokens, buffers.logits, *buffers.keys, *buffers.values]
+        self._written += [buffers.next_tokens, buffers.logits, *buffers.keys, *buffers.values, *buffers.state]
         return api.Buffers(
             **{name: getattr(buffers, name).data_ptr() for name in api.ROWS},
-            pages=len(buffers.keys[0]),
+            pages=buffers.pages(),
             page_table=buffers.page_table.data_ptr(),
             page_table_rows=buffers.page_table.shape[0],
             page_table_stride=buffers.page_table.shape[1],

@@ -56,7 +56,7 @@ class Pool(ctypes.Structure):
 
 
 class PoolInfo(ctypes.Structure):
-    _fields_ = [("name", c_char_p), *_fields(c_int32, "dtype", "heads", "width")]
+    _fields_ = [("name", c_char_p), *_fields(c_int32, "dtype", "heads", "rows", "width", "window")]
 
 
 class Setup(ctypes.Structure):

@@ -42,6 +42,7 @@ typedef struct megaloom_error {
 typedef struct megaloom_info {
   int32_t ranks;
   int32_t gpus;  ///< 1, or as many as the ranks
+  /// This and the next two are 0 unless every layer has keys and values, of one shape. See megaloom_get_pools.
   int32_t layers;
   int32_t kv_heads;  ///< of one rank: rank r has the r-th run of the model's
   int32_t head_dim;
@@ -113,13 +114,16 @@ typedef struct megaloom_buffers {
 megaloom_status megaloom_create(const megaloom_buffers* buffers, const megaloom_stream* streams, megaloom_model** model,
                                 megaloom_error* error);
 
-/// A pool of per-sequence state: `width` values for each head of each position. They are each layer's keys, then its
-/// values.
+/// What a layer remembers of the sequences: its keys and then its values, or its latents, or a recurrent state. A pool
+/// is [pages, heads, page_tokens, width]. A recurrent one is [page_table_rows, heads, rows, width] instead: every step
+/// overwrites its sequences' state, and one that begins at position 0 starts from none.
 typedef struct megaloom_pool_info {
   const char* name;
   int32_t dtype;
   int32_t heads;  ///< of one rank
+  int32_t rows;   ///< 0 unless it is recurrent
   int32_t width;
+  int32_t window;  ///< if not 0, a token reads only so many of the latest positions
 } megaloom_pool_info;
 
 /// Writes the number of pools, and describes the first `capacity` of them. Needs no GPU.
@@ -127,7 +131,7 @@ megaloom_status megaloom_get_pools(const megaloom_package* package, megaloom_poo
                                    int32_t* count, megaloom_error* error);
 
 /// Where a pool lies, aligned to 16 bytes. Strides count values, as PyTorch's do, and make multiples of 16 bytes. A
-/// layer's keys and values have the same.
+/// layer's keys and values have the same. A recurrent pool's page is a sequence's state, which must be contiguous.
 typedef struct megaloom_pool {
   void* data;
   int64_t page_stride;
@@ -140,6 +144,7 @@ typedef struct megaloom_setup {
   /// An entry for each rank, or null for a model that allocates all that it needs.
   const megaloom_buffers* buffers;
   /// With `buffers`, this may take the place of their keys and values, to bind a cache of any layout: [ranks][pools].
+  /// A model whose `layers` is 0 needs it.
   const megaloom_pool* pools;
 
   // Only without `buffers`.

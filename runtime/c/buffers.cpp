@@ -8,10 +8,9 @@ namespace megaloom::runtime {
 namespace {
 
 /// Returns the values from its first to its last, after refusing strides under which two would share a place.
-std::int64_t extent_of(const std::string& name, const megaloom_pool& given, const Manifest::Pool& pool,
-                       const abi::PageTable& table) {
+std::int64_t extent_of(const std::string& name, const megaloom_pool& given, const Pool& pool, int pages, int rows) {
   std::array<std::pair<std::int64_t, std::int64_t>, 3> axes = {
-      {{given.page_stride, table.pages}, {given.head_stride, pool.heads}, {given.token_stride, table.page_tokens}}};
+      {{given.page_stride, pages}, {given.head_stride, pool.heads}, {given.token_stride, rows}}};
   std::ranges::sort(axes);
   std::int64_t extent = pool.width;
   for (const auto& [stride, count] : axes) {
@@ -24,13 +23,17 @@ std::int64_t extent_of(const std::string& name, const megaloom_pool& given, cons
   return extent;
 }
 
-abi::CacheStrides strides_of(const std::string& name, const megaloom_pool& given, const abi::PageTable& table,
-                             int value_bytes) {
-  const std::int64_t page = table.pages > 1 ? given.page_stride : 0;
-  const std::int64_t token = table.page_tokens > 1 ? given.token_stride : 0;
-  require(std::max(page, token) <= INT32_MAX, name, " needs page and token strides of under 4 GB");
-  return {static_cast<abi::u32>(value_bytes * page), static_cast<abi::u32>(value_bytes * token),
-          static_cast<abi::u64>(value_bytes * given.head_stride)};
+abi::CacheStrides strides_of(const std::string& name, const megaloom_pool& given, const Pool& pool, int pages,
+                             int rows) {
+  const std::int64_t page = pages > 1 ? given.page_stride : 0;
+  const std::int64_t token = rows > 1 ? given.token_stride : 0;
+  require(std::max(page, token) <= UINT32_MAX / std::max(pool.value_bytes, 2), name,
+          " needs page and token strides of under 4 GB");
+  const bool is_contiguous =
+      (rows == 1 || token == pool.width) && (pool.heads == 1 || given.head_stride == std::int64_t{rows} * pool.width);
+  require(!pool.is_recurrent() || is_contiguous, name, " is a recurrent state, so each sequence's must be contiguous");
+  return {static_cast<abi::u32>(pool.value_bytes * page), static_cast<abi::u32>(pool.value_bytes * token),
+          static_cast<abi::u64>(pool.value_bytes * given.head_stride)};
 }
 
 }  // namespace
@@ -106,22 +109,28 @@ void LentBuffers::add_cache(const Package& package, const megaloom_buffers& buff
            .context = static_cast<int>(std::min<std::int64_t>(table_positions, package.max_context))};
   add("page_table", buffers.page_table, sizeof(int) * buffers.page_table_rows * buffers.page_table_stride,
       Piece::kCaller);
+  cache.window_table = cache.table;
+  const bool is_uniform = manifest.has_uniform_cache();
+  require(pools != nullptr || is_uniform,
+          "this model's layers do not all have keys and values of one shape; give their pools to create_with");
   require(pools != nullptr || (buffers.keys != nullptr && buffers.values != nullptr), "keys or values is null");
-  for (std::size_t index = 0; index < manifest.pools.size(); ++index) {
-    const Manifest::Pool& pool = manifest.pools[index];
-    const bool is_keys = index % 2 == 0;
-    const std::string name = concat(is_keys ? "keys[" : "values[", index / 2, "]");
+  for (const Pool& pool : manifest.pools) {
+    const bool is_values = pool.kind == Pool::Kind::kValues;
+    const std::string name =
+        is_uniform ? concat(is_values ? "values[" : "keys[", pool.layer, "]") : manifest.tensors[pool.tensor].name;
     const int size = pool.value_bytes;
+    const int pages = pool.is_recurrent() ? buffers.page_table_rows : buffers.pages;
+    const int rows = pool.page_rows(manifest.kv_page_tokens);
     const auto [page, token, head] = dense_strides(pool, manifest.kv_page_tokens);
     const megaloom_pool given = pools != nullptr
-                                    ? pools[index]
-                                    : megaloom_pool{(is_keys ? buffers.keys : buffers.values)[index / 2], page / size,
-                                                    static_cast<std::int64_t>(head / size), token / size};
-    const abi::CacheStrides strides = strides_of(name, given, cache.table, size);
-    require(is_keys || std::memcmp(&strides, &cache.pools.back().strides, sizeof strides) == 0, name,
+                                    ? pools[cache.pools.size()]
+                                    : megaloom_pool{(is_values ? buffers.values : buffers.keys)[pool.layer],
+                                                    page / size, static_cast<std::int64_t>(head / size), token / size};
+    const abi::CacheStrides strides = strides_of(name, given, pool, pages, rows);
+    require(!is_values || std::memcmp(&strides, &cache.pools.back().strides, sizeof strides) == 0, name,
             " needs the strides of that layer's keys");
     cache.pools.push_back(
-        {add(name, given.data, size * extent_of(name, given, pool, cache.table), Piece::kOwner, 16), strides});
+        {add(name, given.data, size * extent_of(name, given, pool, pages, rows), Piece::kOwner, 16), strides});
   }
 }
 

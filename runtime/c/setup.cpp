@@ -90,9 +90,11 @@ megaloom_status megaloom_get_package_info(const megaloom_package* package, megal
              .workspace_bytes = Model::workspace_bytes(contents),
              .ports = static_cast<int>(contents.ports.size())};
     if (contents.is_program()) return;
-    info->layers = static_cast<int>(largest.pools.size() / 2);
-    info->kv_heads = largest.pools.front().heads;
-    info->head_dim = largest.pools.front().width;
+    if (largest.has_uniform_cache()) {
+      info->layers = static_cast<int>(largest.pools.size() / 2);
+      info->kv_heads = largest.pools.front().heads;
+      info->head_dim = largest.pools.front().width;
+    }
     info->vocabulary = largest.vocabulary;
     info->logits_stride = static_cast<int>(largest.exchanged("logits").row_stride / 4);
     info->page_tokens = largest.kv_page_tokens;
@@ -120,9 +122,9 @@ megaloom_status megaloom_get_pools(const megaloom_package* package, megaloom_poo
     const Manifest& manifest = contents_of(package)->buckets.back().manifest;
     *count = static_cast<int32_t>(manifest.pools.size());
     for (int index = 0; index < std::min(capacity, *count); ++index) {
-      const auto [tensor, heads, width, value_bytes] = manifest.pools[index];
-      pools[index] = {manifest.tensors[tensor].name.c_str(),
-                      value_bytes == 1 ? MEGALOOM_FLOAT8_E4M3 : MEGALOOM_BFLOAT16, heads, width};
+      constexpr std::array kTypes = {MEGALOOM_FLOAT8_E4M3, MEGALOOM_BFLOAT16, MEGALOOM_FLOAT32};
+      const auto [tensor, layer, kind, heads, rows, width, value_bytes, window] = manifest.pools[index];
+      pools[index] = {manifest.tensors[tensor].name.c_str(), kTypes.at(value_bytes / 2), heads, rows, width, window};
     }
   });
 }

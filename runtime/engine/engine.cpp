@@ -11,7 +11,7 @@ Engine::Engine(Model& model)
       slots_(std::min(model.cache().sequences, model.package().max_sequences)),
       most_positions_(std::min<std::int64_t>(
           model.cache().context, std::int64_t{model.cache().table.pages} * model.manifest().kv_page_tokens)),
-      scheduler_(slots_, static_cast<int>(model.cache().table.pages), model.manifest().kv_page_tokens) {}
+      scheduler_(slots_, model.manifest().batch, model.cache()) {}
 
 void Engine::check(const Request& request) const {
   const Package& package = model_.package();
@@ -27,6 +27,8 @@ RequestId Engine::submit(Request request) {
   check(request);
   const Package& package = model_.package();
   request.repetition_penalty = request.repetition_penalty.value_or(package.repetition_penalty);
+  // A recurrent state is known only at its sequence's end, so no page holds what a prefix would need.
+  if (has_recurrent_state(model_.manifest().pools)) request.shares_prefix = false;
   if (!request.ignores_eos) std::ranges::copy(package.stop_tokens, std::back_inserter(request.stop_tokens));
   const std::scoped_lock lock(mutex_);
   return scheduler_.add(std::move(request));

@@ -28,6 +28,9 @@ Loop::Loop(Model& model, int slots, std::int64_t most_positions)
   common_.channel = new (channel_.get()) abi::Channel{};
   common_.tokens = static_cast<const abi::u32*>(tokens_.get());
   common_.pages = static_cast<const abi::u32*>(pages_.get());
+  if (model.cache().window > 0)
+    window_pages_ = model.device().allocate_mapped(sizeof(int) * slots * common_.page_stride);
+  common_.window_pages = static_cast<const abi::u32*>(window_pages_.get());
   for (const Team& team : model.buckets())
     common_.buckets[common_.bucket_count++] = {team.manifest().batch, team.manifest().takes_chunks ? 1 : 0};
   for (int rank = 0; rank < model.ranks(); ++rank) {
@@ -50,26 +53,32 @@ Loop::~Loop() {
 }
 
 void Loop::place(int slot, const abi::Request& request, std::span<const int> tokens, const std::map<int, float>& biases,
-                 std::span<const int> pages) {
+                 const PageAllocator::Lease& lease) {
   channel().requests[slot] = request;
   std::ranges::copy(tokens, static_cast<int*>(tokens_.get()) + std::int64_t{slot} * common_.token_stride);
   std::ranges::transform(biases, channel().biases[slot],
                          [](const auto& one) { return abi::Bias{one.first, one.second}; });
-  give_order(slot, ~channel().orders[slot] & abi::Order::kTurn, pages, 0);
+  give_order(slot, ~channel().orders[slot] & abi::Order::kTurn, lease, 0);
 }
 
-void Loop::extend(int slot, std::span<const int> pages) {
+void Loop::extend(int slot, const PageAllocator::Lease& lease) {
   const abi::u32 order = channel().orders[slot];
-  if (const std::size_t old_pages = order & abi::Order::kPages; pages.size() > old_pages)
-    give_order(slot, order & ~abi::Order::kPages, pages, old_pages);
+  give_order(slot, order & ~abi::Order::kPages, lease, order & abi::Order::kPages);
 }
 
 void Loop::cancel(int slot) { publish(channel().orders[slot], channel().orders[slot] | abi::Order::kCancelled); }
 
-void Loop::give_order(int slot, abi::u32 flags, std::span<const int> pages, std::size_t old_pages) {
-  std::ranges::copy(pages.subspan(old_pages),
-                    static_cast<int*>(pages_.get()) + std::int64_t{slot} * common_.page_stride + old_pages);
-  publish(channel().orders[slot], flags | static_cast<abi::u32>(pages.size()));
+/// The device learns of a position's pages once every layer has one.
+void Loop::give_order(int slot, abi::u32 flags, const PageAllocator::Lease& lease, std::size_t old_pages) {
+  const std::size_t count = (window_pages_ ? lease.window_pages : lease.pages).size();
+  if (count == old_pages) return;
+  const auto tell = [&](std::span<const int> pages, void* table) {
+    std::ranges::copy(pages.first(count).subspan(old_pages),
+                      static_cast<int*>(table) + std::int64_t{slot} * common_.page_stride + old_pages);
+  };
+  tell(lease.pages, pages_.get());
+  if (window_pages_) tell(lease.window_pages, window_pages_.get());
+  publish(channel().orders[slot], flags | static_cast<abi::u32>(count));
 }
 
 void Loop::read_reports(const Reader& read) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "manifest/serving_abi.h"
+#include "runtime/engine/pages.h"
 #include "runtime/model.h"
 
 namespace megaloom::runtime {
@@ -18,8 +19,8 @@ class Loop {
 
   // A slot is vacant from its last report on. These take effect at the next step.
   void place(int slot, const abi::Request& request, std::span<const int> tokens, const std::map<int, float>& biases,
-             std::span<const int> pages);
-  void extend(int slot, std::span<const int> pages);
+             const PageAllocator::Lease& lease);
+  void extend(int slot, const PageAllocator::Lease& lease);
   void cancel(int slot);
 
   using Reader = std::function<void(const abi::Report& report, std::span<const abi::Logprobs> logprobs)>;
@@ -36,7 +37,7 @@ class Loop {
 
  private:
   [[nodiscard]] abi::Channel& channel() const { return *static_cast<abi::Channel*>(channel_.get()); }
-  void give_order(int slot, abi::u32 flags, std::span<const int> pages, std::size_t old_pages);
+  void give_order(int slot, abi::u32 flags, const PageAllocator::Lease& lease, std::size_t old_pages);
   int plan_on_every_rank(bool may_go_on);
 
   Model& model_;
@@ -44,6 +45,7 @@ class Loop {
   std::shared_ptr<void> channel_;
   std::shared_ptr<void> tokens_;
   std::shared_ptr<void> pages_;
+  std::shared_ptr<void> window_pages_;
   std::deque<Buffer> buffers_;
   std::vector<const abi::Serving*> servings_;  ///< of each rank
   int bucket_ = 0;

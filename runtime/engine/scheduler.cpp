@@ -7,9 +7,6 @@
 namespace megaloom::runtime {
 namespace {
 
-/// Positions that a sequence has pages for beyond its tokens: the steps that it can take while the host is not polling.
-constexpr int kLookahead = 32;
-
 int first_scored_of(const Request& request) {
   if (request.logprobs == Request::Logprobs::kNone) return INT_MAX;
   return request.logprobs == Request::Logprobs::kOfOutput ? static_cast<int>(request.prompt.size()) - 1 : 0;
@@ -73,6 +70,7 @@ void Scheduler::read(const abi::Report& report, std::span<const abi::Logprobs> l
   has_changed_ = true;
   ++reports_;
   if (sequence.request.shares_prefix) pages_.remember(sequence.lease, std::span(sequence.tokens).first(report.cached));
+  pages_.slide(sequence.lease, sequence.computed = report.cached);
   for (; !logprobs.empty() && sequence.first_scored + 1 < std::ssize(sequence.tokens); logprobs = logprobs.subspan(1))
     tell(++sequence.first_scored, logprobs.data());
   if (report.token >= 0) {
@@ -91,19 +89,21 @@ void Scheduler::read(const abi::Report& report, std::span<const abi::Logprobs> l
 
 void Scheduler::assign(Loop& loop) {
   if (!std::exchange(has_changed_, false)) return;
-  const bool has_enough = std::ranges::all_of(running_, [this](auto& one) { return grow(one.second, 0); });
+  const bool has_enough = std::ranges::all_of(running_, [this](auto& one) { return grow(one.second, false); });
   if (!has_enough) preempt_newest(loop);
   for (auto& [id, sequence] : running_) {
-    if (has_enough) grow(sequence, kLookahead);
-    loop.extend(sequence.slot, sequence.lease.pages);
+    if (has_enough) grow(sequence, true);
+    loop.extend(sequence.slot, sequence.lease);
   }
   while (has_enough && !waiting_.empty() && admit_oldest(loop)) {
   }
 }
 
-bool Scheduler::grow(Sequence& sequence, int lookahead) {
+bool Scheduler::grow(Sequence& sequence, bool looks_ahead) {
+  const std::int64_t positions = std::ssize(sequence.tokens) + (looks_ahead ? kLookahead : 0);
   return sequence.is_leaving ||
-         pages_.grow(sequence.lease, std::min(std::ssize(sequence.tokens) + lookahead, sequence.request.positions()));
+         pages_.grow(sequence.lease, std::min(positions, sequence.request.positions()),
+                     sequence.computed + (looks_ahead ? window_lead(step_tokens_) : step_tokens_));
 }
 
 bool Scheduler::admit_oldest(Loop& loop) {
@@ -114,8 +114,8 @@ bool Scheduler::admit_oldest(Loop& loop) {
   // The last token must be computed for its logits, and so must those whose log-probabilities are wanted.
   if (sequence.request.shares_prefix)
     sequence.lease = pages_.share(std::span(sequence.tokens).first(std::min(length - 1, sequence.first_scored)));
-  const int cached = sequence.lease.known_pages * pages_.page_tokens();
-  if (!grow(sequence, kLookahead)) {
+  const int cached = sequence.computed = sequence.lease.known_pages * pages_.page_tokens();
+  if (!grow(sequence, true)) {
     pages_.release(sequence.lease);
     return false;
   }
@@ -125,7 +125,7 @@ bool Scheduler::admit_oldest(Loop& loop) {
   abi::Request record = record_of(sequence.request);
   std::tie(record.arrival, record.length, record.cached, record.first_scored) =
       std::tuple(id, length, cached, sequence.first_scored);
-  loop.place(sequence.slot, record, sequence.tokens, sequence.request.logit_bias, sequence.lease.pages);
+  loop.place(sequence.slot, record, sequence.tokens, sequence.request.logit_bias, sequence.lease);
   running_.insert(waiting_.extract(waiting_.begin()));
   return true;
 }

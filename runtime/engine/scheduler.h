@@ -21,7 +21,11 @@ struct Statistics {
 /// they run out, the newest request gives its own up and waits, to be computed again.
 class Scheduler {
  public:
-  Scheduler(int slots, int pages, int page_tokens) : slots_(slots), pages_(pages, page_tokens) {}
+  Scheduler(int slots, int step_tokens, const CacheView& cache)
+      : slots_(slots),
+        step_tokens_(step_tokens),
+        pages_(static_cast<int>(cache.table.pages), cache.table.page_tokens, cache.window,
+               static_cast<int>(cache.window_table.pages)) {}
 
   /// Its penalty and its stop tokens are final.
   RequestId add(Request request);
@@ -46,6 +50,7 @@ class Scheduler {
     int first_scored = 0;     ///< the next position whose row must give log-probabilities
     PageAllocator::Lease lease;
     int slot = -1;
+    int computed = 0;        ///< positions, as far as the device has reported
     int cached_tokens = -1;  ///< at its first admission
     bool is_leaving = false;
     bool is_cancelled = false;
@@ -53,13 +58,15 @@ class Scheduler {
   using Sequences = std::map<RequestId, Sequence>;  ///< oldest first
 
   void read(const abi::Report& report, std::span<const abi::Logprobs> logprobs);
-  bool grow(Sequence& sequence, int lookahead);
+  /// To the pages of its next step, or of as many as it may take before the next poll.
+  bool grow(Sequence& sequence, bool looks_ahead);
   bool admit_oldest(Loop& loop);
   void preempt_newest(Loop& loop);
   Sequences::node_type vacate(Sequences::iterator sequence);
   void end(const Sequences::node_type& sequence, abi::Finish finish);
 
   std::vector<std::optional<RequestId>> slots_;
+  int step_tokens_;
   PageAllocator pages_;
   Sequences waiting_;
   Sequences running_;

@@ -2,23 +2,29 @@
 
 namespace megaloom::runtime {
 
-abi::CacheStrides dense_strides(const Manifest::Pool& pool, int page_tokens) {
-  const abi::u32 token = pool.value_bytes * pool.width;
-  return {token * page_tokens * pool.heads, token, abi::u64{token} * page_tokens};
+abi::CacheStrides dense_strides(const Pool& pool, int page_tokens) {
+  const abi::u32 row = pool.value_bytes * pool.width;
+  return {static_cast<abi::u32>(pool.page_bytes(page_tokens)), row, abi::u64{row} * pool.page_rows(page_tokens)};
 }
 
 KvCache::KvCache(Device& device, const Manifest& manifest, const CacheSize& size)
-    : view_{.table = {.table_stride = (size.context + manifest.kv_page_tokens - 1) / manifest.kv_page_tokens,
-                      .page_tokens = manifest.kv_page_tokens,
-                      .pages = static_cast<abi::u32>(size.pages(manifest.kv_page_tokens))},
-            .sequences = size.sequences,
-            .context = size.context},
-      buffer_(device, manifest.cache_bytes_per_token * view_.table.pages * manifest.kv_page_tokens),
-      table_(device, sizeof(int) * size.sequences * view_.table.table_stride) {
-  view_.table.table = table_.as<int>();
-  for (const Manifest::Pool& pool : manifest.pools) {
-    const std::int64_t offset = manifest.tensors[pool.tensor].offset * view_.table.pages * manifest.kv_page_tokens;
-    view_.pools.push_back({buffer_.address() + offset, dense_strides(pool, manifest.kv_page_tokens)});
+    : layout_(layout_of(manifest, size)),
+      buffer_(device, layout_.bytes),
+      table_(device, sizeof(int) * size.sequences * layout_.table_stride),
+      window_table_(device, layout_.window > 0 ? table_.bytes() : 0),
+      state_copies_(device, size.state_copies > 1 ? sizeof(abi::StateCopies) * size.sequences : 0),
+      view_{
+          .table = {table_.as<int>(), layout_.table_stride, layout_.page_tokens, static_cast<abi::u32>(layout_.pages)},
+          .window_table = {window_table_.as<int>(), layout_.table_stride, layout_.page_tokens,
+                           static_cast<abi::u32>(layout_.window_pages)},
+          .window = layout_.window,
+          .state_copies = state_copies_.as<abi::StateCopies>(),
+          .sequences = size.sequences,
+          .context = size.context} {
+  Address next = buffer_.address();
+  for (const Pool& pool : manifest.pools) {
+    view_.pools.push_back({next, dense_strides(pool, layout_.page_tokens)});
+    next += layout_.bytes_of(pool);
   }
 }
 

@@ -5,45 +5,52 @@
 
 namespace megaloom::runtime {
 
-struct CacheSize {
-  int sequences = 1;
-  int context = 1;          ///< positions of the longest sequence
-  std::int64_t tokens = 0;  ///< in all; 0 for enough that every sequence can be the longest
+using megaloom::CacheSize;
 
-  [[nodiscard]] std::int64_t pages(int page_tokens) const {
-    return tokens > 0 ? (tokens + page_tokens - 1) / page_tokens
-                      : std::int64_t{sequences} * ((context + page_tokens - 1) / page_tokens);
-  }
-};
-
-/// Where a paged cache lies, whoever owns it.
+/// Where a model's pools lie, whoever owns them.
 struct CacheView {
-  struct Pool {
+  struct Place {
     Address address;
     abi::CacheStrides strides;
   };
 
-  std::vector<Pool> pools;  ///< in the manifest's order
+  std::vector<Place> pools;  ///< in the manifest's order
   abi::PageTable table{};
-  int sequences = 0;  ///< rows of the table
+  abi::PageTable window_table{};  ///< of the windowed pools
+  int window = 0;                 ///< the widest of those, or 0 if their table is the other one
+  abi::StateCopies* state_copies = nullptr;
+  int sequences = 0;  ///< rows of the tables
   int context = 0;    ///< positions of the longest sequence
+
+  [[nodiscard]] const abi::PageTable& table_of(const Pool& pool) const {
+    return pool.window > 0 ? window_table : table;
+  }
 };
 
-/// Of [page, head, token, width], the layout that is quickest to stream.
-abi::CacheStrides dense_strides(const Manifest::Pool& pool, int page_tokens);
+/// Of [page, head, row, width], the layout that is quickest to stream.
+abi::CacheStrides dense_strides(const Pool& pool, int page_tokens);
 
-/// Memory for every pool of a model, and for a page table that someone else fills.
+/// For steps of up to the manifest's batch.
+inline CacheLayout layout_of(const Manifest& manifest, const CacheSize& size) {
+  return {manifest.pools, manifest.kv_page_tokens, manifest.batch, size};
+}
+
+/// Memory for every pool of a model, and for the tables, which someone else fills.
 class KvCache {
  public:
   KvCache(Device& device, const Manifest& manifest, const CacheSize& size);
 
+  [[nodiscard]] const CacheLayout& layout() const { return layout_; }
   [[nodiscard]] const CacheView& view() const { return view_; }
   [[nodiscard]] const Buffer& buffer() const { return buffer_; }
 
  private:
-  CacheView view_;
+  CacheLayout layout_;
   Buffer buffer_;
   Buffer table_;
+  Buffer window_table_;
+  Buffer state_copies_;
+  CacheView view_;
 };
 
 }  // namespace megaloom::runtime

@@ -115,6 +115,8 @@ Launcher::Launcher(Device& device, Module& module, const Manifest& manifest, con
             .map_count = static_cast<int>(views_.size()),
             .queue_shards = manifest.queue_shards,
             .cache = cache.table,
+            .window_cache = cache.window_table,
+            .state_copies = cache.state_copies,
             .ring_pages = manifest.ring_pages,
             .pages_in_flight = manifest.pages_in_flight,
             .states = states_.as<abi::WorkerState>(),
@@ -197,8 +199,8 @@ abi::LaunchArgs Launcher::step_args(int tokens, int sequence_tokens, const abi::
   return args;
 }
 
-const CacheView::Pool& Launcher::pool(int tensor) const {
-  return cache_.pools.at(std::ranges::find(manifest_.pools, tensor, &Manifest::Pool::tensor) - manifest_.pools.begin());
+const CacheView::Place& Launcher::pool(int tensor) const {
+  return cache_.pools.at(std::ranges::find(manifest_.pools, tensor, &Pool::tensor) - manifest_.pools.begin());
 }
 
 Address Launcher::address(int tensor) const {
@@ -241,6 +243,7 @@ std::vector<std::byte> Launcher::bind_operators(std::span<Launcher* const> ranks
         const bool is_polled = manifest_.tensors[tensor].space == Space::kMailbox;
         operands[i] = {owner.address(tensor) + offset + (is_polled ? mailbox_offset : 0),
                        static_cast<abi::u32>(manifest_.tensors[tensor].row_stride), is_polled ? 1U : 0U};
+        if (manifest_.tensors[tensor].space == Space::kCache) operands[i].row_stride = pool(tensor).strides.page;
         if (box_rows == 0) continue;
         const auto view = std::ranges::find(views_, view_of(op.operands[i]));
         operands[i].address = maps_.address() + (view - views_.begin()) * sizeof(abi::TensorMap);

@@ -52,7 +52,7 @@ class Launcher {
 
   [[nodiscard]] abi::LaunchArgs step_args(int tokens, int sequence_tokens, const abi::Serving* serving) const;
   [[nodiscard]] Address address(int tensor) const;
-  [[nodiscard]] const CacheView::Pool& pool(int tensor) const;
+  [[nodiscard]] const CacheView::Place& pool(int tensor) const;
   [[nodiscard]] abi::MatrixView view_of(const Manifest::Operand& operand) const;
   /// The distinct ones. Layers share their workspace, so there are few.
   [[nodiscard]] std::vector<abi::MatrixView> mapped_views() const;

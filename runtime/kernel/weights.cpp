@@ -125,15 +125,16 @@ u32* Weights::reserve_overflow(std::int64_t records) {
   return reinterpret_cast<u32*>(block());
 }
 
-void fill_random(Device& device, Module& module, const Buffer& buffer, bool is_fp8, float spread, std::uint64_t seed) {
-  const std::int64_t value_bytes = is_fp8 ? 1 : 2;
-  const std::int64_t count = static_cast<std::int64_t>(buffer.bytes()) / value_bytes;
-  abi::PackArgs piece = {.place = {is_fp8 ? abi::WeightPlace::kFp8Vector : abi::WeightPlace::kBf16Vector, {}, 0, 1}};
+void fill_random(Device& device, Module& module, Address address, std::int64_t count, int value_bytes, float spread,
+                 std::uint64_t seed) {
+  using enum abi::WeightPlace::Kind;
+  abi::PackArgs piece = {
+      .place = {value_bytes == 1 ? kFp8Vector : (value_bytes == 2 ? kBf16Vector : kF32Vector), {}, 0, 1}};
   piece.source.arrange(1, false);
   for (std::int64_t first = 0; first < count; first += kPieceValues) {
     piece.source.noise = {seed + first, 0, spread};
     piece.end_row = std::min<std::int64_t>(kPieceValues, count - first);
-    piece.destination = buffer.as<char>(first * value_bytes);
+    piece.destination = reinterpret_cast<char*>(address + first * value_bytes);
     pack(device, module, piece);
   }
 }

@@ -42,7 +42,8 @@ class Weights {
   std::int64_t overflow_records_ = 0;  ///< in the last block, at most
 };
 
-/// Fills a buffer with uniform noise in +-spread.
-void fill_random(Device& device, Module& module, const Buffer& buffer, bool is_fp8, float spread, std::uint64_t seed);
+/// Fills memory with `count` values of uniform noise in +-spread: E4M3, bfloat16 or float32, by their size.
+void fill_random(Device& device, Module& module, Address address, std::int64_t count, int value_bytes, float spread,
+                 std::uint64_t seed);
 
 }  // namespace megaloom::runtime

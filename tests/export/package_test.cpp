@@ -15,11 +15,12 @@ TEST(Package, TakesANewVersionWithEveryChangeToItsRecords) {
   const std::regex comments_and_spaces(R"(//.*|\s)");
   std::string code;
   for (const auto& [path, contents] : bundle_sources()) {
-    if (std::regex_match(std::string(path),
-                         std::regex(R"(manifest/(.*abi|manifest|package|checkpoint_rules|.*weight.*|numbers)\.h)")))
+    if (std::regex_match(
+            std::string(path),
+            std::regex(R"(manifest/(.*abi|manifest|package|pools|checkpoint_rules|.*weight.*|numbers)\.h)")))
       code += std::regex_replace(std::string(contents), comments_and_spaces, "");
   }
-  EXPECT_EQ(std::pair(Package::kVersion, fingerprint(code)), std::pair(3U, std::string("a7f520d1869de03a")))
+  EXPECT_EQ(std::pair(Package::kVersion, fingerprint(code)), std::pair(3U, std::string("3d421afac07f3e4e")))
       << "if a released library would misread the new records, raise Package::kVersion; then update this test";
 }
 

@@ -76,7 +76,7 @@ double error_against_reference(runtime::Device& device, KernelBuilder build, con
     const int edge = std::min(pick<int>(random, {0, 14, 62, 126}), plan.target.context);
     next.push_back({sequence, pick<int>(random, {edge, draw(random, 0, plan.target.context)})});
   }
-  for (const Row& row : next) share_past(residence, reference, graph, row);
+  for (const Row& row : next) share_past(residence, reference, row);
 
   Session session(residence, graph, kernel);
   double worst = 0;

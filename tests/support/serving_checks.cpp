@@ -8,9 +8,7 @@
 #include "validate/session.h"
 
 namespace megaloom::test {
-namespace {
 
-/// How far below the best logit of the reference each of these tokens lies, at worst.
 float worst_regret(const Workload& workload, const std::vector<int>& prompt, const std::vector<int>& tokens) {
   std::vector<Row> rows;
   for (const auto* part : {&prompt, &tokens}) {
@@ -25,8 +23,6 @@ float worst_regret(const Workload& workload, const std::vector<int>& prompt, con
   }
   return worst;
 }
-
-}  // namespace
 
 void expect_requests_survive_a_full_cache(runtime::Device& device, KernelBuilder build, int count) {
   const Workload workload =

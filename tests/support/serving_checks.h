@@ -8,6 +8,9 @@
 
 namespace megaloom::test {
 
+/// How far below the best logit of the reference each of these tokens lies, at worst.
+float worst_regret(const Workload& workload, const std::vector<int>& prompt, const std::vector<int>& tokens);
+
 /// Random requests, some cancelled, through a cache that holds only a few at a time.
 void expect_requests_survive_a_full_cache(runtime::Device& device, KernelBuilder build, int count);
 

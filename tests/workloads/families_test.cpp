@@ -49,10 +49,11 @@ std::string objection(const json& built, const json& loaded) {
 }
 
 TEST(Families, HaveTheParametersThatTransformersCounts) {
-  const std::map<std::string, int64_t> counted = {{"gpt-oss-20b", 20914757184},     {"gemma-3-27b", 27009346304},
-                                                  {"gemma-4-26b-a4b", 25233141760}, {"phi-4", 14659507200},
-                                                  {"granite-3.3-8b", 8170864640},   {"olmo-3.1-32b", 32233522176},
-                                                  {"smollm3-3b", 3075098624},       {"ministral-3-8b", 8489553920}};
+  const std::map<std::string, int64_t> counted = {
+      {"gpt-oss-20b", 20914757184},     {"gemma-3-27b", 27009346304},     {"gemma-4-26b-a4b", 25233141760},
+      {"phi-4", 14659507200},           {"granite-3.3-8b", 8170864640},   {"olmo-3.1-32b", 32233522176},
+      {"smollm3-3b", 3075098624},       {"ministral-3-8b", 8489553920},   {"qwen3.5-27b", 26895998464},
+      {"qwen3.6-35b-a3b", 34660610688}, {"deepseek-v2-lite", 15706484224}};
   for (const auto& [name, count] : counted) {
     EXPECT_EQ(open_workload(name).graph.parameters(), count) << name;
     EXPECT_EQ(objection(preset_config(name), preset_config(name)), "") << name;

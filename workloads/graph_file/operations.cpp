@@ -159,10 +159,53 @@ Value lower_rope(const Call& call) {
                         in[0].shape);
 }
 
+/// Of an operator that remembers its sequences.
+void require_places(const std::vector<Value>& in) {
+  if (in[in.size() - 2].name != kPositions || in.back().name != kSequenceIds)
+    throw InputError("its last two inputs must be {} and {}", kPositions, kSequenceIds);
+}
+
+Value lower_delta_net(const Call& call) {
+  const auto& [builder, node, in, locate] = call;
+  require_places(in);
+  if (in[4].size() > 256) throw InputError("{} has more than 256 heads", builder.describe(in[4]));
+  const DeltaNet given = {.query = builder.dense(in[0]),
+                          .key = builder.dense(in[1]),
+                          .value = builder.dense(in[2]),
+                          .gate = builder.dense(in[3]),
+                          .rate = builder.dense(in[4]),
+                          .decay = builder.dense(in[5]),
+                          .positions = in[6].view,
+                          .sequences = in[7].view,
+                          .norm = {.epsilon = positive_or(node["epsilon"], 1e-6F)}};
+  return builder.result(
+      builder.rows().delta_net(builder.role(), given, name_of(node["weights"]) + ".",
+                               node["key_dim"].integer(1, kWidestRow), node["taps"].integer(1, kWidestRow)),
+      in[2].shape);
+}
+
+Value lower_latent_attention(const Call& call) {
+  const auto& [builder, node, in, locate] = call;
+  require_places(in);
+  const LatentAttention given = {.query = builder.dense(in[0]),
+                                 .latent = builder.dense(in[1]),
+                                 .weight = matrix_of(call, in[2]),
+                                 .norm = {builder.dense_or_weight(in[3], 1, 0.5), positive_or(node["epsilon"], 1e-6F)},
+                                 .rotation = {in[4].view, positive_or(node["rope_scale"], 1)},
+                                 .positions = in[5].view,
+                                 .sequences = in[6].view,
+                                 .plain_dim = node["plain_dim"].integer(1, kWidestRow),
+                                 .value_dim = node["value_dim"].integer(1, kWidestRow),
+                                 .scale = static_cast<float>(node["scale"].positive())};
+  if (!builder.rows().graph()[given.norm.gain].is_fixed())
+    throw InputError("{} must be a whole weight", builder.describe(in[3]));
+  const View heads = builder.rows().latent_attention(builder.role(), given);
+  return builder.result(heads, {heads.width});
+}
+
 Value lower_cached_attention(const Call& call) {
   const auto& [builder, node, in, locate] = call;
-  if (in[3].name != kPositions || in[4].name != kSequenceIds)
-    throw InputError("its last two inputs must be {} and {}", kPositions, kSequenceIds);
+  require_places(in);
   const std::array heads = {builder.dense(in[0]), builder.dense(in[1]), builder.dense(in[2])};
   const int64_t head_dim = node["head_dim"].integer(8, Attention::kWideHeadDim);
   if (heads[1].width > 256 * head_dim) throw InputError("{} has more than 256 heads", builder.describe(in[1]));
@@ -255,6 +298,14 @@ std::map<std::string, Operation> list_operations() {
         {"head_dim", "window", "scale", "growth", "growth_period", "value_epsilon", "sinks"},
         lower_cached_attention,
         {{3, Kind::kIndices}, {4, Kind::kIndices}}}},
+      {"delta_net",
+       {8, 8, {"weights", "key_dim", "taps", "epsilon"}, lower_delta_net, {{6, Kind::kIndices}, {7, Kind::kIndices}}}},
+      {"latent_attention",
+       {7,
+        7,
+        {"plain_dim", "value_dim", "scale", "rope_scale", "epsilon"},
+        lower_latent_attention,
+        {{4, Kind::kFrequencies}, {5, Kind::kIndices}, {6, Kind::kIndices}}}},
       {"sample", {1, 1, {}, lower_sample}},
       {"route",
        {2,

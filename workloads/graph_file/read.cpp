@@ -38,15 +38,18 @@ void describe_decoder(const JsonField& root, Workload& workload) {
       root["nodes"].refuse(fmt::format("gather by {} from {} rows, and it takes {} values", port.name, port.limit,
                                        ranges.at(port.name)));
   }
-  if (graph.mixes_tokens() || graph.holds<Custom>() || !graph.holds<Attention>())
+  if (graph.mixes_tokens() || graph.holds<Custom>() || !graph.has_cache())
     root["nodes"].refuse(
-        "of a graph with a sample need a cached_attention, and cannot hold an attention or a custom tile");
+        "of a graph with a sample need a cached_attention, a latent_attention or a delta_net, and cannot hold an "
+        "attention or a custom tile");
 
   config.layer_specs.clear();
   for (const Node& node : graph.nodes) {
     const auto* attention = std::get_if<Attention>(&node.op);
+    if (std::holds_alternative<DeltaNet>(node.op) || std::holds_alternative<LatentAttention>(node.op))
+      config.layer_specs.emplace_back();
     if (attention == nullptr) continue;
-    if (config.layer_specs.empty())
+    if (config.heads == 0)
       std::tie(config.heads, config.kv_heads, config.head_dim) =
           std::tuple(attention->heads(), attention->kv_heads(), attention->head_dim());
     config.layer_specs.push_back({attention->window});
@@ -55,8 +58,8 @@ void describe_decoder(const JsonField& root, Workload& workload) {
 
 void describe_program(const JsonField& root, const graph_file::Locate& locate, Workload& workload) {
   const Graph& graph = workload.graph;
-  if (root["decoder"] || graph.holds<Attention>())
-    root["nodes"].refuse("need a sample, in a graph with a \"decoder\" or a cached_attention");
+  if (root["decoder"] || graph.has_cache())
+    root["nodes"].refuse("need a sample, in a graph with a \"decoder\" or a cache");
   // Rounding to bfloat16 adds up like a random walk, and a layer of a decoder has about 16 nodes.
   workload.tolerance = 0.02 * std::sqrt(2 + static_cast<double>(graph.nodes.size()) / 16);
   const JsonField example = root["example"];

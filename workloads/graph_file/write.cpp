@@ -56,6 +56,24 @@ class NodeWriter {
     if (sinks) result["sinks"] = name(sinks);
     return result;
   }
+  OrderedJson operator()(const DeltaNet& op) const {
+    const std::string& filter = graph_[op.filter].name;
+    return node(op.output, "delta_net",
+                {op.query, op.key, op.value, op.gate, op.rate, op.decay, op.positions, op.sequences},
+                {{"weights", filter.substr(0, filter.rfind('.'))},
+                 {"key_dim", op.key_dim()},
+                 {"taps", graph_[op.history].shape[2].size + 1},
+                 {"epsilon", shortest(op.norm.epsilon)}});
+  }
+  OrderedJson operator()(const LatentAttention& op) const {
+    return node(op.output, "latent_attention",
+                {op.query, op.latent, op.weight, op.norm.gain, op.rotation.frequencies, op.positions, op.sequences},
+                {{"plain_dim", op.plain_dim},
+                 {"value_dim", op.value_dim},
+                 {"scale", shortest(op.scale)},
+                 {"rope_scale", shortest(op.rotation.scale)},
+                 {"epsilon", shortest(op.norm.epsilon)}});
+  }
   OrderedJson operator()(const Route& op) const {
     const auto& [normalizes, is_sigmoid, score_scale, weight_scale, groups, kept_groups, bias, preference, scales] =
         op.rule;

@@ -14,8 +14,6 @@ namespace {
 using runtime::canonical;
 using std::to_string;
 
-constexpr int64_t kMaxHeads = 1024;
-
 void place_windows(ConfigReader& config, ModelConfig& model, const WindowDefaults& usual) {
   if (usual.has_switch) {
     const JsonField is_on = config.peek("use_sliding_window");
@@ -97,6 +95,13 @@ int64_t ConfigReader::peek_integer(const std::string& key, int64_t least, int64_
 int64_t ConfigReader::integer(const std::string& key, int64_t least, int64_t most, int64_t usual) {
   const int64_t value = peek_integer(key, least, most, usual);
   read({key}, to_string(usual));
+  return value;
+}
+
+int64_t ConfigReader::multiple(const std::string& key, int64_t unit, int64_t most, int64_t usual) {
+  const int64_t value = integer(key, 1, kMaxWidth, usual);
+  if (value % unit != 0 || value > most)
+    peek(key).refuse(fmt::format("is {}; it must be a multiple of {}, up to {}", value, unit, most));
   return value;
 }
 

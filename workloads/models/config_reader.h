@@ -8,6 +8,7 @@
 namespace megaloom {
 
 inline constexpr int64_t kMaxWidth = 1 << 18;
+inline constexpr int64_t kMaxHeads = 1024;
 inline constexpr int64_t kMaxPositions = 1 << 30;
 
 /// Reads a config, and notes each value as one that another checkpoint must share to run on the same kernels. So a
@@ -28,6 +29,7 @@ class ConfigReader {
 
   // These also list a default that stands in for the file.
   int64_t integer(const std::string& key, int64_t least, int64_t most, int64_t usual);
+  int64_t multiple(const std::string& key, int64_t unit, int64_t most, int64_t usual);
   float positive(const std::string& key, double usual);
   bool flag(const std::string& key, bool usual = false);
 

@@ -116,6 +116,16 @@ View DecoderBuilder::attend(View query, View key, View value, const LayerSpec& l
                          options);
 }
 
+View DecoderBuilder::attend(LatentAttention given) {
+  std::tie(given.positions, given.sequences, given.rotation) = std::tie(positions_, sequences_, rotation_);
+  return graph.latent_attention("attention", given);
+}
+
+View DecoderBuilder::recur(const std::string& module, DeltaNet given) {
+  std::tie(given.positions, given.sequences, given.norm.epsilon) = std::tie(positions_, sequences_, model.epsilon);
+  return graph.delta_net("delta_net", given, name_of(module, "."), model.recurrent.key_dim, model.recurrent.taps);
+}
+
 View DecoderBuilder::mlp(const std::string& role, const std::string& module, View input, int64_t width, bool has_bias) {
   const View gate = project(role + "gate", module + "gate_proj", input, width, has_bias);
   const View up = project(role + "up", module + "up_proj", input, width, has_bias);

@@ -29,6 +29,9 @@ class DecoderBuilder {
   View add_back(const std::string& role, View hidden, View result);
   View rotate(const std::string& role, View heads, const LayerSpec& layer);
   View attend(View query, View key, View value, const LayerSpec& layer);
+  // These two fill in what the model knows of the operator.
+  View attend(LatentAttention given);
+  View recur(const std::string& module, DeltaNet given);
   /// A gated MLP. Its roles are gate, up and down, after `role`.
   View mlp(const std::string& role, const std::string& module, View input, int64_t width, bool has_bias = false);
   /// A router and its experts, and a shared one if the model has it.

@@ -13,6 +13,14 @@ View llama_layer(DecoderBuilder& decoder, const LayerSpec& layer, View hidden);
 /// Those two blocks alone, for a family that arranges them otherwise.
 View llama_attention(DecoderBuilder& decoder, const LayerSpec& layer, View input);
 View llama_feed_forward(DecoderBuilder& decoder, const LayerSpec& layer, View input);
+/// The same layer around another kind of attention.
+template <View (*kAttend)(DecoderBuilder&, const LayerSpec&, View)>
+View llama_layer_with(DecoderBuilder& decoder, const LayerSpec& layer, View hidden) {
+  View input = decoder.normalize("attention_norm", "input_layernorm", hidden, hidden.width);
+  hidden = decoder.add_back("attention", hidden, kAttend(decoder, layer, input));
+  input = decoder.normalize("mlp_norm", "post_attention_layernorm", hidden, hidden.width);
+  return decoder.add_back("mlp", hidden, llama_feed_forward(decoder, layer, input));
+}
 /// Attention with a norm before and after it, and its residual.
 View gemma_attention(DecoderBuilder& decoder, const LayerSpec& layer, View hidden);
 /// The ways in which transformers lets a model with Llama's tensor names be stored.
@@ -25,6 +33,22 @@ void read_gemma_layers(ConfigReader& config, ModelConfig& model);
 void read_qwen3_layers(ConfigReader& config, ModelConfig& model);
 /// How transformers stores all experts of a layer in two tensors.
 std::vector<CheckpointRules::FusedExperts> fused_experts();
+
+// What DeepSeek-V2 and its relatives have in common, with each one's defaults.
+struct LatentDefaults {
+  int64_t positions;
+  int64_t query_rank;
+  int64_t plain_dim;
+  int64_t value_dim;
+};
+void read_latent_attention(ConfigReader& config, ModelConfig& model, const LatentDefaults& usual);
+View latent_attention(DecoderBuilder& decoder, const LayerSpec& layer, View input);
+struct SharedMixtureDefaults {
+  int64_t shared;
+  int64_t top_k;
+  bool has_groups;
+};
+void read_shared_mixture(ConfigReader& config, ModelConfig& model, const SharedMixtureDefaults& usual);
 
 /// All that is known about one kind of model. Each has a file, and a line in `families`.
 struct Family {
@@ -42,8 +66,10 @@ struct Family {
   bool reads_layer_configs = false;       ///< per_layer_config
 };
 
+Family deepseek_v2();
 Family gemma3();
 Family gemma4();
+Family glm4_moe_lite();
 Family gpt_oss();
 Family granite();
 Family llama();
@@ -54,6 +80,8 @@ Family olmo3();
 Family phi3();
 Family qwen2();
 Family qwen3();
+Family qwen3_5();
+Family qwen3_5_moe();
 Family qwen3_moe();
 Family smollm3();
 

@@ -46,10 +46,7 @@ View llama_feed_forward(DecoderBuilder& decoder, const LayerSpec& layer, View in
 }
 
 View llama_layer(DecoderBuilder& decoder, const LayerSpec& layer, View hidden) {
-  View input = decoder.normalize("attention_norm", "input_layernorm", hidden, hidden.width);
-  hidden = decoder.add_back("attention", hidden, llama_attention(decoder, layer, input));
-  input = decoder.normalize("mlp_norm", "post_attention_layernorm", hidden, hidden.width);
-  return decoder.add_back("mlp", hidden, llama_feed_forward(decoder, layer, input));
+  return llama_layer_with<llama_attention>(decoder, layer, hidden);
 }
 
 CheckpointRules llama_tensors() {

@@ -16,8 +16,9 @@ constexpr int64_t kMaxLayers = 256;
 
 const std::vector<Family>& families() {
   static const std::vector<Family> kFamilies = {
-      llama(),  mistral(), qwen2(),   qwen3(), mixtral(), qwen3_moe(),  gpt_oss(),
-      gemma3(), gemma4(),  granite(), olmo3(), phi3(),    ministral3(), smollm3(),
+      llama(),      mistral(), qwen2(),   qwen3(),       mixtral(),     qwen3_moe(),
+      gpt_oss(),    gemma3(),  gemma4(),  granite(),     olmo3(),       phi3(),
+      ministral3(), smollm3(), qwen3_5(), qwen3_5_moe(), deepseek_v2(), glm4_moe_lite(),
   };
   return kFamilies;
 }

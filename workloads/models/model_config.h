@@ -43,6 +43,23 @@ struct MixtureConfig {
   bool gates_shared = false;  ///< by the sigmoid of `shared_module`_gate
 };
 
+/// Of the layers with Gated DeltaNet.
+struct RecurrentConfig {
+  int64_t key_heads = 0;
+  int64_t heads = 0;
+  int64_t key_dim = 0;
+  int64_t value_dim = 0;
+  int64_t taps = 0;
+};
+
+/// The model's `head_dim` is then only the part of a key that rotates.
+struct LatentConfig {
+  int64_t rank = 0;  ///< 0 for ordinary attention
+  int64_t plain_dim = 0;
+  int64_t value_dim = 0;
+  int64_t query_rank = 0;  ///< 0 if queries are projected at once
+};
+
 struct LayerSpec {
   enum class Rope : std::uint8_t { kUsual, kLocal, kNone };
 
@@ -57,6 +74,7 @@ struct LayerSpec {
   bool has_values = true;    ///< or else the keys serve, before their norm
   bool output_gate = false;  ///< q_proj has a head of gates after each head of queries
   bool sinks = false;
+  bool is_recurrent = false;
   Rope rope = Rope::kUsual;
   // 0 for the model's.
   int64_t kv_heads = 0;
@@ -89,6 +107,8 @@ struct ModelConfig {
   int64_t head_dim = 0;
   std::vector<LayerSpec> layer_specs;
   MixtureConfig mixture;
+  RecurrentConfig recurrent;
+  LatentConfig latent;
   float epsilon = 0;
   bool norms_add_one = false;  ///< to their weights
   Expression activation;       ///< of an MLP's gate and up

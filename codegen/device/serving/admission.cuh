@@ -55,9 +55,13 @@ MEGALOOM_DEVICE void admit(const LaunchArgs& args, const News* news) {
   const Serving& serving = *args.serving;
   MEGALOOM_NO_UNROLL
   for (int slot = thread_index() / 32; slot < serving.slots; slot += kConsumerWarps) {
-    copy_from_host(args.cache.table + static_cast<u64>(slot) * args.cache.table_stride,
-                   serving.pages + static_cast<u64>(slot) * serving.page_stride, greatest(news[slot].old_pages, 0),
-                   news[slot].pages);
+    const auto copy_pages = [&](const PageTable& cache, const u32* pages) {
+      copy_from_host(cache.table + static_cast<u64>(slot) * cache.table_stride,
+                     pages + static_cast<u64>(slot) * serving.page_stride, greatest(news[slot].old_pages, 0),
+                     news[slot].pages);
+    };
+    copy_pages(args.cache, serving.pages);
+    if (serving.window_pages != nullptr) copy_pages(args.window_cache, serving.window_pages);
     if (news[slot].old_pages < 0)
       copy_from_host(&serving.state->requests[slot], &serving.channel->requests[slot], 0, sizeof(Request) / 4);
   }

@@ -157,7 +157,8 @@ class Heads {
   template <class Piece>
   MEGALOOM_DEVICE void put(char* copy, char* cache_row, int at, Piece piece) const {
     if (copy != nullptr) *reinterpret_cast<Piece*>(copy + at) = piece;
-    if (job_.appends && page_ < consumer_.launch().cache.pages) *reinterpret_cast<Piece*>(cache_row + at) = piece;
+    if (job_.appends && page_ < CacheHead<Config>::table(consumer_).pages)
+      *reinterpret_cast<Piece*>(cache_row + at) = piece;
   }
 
   /// Twice the number of the first value of this thread's pair of pieces.

@@ -39,14 +39,18 @@ struct CacheHead {
   static constexpr int kRowBytes = (Config::kFp8Cache ? 1 : 2) * Config::kHeadDim;
   /// A page of the ring holds this many keys, and then their values.
   static constexpr int kPageKeys = kPageBytes / (2 * kRowBytes) / kBlockKeys * kBlockKeys;
-  static_assert(kRowBytes % 16 == 0 && kPageKeys > 0);
+  static_assert(kRowBytes % 16 == 0);
 
   int sequence;
   int head;
   int strides;  ///< the operand
 
+  static MEGALOOM_DEVICE const PageTable& table(const TaskView& task) {
+    return Config::kWindow > 0 ? task.launch().window_cache : task.launch().cache;
+  }
+
   [[nodiscard]] MEGALOOM_DEVICE u32 page(const TaskView& task, int position) const {
-    const PageTable& cache = task.launch().cache;
+    const PageTable& cache = table(task);
     return cache.table[sequence * cache.table_stride + static_cast<u32>(position) / Config::kKvPageTokens];
   }
 
@@ -59,7 +63,7 @@ struct CacheHead {
   /// A page that is out of range reads as the first one.
   [[nodiscard]] MEGALOOM_DEVICE u64 source_of(const TaskView& task, int position) const {
     const u32 found = page(task, position);
-    return offset(task, found < task.launch().cache.pages ? found : 0, position);
+    return offset(task, found < table(task).pages ? found : 0, position);
   }
 
   /// Opens a page for every kPageKeys of the range, and fills it with those before `stored`. `before_reading(end)`
@@ -67,6 +71,7 @@ struct CacheHead {
   template <class Hook>
   MEGALOOM_DEVICE void stream(Loader& loader, const char* keys, const char* values, KeyRange range, int stored,
                               Hook before_reading) const {
+    static_assert(kPageKeys > 0);
     MEGALOOM_NO_UNROLL
     for (int first = range.begin; first < range.end; first += kPageKeys) {
       const int end = greatest(least(least(first + kPageKeys, range.end), stored), first);
