@@ -3,6 +3,7 @@
 // A task adds up one block of a token's parts, in order, and then the residual. Each of its steps then normalizes the
 // sum, or applies a formula, or both. A thread takes 8 values of each run.
 
+#include "codegen/device/runtime/loader.cuh"
 #include "codegen/device/tiles/parts/formula.cuh"
 #include "codegen/device/tiles/parts/norm.cuh"
 
@@ -11,22 +12,38 @@ namespace megaloom::device {
 template <class Config>
 class Combine {
  public:
+  /// The second step asks for its weights late, so they should be in L2: its gain, and any single value.
+  static MEGALOOM_DEVICE void load(Loader& loader)
+    requires(Config::kSteps == 2)
+  {
+    using Second = typename Config::Step1;
+    if constexpr (Second::kGain >= 0) prefetch_l2(loader.row(Second::kGain), 2 * kWidth);
+    MEGALOOM_UNROLL
+    for (int operand = 0; operand < Second::kOperands; ++operand) {
+      if (operand != Second::kOwnResult) prefetch_l2(loader.row(Second::kFirstOperand + operand), 16);
+    }
+  }
+
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
     const int token = consumer.template team_token<Config::kTeams>();
     const int first = token < 0 ? kWidth : consumer.at(1) * Config::kBlock + 8 * thread_index() % kRun;
     const auto offset_of = offsets(first);
-    // Whatever else a task reads is requested before the parts, so that all loads travel together.
+    // What else a task reads is requested before the parts, so that all loads travel together.
     Words<4> gains[kRuns] = {};
     if constexpr (Config::kNorm) load_gains(consumer.row(kGain), first, gains);
     float sums[kRuns][8] = {};
-    const auto add = [&] { add_up(consumer, token, first, sums); };
     if constexpr (Config::kSteps == 0) {
-      add();
-    } else if constexpr (Config::kSteps == 1) {
-      step<typename Config::Step0>(consumer, first, sums, add);
+      add_up(consumer, token, first, sums);
     } else {
-      step<typename Config::Step1>(consumer, first, sums,
-                                   [&] { step<typename Config::Step0>(consumer, first, sums, add); });
+      Step<typename Config::Step0> step(consumer, first);
+      add_up(consumer, token, first, sums);
+      if constexpr (Config::kSteps == 1) {
+        step.apply(consumer, sums);
+      } else {
+        Step<typename Config::Step1> second(consumer, first);  // in the registers that the parts have left
+        step.apply(consumer, sums);
+        second.apply(consumer, sums);
+      }
     }
 
     Words<4> rows[kRuns] = {};
@@ -83,26 +100,38 @@ class Combine {
     }
   }
 
-  template <class Step, class Earlier>
-  static MEGALOOM_DEVICE void step(Consumer& consumer, int first, float (&sums)[kRuns][8], Earlier earlier) {
+  /// Making one requests all that it reads.
+  template <class Own>
+  class Step {
+   public:
     static_assert(kRuns <= 4 && Config::kTeams == 1);
-    const auto request = [&](int run) { return Formula<Step>(consumer, first + run * kRun, run < kRuns); };
-    Formula<Step> formulas[4] = {request(0), request(1), request(2), request(3)};
-    Words<4> gains[kRuns] = {};
-    if constexpr (Step::kGain >= 0) load_gains(consumer.row(Step::kGain), first, gains);
-    earlier();
-    if constexpr (Step::kGain >= 0) {
-      float squares = 0;
-      MEGALOOM_UNROLL
-      for (int i = 0; i < kRuns * 8; ++i) squares += sums[i / 8][i % 8] * sums[i / 8][i % 8];
-      const float scale = norm_scale(squares, Config::kWidth, Step::kEpsilon);
-      sync_consumers();  // the next norm takes the same scratch
-      MEGALOOM_UNROLL
-      for (int i = 0; i < kRuns * 8; ++i) sums[i / 8][i % 8] *= scale * gain_at<Step>(gains[i / 8], i % 8);
+
+    MEGALOOM_DEVICE Step(const Consumer& consumer, int first)
+        : formulas_{{consumer, first},
+                    {consumer, first + kRun, kRuns > 1},
+                    {consumer, first + 2 * kRun, kRuns > 2},
+                    {consumer, first + 3 * kRun, kRuns > 3}} {
+      if constexpr (Own::kGain >= 0) load_gains(consumer.row(Own::kGain), first, gains_);
     }
-    MEGALOOM_UNROLL
-    for (int run = 0; run < kRuns; ++run) formulas[run].evaluate(consumer, sums[run], true);
-  }
+
+    MEGALOOM_DEVICE void apply(Consumer& consumer, float (&sums)[kRuns][8]) {
+      if constexpr (Own::kGain >= 0) {
+        float squares = 0;
+        MEGALOOM_UNROLL
+        for (int i = 0; i < kRuns * 8; ++i) squares += sums[i / 8][i % 8] * sums[i / 8][i % 8];
+        const float scale = norm_scale(squares, Config::kWidth, Own::kEpsilon);
+        sync_consumers();  // the next norm takes the same scratch
+        MEGALOOM_UNROLL
+        for (int i = 0; i < kRuns * 8; ++i) sums[i / 8][i % 8] *= scale * gain_at<Own>(gains_[i / 8], i % 8);
+      }
+      MEGALOOM_UNROLL
+      for (int run = 0; run < kRuns; ++run) formulas_[run].evaluate(consumer, sums[run], true);
+    }
+
+   private:
+    Formula<Own> formulas_[4];
+    Words<4> gains_[kRuns] = {};
+  };
 
   template <class Offset>
   static MEGALOOM_DEVICE void add_parts(Consumer& consumer, int token, int first, Offset offset_of,

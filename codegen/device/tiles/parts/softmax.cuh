@@ -68,8 +68,9 @@ class Softmax {
   template <class QueryOf>
   explicit MEGALOOM_DEVICE Softmax(QueryOf query_of, CacheScales scales = {})
       : lane_(thread_index() % 32), scales_{scales.keys * kGain, scales.values * kGain} {
+    if constexpr (!kHoldsQueries) query_ = query_of(row(0));
     MEGALOOM_UNROLL
-    for (int half = 0; half < kHalves; ++half) {
+    for (int half = 0; kHoldsQueries && half < kHalves; ++half) {
       const char* query = query_of(row(half));
       MEGALOOM_UNROLL
       for (int chunk = 0; chunk < kKeyChunks; ++chunk) {
@@ -90,8 +91,12 @@ class Softmax {
   template <class KeyOf, class ValueOf, class Sees>
   MEGALOOM_DEVICE void attend(KeyOf key_of, ValueOf value_of, Sees sees, bool has_nonfinite = false) {
     float scores[2][4] = {};
-    score(scores[0], key_of(row(0)));
-    score(scores[1], key_of(row(1)));
+    if constexpr (kHoldsQueries) {
+      score(scores[0], key_of(row(0)));
+      score(scores[1], key_of(row(1)));
+    } else {
+      score_again(scores, {key_of(row(0)), key_of(row(1))});
+    }
     const Words<4> weights = weigh(scores, sees);
     if (has_nonfinite) [[unlikely]] {
       accumulate_seen(weights, value_of, sees);
@@ -177,6 +182,8 @@ class Softmax {
   static constexpr int kValueChunks = ceil_div(kDim / kSlices, 64);
   static_assert(kSlices == 1 || kDim % (64 * kSlices) == 0);
 
+  /// Or else they must stay where they are, and are read for every block.
+  static constexpr bool kHoldsQueries = kDim <= 256 || kHalves == 2;
   /// Where registers are short, every other chunk takes the tensor core's spare rows of the one before.
   static constexpr int kFold = kSlices > 1 && kHalves == 1 && kValueChunks % 2 == 0 ? 2 : 1;
 
@@ -230,6 +237,25 @@ class Softmax {
       const u32* lower = queries_[1][chunk].word;
       mma(scores, {upper[0], lower[0], upper[1], lower[1]}, key.word[0], key.word[1]);
       mma(scores, {upper[2], lower[2], upper[3], lower[3]}, key.word[2], key.word[3]);
+    }
+  }
+
+  /// Unrolled whole, its reads would all be started at once, and take more registers than the queries.
+  MEGALOOM_DEVICE void score_again(float (&scores)[2][4], const char* const (&key_rows)[2]) const {
+    constexpr int kAtOnce = 4;
+    MEGALOOM_NO_UNROLL
+    for (int first = 0; first < 4 * kKeyChunks; first += 4 * kAtOnce) {
+      MEGALOOM_UNROLL
+      for (int chunk = 0; chunk < kAtOnce; ++chunk) {
+        Words<4> query = query_ != nullptr ? read_stored<Words<4>>(query_, first + 4 * chunk + lane_ % 4) : Words<4>{};
+        amplify(query);
+        MEGALOOM_UNROLL
+        for (int i = 0; i < 2; ++i) {
+          const Words<4> key = read(key_rows[i], first + 4 * chunk + lane_ % 4);
+          mma(scores[i], {query.word[0], 0, query.word[1], 0}, key.word[0], key.word[1]);
+          mma(scores[i], {query.word[2], 0, query.word[3], 0}, key.word[2], key.word[3]);
+        }
+      }
     }
   }
 
@@ -303,6 +329,7 @@ class Softmax {
 
   int lane_;
   CacheScales scales_;
+  const char* query_ = nullptr;
   Words<4> queries_[2][kKeyChunks] = {};
   float sums_[kValueChunks / kFold][8][4] = {};  ///< column n of product i of a chunk is its dimension 8 n + i
   float largest_[2] = {kNoScore, kNoScore};
