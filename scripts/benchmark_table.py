@@ -32,6 +32,12 @@ GROUPS = {
     "extra": "qwen3-32b:1:1024 qwen3-32b:64:512",
     "shapes": "llama-3.2-1b:9:1024 llama-3.2-1b:32:1024 qwen3-8b:16:1024 qwen3-30b-a3b:8:1024 llama-3.2-1b:prompt:512 "
     "qwen3-8b:prompt:512 qwen3-8b:prompt:512:fp8 qwen3-30b-a3b:prompt:512",
+    # Both sides of each batch at which the tiles change.
+    "curve": " ".join(
+        f"{model}:{batch}:1024"
+        for model in ("llama-3.2-1b", "qwen3-8b")
+        for batch in (1, 8, 9, 16, 17, 32, 33, 64, 65, 128)
+    ),
     "ablated": "llama-3.2-1b:1:128 qwen3-0.6b:1:128 qwen3-8b:1:1024 qwen3-30b-a3b:1:1024",
     "lossless": "llama-3.2-1b:1:128:lossless qwen3-8b:1:1024:lossless",
     "quantized": "llama-3.2-1b:1:128:fp8 llama-3.2-1b:1:128:int4 qwen3-8b:1:1024:fp8 qwen3-8b:1:1024:int4 "

@@ -87,12 +87,12 @@ FORMAT_ROWS = (
 )
 SHAPE_ROWS = (
     Row("llama-3.2-1b", 9, 1024, 859, 990),
-    Row("llama-3.2-1b", 32, 1024, 1098, 1280, reached_us=1382),
+    Row("llama-3.2-1b", 32, 1024, 1098, 1280, reached_us=1378),
     Row("llama-3.2-1b", 0, 512, 770, 2200, reached_us=2378),
     Row("qwen3-8b", 16, 1024, 5439, 5850, reached_us=5903),
     Row("qwen3-8b", 0, 512, 4710, 12600, reached_us=13290),
-    Row("qwen3-30b-a3b", 1, 1024, 1915, 2250, reached_us=2273),
-    Row("qwen3-30b-a3b", 8, 1024, 8294, 9100, reached_us=9212),
+    Row("qwen3-30b-a3b", 1, 1024, 1915, 2250),
+    Row("qwen3-30b-a3b", 8, 1024, 8294, 9100, reached_us=9172),
 )
 BUNDLE_ROWS = [row for row in ROWS if (row.model, row.batch) == ("qwen3-8b", 1)]
 
@@ -180,7 +180,9 @@ class Checks:
     def step(self, row: Row) -> str:
         result = self.bench(row)["results"][0]
         self.floors[row] = result["floor_us"]
-        return f"{within(result['median_us'], self.limit(row, STEP_SLACK), 'us')} (floor {result['floor_us']:.0f})"
+        times = {"floor": result["floor_us"], **result["baselines"]}
+        others = ", ".join(f"{name} {time:.0f}" for name, time in times.items())
+        return f"{within(result['median_us'], self.limit(row, STEP_SLACK), 'us')} ({others})"
 
     def step_to_target(self, row: Row) -> str:
         """The limit goes with the read rate, since the floor that `bench` reports grows with any byte that we add."""

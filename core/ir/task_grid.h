@@ -59,8 +59,15 @@ struct TaskGrid {
   int64_t stream_sharers = 1;     ///< tasks that stream the same bytes, which memory delivers once
   int64_t late_stream_bytes = 0;  ///< a typical task's share of a stream that may hold rows of this step
   bool steers = false;            ///< what it streams depends on something that this step computes
-  int64_t usual_tokens = 0;       ///< that a matmul takes, if not all of the step's
-  bool varies = false;            ///< how long its tasks take depends on the data
+  bool holds_stream = false;      ///< it takes all of its stream before it waits for its inputs
+  View late_input;                ///< that it needs only at its end
+  /// What its loaders bring into L2 between them, while they wait.
+  struct Prefetch {
+    View weight;
+    int64_t bytes = 0;
+  } prefetch;
+  int64_t usual_tokens = 0;  ///< that a matmul takes, if not all of the step's
+  bool varies = false;       ///< how long its tasks take depends on the data
   /// Tasks from here on along the last axis do nothing at the target's context. They are there for longer ones.
   int64_t first_idle = Span::kUnbounded;
   /// If not 0, task (p, ...) writes and notifies on rank p, and this is the bytes of a token. Its written region counts

@@ -9,7 +9,19 @@
 namespace megaloom {
 namespace {
 
-Tile make_tile(const Linear& linear, const TileContext& context) {
+/// Whether a task's weights fit in registers beside its inputs. Each count is of one thread's.
+bool can_hold(const abi::WeightFormat& format, int64_t tokens, int64_t strips, int64_t columns) {
+  constexpr int64_t kSpare = 112;
+  constexpr int64_t kThreadBytes = int64_t{4} * 32 * kConsumerWarps;
+  const int64_t weights = strips * kFragment * columns * format.bits() / 8 / kThreadBytes;
+  const int64_t inputs = 2 * tokens * columns / kThreadBytes;
+  const int64_t scales_and_widening = format.is_plain() ? 0 : weights / 2 + 16;
+  return tokens <= kMmaTokens && format.element != abi::Element::kLossless &&
+         weights + 2 * inputs + scales_and_widening <= kSpare;
+}
+
+void choose_tile(const Linear& linear, const TileContext& context, TaskGrid& grid) {
+  const int64_t task_strips = grid.arguments[0];
   const int64_t rows = std::min<int64_t>(context.target.batch, linear.grouping ? kMmaTokens : kMaxNarrowBatch);
   const int64_t tokens = rows > kMmaTokens ? round_up(rows, kMmaTokens) : std::bit_ceil(static_cast<unsigned>(rows));
   const abi::WeightFormat& format = context.tensors[linear.weight.tensor].format;
@@ -27,35 +39,54 @@ Tile make_tile(const Linear& linear, const TileContext& context) {
   // and not memory, are the limit.
   int64_t group = tokens <= 2 || (linear.gated && format.bits() == 4) ? 8 : 4;
   if (tokens > kMmaTokens) group = 32 / tokens;
+  grid.holds_stream = !linear.grouping && !linear.picks && panels == 1 && task_strips <= group &&
+                      can_hold(format, tokens, task_strips, panel) &&
+                      context.knobs.flag(context.role + ".hold", true, "its weights wait for its inputs in registers");
   const int64_t staged_pieces =
       std::min<int64_t>(ceil_div(tokens * panel, 256 * kConsumerWarps), tokens > kMmaTokens ? 2 : 4);
   const int64_t staged_bytes = 512 * kConsumerWarps * staged_pieces;
   const int64_t sum_bytes = (group * kFragment + 1) * kConsumerWarps * tokens * 4;
-  return Tile{Linear::kName,
-              {{"kTokens", tokens},
-               {"kInputs", inputs},
-               {"kSplits", linear.splits},
-               {"kPicksFrom", linear.picks ? linear.groups : 0},
-               {"kSlots", linear.picks.width},
-               {"kStagedPieces", staged_pieces},
-               {"kOutputs", linear.output.width},
-               {"kPageColumns", page_columns},
-               {"kPanel", panel},
-               {"kGroup", group},
-               {"kNorm", static_cast<bool>(linear.norm)},
-               {"kEpsilon", linear.norm.epsilon},
-               {"kAddsOne", linear.norm.adds_one},
-               {"kBias", static_cast<bool>(linear.bias)},
-               {"kGated", linear.gated},
-               {"kResidual", static_cast<bool>(linear.residual)},
-               {"kGrouped", static_cast<bool>(linear.grouping)},
-               {"kPerSlot", context.tensors[linear.input.tensor].shape.size() > 2},
-               {"kFloatOutput", context.is_float(linear.output)}},
-              staged_bytes + sum_bytes,
-              linear.activation.source(),
-              "",
-              format.strip_bytes(static_cast<int>(page_columns))}
-      .with_format(format);
+  grid.tile = Tile{Linear::kName,
+                   {{"kTokens", tokens},
+                    {"kInputs", inputs},
+                    {"kSplits", linear.splits},
+                    {"kAddsSplits", static_cast<bool>(linear.addends)},
+                    {"kHeldStrips", grid.holds_stream ? task_strips : 0},
+                    {"kPicksFrom", linear.picks ? linear.groups : 0},
+                    {"kSlots", linear.picks.width},
+                    {"kStagedPieces", staged_pieces},
+                    {"kOutputs", linear.output.width},
+                    {"kPageColumns", page_columns},
+                    {"kPanel", panel},
+                    {"kGroup", group},
+                    {"kNorm", static_cast<bool>(linear.norm)},
+                    {"kEpsilon", linear.norm.epsilon},
+                    {"kAddsOne", linear.norm.adds_one},
+                    {"kBias", static_cast<bool>(linear.bias)},
+                    {"kGated", linear.gated},
+                    {"kResidual", static_cast<bool>(linear.residual)},
+                    {"kGrouped", static_cast<bool>(linear.grouping)},
+                    {"kPerSlot", context.tensors[linear.input.tensor].shape.size() > 2},
+                    {"kFloatOutput", context.is_float(linear.output)}},
+                   staged_bytes + sum_bytes,
+                   linear.activation.source(),
+                   "",
+                   format.strip_bytes(static_cast<int>(page_columns))}
+                  .with_format(format);
+}
+
+int64_t choose_task_strips(const TileContext& context, int64_t strips, int64_t splits) {
+  constexpr int64_t kFewStrips = 4;
+  const int workers = context.target.workers;
+  const int waves = context.knobs.number(context.role + ".waves", {1, 16, {1, 2}}, 1, "tasks per SM, at most");
+  const auto strips_on = [&](int64_t sms) { return ceil_div(strips, std::max<int64_t>(sms * waves / splits, 1)); };
+  // Only short tasks can afford to leave SMs out. Those are then ready for the next operator, and read no inputs.
+  if (waves > 1 || strips_on(workers) > kFewStrips || splits > 1) return strips_on(workers);
+  const auto for_more = [&](int more) { return static_cast<int>(ceil_div(strips, strips_on(workers) + more)); };
+  // Many tokens' inputs are as large as one strip.
+  const bool doubles = context.target.batch > kMmaTokens && strips_on(workers) == 1 && 2 * strips > workers;
+  return strips_on(context.knobs.number(context.role + ".sms", {1, workers, {for_more(1), for_more(2), workers}},
+                                        doubles ? for_more(1) : workers, "SMs that share its rows, at most"));
 }
 
 }  // namespace
@@ -67,6 +98,7 @@ int64_t Linear::held_columns(int64_t tokens) {
 std::string Linear::attributes() const {
   std::vector<std::string> fused;
   if (splits > 1) fused.push_back(fmt::format("splits={}", splits));
+  if (addends) fused.emplace_back("last");
   if (picks) fused.emplace_back("picked");
   if (norm) fused.push_back(fmt::format("norm(epsilon={})", norm.epsilon));
   if (bias) fused.emplace_back("bias");
@@ -91,21 +123,22 @@ void Linear::evaluate(Evaluation& values) const {
 
 TaskGrid Linear::tile(const TileContext& context) const {
   // A group's second matmul waits for the last task of its first, so those should be short.
-  const TaskSize size = {.waves = gated && context.target.batch > 4 ? 12 : 4};
+  const TaskSize size = {.waves = context.target.batch <= 4 ? 4 : (gated ? 12 : 8)};
   TaskGrid grid = grouping ? grouped_product(context, grouping, output, input, weight, size)
                            : (picks ? picked_grid(context) : dense_grid(context));
   if (norm) grid.accesses.push_back({AccessMode::kRead, norm.gain.tensor, {Span::all()}});
   if (bias && (grouping || picks)) grid.accesses.push_back({AccessMode::kRead, bias.tensor, {Span::all()}});
-  grid.tile = make_tile(*this, context);
+  choose_tile(*this, context, grid);
+  grid.late_input = addends;
   grid.operands = {output, input, weight, norm.gain, bias, residual};
+  if (addends) grid.operands.push_back(addends);
   if (picks) grid.operands.insert(grid.operands.end(), {picks, upcoming});
   return grid;
 }
 
 TaskGrid Linear::dense_grid(const TileContext& context) const {
   const int64_t strips = ceil_div(context.tensors[weight.tensor].shape[0].size, kFragment);
-  const int waves = context.knobs.number(context.role + ".waves", {1, 16, {1, 2}}, 1, "tasks per SM, at most");
-  const int64_t task_strips = ceil_div(strips, std::max<int64_t>(int64_t{context.target.workers} * waves / splits, 1));
+  const int64_t task_strips = choose_task_strips(context, strips, splits);
   const int64_t task_rows = task_strips * kFragment;
   const int64_t task_outputs = gated ? task_rows / 2 : task_rows;
 
@@ -113,11 +146,17 @@ TaskGrid Linear::dense_grid(const TileContext& context) const {
   Region written = {Span::all(), Span::along(0, task_outputs, output)};
   std::vector<Access> accesses = {{AccessMode::kStream, weight.tensor, {Span::along(0, task_rows), Span::all()}},
                                   {AccessMode::kRead, input.tensor, {Span::all(), Span::of(input)}}};
-  if (splits > 1) {
-    shape.emplace_back(splits);
+  const int64_t columns = input.width / splits;
+  if (addends) {
+    const int64_t first = input.width - columns;
+    accesses[0].region[1] = {.offset = first, .length = columns};
+    accesses[1].region[1] = {.offset = input.offset + first, .length = columns};
+    accesses.push_back({AccessMode::kRead, addends.tensor, {Span::all(), Span::all(), written[1]}});
+  } else if (splits > 1) {
+    shape.push_back(context.tensors[output.tensor].shape[1]);
     written.insert(written.begin() + 1, Span::along(1));
-    accesses[0].region[1] = Span::along(1, input.width / splits);
-    accesses[1].region[1] = Span::along(1, input.width / splits, input);
+    accesses[0].region[1] = Span::along(1, columns);
+    accesses[1].region[1] = Span::along(1, columns, input);
   }
   accesses.push_back({AccessMode::kWrite, output.tensor, written});
   if (bias) accesses.push_back({AccessMode::kRead, bias.tensor, {Span::along(0, task_rows)}});
@@ -152,6 +191,7 @@ TaskGrid Linear::picked_grid(const TileContext& context) const {
                     {Span::all(), Span::along(0), Span::along(1, gated ? task_rows / 2 : task_rows, output)}}},
       .arguments = {task_strips, prefetched},
       .steers = true,
+      .prefetch = {upcoming, prefetched * picks.width * parts},
       .varies = true};
 }
 

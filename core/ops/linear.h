@@ -21,13 +21,16 @@ struct Linear {
   View picks;          ///< stands for the grouping of a single token: the group of each of its slots
   int64_t groups = 1;  ///< that there are to pick from
   View upcoming;       ///< a later matmul's weight, to bring into L2 during the wait for the picks
+  View addends;        ///< if set, this is only the last split, and adds the results of the others
 
   /// The columns of an input that the warps' registers hold at once.
   static int64_t held_columns(int64_t tokens);
 
   [[nodiscard]] bool is_plain() const { return !norm && !bias && !gated && !residual && activation.is_identity(); }
 
-  std::vector<View*> inputs() { return {&input, &weight, &norm.gain, &bias, &residual, &grouping.table, &picks}; }
+  std::vector<View*> inputs() {
+    return {&input, &weight, &norm.gain, &bias, &residual, &grouping.table, &picks, &addends};
+  }
   [[nodiscard]] std::string attributes() const;
   void evaluate(Evaluation& values) const;
   [[nodiscard]] TaskGrid tile(const TileContext& context) const;

@@ -82,6 +82,22 @@ void fuse_groupings(Graph& graph, bool needs_tables, KnobReader& knobs) {
   }
 }
 
+/// The last split of a low-latency matmul can add the others, in place of a merge.
+void fuse_sums_into_matmuls(Graph& graph, KnobReader& knobs) {
+  const Rewriter rewriter(graph);
+  for (Node& node : graph.nodes) {
+    const auto* sum = std::get_if<Combine>(&node.op);
+    const Linear* splits = sum == nullptr || sum->norm ? nullptr : rewriter.feeder<Linear>(sum->parts);
+    if (splits == nullptr || splits->splits == 1 || !may_fuse(node, knobs)) continue;
+    Linear last = *splits;
+    last.output = sum->output;
+    last.residual = sum->residual;
+    last.addends = sum->parts;
+    --graph.tensors[last.addends.tensor].shape[1].size;
+    node = {node.scope + "last_split.", rewriter.writer(last.addends).role, last};
+  }
+}
+
 }  // namespace
 
 Graph fuse_merges(Graph graph, const Target& target, const TileTraits& tiles, KnobReader& knobs) {
@@ -89,6 +105,8 @@ Graph fuse_merges(Graph graph, const Target& target, const TileTraits& tiles, Kn
   fuse_sums_before_appends(graph, knobs);
   const bool needs_tables = target.batch > 1 || tiles.signals != TileTraits::Signals::kUsuallyInData;
   if (tiles.fuses_groupings) fuse_groupings(graph, needs_tables, knobs);
+  // Behind a counter, the last split would start only when the others have ended.
+  if (tiles.signals == TileTraits::Signals::kUsuallyInData) fuse_sums_into_matmuls(graph, knobs);
   return graph;
 }
 

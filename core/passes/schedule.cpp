@@ -1,7 +1,5 @@
 #include "core/passes/schedule.h"
 
-#include <numeric>
-
 #include "core/passes/ready_queues.h"
 
 namespace megaloom {
@@ -32,49 +30,66 @@ std::vector<bool> choose_dynamic_grids(const Plan& plan, KnobReader& knobs) {
   return dynamic;
 }
 
-/// Neighbouring workers share their path to memory.
-constexpr int kSpreadStride = 4;
-
-bool is_spread(const Plan& plan, int grid, KnobReader& knobs) {
+std::string choose_placement(const Plan& plan, const TaskGrid& grid, KnobReader& knobs) {
+  if (plan.mode == LaunchMode::kGraph) return "balanced";
+  const std::string usual =
+      knobs.choose("placement", {"balanced", "rested"}, plan.tiles.is_wide() ? "balanced" : "rested",
+                   "default of every ROLE.placement");
   // Operators that stream nothing have no loader to balance, and no path to share.
-  const auto streams = [](const Access& access) { return access.mode == AccessMode::kStream; };
-  if (plan.mode == LaunchMode::kGraph || std::ranges::none_of(plan.grids[grid].accesses, streams)) return false;
-  return knobs.choose(plan.grids[grid].role + ".placement", {"balanced", "spread"}, "balanced",
-                      "on the SMs whose loaders are free first, or on SMs far apart") == "spread";
+  if (std::ranges::count(grid.accesses, AccessMode::kStream, &Access::mode) == 0) return usual;
+  return knobs.choose(grid.role + ".placement", {"balanced", "spread", "rested"}, usual,
+                      "on the SMs whose loaders are free first, on SMs far apart, or on those idle for longest");
+}
+
+struct Worker {
+  int index = 0;
+  int64_t loader_free = 0;  ///< time is counted in bytes streamed by one worker
+  int last_grid = -1;
+};
+
+/// A task needs a microsecond or two to get ready. A rested SM does that while the operator before is still running.
+void order_for(const std::string& placement, std::vector<Worker>& workers) {
+  constexpr int kSpreadStride = 4;  // neighbouring workers share their path to memory
+  if (placement == "spread") {
+    std::ranges::sort(workers, {}, [](const Worker& one) { return std::pair(one.index % kSpreadStride, one.index); });
+    return;
+  }
+  std::ranges::stable_sort(workers, {}, &Worker::loader_free);
+  if (placement == "rested") std::ranges::stable_sort(workers, {}, &Worker::last_grid);
 }
 
 void fill_worker_queues(Plan& plan, KnobReader& knobs) {
   const std::vector<int64_t> streamed = plan.streamed_bytes();
   const int64_t ring_bytes = plan.shared.page_bytes * plan.shared.ring_pages;
   plan.queues.assign(plan.target.workers + plan.transfer_workers, {});
+  std::vector<Worker> workers(plan.target.workers);
+  for (int index = 0; index < plan.target.workers; ++index) workers[index].index = index;
 
-  // Time is counted in bytes streamed by one worker.
-  std::vector<int64_t> loader_free(plan.target.workers);
-  std::vector<int> workers(plan.target.workers);
-  std::iota(workers.begin(), workers.end(), 0);
   for (TaskId task = 0; task < std::ssize(plan.tasks);) {
+    const int grid = plan.tasks[task].grid;
     if (const int ready = plan.ready_queue_of(task); ready >= 0) {
       for (std::vector<TaskId>& queue : plan.queues) queue.push_back(drain_entry(ready));
       task = static_cast<TaskId>(plan.dynamic.queues[ready].end);
       continue;
     }
-    if (plan.transfer_workers > 0 && plan.grids[plan.tasks[task].grid].sent_bytes > 0) {
+    if (plan.transfer_workers > 0 && plan.grids[grid].sent_bytes > 0) {
       plan.queues[plan.target.workers + task % plan.transfer_workers].push_back(task);
       ++task;
       continue;
     }
+    std::vector<TaskId> tasks;
+    while (task < std::ssize(plan.tasks) && plan.tasks[task].grid == grid) tasks.push_back(task++);
+    // Those that work at the planned context get the best places.
+    const auto works = [&](TaskId id) { return !plan.grids[grid].is_idle(plan.tasks[id].at); };
+    if (tasks.size() <= workers.size()) std::ranges::stable_partition(tasks, works);
     // A loader runs at most a ring ahead of the operators before this one.
-    const int64_t earliest = std::ranges::max(loader_free) - ring_bytes;
-    const int grid = plan.tasks[task].grid;
-    if (is_spread(plan, grid, knobs)) {
-      std::ranges::sort(workers, {}, [&](int worker) { return std::pair(worker % kSpreadStride, worker); });
-    } else {
-      std::ranges::stable_sort(workers, {}, [&](int worker) { return loader_free[worker]; });
-    }
-    for (std::size_t turn = 0; task < std::ssize(plan.tasks) && plan.tasks[task].grid == grid; ++task, ++turn) {
-      const int worker = workers[turn % workers.size()];
-      plan.queues[worker].push_back(task);
-      loader_free[worker] = std::max(loader_free[worker], earliest) + streamed[task];
+    const int64_t earliest = std::ranges::max(workers, {}, &Worker::loader_free).loader_free - ring_bytes;
+    order_for(choose_placement(plan, plan.grids[grid], knobs), workers);
+    for (std::size_t turn = 0; turn < tasks.size(); ++turn) {
+      Worker& worker = workers[turn % workers.size()];
+      plan.queues[worker.index].push_back(tasks[turn]);
+      worker.loader_free = std::max(worker.loader_free, earliest) + streamed[tasks[turn]];
+      if (works(tasks[turn])) worker.last_grid = grid;
     }
   }
 }

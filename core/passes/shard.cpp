@@ -68,7 +68,10 @@ class Sharder {
 
   Layout place(Elementwise& op) {
     // So two blocks side by side need one sum over the ranks, and a block's scale stays in its matmul.
-    const auto is_partial = [this](const auto& operand) { return layouts_[operand.view.tensor] == Layout::kPartial; };
+    // What has been summed already, as a residual has, is taken whole.
+    const auto is_partial = [this](const auto& operand) {
+      return layouts_[operand.view.tensor] == Layout::kPartial && !wholes_.contains(operand.view.tensor);
+    };
     const Expression& expression = op.formula.expression;
     if ((expression.is_scaling() || expression == Expression::call("add")) &&
         std::ranges::all_of(op.formula.operands, is_partial))

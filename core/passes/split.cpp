@@ -189,11 +189,8 @@ class Splitter {
     constexpr int64_t kUnsplitBytes = int64_t{96} * 1024;
     const int64_t keys = attention.visible(target_.context);
     const int64_t tasks = target_.batch * attention.kv_heads();
-    // Halves shorten a last wave that has only a few tasks.
-    const bool has_stragglers = !tiles_.is_wide() && tasks > target_.workers && 4 * tasks <= 5 * target_.workers;
-    const int64_t spare_workers = has_stragglers ? 2 : target_.workers / tasks;
     AttentionSplits splits = {kUnsplitBytes / (4 * attention.head_dim()),
-                              std::clamp<int64_t>(spare_workers, 1, AttentionSplits::kMost)};
+                              std::clamp<int64_t>(target_.workers / tasks, 1, AttentionSplits::kMost)};
     const auto usual = static_cast<int>(splits.at(keys));
     const int chosen = knobs_.number(node.role + ".splits", {1, AttentionSplits::kMost, {1, 2, 4, 8, 16}}, usual,
                                      "splits of a context of about the planned length");

@@ -91,9 +91,9 @@ void tile(Plan& plan, KnobReader& knobs) {
   // Many tokens take long to multiply, and 4-bit and lossless weights to widen: those warps have no time for more
   // handshakes.
   const int bits = plan.graph.fewest_bits();
-  const bool likes_large_pages = plan.trades_registers() || (plan.target.batch > 4 && !plan.graph.routers.empty()) ||
-                                 plan.is_bound_by_latency() || bits == 4 ||
-                                 (bits == 12 && fills_large_pages(plan.graph));
+  const bool likes_large_pages =
+      plan.trades_registers() || ((plan.target.batch > 4 || bits == 16) && !plan.graph.routers.empty()) ||
+      plan.is_bound_by_latency() || bits == 4 || (bits == 12 && fills_large_pages(plan.graph));
   const int64_t page_bytes =
       std::stoll(knobs.choose("page_kb", {"16", "32"}, likes_large_pages ? "32" : "16", "size of a ring stage")) * 1024;
   // Not searched: candidates share one resident cache.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "profiler/trace/step_view.h"
+
 namespace megaloom {
 namespace {
 
@@ -18,8 +20,8 @@ trace::Span to_span(const abi::TaskTimes& times, std::uint32_t task, abi::u64 or
   for (const abi::WarpTimes& warp : times.warps)
     span.finished = std::clamp(since(warp.finished), span.finished, span.signalled);
   span.inputs_ready = std::clamp(since(last.inputs_ready), 0, span.finished);
-  span.weights_ready = std::clamp(since(last.weights_ready), span.inputs_ready, span.finished);
-  span.weight_wait = std::min(static_cast<std::int32_t>(last.weight_wait), span.weights_ready - span.inputs_ready);
+  span.weights_ready = std::clamp(since(last.weights_ready), 0, span.finished);
+  span.weight_wait = static_cast<std::int32_t>(last.weight_wait);
 
   const abi::LoadTimes& load = times.load;
   span.load_start = since(load.start);
@@ -29,6 +31,18 @@ trace::Span to_span(const abi::TaskTimes& times, std::uint32_t task, abi::u64 or
   if (load.bytes > 0)
     span.share_before_stall = static_cast<float>(load.bytes_before_stall) / static_cast<float>(load.bytes);
   return span;
+}
+
+/// A span shows the wait for inputs first. A task that took its weights first waited for them only from its last
+/// producer's signal on.
+void order_waits(trace::Span& span, const std::optional<trace::Blocker>& blocker) {
+  if (span.weights_ready < span.inputs_ready) {
+    const trace::Time signal = blocker ? std::max<trace::Time>(blocker->fired - span.picked_up, 0) : 0;
+    span.weight_wait = std::clamp(static_cast<std::int32_t>(span.weights_ready - signal), 0, span.weight_wait);
+    span.weights_ready = span.inputs_ready;
+    span.inputs_ready -= std::min(span.weight_wait, span.inputs_ready);
+  }
+  span.weight_wait = std::min(span.weight_wait, span.weights_ready - span.inputs_ready);
 }
 
 }  // namespace
@@ -58,6 +72,9 @@ void add_step(trace::Trace& trace, TaskRecorder::Recording recording, trace::Tim
   for (trace::Span& span : recording.spans) span.picked_up += start;
   trace.dropped += recording.dropped;
   trace.add_step(std::move(recording.spans), start, kernel);
+  const std::span spans = std::span(trace.spans).last(trace.steps.back().spans);
+  const trace::StepView view(trace, trace.steps.back(), spans);
+  for (trace::Span& span : spans) order_waits(span, view.blocker(span));
 }
 
 }  // namespace megaloom

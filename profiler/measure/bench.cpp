@@ -14,15 +14,18 @@ std::vector<const char*> baseline_launches(const Plan& plan) {
 }
 
 /// The same tiles, launched another way: so without the knobs of events, of scheduling and of the ring.
-Knobs baseline_knobs(const Plan& plan, const char* launch) {
+Knobs baseline_knobs(const Plan& plan, std::string_view launch) {
   Knobs knobs = plan.chosen_knobs();
   std::erase_if(knobs, [&](const auto& knob) {
-    return knob.first.ends_with("signal") || knob.first.ends_with(".events") || knob.first.ends_with(".placement") ||
+    return knob.first.ends_with("signal") || knob.first.ends_with(".events") || knob.first.ends_with("placement") ||
            knob.first.ends_with("scheduler") || knob.first == "queue_shards" || knob.first == "early_push" ||
-           knob.first.ends_with(".prefetch_kb") || knob.first == "ring_pages" || knob.first == "pages_in_flight" ||
-           knob.first == "transfer_workers" || (plan.transfer_workers > 0 && knob.first.ends_with(".waves"));
+           knob.first == "ring_pages" || knob.first == "pages_in_flight" || knob.first == "transfer_workers" ||
+           (plan.transfer_workers > 0 && knob.first.ends_with(".waves"));
   });
-  knobs["launch"] = launch;
+  // Held weights take so many registers that the next kernel could not start beside this one.
+  for (auto& [name, value] : knobs) {
+    if (launch == "graph" && name.ends_with(".hold")) value = "off";
+  }
   return knobs;
 }
 
@@ -31,7 +34,7 @@ Knobs baseline_knobs(const Plan& plan, const char* launch) {
 std::vector<Plan> baselines_of(const Workload& workload, const Plan& plan) {
   std::vector<Plan> plans;
   for (const char* launch : baseline_launches(plan))
-    plans.push_back(compile(workload.graph, baseline_knobs(plan, launch), plan.target));
+    plans.push_back(compile_leniently(workload.graph, {{"launch", launch}}, plan.target, baseline_knobs(plan, launch)));
   return plans;
 }
 

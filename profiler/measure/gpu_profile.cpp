@@ -88,10 +88,12 @@ class GpuProfile {
   void record_step() {
     const NvtxRange range("traced step");
     const std::optional<trace::Activity> kernel = observe("megakernel", [this] {
-      traced_->repeat();  // so that the recorded step finds the caches as a running engine would
-      traced_->repeat();
-      recorder_.reset();
       traced_->step(checker_.last_step());
+      traced_->keep_last_rows();
+      traced_->repeat();  // so that the recorded step finds the caches as a running engine would
+      recorder_.reset();
+      traced_->repeat();
+      traced_->team().finish();
     });
     TaskRecorder::Recording recording = recorder_.collect();
     if (!kernel) return add_step(trace_, std::move(recording), trace_.steps.empty() ? 0 : trace_.steps.back().end);

@@ -11,6 +11,7 @@ void add_products(const Plan& plan, const TaskGrid& grid, std::vector<LibraryCal
     std::vector loads = {grid.usual_tokens > 0 ? static_cast<int>(grid.usual_tokens) : plan.target.batch};
     if (grid.has_blocks()) loads = plan.loads(grid.grouping);
     const auto* linear = std::get_if<Linear>(&plan.graph.nodes[&grid - plan.grids.data()].op);
+    if (linear != nullptr && linear->addends) continue;  // the other splits stand for the whole product
     if (linear != nullptr && linear->picks) {
       loads.assign(linear->picks.width, 1);
       loads.resize(linear->groups);

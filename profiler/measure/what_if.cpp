@@ -66,6 +66,7 @@ WhatIf::WhatIf(const trace::Trace& trace, const Workload& workload, const Target
       card_(card_of_trace(trace.provenance)),
       read_rate_(card_.bytes_per_ns * 1e3) {
   constexpr int kMostWorkers = 1024;
+  constexpr int kCorrections = 4;
   const trace::Provenance& origin = trace.provenance;
   if (target.workers < 1 || target.workers > kMostWorkers || target.context < 1)
     throw InputError("the trace's {} SMs and context of {} cannot be planned for", trace.workers, origin.context);
@@ -77,8 +78,13 @@ WhatIf::WhatIf(const trace::Trace& trace, const Workload& workload, const Target
   trace::Trace simulated = trace::outline(plan_);
   if (!is_mostly_alike(trace, simulated))
     throw InputError("the trace is of {}, and {} now has other operators", origin.workload, workload.name);
-  simulated.add_step(simulate(plan_, card_), 0);
-  costs_ = costs_of(trace, simulated, card_);
+  // A correction moves other tasks, and so changes what they wait for.
+  for (int round = 0; round < kCorrections; ++round) {
+    simulated.steps.clear();
+    simulated.spans.clear();
+    simulated.add_step(simulate(plan_, card_, costs_), 0);
+    correct(costs_, trace, simulated);
+  }
   slow_memory_to(static_cast<double>(trace.steps.front().end - trace.steps.front().start) / 1e3);
 }
 

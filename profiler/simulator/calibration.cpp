@@ -6,24 +6,76 @@
 #include "codegen/cache.h"
 #include "core/support/error.h"
 #include "core/support/text.h"
+#include "profiler/simulator/hopper_times.h"
 #include "runtime/files/json.h"
 
 namespace megaloom {
 namespace {
 
-constexpr int kCalibrationVersion = 1;
+constexpr int kCalibrationVersion = 2;
+
+double read_time(const JsonField& field) {
+  const double time = field.number();
+  if (time < 0) field.refuse("is negative; run calibrate again");
+  if (time > 1e6) field.refuse("is over a millisecond; run calibrate again");
+  return time;
+}
+
+/// Version 1 had fewer times, which stood for more. Each scales those that it stood for, by its ratio to what version 1
+/// took for Hopper.
+void scale_by_version_1(const JsonField& root, Calibration& card) {
+  const auto ratio = [&](const char* name, double usual) { return read_time(root[name]) / usual; };
+  card.copy_latency *= ratio("copy_latency", 743);
+  for (double* time : {&card.launch, &card.start}) *time *= ratio("launch", 4329);
+  card.in_data_hop *= ratio("in_data_hop", 215);
+  for (double* time : {&card.fence, &card.counter_hop}) *time *= ratio("counter_hop", 1527);
+  card.kernel_hop *= ratio("kernel_hop", 1112);
+  card.claim *= ratio("claim", 379);
+  for (auto& [kind, rates] : card.tiles) {
+    const bool attends = kind.ends_with("attention");
+    rates[kTask] *= attends ? ratio("attention_task", 4891) : ratio("task", 598);
+    rates[kTurn] *= ratio("task_token", 321);
+    rates[kStage] *= ratio("page", 222);
+    rates[kStreamedKb] *= attends ? ratio("cache_ns_per_kb", 8.41) : ratio("weight_ns_per_kb", 1.47);
+    rates[kTokenKb] *= ratio("token_ns_per_kb", 0.197);
+  }
+}
 
 Calibration read_calibration(const JsonField& root) {
-  if (root["version"].integer(1, INT32_MAX) > kCalibrationVersion)
-    root["version"].refuse("is newer than this Megaloom reads; upgrade Megaloom");
-  Calibration card = {root["name"].text(), static_cast<int>(root["workers"].integer(1, 1024)),
-                      root["memory_bytes"].integer(1, std::int64_t{1} << 50), root["bytes_per_ns"].positive()};
-  for (const auto& [name, field] : kFittedTimes) {
-    card.*field = root[name].positive();
-    if (card.*field > 1e6) root[name].refuse("is over a millisecond; run calibrate again");
-  }
+  const std::int64_t version = root["version"].integer(1, INT32_MAX);
+  if (version > kCalibrationVersion) root["version"].refuse("is newer than this Megaloom reads; upgrade Megaloom");
+  Calibration card = hopper_times();
+  card.name = root["name"].text();
+  card.workers = static_cast<int>(root["workers"].integer(1, 1024));
+  card.memory_bytes = root["memory_bytes"].integer(1, std::int64_t{1} << 50);
+  card.bytes_per_ns = root["bytes_per_ns"].positive();
   if (card.bytes_per_ns < 1) root["bytes_per_ns"].refuse("is under 1 GB/s; run calibrate again");
+  if (version == 1) {
+    scale_by_version_1(root, card);
+    return card;
+  }
+  for (const auto& [name, field] : kCardTimes) card.*field = read_time(root[name]);
+  for (const std::string& kind : root["tiles"].keys()) {
+    for (std::size_t term = 0; term < kTerms.size(); ++term)
+      card.tiles[kind].at(term) = read_time(root["tiles"][kind][kTerms.at(term).name]);
+  }
   return card;
+}
+
+Calibration hopper(const char* name, std::int64_t gigabytes, double bytes_per_ns) {
+  Calibration card = hopper_times();
+  card.name = name;
+  card.memory_bytes = gigabytes << 30;
+  card.bytes_per_ns = bytes_per_ns;
+  return card;
+}
+
+Calibration find_calibration(const std::string& target) {
+  if (target.empty() || lower_case(target) == "h100") return hopper("H100", 79, 3200);
+  if (lower_case(target) == "h200") return hopper("H200", 139, 4600);
+  if (std::error_code ignored; !std::filesystem::exists(target, ignored))
+    throw InputError("--target {} is not known; choose h100 or h200, or give a file from calibrate", target);
+  return read_calibration(JsonField::read(target));
 }
 
 }  // namespace
@@ -43,13 +95,7 @@ Link link_named_in(const std::string& text) {
 }
 
 Calibration open_calibration(const std::string& target, const Link& link) {
-  if (target.empty() || lower_case(target) == "h100")
-    return {.name = "H100", .memory_bytes = std::int64_t{79} << 30, .bytes_per_ns = 3200, .link = link};
-  if (lower_case(target) == "h200")
-    return {.name = "H200", .memory_bytes = std::int64_t{139} << 30, .bytes_per_ns = 4600, .link = link};
-  if (std::error_code ignored; !std::filesystem::exists(target, ignored))
-    throw InputError("--target {} is not known; choose h100 or h200, or give a file from calibrate", target);
-  Calibration card = read_calibration(JsonField::read(target));
+  Calibration card = find_calibration(target);
   card.link = link;
   return card;
 }
@@ -60,7 +106,11 @@ std::string to_json(const Calibration& card) {
                                    {"workers", card.workers},
                                    {"memory_bytes", card.memory_bytes},
                                    {"bytes_per_ns", card.bytes_per_ns}};
-  for (const auto& [name, field] : kFittedTimes) object[name] = card.*field;
+  for (const auto& [name, field] : kCardTimes) object[name] = card.*field;
+  for (const auto& [kind, rates] : card.tiles) {
+    for (std::size_t term = 0; term < kTerms.size(); ++term)
+      object["tiles"][kind][kTerms.at(term).name] = rates.at(term);
+  }
   return object.dump(2) + "\n";
 }
 

@@ -3,8 +3,11 @@
 #include <array>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
+
+#include "profiler/simulator/terms.h"
 
 namespace megaloom {
 
@@ -20,47 +23,61 @@ struct Link {
 std::string link_suffix(const Link& link);
 Link link_named_in(const std::string& text);
 
-/// What the simulator knows of a card. Times are nanoseconds. The defaults are from `calibrate` on an H200: the
-/// H100 has the same processor, and differs in its memory.
+/// What the simulator knows of a card. Times are nanoseconds.
 struct Calibration {
   std::string name;
   int workers = 132;
   std::int64_t memory_bytes = 0;
   double bytes_per_ns = 0;
 
-  double copy_latency = 743;
-  double launch = 4329;
-  /// From a producer's last store until its consumer has the data.
-  double in_data_hop = 215;
-  double counter_hop = 1527;
-  double kernel_hop = 1112;
-  double claim = 379;            ///< from asking a ready queue until the loader has the task
-  double task = 598;             ///< a task's work outside its pages
-  double attention_task = 4891;  ///< the same for attention
-  double task_token = 321;       ///< more for each further token that a task takes in turn, or stages
-  double page = 222;             ///< a page's work, whatever its size
-  double weight_ns_per_kb = 1.47;
-  double cache_ns_per_kb = 8.41;
-  double token_ns_per_kb = 0.197;  ///< the tensor cores' time on a kilobyte of weights, for each token
+  double launch = 0;    ///< of a kernel, outside its step
+  double start = 0;     ///< of a step, until its loaders run
+  double swept_kb = 0;  ///< for an SM to poison a kilobyte of the mailbox
+  double copy_latency = 0;
+  double unfairness = 0;               ///< the mean of a copy's further, random delay
+  double unfair_backlog = 0;           ///< and more of that, as a share of memory's queue
+  double traffic_kb = 0;               ///< that the streams lose for a kilobyte of activations, which also cross L2
+  double sm_kb = 0;                    ///< for a kilobyte to enter one SM
+  double in_data_hop = 0;              ///< from a producer's last store until it can be read
+  double fence = 0;                    ///< before a counter is raised
+  double counter_hop = 0;              ///< for a consumer to see that
+  double kernel_hop = 0;               ///< in place of those two, between kernels
+  double read_backlog = 0;             ///< the share of memory's queue that reading inputs waits for
+  double fence_backlog = 0;            ///< and that a fence does
+  double claim = 0;                    ///< from asking a ready queue until the loader has the task
+  double next_task = 0;                ///< from the end of one until the next is picked up
+  double first_use = 0;                ///< of an operator's code on an SM
+  std::map<std::string, Terms> tiles;  ///< by kind; the nameless one stands for any other
   Link link;
+
+  /// A kind that it lacks loses its last word, until one is known.
+  [[nodiscard]] const Terms& rates_of(std::string kind) const {
+    while (!kind.empty() && !tiles.contains(kind))
+      kind.resize(kind.rfind(' ') == std::string::npos ? 0 : kind.rfind(' '));
+    return tiles.at(kind);
+  }
 };
 
-/// Those that `calibrate` fits, with their names in a file.
-inline constexpr std::array<std::pair<const char*, double Calibration::*>, 13> kFittedTimes = {{
-    {"copy_latency", &Calibration::copy_latency},
+/// Those that belong to no tile, with their names in a file.
+inline constexpr auto kCardTimes = std::to_array<std::pair<const char*, double Calibration::*>>({
     {"launch", &Calibration::launch},
+    {"start", &Calibration::start},
+    {"swept_kb", &Calibration::swept_kb},
+    {"copy_latency", &Calibration::copy_latency},
+    {"unfairness", &Calibration::unfairness},
+    {"unfair_backlog", &Calibration::unfair_backlog},
+    {"traffic_kb", &Calibration::traffic_kb},
+    {"sm_kb", &Calibration::sm_kb},
     {"in_data_hop", &Calibration::in_data_hop},
+    {"fence", &Calibration::fence},
     {"counter_hop", &Calibration::counter_hop},
     {"kernel_hop", &Calibration::kernel_hop},
+    {"read_backlog", &Calibration::read_backlog},
+    {"fence_backlog", &Calibration::fence_backlog},
     {"claim", &Calibration::claim},
-    {"task", &Calibration::task},
-    {"attention_task", &Calibration::attention_task},
-    {"task_token", &Calibration::task_token},
-    {"page", &Calibration::page},
-    {"weight_ns_per_kb", &Calibration::weight_ns_per_kb},
-    {"cache_ns_per_kb", &Calibration::cache_ns_per_kb},
-    {"token_ns_per_kb", &Calibration::token_ns_per_kb},
-}};
+    {"next_task", &Calibration::next_task},
+    {"first_use", &Calibration::first_use},
+});
 
 /// "h100", "h200", or a file from `calibrate`. With no name, an H100.
 Calibration open_calibration(const std::string& target, const Link& link = {});

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "profiler/simulator/calibration.h"
 #include "profiler/trace/trace.h"
 
 namespace megaloom {
@@ -8,20 +7,17 @@ namespace megaloom {
 /// How one task differs from what the calibration says. Times are nanoseconds.
 struct TaskCosts {
   double work = 1;     ///< a factor on its computing
-  double receive = 0;  ///< from when it could have its inputs until it has them
-  double release = 0;  ///< from its end until its SM takes the next task
+  double receive = 0;  ///< more, from when it could have its inputs until it has them
+  double release = 0;  ///< more, from its end until its SM takes the next task
 };
 
-struct OperatorCosts {
-  /// Of those that are not idle, in order. A plan with more or fewer tasks stretches the list over its own, so that it
-  /// keeps the stragglers.
-  std::vector<TaskCosts> tasks = {{}};
-  double hop = 0;  ///< added to the hop of each event that it fires
-};
+/// Of those that are not idle, in order. A plan with more or fewer tasks stretches the list over its own, so that it
+/// keeps the stragglers.
+using OperatorCosts = std::vector<TaskCosts>;
 
 struct Costs {
   std::map<std::string, OperatorCosts> by_name;
-  OperatorCosts others;
+  OperatorCosts others = {{}};
 
   [[nodiscard]] const OperatorCosts& of(const std::string& name) const {
     const auto found = by_name.find(name);
@@ -29,7 +25,7 @@ struct Costs {
   }
 };
 
-/// What makes the simulator repeat the first step of `traced`. `simulated` is the same plan with no costs of its own.
-Costs costs_of(const trace::Trace& traced, const trace::Trace& simulated, const Calibration& card);
+/// Brings the simulator nearer to the first step of `traced`. `simulated` is the same plan with these costs.
+void correct(Costs& costs, const trace::Trace& traced, const trace::Trace& simulated);
 
 }  // namespace megaloom

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/ir/plan.h"
+#include "profiler/simulator/calibration.h"
 #include "profiler/simulator/costs.h"
 
 namespace megaloom {

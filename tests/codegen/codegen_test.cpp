@@ -10,10 +10,11 @@ namespace megaloom::test {
 namespace {
 
 TEST(Source, IsSharedByLayersQueuesAndWorkerCounts) {
-  const std::string source = emit_source(compile(tiny_model().graph, {}, {.workers = 132, .batch = 3}));
+  // With more tokens than a matmul holds its weights for, since that fixes the size of its tasks.
+  const std::string source = emit_source(compile(tiny_model().graph, {}, {.workers = 132, .batch = 11}));
   const Knobs knobs = {{"signal", "counter"}, {"ring_pages", "4"}, {"head.waves", "2"}};
   EXPECT_EQ(source,
-            emit_source(compile(tiny_model({{"num_hidden_layers", "9"}}).graph, knobs, {.workers = 4, .batch = 4})));
+            emit_source(compile(tiny_model({{"num_hidden_layers", "9"}}).graph, knobs, {.workers = 4, .batch = 12})));
 }
 
 TEST(Source, HoldsNoTextOfAName) {

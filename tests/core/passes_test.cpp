@@ -108,6 +108,21 @@ TEST(Linearize, GivesEachEventTheRangesOfItsConsumers) {
   }
 }
 
+TEST(Placement, GivesAttentionSmsThatHadNoPartInTheMatmulBefore) {
+  const Plan plan = compile(open_workload("smollm2-135m").cut(3).graph, {}, {.context = 512});
+  int attending = 0;
+  for (const std::vector<TaskId>& queue : plan.queues) {
+    std::set<std::string> names;
+    for (const TaskId id : queue) {
+      const TaskGrid& grid = plan.grids[plan.tasks[id].grid];
+      if (!grid.is_idle(plan.tasks[id].at)) names.insert(grid.name);
+    }
+    attending += static_cast<int>(names.count("layers.2.attention"));
+    EXPECT_FALSE(names.contains("layers.2.attention") && names.contains("layers.2.qkv"));
+  }
+  EXPECT_EQ(attending, 12);
+}
+
 TEST(Memory, UnderCountersDoesNotGrowWithDepth) {
   const auto workspace = [](const char* layers) {
     return compile(tiny_model({{"num_hidden_layers", layers}}).graph, {{"signal", "counter"}}, kSmall)

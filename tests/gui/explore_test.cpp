@@ -60,16 +60,16 @@ TEST_F(Exploring, AnInvalidChoiceIsExplainedUnderItsKnob) {
 TEST_F(Exploring, AnEditOfAPinnedMeasurementIsPredictedOnBothSidesFromItsCosts) {
   open_sample();
   part<QAction>("pin").trigger();
-  set_knob("page_kb", "32");
+  set_knob("pages_in_flight", "1");
   settle();
   EXPECT_TRUE(contains(headline(), "PREDICTED"));
   EXPECT_TRUE(contains(label("prediction"), "µs predicted, -"));
   show_tab("Compare");
   EXPECT_TRUE(contains(headline("timeline A"), "PREDICTED"));
-  EXPECT_TRUE(contains(headline("timeline B"), "B: the sample with page_kb=32  ·"));
-  EXPECT_TRUE(contains(label("comparison"), "A took 443.2 µs measured"));
+  EXPECT_TRUE(contains(headline("timeline B"), "B: the sample with pages_in_flight=1  ·"));
+  EXPECT_TRUE(contains(label("comparison"), "A took 458.6 µs measured"));
   EXPECT_TRUE(contains(label("comparison"), "Timelines, predicted"));
-  EXPECT_NEAR(view("timeline A").frame().timeline().analysis.span_us, 443.2, 15);
+  EXPECT_NEAR(view("timeline A").frame().timeline().analysis.span_us, 458.6, 15);
   for (const char* side : {"timeline A", "timeline B"})
     EXPECT_GE(view(side).frame().geometry.end() + 1, static_cast<double>(view(side).frame().timeline().end)) << side;
 
@@ -81,7 +81,7 @@ TEST_F(Exploring, AnEditOfAPinnedMeasurementIsPredictedOnBothSidesFromItsCosts) 
   part<QAction>("back to stored").trigger();
   settle();
   EXPECT_TRUE(contains(headline(), "MEASURED"));
-  EXPECT_EQ(part<QComboBox>("page_kb").currentText(), "16");
+  EXPECT_EQ(part<QComboBox>("pages_in_flight").currentText(), "2");
 }
 
 TEST_F(Exploring, OneClickFollowsTheAdviceOfACause) {

@@ -140,7 +140,8 @@ TEST_F(Files, HaveTheirNamesShownAsPlainText) {
     return document.toPlainText().toStdString();
   };
   EXPECT_TRUE(contains(selection_text(), "Megaloom " + name));
-  view().go_to(view().frame().timeline().trace.spans[1]);
+  const auto waits = [&](const trace::Span& span) { return trace.tasks[span.task].waits > 0 && span.compute() > 0; };
+  view().go_to(*std::ranges::find_if(view().frame().timeline().trace.spans, waits));
   EXPECT_TRUE(contains(selection_text(), "tile  \n" + name));
   EXPECT_TRUE(contains(selection_text(), "waits on  \n" + name));
   EXPECT_TRUE(contains(as_shown(label("legend").c_str()), name));

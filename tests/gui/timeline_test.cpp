@@ -42,8 +42,8 @@ TEST_F(Workbench, WithNoFileOffersTheMeasuredSample) {
   click("sample");
   settle();
   EXPECT_TRUE(view().isVisible());
-  EXPECT_TRUE(contains(headline(), "MEASURED 443.2 µs"));
-  EXPECT_EQ(cell("causes", 0, 0), "gate_up: compute");
+  EXPECT_TRUE(contains(headline(), "MEASURED 458.6 µs"));
+  EXPECT_EQ(cell("causes", 0, 0), "attention -> o: hop");
   EXPECT_TRUE(contains(title("causes", 1), "measured"));
 }
 
@@ -78,8 +78,8 @@ TEST_F(Sample, ATaskShowsItsTileTimesBytesEventsAndArrows) {
   const QImage plain = lanes_picture();
   const QPoint point = point_at(task.worker, task.ready() + task.weight_wait, task.picked_up + task.finished);
   QTest::mouseClick(view().viewport(), Qt::LeftButton, {}, point);
-  for (const char* text : {"layers.3.gate_up(7)", "measured", "linear", "compute 1.5", " kB", "waits on", "layers.3.o(",
-                           "layers.3.down("}) {
+  for (const char* text : {"layers.3.gate_up(7)", "measured", "linear", "compute 544 ns", " kB", "waits on",
+                           "layers.3.o(", "layers.3.down("}) {
     EXPECT_TRUE(contains(selection_text(), text));
   }
   const Span& producer = *frame().selection.holder();
@@ -137,8 +137,8 @@ TEST_F(Sample, ZoomsAtThePointerAndMovesByDragKeysAndMinimap) {
 
 TEST_F(Sample, ARangeHasStatistics) {
   drag({static_cast<int>(frame().geometry.lanes.left()) - 5, 8}, {view().width() + 50, 8});
-  ASSERT_TRUE(eventually([&] { return contains(selection_text(), "A range of 443.2 µs"); }));
-  EXPECT_TRUE(contains(selection_text(), "compute 31.5%, events 51.7%"));
+  ASSERT_TRUE(eventually([&] { return contains(selection_text(), "A range of 458.6 µs"); }));
+  EXPECT_TRUE(contains(selection_text(), "compute 13.9%, events 63.4%"));
 }
 
 TEST_F(Sample, SearchDimsTheOthersAndFindsATask) {
@@ -176,9 +176,9 @@ TEST_F(Sample, EachChoiceOfDisplayChangesThePicture) {
 }
 
 TEST_F(Sample, CausesOperatorsAndTheGraphLeadToTheTimeline) {
-  click_row("causes", 4);
-  EXPECT_EQ(cell("causes", 4, 0), "o -> gate_up: hop");
-  EXPECT_EQ(frame().selection.span, &span_named("layers.3.gate_up(27)"));
+  click_row("causes", 2);
+  EXPECT_EQ(cell("causes", 2, 0), "o -> gate_up: hop");
+  EXPECT_EQ(frame().selection.span, &span_named("layers.0.gate_up(54)"));
 
   show_tab("Operators");
   part<gui::Table>("operators").sortByColumn(1, Qt::DescendingOrder);
@@ -238,13 +238,13 @@ TEST_F(Sample, FoldsIntoOneTypicalLayerWhileTheTablesKeepTheStep) {
   part<QAction>("fold").trigger();
   EXPECT_TRUE(contains(headline(), "µs a typical layer, the median of 27"));
   const gui::Geometry& geometry = view().frame().geometry;
-  EXPECT_NEAR(geometry.end() - geometry.start, (443.2 - 69.3 - 4.7 - 3.6) * 1e3 / 28, 300)
+  EXPECT_NEAR(geometry.end() - geometry.start, (458.6 - 94.0 - 4.5 - 3.6) * 1e3 / 28, 300)
       << "less head, embed and sample";
   EXPECT_EQ(cell("causes", 0, 1), first_cause);
   click_row("causes", 1);
   EXPECT_TRUE(contains(selection_text(), "layers.14.attention"));
   part<QAction>("fold").trigger();
-  EXPECT_NEAR(geometry.end() - geometry.start, 443'200, 100);
+  EXPECT_NEAR(geometry.end() - geometry.start, 458'600, 100);
 }
 
 }  // namespace

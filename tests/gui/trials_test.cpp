@@ -65,7 +65,7 @@ TEST_F(Sweep, ATrialOpensWithItsKnobs) {
   settle();
   EXPECT_TRUE(view().isVisible());
   EXPECT_TRUE(contains(headline(), "PREDICTED"));
-  EXPECT_TRUE(contains(headline(), "·  attention.splits=1"));
+  EXPECT_TRUE(contains(headline(), " attention.splits=1"));
   EXPECT_TRUE(contains(headline(), "context 512  ·  H200"));
   EXPECT_EQ(part<QComboBox>("pages_in_flight").currentText(), "2") << "the default when it was stored";
 }

@@ -57,7 +57,7 @@ TEST_P(Tour, EveryViewFitsTheWindow) {
   view().fit();
   part<QComboBox>("colour").setCurrentIndex(2);
   part<QAction>("pin").trigger();
-  enter(part<QComboBox>("page_kb"), "32");
+  enter(part<QComboBox>("pages_in_flight"), "1");
   settle();
   part<QAction>("pin").trigger();
   enter(part<QComboBox>("ring_pages"), "99");

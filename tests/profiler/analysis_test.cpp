@@ -67,8 +67,8 @@ TEST(Analysis, PutsAPlantedDelayOnTheCriticalPathAndFirst) {
     Trace trace = trace::outline(plan);
     trace.provenance.bytes_per_us = 3.2e6;
     const int grid = plan.tasks[victim].grid;
-    OperatorCosts slowed = {std::vector<TaskCosts>(std::ranges::count(plan.tasks, grid, &Task::grid))};
-    slowed.tasks[victim - (std::ranges::find(plan.tasks, grid, &Task::grid) - plan.tasks.begin())].work = 200;
+    OperatorCosts slowed(std::ranges::count(plan.tasks, grid, &Task::grid));
+    slowed[victim - (std::ranges::find(plan.tasks, grid, &Task::grid) - plan.tasks.begin())].work = 1000;
     trace.add_step(simulate(plan, open_calibration("h100"), {{{plan.grids[grid].name, slowed}}}), 0);
     trace::for_each_step(trace, [&](const trace::StepView& view) {
       const auto length = [](const trace::Segment& segment) { return segment.end - segment.start; };

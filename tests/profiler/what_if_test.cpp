@@ -20,10 +20,10 @@ TEST(WhatIf, RepeatsAMeasuredStepOperatorByOperator) {
     EXPECT_NEAR(predicted_us, measured_us, 0.04 * before.span_us) << role;
 }
 
-/// A GPU that the calibration gets wrong, in the ways that it is known to: attention is quicker, and hops are slower.
+/// A GPU that the calibration gets wrong: attention is quicker, and hops are slower.
 struct OtherGpu : testing::Test {
   OtherGpu() {
-    truth.attention_task /= 3;
+    for (double& rate : truth.tiles.at("attention")) rate /= 3;
     truth.in_data_hop += 400;
     truth.counter_hop += 400;
   }
@@ -43,7 +43,8 @@ struct OtherGpu : testing::Test {
 TEST_F(OtherGpu, ItsTraceTeachesTheSimulatorItsCosts) {
   const trace::Trace start = measure({{"page_kb", "16"}});
   const WhatIf what_if(start, workload, target_of(start, workload));
-  EXPECT_NEAR(what_if.span_us(what_if.plan()), trace::analyze(start).span_us, 0.2);
+  // Hops depend on memory's queue, which depends on them, so the corrections only approach the trace.
+  EXPECT_NEAR(what_if.span_us(what_if.plan()) / trace::analyze(start).span_us, 1, 0.005);
   for (const Knobs& edit : {Knobs{{"signal", "counter"}}, {{"page_kb", "32"}}, {{"fusion", "off"}}}) {
     const Plan plan = what_if.plan_with(edit);
     const double true_us = span_us(plan.changed_knobs());

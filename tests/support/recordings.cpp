@@ -8,7 +8,7 @@ namespace megaloom::test {
 namespace {
 
 const Varied kVaried = {
-    {"page_kb", {}}, {"qkv.placement", {}}, {"o.signal", {}}, {"down.signal", {}}, {"ring_pages", {"4", "5"}}};
+    {"page_kb", {}}, {"qkv.placement", {"spread"}}, {"o.signal", {}}, {"down.signal", {}}, {"ring_pages", {"4", "5"}}};
 
 }  // namespace
 

@@ -18,7 +18,14 @@ std::vector<StepShape> step_shapes() {
     return Target{.workers = 4, .batch = tokens, .context = context, .sequences = sequences};
   };
   return {
-      {"NineTokensWithSplitRows", long_rows, step(9, 9), {}, "kSplits = 2"},
+      {"NineTokensWithSplitRows", long_rows, step(9, 9), {}, "kAddsSplits = true"},
+      {"FourSplitsOfTwentyTokens", long_rows, step(20, 20), {{"down.splits", "4"}}, "kSplits = 4"},
+      {"SplitRowsWithAMerge", long_rows, step(9, 9), {{"down_merge.fusion", "off"}}, "Combine<"},
+      {"WeightsHeldInAShortLastTask",
+       {{"hidden_size", "112"}, {"head_dim", "32"}},
+       step(3, 3),
+       {{"o.sms", "3"}},
+       "kHeldStrips = 3"},
       {"SeventeenTokensInSeveralPanels", long_rows, step(17, 17), {{"down.splits", "1"}}, "kPanel = 1024"},
       {"ThirtyTwoTokens", windowed, step(32, 32), {}, "kTokens = 32"},
       {"AChunkOnMma", windowed, step(5, 1), {}, "kChunk = 8"},

@@ -22,11 +22,11 @@ double rank_correlation(const std::vector<double>& first, const std::vector<doub
   return 1 - 6 * squares / (count * (count * count - 1));
 }
 
-/// Every point of seven knobs of Qwen3-0.6B at context 512, measured on an H200.
+/// Most points of seven knobs of Qwen3-0.6B at context 512, measured on an H100.
 class Sweep {
  public:
   Sweep() {
-    const auto trials = Database(fixture("sweeps/qwen3-0.6b-h200.db"), Database::Mode::kRead).trials(1);
+    const auto trials = Database(fixture("sweeps/qwen3-0.6b-h100.db"), Database::Mode::kRead).trials(1);
     points.resize(trials.size());
     parallel_for(std::ssize(trials), [&](int64_t index) {
       // A point is known by all that was varied, whatever the defaults were.
@@ -39,8 +39,8 @@ class Sweep {
   }
 
   /// A point that the sweep lacks costs nothing and teaches nothing.
-  [[nodiscard]] double trials_to_get_within_a_percent(Search& search) {
-    const double goal = 1.01 * std::ranges::min(points, {}, &Observation::measured_us).measured_us;
+  [[nodiscard]] double trials_to_get_near_the_best(Search& search) {
+    const double goal = 1.003 * std::ranges::min(points, {}, &Observation::measured_us).measured_us;
     for (int trials = 1;;) {
       const Point& point = *search.ask();
       if (!times_.contains(point.changes)) continue;
@@ -51,10 +51,14 @@ class Sweep {
   }
 
   Workload workload = open_workload("qwen3-0.6b");
-  Varied varied = {{"page_kb", {}},       {"attention.splits", {}}, {"pages_in_flight", {"2", "3", "4", "6"}},
-                   {"gate_up.waves", {}}, {"o.signal", {}},         {"head.waves", {}},
-                   {"qkv.placement", {}}};
-  SearchSpace space = {workload.graph, {.context = 512}, {{"scheduler", "static"}}, varied, open_calibration("h200")};
+  Varied varied = {{"page_kb", {}},
+                   {"attention.splits", {"1", "2", "4", "8"}},
+                   {"pages_in_flight", {"1", "2", "3", "4"}},
+                   {"placement", {}},
+                   {"o.signal", {}},
+                   {"gate_up.hold", {}},
+                   {"head.waves", {}}};
+  SearchSpace space = {workload.graph, {.context = 512}, {{"scheduler", "static"}}, varied, open_calibration("h100")};
   std::vector<Observation> points;
 
  private:
@@ -65,10 +69,10 @@ void expect_guided_search_to_beat_random(Sweep& sweep) {
   std::vector<double> guided;
   std::vector<double> random;
   for (unsigned seed = 0; seed < 20; ++seed) {
-    guided.push_back(sweep.trials_to_get_within_a_percent(*guided_search(sweep.space, {}, seed)));
-    random.push_back(sweep.trials_to_get_within_a_percent(*random_search(sweep.space, seed)));
+    guided.push_back(sweep.trials_to_get_near_the_best(*guided_search(sweep.space, {}, seed)));
+    random.push_back(sweep.trials_to_get_near_the_best(*random_search(sweep.space, seed)));
   }
-  fmt::print("trials to get within 1% of the best: guided {}, random {}\n", median(guided), median(random));
+  fmt::print("trials to get within 0.3% of the best: guided {}, random {}\n", median(guided), median(random));
   EXPECT_LE(3 * median(guided), median(random));
 }
 
@@ -100,7 +104,7 @@ void expect_the_model_to_predict_what_it_was_not_fitted_to(const Sweep& sweep) {
 // One test, since simulating the sweep is most of its time.
 TEST(RecordedSweep, GuidedSearchBeatsRandomAndTheModelGeneralizes) {
   Sweep sweep;
-  ASSERT_GE(sweep.points.size(), 500);
+  ASSERT_EQ(sweep.points.size(), 417);
   expect_guided_search_to_beat_random(sweep);
   expect_the_model_to_predict_what_it_was_not_fitted_to(sweep);
 }
@@ -121,7 +125,7 @@ struct SmallSpace : testing::Test {
   SearchSpace space = {workload.graph,
                        {.workers = 8},
                        {},
-                       {{"head.placement", {}}, {"o.placement", {}}, {"ring_pages", {"9", "10", "99"}}},
+                       {{"head.placement", {"spread"}}, {"o.placement", {"spread"}}, {"ring_pages", {"9", "10", "99"}}},
                        open_calibration("h100")};
 };
 

@@ -97,15 +97,17 @@ TEST_F(Tune, PinsOnAFasterGpuKeepTheScaleAndTheWinner) {
     two_gains(trial);
     trial.samples_us[0] /= 2;
   });
-  json_of({"tune", model, "--db", database, "--replay", recording, "--vary", "qkv.placement", "--set", "ring_pages=4"});
+  json_of({"tune", model, "--db", database, "--replay", recording, "--vary", "qkv.placement=spread", "--set",
+           "ring_pages=4"});
   EXPECT_EQ(Database(database).best(1, 2).at(1).scaled_us, 101);
   EXPECT_EQ(Database(database).study(1).winner_us, 100);
 }
 
 TEST_F(Tune, AWiderSpaceMeasuresOnlyItsNewPointsAndPinsNeverReplaceAFasterWinner) {
   record(two_gains);
-  const Arguments narrow = {"tune",    model,    "--db",          database, "--replay",
-                            recording, "--vary", "qkv.placement", "--set",  "ring_pages=04"};
+  const Arguments narrow = {"tune",     model,          "--db",   database,
+                            "--replay", recording,      "--vary", "qkv.placement=spread",
+                            "--set",    "ring_pages=04"};
   EXPECT_EQ(json_of(narrow)["trials"]["new"], 2);
   EXPECT_EQ(json_of(tune({"--search", "random"}))["trials"], json::parse(R"({"new": 46, "reused": 2, "failed": 0})"));
   EXPECT_EQ(json_of(narrow)["best"][0]["baselines"]["pinned"], 101);

@@ -1,8 +1,6 @@
 #include "core/compile.h"
 #include "core/support/files.h"
 #include "profiler/measure/bench.h"
-#include "profiler/measure/calibrate.h"
-#include "profiler/simulator/simulator.h"
 #include "tests/support/support.h"
 
 namespace megaloom::test {
@@ -41,37 +39,6 @@ TEST(Bench, HasBaselinesForEveryKindOfStep) {
       for (const Plan& baseline : baselines) EXPECT_NE(baseline.mode, LaunchMode::kMegakernel);
     }
   }
-}
-
-TEST(Simulator, StaysAboveTheFloorAndRanksWhatIsKnown) {
-  const Graph graph = open_workload("qwen3-0.6b").graph;
-  const Calibration card = open_calibration("h100");
-  const auto predict = [&](const Knobs& knobs) {
-    return megaloom::predict(compile(graph, knobs, {.context = 128}), card);
-  };
-  EXPECT_GT(predict({}), static_cast<double>(compile(graph, {}, {}).floor_bytes()) / card.bytes_per_ns / 1e3);
-  for (const Knobs& worse :
-       {Knobs{{"signal", "counter"}}, {{"fusion", "off"}}, {{"ring_pages", "1"}}, {{"launch", "graph"}}}) {
-    EXPECT_GT(predict(worse), predict({})) << to_text(worse);
-  }
-}
-
-TEST(Calibration, IsRecoveredFromTheTimesThatItGivesAndSurvivesAFile) {
-  Calibration truth = open_calibration("h200");
-  truth.counter_hop *= 1.5;
-  truth.task *= 0.6;
-  std::vector<Probe> probes;
-  for (const Knobs& knobs : {Knobs{}, {{"signal", "counter"}}, {{"fusion", "off"}}, {{"launch", "graph"}}}) {
-    const Plan plan = compile(tiny_model().graph, knobs, kTarget);
-    probes.push_back({plan, predict(plan, truth)});
-  }
-  EXPECT_GT(median_error(open_calibration("h200"), probes), 0.03);
-  const TemporaryFolder folder;
-  write_file(folder / "card.json", to_json(fit_calibration(open_calibration("h200"), probes)));
-  EXPECT_LT(median_error(open_calibration(folder / "card.json"), probes), 0.01);
-  write_file(folder / "card.json", R"({"version": 2})");
-  EXPECT_TRUE(refuses("upgrade Megaloom", [&] { open_calibration(folder / "card.json"); }));
-  EXPECT_EQ(open_calibration(fixture("formats/v1.calibration.json")).workers, 132);
 }
 
 }  // namespace

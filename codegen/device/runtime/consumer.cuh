@@ -174,6 +174,11 @@ class Consumer : public TaskView {
     if (settle(operand, source, pieces, [](int) { return 0; })) ConsumerTracer::inputs_ready();
     return pieces[0];
   }
+  /// The same for several. A trace counts this wait as part of the work. Returns whether there was one.
+  template <int kPieces, int kWords, class Offset>
+  MEGALOOM_DEVICE bool settle(int operand, const char* base, Words<kWords> (&pieces)[kPieces], Offset offset_of) {
+    return poll(operand, [&] { return any_poisoned(pieces); }, [&] { reload(base, pieces, offset_of); });
+  }
 
  private:
   static MEGALOOM_DEVICE u32 counter_of(const Link& link) { return load_constant<1>(&link.counter).word[0]; }
@@ -200,11 +205,6 @@ class Consumer : public TaskView {
     for (int i = 0; i < kPieces; ++i) {
       if (is_poisoned(pieces[i])) pieces[i] = load_relaxed<kWords>(base + offset_of(i));
     }
-  }
-
-  template <int kPieces, int kWords, class Offset>
-  MEGALOOM_DEVICE bool settle(int operand, const char* base, Words<kWords> (&pieces)[kPieces], Offset offset_of) {
-    return poll(operand, [&] { return any_poisoned(pieces); }, [&] { reload(base, pieces, offset_of); });
   }
 
   /// Returns whether it had to wait.

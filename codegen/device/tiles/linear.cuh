@@ -4,7 +4,8 @@
 // columns. The warps divide each page's columns, so a warp reads only the inputs that it multiplies and starts as
 // soon as they arrive. They meet once, to add up a group of strips. A grouped product takes one block's
 // members in place of all tokens, and their group's rows of the weight. A task's *part* is its split of the columns or,
-// where a single token has picked some groups, its slot.
+// where a single token has picked some groups, its slot. The last split can add the others' results, which saves a
+// merge.
 
 #include "codegen/device/runtime/loader.cuh"
 #include "codegen/device/tiles/parts/chunk.cuh"
@@ -53,11 +54,12 @@ class Linear {
     const char* const biases = own_biases(consumer);
     Inputs inputs(consumer, Config::kSplits > 1 || Config::kPerSlot ? 2 * Weight::kInputs * part_of(consumer) : 0);
     inputs.request(consumer, 0);
+    if constexpr (Config::kHeldStrips > 0) return multiply_held(consumer, inputs, first, end - first);
     inputs.collect(consumer, 0, scratch<Scratch>().inputs, false);
     MEGALOOM_NO_UNROLL
     for (int group = first; group < end; group += kGroup) {
       const int strips = least(kGroup, end - group);
-      const Epilogue epilogue(consumer, group, strips, biases);
+      Epilogue epilogue(consumer, group, strips, biases);
       MEGALOOM_NO_UNROLL
       for (int panel = 0; panel < kPages; panel += kPanelPages) {
         // The next panel's inputs travel while this one is multiplied.
@@ -75,7 +77,17 @@ class Linear {
   }
 
  private:
-  enum Operands : unsigned char { kOutput, kInput, kWeight, kGain, kBias, kResidual, kPicks, kUpcoming };
+  enum Operands : unsigned char {
+    kOutput,
+    kInput,
+    kWeight,
+    kGain,
+    kBias,
+    kResidual,
+    kPicks,
+    kUpcoming,
+    kAddends = kPicks
+  };
 
   using Weight = Strips<Config>;
   using Weights = Chunk<Config>;
@@ -84,12 +96,14 @@ class Linear {
   static constexpr int kTokens = Config::kTokens;
   static constexpr int kOctets = Inputs::kOctets;
   static constexpr bool kIsPicked = Config::kPicksFrom > 0;
+  static constexpr int kEarlierSplits = Config::kAddsSplits ? Config::kSplits - 1 : 0;
   static constexpr int kStripAxis = Config::kGrouped || kIsPicked ? 1 : 0;
   static constexpr int kGroup = Config::kGroup;
   static constexpr int kPages = ceil_div(Weight::kFragments, Inputs::kPageFragments);  // of one strip
   static constexpr int kPanelPages = Inputs::kPages;
   static constexpr int kOwnPageBytes = format_of<Config>().strip_bytes(Config::kPageColumns);
   static constexpr int kWarpChunks = Inputs::kWarpFragments / kChunkFragments;  // of one page
+  static constexpr int kPanelChunks = kPanelPages * kWarpChunks;
 
   static_assert(Inputs::kWarpFragments % kChunkFragments == 0 && kOwnPageBytes <= kPageBytes);
   static_assert(!Weights::kHasFactors || kWarpChunks % 2 == 0, "a warp must have all columns of a factor");
@@ -107,6 +121,7 @@ class Linear {
   }
 
   static MEGALOOM_DEVICE int part_of(const TaskView& task) {
+    if constexpr (Config::kAddsSplits) return kEarlierSplits;
     return kIsPicked || Config::kSplits > 1 ? task.at(1 - kStripAxis) : 0;
   }
 
@@ -200,8 +215,8 @@ class Linear {
   static MEGALOOM_DEVICE void add_unrolled(Sums& sums, Reader reader, const Inputs& inputs) {
     Weights chunks[2] = {reader.read(0, 0)};
     MEGALOOM_UNROLL
-    for (int turn = 0; turn < kPanelPages * kWarpChunks; ++turn) {
-      if (const int next = turn + 1; next < kPanelPages * kWarpChunks)
+    for (int turn = 0; turn < kPanelChunks; ++turn) {
+      if (const int next = turn + 1; next < kPanelChunks)
         chunks[next % 2] = reader.read(next / kWarpChunks, next % kWarpChunks);
       Fragments fragments;
       chunks[turn % 2].widen(fragments);
@@ -220,7 +235,7 @@ class Linear {
       MEGALOOM_UNROLL
       for (int i = 0; i < kWarpChunks; ++i) chunks[i].widen(fragments[i]);
       MEGALOOM_UNROLL
-      for (int chunk = 0; chunk < kPanelPages * kWarpChunks; ++chunk) {  // the inputs' registers take no index
+      for (int chunk = 0; chunk < kPanelChunks; ++chunk) {  // the inputs' registers take no index
         if (chunk / kWarpChunks == page)
           sums.add(chunks[chunk % kWarpChunks], fragments[chunk % kWarpChunks], inputs, chunk);
       }
@@ -236,6 +251,43 @@ class Linear {
     } else {
       add_unrolled(sums, Reader(consumer, panel, thread), inputs);
     }
+    put(sums, panel, strip, thread);
+  }
+
+  /// A small task's weights wait for its inputs in registers. That frees the ring early, and leaves only the tensor
+  /// cores' work for after the hop.
+  static MEGALOOM_DEVICE void multiply_held(Consumer& consumer, Inputs& inputs, int first, int strips) {
+    constexpr int kStrips = greatest(Config::kHeldStrips, 1);
+    const int thread = thread_index();
+    Epilogue epilogue(consumer, first, strips, consumer.row(kBias));
+    Weights held[kStrips][kPanelChunks];
+    MEGALOOM_UNROLL
+    for (int strip = 0; strip < kStrips; ++strip) {
+      Reader reader(consumer, 0, thread);
+      MEGALOOM_UNROLL
+      for (int chunk = 0; chunk < kPanelChunks; ++chunk) {
+        if (strip == 0 || Weight::kCount % kStrips == 0 || strip < strips)
+          held[strip][chunk] = reader.read(chunk / kWarpChunks, chunk % kWarpChunks);
+      }
+    }
+    epilogue.await_residual(consumer);
+    inputs.collect(consumer, 0, scratch<Scratch>().inputs, false);
+    Sums sums[kStrips];
+    MEGALOOM_UNROLL
+    for (int turn = 0; turn < kStrips * kPanelChunks; ++turn) {
+      const Weights& weights = held[turn % kStrips][turn / kStrips];
+      Fragments fragments;
+      weights.widen(fragments);
+      sums[turn % kStrips].add(weights, fragments, inputs, turn / kStrips);
+    }
+    MEGALOOM_UNROLL
+    for (int strip = 0; strip < kStrips; ++strip) put(sums[strip], 0, strip, thread);
+    sync_consumers();
+    epilogue.finish(consumer);
+  }
+
+  /// Where the warps meet.
+  static MEGALOOM_DEVICE void put(const Sums& sums, int panel, int strip, int thread) {
     MEGALOOM_UNROLL
     for (int i = 0; i < 4 * kOctets; ++i) {
       const int token = i / 4 * kMmaTokens + thread % 4 * 2 + i % 2;
@@ -257,6 +309,7 @@ class Linear {
       if (!active_) return;
       if constexpr (Config::kGrouped) output_row_ = row_offset<Config>(consumer, token_, kOutput, 2 * Weight::kOutputs);
       if constexpr (Config::kResidual) residual_ = load_relaxed<1>(consumer.row(kResidual, token_) + 2 * column_);
+      if constexpr (Config::kAddsSplits) Consumer::request(addends_of(consumer), addends_, addend_at);
       if (Config::kBias && (!(Config::kGrouped || kIsPicked) || Weight::adds_group_bias(consumer.rank()))) {
         const char* bias = biases + 2 * ((group + strip_) * kFragment + row_);
         bias_[0] = load_constant<1>(bias);
@@ -264,7 +317,12 @@ class Linear {
       }
     }
 
-    MEGALOOM_DEVICE void finish(Consumer& consumer) const {
+    MEGALOOM_DEVICE void await_residual(Consumer& consumer) {
+      if (Config::kResidual && active_)
+        residual_ = consumer.settle(kResidual, consumer.row(kResidual, token_) + 2 * column_, residual_);
+    }
+
+    MEGALOOM_DEVICE void finish(Consumer& consumer) {
       if (!active_) return;
       const float scale = norm_scale();
       float pair[2];
@@ -273,13 +331,14 @@ class Linear {
         pair[i] = Weight::activate(total(row_ + i) * scale + bf16_at(bias_[0], i), column_ + i,
                                    Config::kGated ? total(row_ + 8 + i) * scale + bf16_at(bias_[1], i) : 0);
       }
-      if constexpr (Config::kResidual) {
-        const Words<1> residual = consumer.settle(kResidual, consumer.row(kResidual, token_) + 2 * column_, residual_);
-        pair[0] += bf16_at(residual, 0);
-        pair[1] += bf16_at(residual, 1);
-      }
+      if constexpr (Config::kAddsSplits) consumer.settle(kAddends, addends_of(consumer), addends_, addend_at);
+      if constexpr (Config::kHeldStrips == 0) await_residual(consumer);
+      MEGALOOM_UNROLL
+      for (int i = 0; i < 2 * kEarlierSplits; ++i) pair[i % 2] += bf16_at(addends_[i / 2], i % 2);
+      MEGALOOM_UNROLL
+      for (int i = 0; Config::kResidual && i < 2; ++i) pair[i] += bf16_at(residual_, i);
       char* output = Config::kGrouped ? consumer.row(kOutput) + output_row_ : consumer.row(kOutput, token_);
-      output += 2 * Weight::kOutputs * part_of(consumer);
+      if constexpr (!Config::kAddsSplits) output += 2 * Weight::kOutputs * part_of(consumer);
       if constexpr (Config::kFloatOutput) {
         store_relaxed<2>(output + 4 * column_, {as_bits(pair[0]), as_bits(pair[1])});
       } else {
@@ -289,6 +348,11 @@ class Linear {
 
    private:
     static constexpr int kPairs = Weight::kStripOutputs / 2;
+
+    [[nodiscard]] MEGALOOM_DEVICE const char* addends_of(const Consumer& consumer) const {
+      return consumer.row(kAddends, token_) + 2 * column_;
+    }
+    static MEGALOOM_DEVICE int addend_at(int split) { return 2 * split * Weight::kOutputs; }
 
     [[nodiscard]] MEGALOOM_DEVICE float total(int row) const {
       float sum = 0;
@@ -313,6 +377,7 @@ class Linear {
     int output_row_ = 0;
     Words<1> residual_ = {};
     Words<1> bias_[2] = {};
+    Words<1> addends_[greatest(kEarlierSplits, 1)] = {};
   };
 };
 
