@@ -21,9 +21,9 @@ PARITY_CHECKS = {
     "parity": ("hf_parity.py", "--device=cuda", "--short"),
     "quantized parity": ("hf_parity.py", "--device=cuda", "--short", "--suite=quantized"),
     "parity of shapes": ("hf_parity.py", "--device=cuda", "--short", "--suite=shapes"),
-    "parity of families": ("hf_parity.py", "--device=cuda", "--short", "--suite=families"),
     "bundle parity": ("bundle_parity.py",),
 }
+FAMILY_CHECK = ("hf_parity.py", "--device=cuda", "--short", "--suite=families")
 LAUNCHES = ("megakernel", "graph", "barriers")
 NOISY_MODELS = ("qwen3-0.6b",)  # whose check also takes the unfused kernel
 TABLE_TB_PER_S = 3.23
@@ -209,7 +209,7 @@ class Checks:
 
 
 def main() -> int:
-    all_parts = ["tests", "parity", "traffic", "steps", "formats", "shapes", "bundle"]
+    all_parts = ["tests", "parity", "families", "traffic", "steps", "formats", "shapes", "bundle"]
     parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
     parser.add_argument("--bin", type=Path, default=ROOT / "build/bin", help="the folder of the built programs")
     parser.add_argument("--only", action="append", choices=all_parts)
@@ -230,6 +230,8 @@ def main() -> int:
                 jobs.append(pool.submit(checks.record, "export", checks.export_default_bundle))
             for name, command in PARITY_CHECKS.items() if "parity" in parts else ():
                 jobs.append(pool.submit(checks.record, name, partial(checks.parity, *command)))
+            if "families" in parts:
+                jobs.append(pool.submit(checks.record, "parity of families", partial(checks.parity, *FAMILY_CHECK)))
             for name in checks.short_tests() if "tests" in parts else ():
                 jobs.append(pool.submit(checks.record, name, partial(checks.test, name)))
             for row in (*rows, *target_rows):

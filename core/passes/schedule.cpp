@@ -32,9 +32,8 @@ std::vector<bool> choose_dynamic_grids(const Plan& plan, KnobReader& knobs) {
 
 std::string choose_placement(const Plan& plan, const TaskGrid& grid, KnobReader& knobs) {
   if (plan.mode == LaunchMode::kGraph) return "balanced";
-  const std::string usual =
-      knobs.choose("placement", {"balanced", "rested"}, plan.tiles.is_wide() ? "balanced" : "rested",
-                   "default of every ROLE.placement");
+  std::string usual = knobs.choose("placement", {"balanced", "rested"}, plan.tiles.is_wide() ? "balanced" : "rested",
+                                   "default of every ROLE.placement");
   // Operators that stream nothing have no loader to balance, and no path to share.
   if (std::ranges::count(grid.accesses, AccessMode::kStream, &Access::mode) == 0) return usual;
   return knobs.choose(grid.role + ".placement", {"balanced", "spread", "rested"}, usual,

@@ -34,11 +34,10 @@ using Observations = std::map<std::string, std::vector<Observation>>;
 
 /// Takes the median of each role. Its work is that of its tasks on the critical path, since those are the ones that
 /// matter.
-void observe(const Probe& probe, const Calibration& card, Observations& by_kind) {
+void observe(const Plan& symbolic, const trace::Trace& trace, const Calibration& card, Observations& by_kind) {
   constexpr trace::Time kLongestSetup = 1500;
-  const Plan plan = resolve(probe.plan);
+  const Plan plan = resolve(symbolic);
   const std::vector<Demands> demands = demands_of(plan, plan.streamed_bytes());
-  const trace::Trace& trace = probe.traced.value();
   std::map<std::pair<std::string, std::string>, RoleObservations> roles;
   for_each_step(trace, [&](const trace::StepView& view) {
     std::set<const trace::Span*> critical;
@@ -104,7 +103,7 @@ Terms fit(const Terms& before, const std::vector<Observation>& observations) {
 void fit_tiles(Calibration& card, const std::vector<Probe>& probes) {
   Observations by_kind;
   for (const Probe& probe : probes) {
-    if (probe.traced) observe(probe, card, by_kind);
+    if (probe.traced) observe(probe.plan, *probe.traced, card, by_kind);
   }
   for (const auto& [kind, observations] : by_kind) {
     const Terms rates = fit(card.rates_of(kind), observations);

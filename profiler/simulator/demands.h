@@ -8,8 +8,8 @@ namespace megaloom {
 /// What the tasks of a grid ask of their SMs.
 class Demands {
  public:
-  /// Of a plan under its routing, where a typical task of the grid is at `typical` and `tasks` of them work.
-  Demands(const Plan& plan, int grid, const Coordinates& typical, int64_t tasks, bool streams);
+  /// Of grid `index` of a plan under its routing. So many `tasks` work, and one is at `typical`.
+  Demands(const Plan& plan, int index, const Coordinates& typical, int64_t tasks, bool streams);
 
   /// The tile's name, with a word for a variant that costs differently.
   [[nodiscard]] const std::string& kind() const { return kind_; }
