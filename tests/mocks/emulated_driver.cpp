@@ -7,7 +7,7 @@
 // MOCK_UNIFIED  host memory is device memory
 // MOCK_STUCK    no stream is ever idle
 // MOCK_FAULT    every stream has met an illegal address
-// MOCK_LOST_SM  a cooperative launch lacks its last block, so the others wait for it
+// MOCK_LOST_SM  the last block of a cooperative launch starts only when the others have given up on it
 
 #include <cuda.h>
 
@@ -55,7 +55,8 @@ struct Gpus {
   int sms = std::stoi(environment("MOCK_SMS").value_or("4"));
   int count = std::stoi(environment("MOCK_GPUS").value_or("1"));
   bool are_linked = environment("MOCK_LINKED").has_value();
-  std::unique_ptr<runtime::Device> device = emulator::make_device(sms, 0);
+  // Only cooperative launches get the last SM.
+  std::unique_ptr<runtime::Device> device = emulator::make_device(std::max(sms - 1, 1), 0);
   std::map<CUdeviceptr, Allocation> allocations;
   std::vector<std::unique_ptr<Function>> functions;
   std::set<std::pair<int, int>> peer_access;  ///< from, to
@@ -111,10 +112,10 @@ CUresult launch(const CUlaunchConfig* config, CUfunction function, void** argume
   return mock::enqueue("launch", config->hStream, 10, [&] {
     // A timer only repeats steps that have been checked, which would take the emulator long.
     if (!called.owner->module || gpu().events > 0) return;
-    const int blocks = static_cast<int>(config->gridDimX) - (is_cooperative && environment("MOCK_LOST_SM") ? 1 : 0);
+    const bool has_all_sms = is_cooperative && !environment("MOCK_LOST_SM");
     called.owner->module->launch(
-        {called.entry.c_str(), blocks, static_cast<int>(config->sharedMemBytes),
-         is_cooperative ? runtime::KernelCall::Order::kCooperative : runtime::KernelCall::Order::kPlain, arguments[0],
+        {called.entry.c_str(), static_cast<int>(config->gridDimX), static_cast<int>(config->sharedMemBytes),
+         has_all_sms ? runtime::KernelCall::Order::kCooperative : runtime::KernelCall::Order::kPlain, arguments[0],
          static_cast<int>(config->blockDimX), peers});
   });
 }
