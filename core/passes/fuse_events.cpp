@@ -88,14 +88,11 @@ void merge(std::vector<EventTensor>& all, std::vector<Edge> EventTensor::* share
 }  // namespace
 
 void fuse_events(Plan& plan, KnobReader& knobs) {
-  // A long prompt's tasks end together, so more counters only take longer to raise. Between ranks they hide transfers.
-  const bool likes_one = plan.target.has_prompts() && plan.target.batch > 128 && plan.ranks.count() == 1;
   for (EventTensor& events : plan.event_tensors) {
     coarsen(events, plan.target.bounds());
     if (events.lowering != Lowering::kCounter || events.axes.empty()) continue;
     const std::string& role = plan.grids[events.notifiers.front().grid].role;
-    if (knobs.choose(role + ".events", {"fine", "one"}, likes_one ? "one" : "fine", "counters for its result") == "one")
-      join_all(events);
+    if (knobs.choose(role + ".events", {"fine", "one"}, "fine", "counters for its result") == "one") join_all(events);
   }
   drop_implied_waits(plan);
   merge(plan.event_tensors, &EventTensor::notifiers, &EventTensor::waiters);
