@@ -23,6 +23,9 @@ void fuse_norms_after_sums(Graph& graph, KnobReader& knobs) {
   }
 }
 
+/// Whether it only adds up splits and perhaps a residual, which a neighbour can do as well.
+bool only_adds(const Combine* sum) { return sum != nullptr && !sum->routes && !sum->norm && sum->steps.empty(); }
+
 /// Appending to the cache can add up the splits of the product that made the heads.
 void fuse_sums_before_appends(Graph& graph, KnobReader& knobs) {
   Rewriter rewriter(graph);
@@ -35,7 +38,7 @@ void fuse_sums_before_appends(Graph& graph, KnobReader& knobs) {
     if (attention.key.tensor != heads.tensor || attention.value.tensor != heads.tensor) continue;
     const Node& writer = rewriter.writer(heads);
     const auto* sum = std::get_if<Combine>(&writer.op);
-    if (sum == nullptr || sum->residual || sum->routes || sum->norm || !sum->steps.empty()) continue;
+    if (!only_adds(sum) || sum->residual) continue;
     if (graph[sum->parts].shape[1].size > KvAppend::kMostParts || !may_fuse(writer, knobs)) continue;
     for (View* view : {&attention.query, &attention.key, &attention.value}) view->tensor = sum->parts.tensor;
     rewriter.drop(writer);
@@ -87,7 +90,7 @@ void fuse_sums_into_matmuls(Graph& graph, KnobReader& knobs) {
   const Rewriter rewriter(graph);
   for (Node& node : graph.nodes) {
     const auto* sum = std::get_if<Combine>(&node.op);
-    const Linear* splits = sum == nullptr || sum->norm ? nullptr : rewriter.feeder<Linear>(sum->parts);
+    const Linear* splits = only_adds(sum) ? rewriter.feeder<Linear>(sum->parts) : nullptr;
     if (splits == nullptr || splits->splits == 1 || !may_fuse(node, knobs)) continue;
     Linear last = *splits;
     last.output = sum->output;
