@@ -93,10 +93,7 @@ void print_decoder(const ModelConfig& config) {
 }
 
 void print_ports(const Graph& graph) {
-  const std::string tokens = join(graph.token_axes, ", ", [](const TokenAxis& axis) { return axis.text(); });
-  const auto text = [&](const Port& port) {
-    return fmt::format("{} [{}{}{}]", port.name, tokens, port.shape.empty() ? "" : ", ", join(port.shape, ", "));
-  };
+  const auto text = [&](const Port& port) { return fmt::format("{} [{}]", port.name, shape_text(graph, port)); };
   fmt::print("  {} operators, from {} to {}\n", graph.nodes.size(), join(graph.inputs, ", ", text),
              join(graph.outputs, ", ", text));
 }

@@ -34,11 +34,11 @@ void run_program(const Options& options, const Workload& workload) {
     Json& shapes = report["steps"].emplace_back()["outputs"];
     int64_t first = 0;
     for (const Port& port : workload.graph.outputs) {
-      shapes[port.name] = whole_shape(steps[step], port);
+      shapes[port.name] = whole_shape(workload.graph, steps[step], port);
       const auto start = std::span(results[step].front()).subspan(first, std::min<int64_t>(port.view.width, 6));
       first += port.view.width;
       if (!options.json)
-        fmt::print("{} [{}]: {} ...\n", port.name, join(whole_shape(steps[step], port), ", "),
+        fmt::print("{} [{}]: {} ...\n", port.name, join(whole_shape(workload.graph, steps[step], port), ", "),
                    join(start, " ", [](float value) { return fmt::format("{:.4g}", value); }));
     }
   }

@@ -26,7 +26,7 @@ void with_oracle(const Workload& workload, int batch, const std::function<void(D
 
 Expected expect_of_program(const Workload& workload, const Package& /*package*/) {
   const Graph& graph = workload.graph;
-  const int length = graph.mixes_tokens() ? std::min(3, graph.most_tokens()) : 1;
+  const int length = graph.mixes_tokens() ? static_cast<int>(std::min<int64_t>(graph.token_axes.back().size, 3)) : 1;
   const int64_t narrowest = narrowest_output(graph);
   const auto tokens = static_cast<int>(round_up(std::max<int64_t>(64 / narrowest, 2), length));
   Expected expected = {.fields = fmt::format(".tokens = {}, .length = {}", tokens, length)};
@@ -38,7 +38,7 @@ Expected expect_of_program(const Workload& workload, const Package& /*package*/)
           std::vector<float> all;
           for (std::size_t index = 0; index < graph.inputs.size(); ++index) {
             for (const float value : input_of(row, graph.inputs, index))
-              all.push_back(graph.inputs[index].type == DType::kI32 ? value : round_to_bf16(value));
+              all.push_back(graph.inputs[index].type == DType::kBf16 ? round_to_bf16(value) : value);
           }
           row.inputs = all;
         }

@@ -6,7 +6,7 @@ foreach(entry ${entries})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/megaloom/${entry} ${package}/${entry} SYMBOLIC)
 endforeach()
 
-add_library(python_engine MODULE native/interface.cpp native/open.cpp native/pump.cpp)
+add_library(python_engine MODULE native/interface.cpp native/open.cpp native/program.cpp native/pump.cpp)
 target_link_libraries(python_engine PRIVATE cli c_interface nlohmann_json::nlohmann_json)
 target_link_options(python_engine PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
 set_target_properties(python_engine PROPERTIES OUTPUT_NAME engine LIBRARY_OUTPUT_DIRECTORY ${package}

@@ -41,7 +41,9 @@ double compare_outputs(const Workload& workload, const Outputs& actual, const Ou
   double worst = 0;
   int64_t first_column = 0;
   for (const Port& port : workload.graph.outputs) {
-    const int64_t pieces = std::max<int64_t>(std::ssize(actual) / ceil_div(kLeastValues, port.view.width), 1);
+    const bool repeats = port.axes && std::ranges::count(*port.axes, std::ssize(workload.graph.token_axes) - 1) == 0;
+    const int64_t pieces =
+        repeats ? 1 : std::max<int64_t>(std::ssize(actual) / ceil_div(kLeastValues, port.view.width), 1);
     bool any_number = false;
     for (int64_t piece = 0; piece < pieces; ++piece) {
       std::array<std::vector<float>, 2> both;

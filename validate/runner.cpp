@@ -15,8 +15,10 @@ Inputs usual_inputs(const Workload& workload) {
   int64_t sequences = 1;
   for (const TokenAxis& axis : workload.graph.token_axes)
     sequences =
-        std::min<int64_t>(sequences * seeded.token_shape.emplace_back(axis.name.empty() ? axis.size : 1), INT32_MAX);
-  const int64_t length = seeded.token_shape.back() = std::min<int64_t>(workload.graph.token_axes.back().size, 4);
+        std::min<int64_t>(sequences * seeded.token_shape.emplace_back(axis.is_fixed ? axis.size : 1), INT32_MAX);
+  const TokenAxis& last = workload.graph.token_axes.back();
+  sequences /= seeded.token_shape.back();
+  const int64_t length = seeded.token_shape.back() = last.is_fixed ? last.size : std::min<int64_t>(last.size, 4);
   if (sequences * length > workload.graph.most_tokens())
     throw InputError("{}: its constant axes make too many tokens", workload.name);
   seeded.rows = program_rows(workload, static_cast<int>(sequences * length), static_cast<int>(length), 0);

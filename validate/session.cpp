@@ -228,20 +228,20 @@ void Session::write_inputs(std::span<const Row> rows) {
   for (std::size_t index = 0; index < inputs_.size(); ++index) {
     const Port& port = inputs_[index];
     const int64_t width = port.view.width / parts_of(port);
-    std::vector<int> integers;
-    std::vector<std::vector<std::uint16_t>> parts(parts_of(port));
-    for (const Row& row : rows) {
-      const std::vector<float> values = input_of(row, inputs_, index);
-      if (port.type == DType::kI32) integers.push_back(static_cast<int>(values[0]));
-      for (int part = 0; part < parts_of(port); ++part) {
-        std::ranges::transform(std::span(values).subspan(part * width, width), std::back_inserter(parts[part]),
-                               to_bf16);
-        parts[part].resize(round_up(std::ssize(parts[part]), kRowAlignment));
-      }
+    const int64_t stride = launcher().rows(port.name).stride / size_of(port.type);
+    for (int part = 0; part < parts_of(port); ++part) {
+      std::vector<float> values(rows.size() * stride);
+      for (std::size_t row = 0; row < rows.size(); ++row)
+        std::copy_n(&input_of(rows[row], inputs_, index)[part * width], width, &values[row * stride]);
+      const auto write_as = [&](auto convert) {
+        std::vector<decltype(convert(0.0F))> converted(values.size());
+        std::ranges::transform(values, converted.begin(), convert);
+        write(port.name, converted, port.is_split ? part : -1);
+      };
+      if (port.type == DType::kBf16) write_as(to_bf16);
+      if (port.type == DType::kF32) write_as([](float value) { return value; });
+      if (port.type == DType::kI32) write_as([](float value) { return static_cast<int>(value); });
     }
-    if (!integers.empty()) write(port.name, integers);
-    for (int part = 0; part < parts_of(port) && integers.empty(); ++part)
-      write(port.name, parts[part], port.is_split ? part : -1);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "core/reference/weight_source.h"
 #include "core/support/error.h"
@@ -30,22 +31,53 @@ std::vector<float> converted(std::span<const std::byte> bytes) {
   return values;
 }
 
-std::vector<float> values_of(const SafetensorsFile& file, const Port& port, const Inputs& inputs) {
-  const auto& [type, shape, bytes] = entry_of(file, port);
-  if (shape != whole_shape(inputs, port)) {
-    throw InputError("{}: {} has shape [{}], and must have [{}]", file.path(), port.name, join(shape, ", "),
-                     join(whole_shape(inputs, port), ", "));
+/// For each value of each token's row: its place in the port's tensor, or -1 past the keys of a short sequence.
+std::vector<int64_t> places_of(const Graph& graph, const Port& port, const Inputs& inputs) {
+  const std::vector<int> axes = graph.axes_of(port);
+  const std::vector<int64_t> shape = whole_shape(graph, inputs, port);
+  std::vector<int64_t> sizes = inputs.token_shape;  // of the rows
+  sizes.insert(sizes.end(), port.shape.begin(), port.shape.end());
+  std::vector<int64_t> strides(sizes.size());
+  std::vector<int64_t> counts = sizes;
+  std::size_t own = sizes.size();
+  int64_t stride = 1;
+  for (std::size_t axis = axes.size(); axis-- > 0; stride *= shape[axis]) {
+    const std::size_t of_rows = axes[axis] >= 0 ? axes[axis] : --own;
+    strides[of_rows] = stride;
+    counts[of_rows] = shape[axis];
   }
-  const std::map<std::string, std::size_t> sizes =
-      port.type == DType::kI32 ? std::map<std::string, std::size_t>{{"I32", 4}, {"I64", 8}}
-                               : std::map<std::string, std::size_t>{{"BF16", 2}, {"F16", 2}, {"F32", 4}, {"F64", 8}};
+  std::vector<Indexing::Axis> all;
+  for (std::size_t axis = 0; axis < sizes.size(); ++axis) all.push_back({sizes[axis], strides[axis], 0, counts[axis]});
+  const Indexing indexing = Indexing::of(all, 0, stride);
+  std::vector<int64_t> places(inputs.rows.size() * port.view.width);
+  for (int64_t index = 0; index < std::ssize(places); ++index) places[index] = indexing.source(index);
+  return places;
+}
+
+int64_t count_of(const std::vector<int64_t>& shape) {
+  return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+}
+
+std::vector<float> values_of(const SafetensorsFile& file, const Port& port, const std::vector<int64_t>& wanted) {
+  const auto& [type, shape, bytes] = entry_of(file, port);
+  if (shape != wanted) {
+    throw InputError("{}: {} has shape [{}], and must have [{}]", file.path(), port.name, join(shape, ", "),
+                     join(wanted, ", "));
+  }
+  using Sizes = std::map<std::string, std::size_t>;
+  const Sizes sizes = port.type == DType::kI32
+                          ? Sizes{{"BOOL", 1}, {"U8", 1}, {"I8", 1}, {"I16", 2}, {"I32", 4}, {"I64", 8}}
+                          : Sizes{{"BF16", 2}, {"F16", 2}, {"F32", 4}, {"F64", 8}};
   if (!sizes.contains(type)) {
     throw InputError("{}: {} has type {}, and must have {}", file.path(), port.name, type,
                      join(sizes, " or ", [](const auto& one) { return one.first; }));
   }
-  const std::size_t count = inputs.rows.size() * port.view.width;
+  const auto count = static_cast<std::size_t>(count_of(shape));
   if (bytes.size() != count * sizes.at(type))
     throw InputError("{}: {} does not hold what its shape needs; the file is damaged", file.path(), port.name);
+  if (type == "BOOL" || type == "U8") return converted<std::uint8_t>(bytes);
+  if (type == "I8") return converted<std::int8_t>(bytes);
+  if (type == "I16") return converted<std::int16_t>(bytes);
   if (type == "I32") return converted<std::int32_t>(bytes);
   if (type == "I64") return converted<int64_t>(bytes);
   if (type == "F64") return converted<double>(bytes);
@@ -55,22 +87,54 @@ std::vector<float> values_of(const SafetensorsFile& file, const Port& port, cons
   return values;
 }
 
-Outputs side_by_side(const SafetensorsFile& file, const std::vector<Port>& ports, const Inputs& inputs) {
+void check_range(const SafetensorsFile& file, const Port& port, const std::vector<float>& values) {
+  const auto limit = static_cast<float>(port.limit);
+  const int64_t least = port.limit == kIntegerLimit ? 1 - port.limit : 0;  // or else it indexes a table
+  for (std::size_t index = 0; index < values.size(); ++index) {
+    if (port.type == DType::kI32 && (values[index] < static_cast<float>(least) || values[index] >= limit))
+      throw InputError("{}: value {} of {} is {:.0f}, and must be from {} to {}", file.path(), index, port.name,
+                       values[index], least, port.limit - 1);
+    if (port.limit > 0 && std::isfinite(values[index]) && std::abs(values[index]) >= limit)
+      throw InputError("{}: value {} of {} is {}, and the graph is accurate in bfloat16 only between -{} and {}",
+                       file.path(), index, port.name, values[index], port.limit, port.limit);
+  }
+}
+
+Outputs side_by_side(const SafetensorsFile& file, const Graph& graph, const std::vector<Port>& ports,
+                     const Inputs& inputs) {
   Outputs rows(inputs.rows.size());
   for (const Port& port : ports) {
-    const std::vector<float> values = values_of(file, port, inputs);
-    for (std::size_t index = 0; index < values.size(); ++index) {
-      // The kernels cannot check what they gather by.
-      if (port.type == DType::kI32 && (values[index] < 0 || values[index] >= static_cast<float>(port.limit)))
-        throw InputError("{}: value {} of {} is {:.0f}, and must be from 0 to {}", file.path(), index, port.name,
-                         values[index], port.limit - 1);
-      if (port.limit > 0 && std::isfinite(values[index]) && std::abs(values[index]) >= static_cast<float>(port.limit))
-        throw InputError("{}: value {} of {} is {}, and the graph is accurate in bfloat16 only between -{} and {}",
-                         file.path(), index, port.name, values[index], port.limit, port.limit);
-      rows[index / port.view.width].push_back(values[index]);
-    }
+    const std::vector<float> values = values_of(file, port, whole_shape(graph, inputs, port));
+    check_range(file, port, values);
+    int64_t index = 0;
+    for (const int64_t place : places_of(graph, port, inputs))
+      rows[index++ / port.view.width].push_back(place < 0 ? 0 : values[place]);
   }
   return rows;
+}
+
+/// Each is that of the first input that has the axis.
+std::vector<int64_t> token_shape_of(const SafetensorsFile& file, const Graph& graph) {
+  std::vector<int64_t> sizes;
+  for (const TokenAxis& axis : graph.token_axes) sizes.push_back(axis.is_fixed ? axis.size : 0);
+  for (const Port& port : graph.inputs) {
+    const std::vector<int64_t>& shape = entry_of(file, port).shape;
+    const std::vector<int> axes = graph.axes_of(port);
+    if (shape.size() != axes.size()) {
+      throw InputError("{}: {} has shape [{}], and must have [{}]", file.path(), port.name, join(shape, ", "),
+                       shape_text(graph, port));
+    }
+    for (std::size_t index = 0; index < axes.size(); ++index) {
+      if (axes[index] < 0 || sizes[axes[index]] > 0) continue;
+      const TokenAxis& axis = graph.token_axes[axes[index]];
+      if (shape[index] < 1 || shape[index] > axis.size)
+        throw InputError("{}: {} makes {} {}, and the graph allows 1 to {}", file.path(), port.name, axis.name,
+                         shape[index], axis.size);
+      sizes[axes[index]] = shape[index];
+    }
+  }
+  std::ranges::replace(sizes, 0, 1);
+  return sizes;
 }
 
 }  // namespace
@@ -80,40 +144,41 @@ float within_bf16(double value) {
   return static_cast<float>(std::isfinite(value) ? std::clamp(value, -kLargest, kLargest) : value);
 }
 
-std::vector<int64_t> whole_shape(const Inputs& inputs, const Port& port) {
-  std::vector<int64_t> shape = inputs.token_shape;
-  shape.insert(shape.end(), port.shape.begin(), port.shape.end());
+std::vector<int64_t> whole_shape(const Graph& graph, const Inputs& inputs, const Port& port) {
+  std::vector<int64_t> shape;
+  auto own = port.shape.begin();
+  for (const int axis : graph.axes_of(port)) {
+    const int64_t size = axis >= 0 ? inputs.token_shape[axis] : *own++;
+    shape.push_back(axis == Port::kKeyAxis ? inputs.token_shape.back() : size);
+  }
   return shape;
+}
+
+std::string shape_text(const Graph& graph, const Port& port) {
+  auto own = port.shape.begin();
+  return join(graph.axes_of(port), ", ", [&](int axis) {
+    const std::string text = axis >= 0 ? graph.token_axes[axis].text() : std::to_string(*own++);
+    return axis == Port::kKeyAxis ? graph.token_axes.back().text() : text;
+  });
 }
 
 Inputs read_inputs(const std::filesystem::path& path, const Graph& graph) {
   const SafetensorsFile file(path);
-  const Port& first = graph.inputs.front();
-  const std::vector<int64_t>& shape = entry_of(file, first).shape;
-  if (shape.size() != graph.token_axes.size() + first.shape.size()) {
-    throw InputError("{}: {} has shape [{}], and must have [{}{}{}]", file.path(), first.name, join(shape, ", "),
-                     join(graph.token_axes, ", ", [](const TokenAxis& axis) { return axis.text(); }),
-                     first.shape.empty() ? "" : ", ", join(first.shape, ", "));
-  }
-  Inputs inputs;
+  Inputs inputs = {token_shape_of(file, graph)};
   int64_t tokens = 1;
-  for (const auto& [name, most] : graph.token_axes) {
-    const int64_t size = inputs.token_shape.emplace_back(name.empty() ? most : shape[inputs.token_shape.size()]);
-    if (size < 1 || size > most)
-      throw InputError("{}: {} makes {} {}, and the graph allows 1 to {}", file.path(), first.name, name, size, most);
-    tokens *= size;
-    if (tokens > kMaxTokensWithoutCache)
+  for (const int64_t size : inputs.token_shape) {
+    if ((tokens *= size) > kMaxTokensWithoutCache)
       throw InputError("{}: a step takes at most {} tokens", file.path(), kMaxTokensWithoutCache);
   }
   const auto length = static_cast<int>(inputs.token_shape.back());
   for (int token = 0; token < tokens; ++token) inputs.rows.push_back({token / length, token % length});
-  Outputs values = side_by_side(file, graph.inputs, inputs);
+  Outputs values = side_by_side(file, graph, graph.inputs, inputs);
   for (int token = 0; token < tokens; ++token) inputs.rows[token].inputs = std::move(values[token]);
   return inputs;
 }
 
 Outputs read_outputs(const std::filesystem::path& path, const Graph& graph, const Inputs& inputs) {
-  return side_by_side(SafetensorsFile(path), graph.outputs, inputs);
+  return side_by_side(SafetensorsFile(path), graph, graph.outputs, inputs);
 }
 
 void write_outputs(const std::filesystem::path& path, const Graph& graph, const Inputs& inputs,
@@ -122,9 +187,13 @@ void write_outputs(const std::filesystem::path& path, const Graph& graph, const 
   std::map<std::string, TensorEntry> tensors;
   int64_t first = 0;
   for (const Port& port : graph.outputs) {
-    for (const std::vector<float>& row : outputs)
-      std::copy_n(&row[first], port.view.width, std::back_inserter(values[port.name]));
-    tensors[port.name] = {"F32", whole_shape(inputs, port), std::as_bytes(std::span(values[port.name]))};
+    const std::vector<int64_t> shape = whole_shape(graph, inputs, port);
+    const std::vector<int64_t> places = places_of(graph, port, inputs);
+    std::vector<float>& own = values[port.name] = std::vector<float>(count_of(shape));
+    for (int64_t index = std::ssize(places);
+         index-- > 0;)  // so that of the tokens that share a place, the first has it
+      own[places[index]] = outputs[index / port.view.width][first + index % port.view.width];
+    tensors[port.name] = {"F32", shape, std::as_bytes(std::span(own))};
     first += port.view.width;
   }
   write_safetensors(path, tensors);

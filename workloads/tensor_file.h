@@ -30,6 +30,8 @@ void write_outputs(const std::filesystem::path& path, const Graph& graph, const 
 /// Keeps a finite value finite in bfloat16. The lowest float32, which masks often hold, would round to minus infinity.
 float within_bf16(double value);
 
-std::vector<int64_t> whole_shape(const Inputs& inputs, const Port& port);
+std::vector<int64_t> whole_shape(const Graph& graph, const Inputs& inputs, const Port& port);
+/// "batch, length, 512"
+std::string shape_text(const Graph& graph, const Port& port);
 
 }  // namespace megaloom

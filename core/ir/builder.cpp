@@ -35,12 +35,13 @@ Tensor biases_of(const Tensor& stack) {
 
 View GraphBuilder::indices(const std::string& name) {
   const View view = graph_.add({name, TensorKind::kInput, DType::kI32, {Extent(kTokens)}});
-  return graph_.inputs.emplace_back(Port{name, view, DType::kI32, {}, 1 << 24}).view;
+  return graph_.inputs.emplace_back(Port{name, view, DType::kI32, {}, kIntegerLimit}).view;
 }
 
-View GraphBuilder::input(const std::string& name, const std::vector<int64_t>& shape) {
-  const View view = graph_.add({name, TensorKind::kInput, DType::kBf16, {Extent(kTokens), element_count(shape)}});
-  return graph_.inputs.emplace_back(Port{name, view, DType::kBf16, shape}).view;
+View GraphBuilder::input(const std::string& name, const std::vector<int64_t>& shape, DType type) {
+  if (type == DType::kI32 && shape.empty()) return indices(name);
+  const View view = graph_.add({name, TensorKind::kInput, type, {Extent(kTokens), element_count(shape)}});
+  return graph_.inputs.emplace_back(Port{name, view, type, shape, type == DType::kI32 ? kIntegerLimit : 0}).view;
 }
 
 View GraphBuilder::matrix(const std::string& name, int64_t rows, int64_t columns, bool is_stored_transposed) {
@@ -70,7 +71,10 @@ View GraphBuilder::embedding(const std::string& role, View ids, View table) {
   for (Port& port : graph_.inputs) {
     if (port.view == ids) port.limit = std::min(port.limit, graph_[table].shape[0].size);
   }
-  return append(role, Embedding{activation(role, table.width), ids, table});
+  require(ids.width == 1 || table.width <= Embedding::kWidestOfSeveral, role,
+          "with several ids for each token, a row may have at most 4096 values");
+  const int64_t width = ids.width == 1 ? table.width : ids.width * round_up(table.width, kRowAlignment);
+  return append(role, Embedding{activation(role, width), ids, table});
 }
 
 View GraphBuilder::rms_norm(const std::string& role, View input, View gain, float epsilon, bool adds_one) {
@@ -114,11 +118,26 @@ View GraphBuilder::reduce(const std::string& role, const Formula& formula, Reduc
 }
 
 View GraphBuilder::self_attention(const std::string& role, View query, View key, View value, int64_t head_dim,
-                                  bool causal) {
+                                  bool causal, const Formula& score) {
   require(head_dim % kRowAlignment == 0 && head_dim <= Attention::kMaxHeadDim, role,
           "the head size must be a multiple of 8, up to 256");
   require_heads(role, query, key, value, head_dim);
-  return append(role, SelfAttention{activation(role, query.width), query, key, value, head_dim, causal});
+  return append(role, SelfAttention{activation(role, query.width), Formula::of(query), Formula::of(key),
+                                    Formula::of(value), head_dim, causal, score});
+}
+
+View GraphBuilder::pool(const std::string& role, const Formula& formula, Pooling::Kind kind, int64_t index) {
+  return append(role, Pooling{activation(role, formula.width), formula, kind, index});
+}
+
+View GraphBuilder::batched_matmul(const std::string& role, BatchedMatmul op) {
+  op.output = activation(role, op.batch() * op.padded_rows() * op.padded_columns());
+  return append(role, op);
+}
+
+void GraphBuilder::widen(View view) {
+  require(can_widen(view), graph_[view].name, "this operator cannot store float32");
+  graph_.tensors[view.tensor].type = DType::kF32;
 }
 
 View GraphBuilder::custom(const std::string& role, std::vector<View> operands, int64_t width, const CustomTile& code) {
@@ -290,7 +309,7 @@ bool GraphBuilder::can_widen(View view) const {
   const auto producer = std::ranges::find(graph_.nodes, view, &Node::output);
   return producer != graph_.nodes.end() &&
          (std::holds_alternative<Linear>(producer->op) || std::holds_alternative<Elementwise>(producer->op) ||
-          std::holds_alternative<Reduce>(producer->op));
+          std::holds_alternative<Reduce>(producer->op) || std::holds_alternative<Pooling>(producer->op));
 }
 
 Graph GraphBuilder::finish() && {

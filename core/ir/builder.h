@@ -12,7 +12,7 @@ class GraphBuilder {
 
   /// One integer per token.
   View indices(const std::string& name);
-  View input(const std::string& name, const std::vector<int64_t>& shape);
+  View input(const std::string& name, const std::vector<int64_t>& shape, DType type = DType::kBf16);
   View matrix(const std::string& name, int64_t rows, int64_t columns, bool is_stored_transposed = false);
   /// A weight of any shape, as one row. Its random stand-in is uniform in mean +- spread.
   View vector(const std::string& name, const std::vector<int64_t>& shape, float mean, float spread,
@@ -33,7 +33,13 @@ class GraphBuilder {
   View apply(const std::string& role, const Expression& expression, const std::vector<View>& operands);
   View elementwise(const std::string& role, const Formula& formula);
   View reduce(const std::string& role, const Formula& formula, Reduce::Kind kind, int64_t length, float epsilon = 0);
-  View self_attention(const std::string& role, View query, View key, View value, int64_t head_dim, bool causal);
+  View self_attention(const std::string& role, View query, View key, View value, int64_t head_dim, bool causal,
+                      const Formula& score);
+  View pool(const std::string& role, const Formula& formula, Pooling::Kind kind, int64_t index = 0);
+  /// Gives it its output.
+  View batched_matmul(const std::string& role, BatchedMatmul op);
+  /// Has a result stored as float32, which only formulas can read.
+  void widen(View view);
   View custom(const std::string& role, std::vector<View> operands, int64_t width, const CustomTile& code);
   /// Without `head_dim`, whole heads rotate.
   View rope(const std::string& role, View input, View positions, Rotation rotation, int64_t head_dim = 0);

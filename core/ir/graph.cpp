@@ -1,5 +1,6 @@
 #include "core/ir/graph.h"
 
+#include <numeric>
 #include <ranges>
 
 #include "core/support/error.h"
@@ -55,10 +56,21 @@ std::vector<bool> Graph::used_tensors() const {
 }
 
 bool Graph::mixes_tokens() const {
-  return holds<SelfAttention>() || std::ranges::any_of(nodes, [](const Node& node) {
+  return holds<SelfAttention>() || holds<Pooling>() || std::ranges::any_of(nodes, [](const Node& node) {
+           if (const auto* op = std::get_if<Elementwise>(&node.op)) return op->formula.reads_positions();
+           if (const auto* op = std::get_if<Reduce>(&node.op)) return op->prologue.reads_positions();
+           if (const auto* op = std::get_if<BatchedMatmul>(&node.op))
+             return op->left.reads_positions() || op->right.reads_positions();
            const auto* custom = std::get_if<Custom>(&node.op);
            return custom != nullptr && std::ranges::any_of(custom->code->reads, &CustomTile::Read::whole_sequence);
          });
+}
+
+std::vector<int> Graph::axes_of(const Port& port) const {
+  std::vector<int> usual(token_axes.size());
+  std::iota(usual.begin(), usual.end(), 0);
+  usual.resize(usual.size() + port.shape.size(), Port::kOwnAxis);
+  return port.axes.value_or(usual);
 }
 
 int Graph::most_tokens() const {

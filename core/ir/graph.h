@@ -25,6 +25,9 @@ struct Node {
 struct Port {
   /// Where an input's values come from: the caller, or what the engine knows of a row.
   enum class Source : std::uint8_t { kCaller, kToken, kPosition, kSequence };
+  /// In `axes`: the next of `shape`. A key axis is as long as the step's sequences, and the row has room for the
+  /// longest.
+  enum Axis : std::int8_t { kOwnAxis = -1, kKeyAxis = -2 };
 
   std::string name;
   View view;
@@ -33,13 +36,19 @@ struct Port {
   int64_t limit = 0;           ///< integers must be below it
   bool is_split = false;       ///< each rank has its share of the columns
   Source source = Source::kCaller;
+  /// Of its tensor in a file: each a token axis's index, or an Axis. Every token along the others has the same row.
+  std::optional<std::vector<int>> axes;  ///< none for all token axes and then its own
 };
+
+/// Of an integer input that indexes no table. float32 holds every integer that is nearer to zero.
+inline constexpr int64_t kIntegerLimit = 1 << 24;
 
 /// One of the axes that come before every port's own. Together they count the tokens, and the last runs along a
 /// sequence.
 struct TokenAxis {
   std::string name;  ///< none for a constant
   int64_t size = 1;  ///< at most
+  bool is_fixed = false;
 
   [[nodiscard]] std::string text() const { return name.empty() ? std::to_string(size) : name; }
 };
@@ -72,8 +81,10 @@ struct Graph {
   [[nodiscard]] bool has_cache() const { return std::ranges::count(tensors, TensorKind::kCache, &Tensor::kind) > 0; }
   /// Of one step.
   [[nodiscard]] int most_sequences() const { return has_cache() ? kMaxSequences : most_tokens(); }
-  /// Whether a token's outputs depend on the others of its sequence.
+  /// Whether a token's outputs depend on the others of its sequence, or on its place among them.
   [[nodiscard]] bool mixes_tokens() const;
+  /// The port's `axes`, also where it has none.
+  [[nodiscard]] std::vector<int> axes_of(const Port& port) const;
   /// Of a program's step.
   [[nodiscard]] int most_tokens() const;
   /// Of a weight in its narrowest matrix.

@@ -37,6 +37,11 @@ bool Indexing::keeps_vectors() const {
   return last.stride == 1 && boundaries % kRowAlignment == 0;
 }
 
+bool Indexing::is_uniform() const {
+  return !is_identity() && !pads() && axes.back().stride == 0 &&
+         (axes.size() == 1 || axes.back().size % kRowAlignment == 0);
+}
+
 int64_t Indexing::source(int64_t column) const {
   if (is_identity()) return column;
   int64_t found = offset;

@@ -26,6 +26,8 @@ struct Indexing {
   [[nodiscard]] bool pads() const;
   /// Whether each vector of the result takes one whole vector of the operand.
   [[nodiscard]] bool keeps_vectors() const;
+  /// Whether each vector of the result repeats one element.
+  [[nodiscard]] bool is_uniform() const;
   /// Negative in the padding.
   [[nodiscard]] int64_t source(int64_t column) const;
   /// The same in C++, of `column`.

@@ -3,6 +3,7 @@
 #include <variant>
 
 #include "core/ops/attention.h"
+#include "core/ops/batched_matmul.h"
 #include "core/ops/chunk_attention.h"
 #include "core/ops/collective.h"
 #include "core/ops/combine.h"
@@ -14,6 +15,7 @@
 #include "core/ops/group.h"
 #include "core/ops/latent_attention.h"
 #include "core/ops/linear.h"
+#include "core/ops/pooling.h"
 #include "core/ops/reduce.h"
 #include "core/ops/rms_norm.h"
 #include "core/ops/rope.h"
@@ -25,8 +27,9 @@
 
 namespace megaloom {
 
-using Operator = std::variant<Attention, ChunkAttention, ChunkList, Collective, Combine, Custom, DeltaNet, Elementwise,
-                              Embedding, Experts, Group, KvAppend, LatentAttention, Linear, RankSum, Reduce, RmsNorm,
-                              Rope, Route, Sample, SelfAttention, Send, TokenRuns, TopK, WantedRows, WideLinear>;
+using Operator =
+    std::variant<Attention, BatchedMatmul, ChunkAttention, ChunkList, Collective, Combine, Custom, DeltaNet,
+                 Elementwise, Embedding, Experts, Group, KvAppend, LatentAttention, Linear, Pooling, RankSum, Reduce,
+                 RmsNorm, Rope, Route, Sample, SelfAttention, Send, TokenRuns, TopK, WantedRows, WideLinear>;
 
 }  // namespace megaloom

@@ -6,15 +6,39 @@
 
 namespace megaloom {
 
+std::vector<View*> SelfAttention::inputs() {
+  std::vector<View*> views;
+  for (Formula* formula : {&query, &key, &value, &score}) formula->add_views(views);
+  return views;
+}
+
 std::string SelfAttention::attributes() const {
-  return fmt::format("head_dim={}{}", head_dim, causal ? " causal" : "");
+  std::string text = fmt::format("head_dim={}{}", head_dim, causal ? " causal" : "");
+  for (const auto& [name, formula] :
+       {std::pair("query", &query), {"key", &key}, {"value", &value}, {"score", &score}}) {
+    if (!formula->is_copy()) text += fmt::format("; {} {}", name, formula->text());
+  }
+  return text;
 }
 
 void SelfAttention::evaluate(Evaluation& values) const {
-  const Matrix queries = values.get(query);
-  const Matrix all_keys = values.get(key);
-  const Matrix all_values = values.get(value);
+  const auto rows_of = [&](const Formula& formula) {
+    return values.rows_of(formula.width, [&](int token) { return formula.evaluate(values, token); });
+  };
+  const Matrix queries = rows_of(query);
+  const Matrix all_keys = rows_of(key);
+  const Matrix all_values = rows_of(value);
   const int length = sequence_length(values.rows());
+  const auto changed = [&](float plain, int64_t head, int token, int other) {
+    std::array<float, Formula::kMostOperands> variables{};
+    for (std::size_t index = 0; index < score.operands.size(); ++index) {
+      const Formula::Operand& one = score.operands[index];
+      variables.at(index) = !one.view ? plain
+                                      : values.at(one.view, one.is_of_key ? other : token,
+                                                  score.index(index, head, token % length, other % length));
+    }
+    return score.expression.evaluate(variables);
+  };
   values.set_rows(output, [&](int token) {
     const int first = token / length * length;
     const int seen = causal ? token - first + 1 : length;
@@ -23,7 +47,13 @@ void SelfAttention::evaluate(Evaluation& values) const {
       const int64_t shared = column / (query.width / key.width) / head_dim * head_dim;
       Eigen::RowVectorXf weights =
           queries.row(token).segment(column, head_dim) * all_keys.block(first, shared, seen, head_dim).transpose();
-      weights = ((weights.array() - weights.maxCoeff()) / std::sqrt(static_cast<float>(head_dim))).exp();
+      for (int other = 0; other < seen; ++other) {
+        weights[other] =
+            changed(weights[other] / std::sqrt(static_cast<float>(head_dim)), column / head_dim, token, first + other);
+      }
+      const float largest = weights.maxCoeff<Eigen::PropagateNaN>();
+      if (std::isinf(largest) && largest < 0) continue;
+      for (float& weight : weights) weight = std::exp(weight - largest);
       Eigen::RowVectorXf::Map(&row[column], head_dim) =
           weights * all_values.block(first, shared, seen, head_dim) / weights.sum();
     }
@@ -44,25 +74,30 @@ TaskGrid SelfAttention::tile(const TileContext& context) const {
       std::stoll(context.knobs.choose(context.role + ".tokens", choices, usual, "tokens of a task"));
   const int64_t keys = std::min<int64_t>(round_up(batch, 16), head_dim > 128 ? 32 : 64);
 
-  const auto own = [&](const View& view) { return Region{Span::along(1, queries), Span::along(0, head_dim, view)}; };
-  const auto seen = [&](const View& view) {
-    return Region{Span::all(), key.width == query.width ? Span::along(0, head_dim, view) : Span::of(view)};
-  };
-  return {.shape = {heads, Extent(kTokens, queries)},
-          .accesses = {{AccessMode::kRead, query.tensor, own(query)},
-                       {AccessMode::kRead, key.tensor, seen(key)},
-                       {AccessMode::kRead, value.tensor, seen(value)},
-                       {AccessMode::kWrite, output.tensor, own(output)}},
-          .tile = {kName,
-                   {{"kHeadDim", head_dim},
-                    {"kGroup", query.width / key.width},
-                    {"kQueries", queries},
-                    {"kKeys", keys},
-                    {"kCausal", causal}},
-                   (queries + 2 * keys) * (2 * head_dim + 16) + 4 * kConsumerWarps},
-          .operands = {output, query, key, value},
-          .turns = ceil_div(batch, causal ? 2 * keys : keys),
-          .varies = causal && batch > queries};
+  const int64_t staged_bytes = 4 * keys * std::ssize(score.operands);
+  TaskGrid grid = {
+      .shape = {heads, Extent(kTokens, queries)},
+      .accesses = {{AccessMode::kWrite, output.tensor, {Span::along(1, queries), Span::along(0, head_dim, output)}}},
+      .tile = {kName,
+               {{"kHeadDim", head_dim},
+                {"kGroup", query.width / key.width},
+                {"kQueries", queries},
+                {"kKeys", keys},
+                {"kCausal", causal},
+                {"kCopiesQuery", query.is_copy()},
+                {"kCopiesKey", key.is_copy()},
+                {"kCopiesValue", value.is_copy()},
+                {"kChangesScores", !score.is_copy()}},
+               (queries + 2 * keys) * (2 * head_dim + 16) + 4 * kConsumerWarps + staged_bytes},
+      .operands = {output},
+      .turns = ceil_div(batch, causal ? 2 * keys : keys),
+      .varies = causal && batch > queries};
+  const Span shared = key.width == query.width ? Span::along(0, head_dim) : Span::all();
+  query.add_to(grid, context, "Query", Span::along(1, queries), Span::along(0, head_dim));
+  key.add_to(grid, context, "Key", Span::all(), shared);
+  value.add_to(grid, context, "Value", Span::all(), shared);
+  score.add_to(grid, context, "Score", Span::all(), Span::all());
+  return grid;
 }
 
 }  // namespace megaloom

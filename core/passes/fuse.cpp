@@ -13,10 +13,13 @@ const Formula* plain_formula(const Node& node, std::size_t operands) {
   return op != nullptr && op->formula.is_plain(operands) ? &op->formula : nullptr;
 }
 
-/// "q", "k", "v" give "qkv"; "gate", "up" give "gate_up".
+/// "q", "k", "v" give "qkv"; "gate", "up" give "gate_up"; "mlp.w1", "mlp.w3" give "mlp.w1_w3".
 std::string joint_role(const std::vector<Node*>& nodes) {
   const bool letters = std::ranges::all_of(nodes, [](const Node* node) { return node->role.size() == 1; });
-  return join(nodes, letters ? "" : "_", [](const Node* node) { return node->role; });
+  const std::string module = nodes[0]->role.substr(0, nodes[0]->role.rfind('.') + 1);
+  return module + join(nodes, letters ? "" : "_", [&](const Node* node) {
+           return node->role.substr(node->role.starts_with(module) ? module.size() : 0);
+         });
 }
 
 View stack_weights(Graph& graph, const std::vector<Node*>& products, View Linear::* operand, bool interleaved) {
@@ -233,7 +236,7 @@ Graph fuse(Graph graph, const TileTraits& tiles, KnobReader& knobs) {
   fuse_adds(graph, &Linear::residual, false, knobs);
   fuse_adds(graph, &Experts::residual, false, knobs);
   fuse_adds(graph, &Collective::residual, false, knobs);
-  merge_formulas(graph, knobs);
+  merge_formulas(graph, tiles, knobs);
   if (tiles.fuses_row_norms) fuse_row_norms(graph, knobs);
   fuse_into_attention<Rope>(graph, fold_rope, knobs);
   fuse_into_attention<RmsNorm>(graph, fold_head_norms, knobs);

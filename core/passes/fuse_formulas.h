@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/ir/graph.h"
+#include "core/ir/plan.h"
 
 namespace megaloom {
 
@@ -8,6 +8,6 @@ namespace megaloom {
 void merge_activations(Graph& graph);
 
 /// Moves each elementwise node into the one formula that reads it, or behind the reduction that feeds it.
-void merge_formulas(Graph& graph, KnobReader& knobs);
+void merge_formulas(Graph& graph, const TileTraits& tiles, KnobReader& knobs);
 
 }  // namespace megaloom

@@ -19,11 +19,15 @@ std::vector<float> seeded_inputs(std::span<const Port> inputs, int seed) {
   std::vector<float> values;
   for (const Port& port : inputs) {
     values.resize(values.size() + port.view.width);
+    const std::span own = std::span(values).last(port.view.width);
     if (port.type == DType::kI32) {
-      values.back() = static_cast<float>(stable_hash(port.name + std::to_string(seed)) % port.limit);
+      std::string key = port.name + std::to_string(seed);
+      for (float& value : own) {
+        value = static_cast<float>(stable_hash(key) % port.limit);
+        key = std::to_string(stable_hash(key));
+      }
     } else {
-      WeightSource().read({.name = port.name, .spread = 1.75F}, seed * port.view.width,
-                          std::span(values).last(port.view.width));
+      WeightSource().read({.name = port.name, .spread = 1.75F}, seed * port.view.width, own);
     }
   }
   return values;

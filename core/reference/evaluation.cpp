@@ -16,10 +16,23 @@ Matrix Evaluation::row(const View& view, int token) const {
   return activations_.at(view.tensor).block(token, view.offset, 1, view.width);
 }
 
-void Evaluation::set_rows(const View& view, const std::function<std::vector<float>(int token)>& row_of) {
-  Matrix result(tokens(), view.width);
+void Evaluation::hold(const View& view) {
+  if (tensors_[view.tensor].is_fixed() && !vectors_.contains(view.tensor)) vectors_[view.tensor] = get(view);
+}
+
+float Evaluation::at(const View& view, int token, int64_t column) const {
+  return tensors_[view.tensor].is_fixed() ? vectors_.at(view.tensor)(0, column)
+                                          : activations_.at(view.tensor)(token, view.offset + column);
+}
+
+Matrix Evaluation::rows_of(int64_t width, const std::function<std::vector<float>(int token)>& row_of) const {
+  Matrix result(tokens(), width);
   parallel_for(tokens(), [&](int64_t token) { std::ranges::copy(row_of(static_cast<int>(token)), &result(token, 0)); });
-  set(view, std::move(result));
+  return result;
+}
+
+void Evaluation::set_rows(const View& view, const std::function<std::vector<float>(int token)>& row_of) {
+  set(view, rows_of(view.width, row_of));
 }
 
 Matrix Evaluation::weight_rows(const View& matrix, int64_t first, int64_t count) const {

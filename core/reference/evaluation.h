@@ -28,8 +28,14 @@ class Evaluation {
   [[nodiscard]] Matrix get(const View& view) const;
   /// The same, for one token.
   [[nodiscard]] Matrix row(const View& view, int token) const;
+  /// One element of that.
+  [[nodiscard]] float at(const View& view, int token, int64_t column) const;
+  /// The rows that a function gives for all tokens.
+  [[nodiscard]] Matrix rows_of(int64_t width, const std::function<std::vector<float>(int token)>& row_of) const;
   [[nodiscard]] const Matrix& whole(TensorId activation) const { return activations_.at(activation); }
   void set(const View& view, Matrix values) { activations_[view.tensor] = std::move(values); }
+  /// Reads a vector of weights once, before `at` is asked for its elements.
+  void hold(const View& view);
   void set_rows(const View& view, const std::function<std::vector<float>(int token)>& row_of);
   [[nodiscard]] const std::vector<int>& integers(const View& view) const { return integers_.at(view.tensor); }
   void set_integers(const View& view, std::vector<int> values) { integers_[view.tensor] = std::move(values); }
@@ -52,6 +58,7 @@ class Evaluation {
   std::vector<Row> rows_;
   float regret_ = 0;
   std::map<TensorId, Matrix> activations_;
+  std::map<TensorId, Matrix> vectors_;  ///< of weights and constants
   std::map<TensorId, std::vector<int>> integers_;
   std::map<std::pair<TensorId, int>, std::vector<float>> caches_;
 };

@@ -23,6 +23,9 @@ std::vector<int> Reference::step(std::span<const Row> rows) {
     values_->set_integers(router.pinned, pins_of(rows, index, router.top_k, router.top_k));
   }
   for (const Node& node : graph_.nodes) {
+    for (const View& input : node.inputs()) {
+      if (graph_[input].parts.size() <= 1 && !graph_[input].is_matrix()) values_->hold(input);
+    }
     std::visit(
         [&](const auto& op) {
           if constexpr (requires { op.evaluate(*values_); }) {

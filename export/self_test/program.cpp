@@ -52,11 +52,13 @@ class ProgramTest : public SelfTest {
     std::vector<std::uint16_t> halves(halves_in(port, rows.size()), port.is_output ? 0xFFFF : 0);
     for (std::size_t place = 0; place < rows.size() * port.width && !port.is_output; ++place) {
       const float value = stored(rank, index, rows, place);
-      if (port.type == Port::Type::kI32) {
-        const auto integer = static_cast<std::int32_t>(value);
-        std::memcpy(&halves[2 * place], &integer, sizeof integer);
+      const std::size_t at = place / port.width * port.stride + place % port.width;
+      const auto word =
+          port.type == Port::Type::kI32 ? static_cast<std::int32_t>(value) : std::bit_cast<std::int32_t>(value);
+      if (port.type == Port::Type::kBf16) {
+        halves[at] = narrow(value);
       } else {
-        halves[place / port.width * port.stride + place % port.width] = narrow(value);
+        std::memcpy(&halves[2 * at], &word, sizeof word);
       }
     }
     write(rank, model().rows(rank).at(port.name), halves);

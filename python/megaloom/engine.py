@@ -68,7 +68,7 @@ def _library() -> ctypes.CDLL:
         raise MachineError(f"{error}; install the package with pip, or in a checkout use scripts/run") from None
 
 
-def _call(name: str, *arguments: Any) -> None:
+def call_library(name: str, *arguments: Any) -> None:
     try:
         c_api.call(getattr(_library(), "engine_" + name), *arguments)
     except c_api.BundleError as error:
@@ -77,7 +77,7 @@ def _call(name: str, *arguments: Any) -> None:
 
 def check(settings: Settings) -> None:
     """Refuses a model or a machine that could not serve, whatever the weights."""
-    _call("check", settings.encoded())
+    call_library("check", settings.encoded())
 
 
 def _pace(device: str) -> tuple[c_uint32, c_double]:
@@ -95,7 +95,7 @@ class Engine:
 
     def __init__(self, settings: Settings) -> None:
         self._handle, context = c_void_p(), c_int64()
-        _call("open", settings.encoded(), *_pace(settings.device), byref(self._handle), byref(context))
+        call_library("open", settings.encoded(), *_pace(settings.device), byref(self._handle), byref(context))
         self.context = context.value  # the most positions of one request
         self.failure: str | None = None  # what last failed requests, until a token shows that the kernel works again
         self._cause = ""
@@ -112,20 +112,20 @@ class Engine:
         with self._lock:
             if self._refusal is not None:
                 raise KernelError(self._refusal)
-            _call("submit", self._handle, byref(submission), byref(request))
+            call_library("submit", self._handle, byref(submission), byref(request))
             self._sinks[request.value] = sink
         return request.value
 
     def cancel(self, request: int) -> None:
         with self._lock:
             if request in self._sinks:
-                _call("cancel", self._handle, c_int64(request))
+                call_library("cancel", self._handle, c_int64(request))
 
     def statistics(self) -> c_api.Statistics:
         result = c_api.Statistics()
         with self._lock:
             if self._handle:
-                _call("statistics", self._handle, byref(result))
+                call_library("statistics", self._handle, byref(result))
         return result
 
     def require_success(self, event: Event) -> None:
@@ -157,7 +157,7 @@ class Engine:
                 self._deliver([c_api.event_of(raw) for raw in room[: count.value]])
         with self._lock:
             handle, self._handle = self._handle, c_void_p()
-        _call("close", handle)
+        call_library("close", handle)
 
     def _give_up(self) -> None:
         with self._lock:

@@ -1,30 +1,12 @@
 // What megaloom/engine.py calls. It is private to the package, and has the structs and the statuses of runtime/c/api.h.
 
-#include <csignal>
-
+#include "kept_handlers.h"
 #include "open.h"
 #include "pump.h"
 #include "runtime/c/handles.h"
 
-namespace {
-
 using namespace megaloom;
 using runtime::guarded;
-
-/// NVRTC puts in a handler of its own while it compiles, and threads that do so at once may leave it behind.
-class KeptHandler {
- public:
-  explicit KeptHandler(int signal) : signal_(signal) { sigaction(signal_, nullptr, &handler_); }
-  ~KeptHandler() { sigaction(signal_, &handler_, nullptr); }
-  KeptHandler(const KeptHandler&) = delete;
-  KeptHandler& operator=(const KeptHandler&) = delete;
-
- private:
-  int signal_;
-  struct sigaction handler_ = {};
-};
-
-}  // namespace
 
 struct PumpedEngine {
   PumpedEngine(std::shared_ptr<runtime::Engine> opened, unsigned most_steps, double patience)
@@ -44,8 +26,7 @@ megaloom_status engine_check(const char* settings, megaloom_error* error) {
 megaloom_status engine_open(const char* settings, uint32_t steps_per_launch, double patience_seconds,
                             PumpedEngine** opened, int64_t* context, megaloom_error* error) {
   return guarded(error, [&] {
-    const KeptHandler interrupt(SIGINT);
-    const KeptHandler termination(SIGTERM);
+    const python::KeptHandlers handlers;
     *opened = new PumpedEngine(python::open_engine(settings), steps_per_launch, patience_seconds);
     *context = (*opened)->engine->most_positions();
   });

@@ -97,7 +97,13 @@ class RandomGraph {
     std::vector<std::string> inputs;
     for (const int count : {heads, kv_heads, kv_heads})
       inputs.push_back(shaped(project(row, count * dim), {count, dim}).name);
-    add("attention", inputs, {heads, dim}, {{"causal", below(3) > 0}});
+    json keys = {{"causal", below(3) > 0}};
+    if (below(2) == 0) {
+      inputs.push_back(project(row, heads).name);
+      inputs.push_back(add("at_position", {weight({35, 35})}, {35}).name);
+      keys.update({{"score", "tanh(a) + b * c"}, {"reads", {any({"key", "query"}), "pair"}}});
+    }
+    add("attention", inputs, {heads, dim}, keys);
   }
 
   void grow(const Array& value) {
@@ -105,7 +111,7 @@ class RandomGraph {
     const json along = {{"axis", own + 2}};
     Sizes shape = value.shape;
     const int last = shape.back();
-    switch (below(14)) {
+    switch (below(16)) {
       case 0: project(value, size() * (1 + below(12))); break;
       case 1:
         add(any({"gelu", "gelu_tanh", "sigmoid", "softplus", "tanh", "cos", "abs", "neg"}), {value.name}, shape);
@@ -152,8 +158,8 @@ class RandomGraph {
         break;
       }
       case 12: {
-        const Sizes left = {1 + below(3), 2 + below(4), 1 + below(9)};
-        const Sizes right = {left[0], left[2], 1 + below(9)};
+        const Sizes left = {1 + below(3), 2 + below(18), 1 + below(40)};
+        const Sizes right = {left[0], left[2], 1 + below(18)};
         const Array rows = shaped(project(value, Array{"", left}.size()), left);
         const std::string columns =
             below(2) == 0
@@ -163,12 +169,14 @@ class RandomGraph {
         add("matmul", {rows.name, columns}, {left[0], left[1], right[2]});
         break;
       }
+      case 13: add("pool", {value.name}, shape, {{"kind", any({"mean", "max", "min"})}}); break;
+      case 14: add("pool", {value.name}, shape, {{"kind", "token"}, {"index", below(5) - 2}}); break;
       default: attend(value);
     }
   }
 
   std::mt19937 random_;
-  json file_ = R"({"megaloom_graph": 1, "extents": [{"name": "batch", "max": 8}, {"name": "length", "max": 35}]})"_json;
+  json file_ = R"({"megaloom_graph": 2, "extents": [{"name": "batch", "max": 8}, {"name": "length", "max": 35}]})"_json;
   std::vector<Array> values_;
   std::set<std::string> read_;
 };

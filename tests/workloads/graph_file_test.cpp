@@ -1,9 +1,11 @@
 #include "workloads/graph_file/graph_file.h"
 
 #include "core/ir/print.h"
+#include "core/reference/reference.h"
 #include "core/support/files.h"
 #include "tests/support/graphs.h"
 #include "tests/support/recordings.h"
+#include "validate/program_checks.h"
 #include "workloads/checkpoint/safetensors.h"
 #include "workloads/graph_file/operations.h"
 #include "workloads/models/presets.h"
@@ -58,6 +60,27 @@ TEST_F(GraphFiles, OfVersion1StillGiveTheirExample) {
   EXPECT_LT(json_of({"run", fixture("formats/v1.graph/graph.json"), "--device", "reference"})["example_error"], 1e-4);
 }
 
+TEST_F(GraphFiles, OfVersion2StillGiveTheirExample) {
+  const std::string file = fixture("formats/v2.graph/graph.json");
+  EXPECT_LT(json_of({"run", file, "--device", "reference"})["example_error"], 1e-4);
+  EXPECT_LT(json_of({"run", file, "--device", "emulator"})["example_error"], 0.02);
+}
+
+TEST_F(GraphFiles, WithoutExtentsTakeOnlyTheirOwnShape) {
+  const Graph graph = open_graph(R"({"megaloom_graph": 2, "inputs": [{"name": "x", "shape": [2, 3, 4]}],
+      "nodes": [{"name": "y", "op": "position"}], "outputs": [{"name": "y"}]})"_json)
+                          .graph;
+  const std::vector<float> x(24);
+  const auto read = [&](const std::vector<int64_t>& shape) {
+    write_safetensors(folder / "in", {{"x", {"F32", shape, std::as_bytes(std::span(x))}}});
+    return read_inputs(folder / "in", graph);
+  };
+  const WeightSource seeded;
+  Reference reference(graph, seeded);
+  EXPECT_EQ(outputs_of(reference, read({2, 3, 4}).rows), (Outputs{{0}, {1}, {2}, {0}, {1}, {2}}));
+  EXPECT_TRUE(refuses("x has shape [3, 2, 4], and must have [2, 3, 4]", [&] { read({3, 2, 4}); }));
+}
+
 TEST_F(GraphFiles, AreRefusedWithThePlaceAndTheCause) {
   const std::vector<std::tuple<const char*, json, const char*>> mistakes = {
       {"/nodes/0/inputs/0", "y",
@@ -77,7 +100,13 @@ TEST_F(GraphFiles, AreRefusedWithThePlaceAndTheCause) {
       {"/nodes/3/expression", std::string(40, '(') + "a", "nested more than 32 levels"},
       {"/nodes/5", R"({"name": "y", "op": "softmax", "inputs": ["x"], "axis": 0})"_json,
        "axis 0 of x [tokens, 512] counts tokens"},
-      {"/nodes/5", R"({"name": "y", "op": "gather", "inputs": ["up.weight", "x"]})"_json, "must be an int32 input"},
+      {"/nodes/5", R"({"name": "y", "op": "view", "inputs": ["x"], "shape": ["tokens", 9], "strides": [64]})"_json,
+       "it reads the elements 0 to 512 of x [tokens, 512]"},
+      {"/nodes/5", R"({"name": "y", "op": "position", "inputs": ["x"]})"_json, "must list 0 for position"},
+      {"/nodes/5", R"({"name": "y", "op": "pool", "inputs": ["x"], "kind": "sum", "index": 1})"_json,
+       "index is only for"},
+      {"/token_axes", {"length"}, "which \"extents\" does not list"},
+      {"/outputs/0/shape", {"tokens", 3}, "outputs[0].shape must hold the values of y [tokens, 512]"},
       {"/inputs/0/shape", {"tokens", 4096, 4096}, "inputs[0].shape has more than 1048576 values for each token"},
       {"/inputs/0/shape", {4, 512}, "inputs[0].shape must have an extent"},
       {"/inputs/0/limit", 0, "inputs[0].limit must be a whole number from 1 to"},
@@ -85,7 +114,7 @@ TEST_F(GraphFiles, AreRefusedWithThePlaceAndTheCause) {
       {"/outputs/0/name", "x", "outputs[0] (x): an input or an output has this name"},
       {"/weights_from", "missing.safetensors", "missing.safetensors, which does not exist"},
       {"/weights_from", "weights.safetensors", "the weights lack norm.weight"},
-      {"/megaloom_graph", 2, "megaloom_graph is 2, and this Megaloom reads up to 1"}};
+      {"/megaloom_graph", 3, "megaloom_graph is 3, and this Megaloom reads up to 2"}};
   for (const auto& [pointer, value, message] : mistakes) {
     json file = example_json("gated_mlp.json");
     file[json::json_pointer(pointer)] = value;

@@ -142,6 +142,16 @@ std::string identifier_of(const JsonField& field) {
   return name;
 }
 
+bool is_wide(const JsonField& object) {
+  return object["type"] && one_of(object["type"], {"bfloat16", "float32"}) == "float32";
+}
+
+std::vector<std::string> letters(std::size_t count) {
+  std::vector<std::string> all;
+  while (all.size() < count) all.emplace_back(1, static_cast<char>('a' + all.size()));
+  return all;
+}
+
 Expression expression_of(const JsonField& field, const std::vector<std::string>& variables) {
   if (field && !field.is_text()) return Expression::constant(static_cast<float>(field.number()));
   return ExpressionParser(field, variables).parse();
@@ -151,7 +161,7 @@ Shape shape_of(const JsonField& field, const std::vector<TokenAxis>& token_axes,
   const std::vector<JsonField> items = field.items();
   if (items.size() > kMostAxes) field.refuse(fmt::format("may have at most {} axes", kMostAxes));
   for (std::size_t axis = 0; axis < token_axes.size(); ++axis) {
-    const auto& [name, size] = token_axes[axis];
+    const auto& [name, size, is_fixed] = token_axes[axis];
     if (axis < items.size() &&
         (items[axis].is_text() ? !name.empty() && items[axis].text() == name
                                : name.empty() && items[axis].number() == static_cast<double>(size)))

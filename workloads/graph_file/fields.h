@@ -20,6 +20,10 @@ std::vector<JsonField> list_of(const JsonField& field);
 std::string name_of(const JsonField& field);
 /// Of C++.
 std::string identifier_of(const JsonField& field);
+/// Whether an object's "type", which is "bfloat16" by default, is "float32".
+bool is_wide(const JsonField& object);
+/// The variables of a node's expression: a, b, c and so on.
+std::vector<std::string> letters(std::size_t count);
 /// Text such as "a * silu(b) + 0.5", or a number.
 Expression expression_of(const JsonField& field, const std::vector<std::string>& variables);
 /// The sizes that follow `token_axes`, with which the list must begin. One may be -1 if `total` is given.

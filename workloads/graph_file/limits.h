@@ -5,7 +5,7 @@
 namespace megaloom::graph_file {
 
 inline constexpr const char* kVersionKey = "megaloom_graph";
-inline constexpr int kVersion = 1;
+inline constexpr int kVersion = 2;
 
 // docs/graph-files.md states these. They keep every offset on the device within 32 bits.
 inline constexpr std::size_t kMostItems = 4096;  ///< of any list

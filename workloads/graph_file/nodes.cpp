@@ -4,11 +4,10 @@
 #include "core/support/text.h"
 #include "workloads/graph_file/limits.h"
 #include "workloads/graph_file/operations.h"
+#include "workloads/graph_file/ports.h"
 
 namespace megaloom::graph_file {
 namespace {
-
-const std::vector<std::string> kInputKeys = {"name", "shape", "type", "limit"};
 
 template <class Mapped>
 std::vector<std::string> names_in(const std::map<std::string, Mapped>& map) {
@@ -16,41 +15,18 @@ std::vector<std::string> names_in(const std::map<std::string, Mapped>& map) {
   return {keys.begin(), keys.end()};
 }
 
-/// The first input's axes, up to its last extent.
-std::vector<TokenAxis> token_axes_of(const JsonField& root) {
-  std::map<std::string, int64_t> extents;
-  for (const JsonField& extent : list_of(root["extents"])) {
-    allow_only(extent, {"name", "max"});
-    if (!extents.emplace(name_of(extent["name"]), extent["max"].integer(1, kMaxTokensWithoutCache)).second)
-      extent["name"].refuse("is given twice");
-  }
-  const std::vector<JsonField> inputs = list_of(root["inputs"]);
-  if (inputs.empty()) root["inputs"].refuse("must list at least one");
-  allow_only(inputs[0], kInputKeys);
-  std::vector<TokenAxis> axes;
-  for (const JsonField& axis : list_of(inputs[0]["shape"])) {
-    if (axis.is_text() && !extents.contains(axis.text()))
-      axis.refuse(fmt::format("is {}, which \"extents\" does not list", axis.dump()));
-    if (axis.is_text() && std::ranges::count(axes, axis.text(), &TokenAxis::name) > 0) axis.refuse("repeats an extent");
-    axes.push_back(axis.is_text() ? TokenAxis{axis.text(), extents.at(axis.text())}
-                                  : TokenAxis{"", axis.integer(1, kWidestRow)});
-  }
-  while (!axes.empty() && axes.back().name.empty()) axes.pop_back();
-  if (axes.empty()) inputs[0]["shape"].refuse("must have an extent that counts tokens, as in [\"tokens\", 64]");
-  return axes;
-}
-
 class NodeReader {
  public:
   NodeReader(const JsonField& root, const Locate& locate)
-      : root_(root), locate_(locate), builder_(token_axes_of(root)) {}
+      : root_(root), locate_(locate), builder_(token_axes_of(root), root[kVersionKey].integer(1, kVersion) > 1) {}
 
   Graph read() && {
     const std::vector<JsonField> inputs = list_of(root_["inputs"]);
     for (const JsonField& input : inputs) add_input(input);
     for (const JsonField& weight : list_of(root_["weights"])) {
-      allow_only(weight, {"name", "shape"});
-      define(weight, builder_.weight(name_of(weight["name"]), shape_of(weight["shape"], {})));
+      allow_only(weight, {"name", "shape", "type"});
+      define(weight, builder_.weight(name_of(weight["name"]), shape_of(weight["shape"], {}),
+                                     is_wide(weight) ? DType::kF32 : DType::kBf16));
     }
     for (const JsonField& table : list_of(root_["frequencies"])) add_frequencies(table);
     for (const JsonField& node : in_order(list_of(root_["nodes"]))) at(node, [&] { add_node(node); });
@@ -60,7 +36,13 @@ class NodeReader {
     for (const JsonField& output : outputs) at(output, [&] { add_output(output); });
     Graph graph = std::move(builder_).finish();
     for (std::size_t index = 0; index < inputs.size(); ++index) {
-      if (const JsonField limit = inputs[index]["limit"]) graph.inputs[index].limit = limit.integer(1, 1 << 24);
+      if (const JsonField limit = inputs[index]["limit"]) graph.inputs[index].limit = limit.integer(1, kIntegerLimit);
+      if (type_of(inputs[index]) == "bool") graph.inputs[index].limit = std::min<int64_t>(graph.inputs[index].limit, 2);
+    }
+    for (std::vector<Port>* ports : {&graph.inputs, &graph.outputs}) {
+      for (Port& port : *ports) {
+        if (axes_.contains(port.name) && axes_.at(port.name) != graph.axes_of(port)) port.axes = axes_.at(port.name);
+      }
     }
     return graph;
   }
@@ -86,22 +68,34 @@ class NodeReader {
   const Value& find(const JsonField& field, Value::Kind kind = Value::Kind::kNumbers) const {
     const Value& value =
         values_.at(one_of(field, values_.contains(field.text()) ? std::vector{field.text()} : names_in(values_)));
-    constexpr std::array kKinds = {"bfloat16 values", "an int32 input", "the result of a route",
-                                   "a list of \"frequencies\"", "sampled tokens"};
-    if (value.kind == kind) return value;
+    constexpr std::array kKinds = {"numbers", "an int32 input", "the result of a route", "a list of \"frequencies\"",
+                                   "sampled tokens"};
+    if (value.kind == kind || (value.kind == Value::Kind::kIndices && kind == Value::Kind::kNumbers)) return value;
     field.refuse(fmt::format("must be {}, and '{}' is {}", kKinds.at(static_cast<std::size_t>(kind)), value.name,
                              kKinds.at(static_cast<std::size_t>(value.kind))));
   }
 
+  static std::string type_of(const JsonField& input) {
+    return input["type"] ? one_of(input["type"], {"bfloat16", "float32", "int32", "bool"}) : "bfloat16";
+  }
+
+  Shape port_shape(const JsonField& port) {
+    const bool is_free = static_cast<bool>(root_["token_axes"]);
+    const auto [own, axes] = port_shape_of(port["shape"], builder_.token_axes(), is_free);
+    if (is_free) axes_[name_of(port["name"])] = axes;
+    return own;
+  }
+
   void add_input(const JsonField& input) {
-    allow_only(input, kInputKeys);
-    const std::string name = name_of(input["name"]);
-    const Shape shape = shape_of(input["shape"], builder_.token_axes());
-    if (!input["type"] || one_of(input["type"], {"bfloat16", "int32"}) == "bfloat16")
-      return define(input, {.view = builder_.rows().input(name, shape), .shape = shape});
-    if (input["limit"]) input["limit"].refuse("must be left out of an int32 input, whose tables limit it");
-    if (!shape.empty()) input["shape"].refuse("must end with an extent: an int32 input has one value for each token");
-    define(input, {.view = builder_.rows().indices(name), .kind = Value::Kind::kIndices});
+    allow_only(input, {"name", "shape", "type", "limit"});
+    const std::string word = type_of(input);
+    const DType type = word == "bfloat16" ? DType::kBf16 : (word == "float32" ? DType::kF32 : DType::kI32);
+    if (type == DType::kI32 && input["limit"])
+      input["limit"].refuse("must be left out of an int32 input, whose tables limit it");
+    const Shape shape = port_shape(input);
+    define(input, {.view = builder_.rows().input(name_of(input["name"]), shape, type),
+                   .shape = shape,
+                   .kind = type == DType::kI32 && shape.empty() ? Value::Kind::kIndices : Value::Kind::kNumbers});
   }
 
   void add_frequencies(const JsonField& table) {
@@ -172,15 +166,21 @@ class NodeReader {
       signature += ";" + join(inputs.back().shape, ",");
     }
     builder_.begin_node(name_of(node["name"]), signature);
-    define(node, lower({builder_, node, inputs, locate_}));
+    const Value result = lower({builder_, node, inputs, locate_});
+    define(node, is_wide(node) ? builder_.widened(result) : result);
   }
 
   void add_output(const JsonField& output) {
-    allow_only(output, {"name", "from", "type"});
+    allow_only(output, {"name", "from", "type", "shape"});
     const std::string name = name_of(output["name"]);
     const Value& value = find(output[output["from"] ? "from" : "name"]);
     if (!value.per_token) throw InputError("{} depends on no input", value.name);
-    const bool is_float = output["type"] && one_of(output["type"], {"bfloat16", "float32"}) == "float32";
+    const bool is_float = is_wide(output);
+    const Shape shape = output["shape"] ? port_shape(output) : value.shape;
+    if (size_of(shape) != value.size() ||
+        (axes_.contains(name) && std::ranges::count(axes_.at(name), Port::kKeyAxis) > 0))
+      output["shape"].refuse(
+          fmt::format("must hold the values of {}, with no token axis twice", builder_.describe(value)));
     const Graph& graph = builder_.rows().graph();
     const auto is_same_port = [&](const Tensor& tensor) {
       return tensor.name == name && (tensor.kind == TensorKind::kInput || tensor.kind == TensorKind::kOutput);
@@ -189,16 +189,18 @@ class NodeReader {
       throw InputError("an input or an output has this name; take another, with \"from\"");
     builder_.begin_node(name, "output");
     // Fusion takes a copy back into its source, if nothing else reads that.
-    const bool is_ready = !is_float && graph[value.view].kind == TensorKind::kActivation && value.is_contiguous() &&
+    const bool is_ready = !is_float && value.view && graph[value.view].kind == TensorKind::kActivation &&
+                          graph[value.view].type == DType::kBf16 && value.is_contiguous() &&
                           value.size() == graph[value.view].width();
     builder_.rows().output(is_ready ? value.view : builder_.apply({}, {value}, "_out").view, name,
-                           is_float ? DType::kF32 : DType::kBf16, value.shape);
+                           is_float ? DType::kF32 : DType::kBf16, shape);
   }
 
   const JsonField& root_;
   const Locate& locate_;
   ShapedBuilder builder_;
   std::map<std::string, Value> values_;
+  std::map<std::string, std::vector<int>> axes_;  ///< of the ports, in a file with "token_axes"
 };
 
 }  // namespace

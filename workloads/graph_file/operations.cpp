@@ -30,9 +30,7 @@ View matrix_of(const Call& call, const Value& value) {
 }
 
 Value lower_elementwise(const Call& call) {
-  std::vector<std::string> letters;
-  while (letters.size() < call.in.size()) letters.emplace_back(1, static_cast<char>('a' + letters.size()));
-  return call.builder.apply(expression_of(call.node["expression"], letters), call.in);
+  return call.builder.apply(expression_of(call.node["expression"], letters(call.in.size())), call.in);
 }
 
 Value with_bias(const Call& call, const Value& value) {
@@ -91,26 +89,6 @@ Value lower_reduction(const Call& call, Reduce::Kind kind) {
   return value;
 }
 
-Value lower_attention(const Call& call) {
-  const auto& [builder, node, in, locate] = call;
-  for (const Value& one : in) {
-    if (one.rank() != 2 || !one.per_token || one.shape[1] != in[0].shape[1])
-      throw InputError("{} must be [tokens, heads, head size], with the same head size as the others",
-                       builder.describe(one));
-  }
-  const int64_t head_dim = in[0].shape[1];
-  const float factor = node["scale"] ? positive_or(node["scale"], 1) * std::sqrt(static_cast<float>(head_dim)) : 1;
-  if (!std::isfinite(factor)) node["scale"].refuse("is too large");
-  const View query =
-      std::abs(factor - 1) < 1e-5F
-          ? builder.dense(in[0])
-          : builder.apply(Expression::call("mul", {{}, Expression::constant(factor)}), {in[0]}, "_scale").view;
-  const View key = builder.dense(in[1]);
-  const bool causal = !node["causal"] || node["causal"].boolean();
-  return builder.result(
-      builder.rows().self_attention(builder.role(), query, key, builder.dense(in[2]), head_dim, causal), in[0].shape);
-}
-
 Value lower_slice(const Call& call) {
   const int axis = axis_of(call, call.node["axis"]);
   const int64_t size = call.in[0].shape[axis];
@@ -144,9 +122,39 @@ Value lower_broadcast(const Call& call) {
   return call.in[0].broadcast(wanted.shape);
 }
 
+Value lower_view(const Call& call) {
+  const auto& [builder, node, in, locate] = call;
+  Value value = in[0].is_contiguous() ? in[0] : builder.apply({}, in, "_copy");
+  const int64_t size = value.size();
+  const int64_t offset = node["offset"] ? node["offset"].integer(0, size - 1) : 0;
+  value.shape = wanted_shape(call, 0);
+  const std::vector<JsonField> strides = node["strides"].items();
+  if (strides.size() != value.shape.size())
+    node["strides"].refuse(fmt::format("must have one for each of the {} axes of a token's own", value.shape.size()));
+  value.strides.clear();
+  std::array reach = {offset, offset};
+  for (const JsonField& stride : strides) {
+    const int64_t steps = value.shape[value.strides.size()] - 1;
+    reach.at(stride.integer(-size, size) < 0 ? 0 : 1) +=
+        steps * value.strides.emplace_back(stride.integer(-size, size));
+  }
+  if (reach[0] < 0 || reach[1] >= size)
+    throw InputError("it reads the elements {} to {} of {}", reach[0], reach[1], builder.describe(in[0]));
+  value.offset += offset;
+  return value;
+}
+
 Value lower_gather(const Call& call) {
-  const View table = matrix_of(call, call.in[0]);
-  return call.builder.result(call.builder.rows().embedding(call.builder.role(), call.in[1].view, table), {table.width});
+  const auto& [builder, node, in, locate] = call;
+  const View table = matrix_of(call, in[0]);
+  const Value& ids = in[1];
+  const bool is_ready = ids.view && ids.is_contiguous() && ids.size() == ids.view.width &&
+                        builder.rows().graph()[ids.view].type != DType::kBf16;
+  const View whole = is_ready ? ids.view : builder.widened(builder.apply({}, {ids}, "_ids")).view;
+  const View rows = builder.rows().embedding(builder.role(), whole, table);
+  Shape padded = ids.shape;
+  padded.push_back(rows.width / ids.size());
+  return builder.result(rows, padded, ids.per_token).sliced(ids.rank(), 0, table.width, 1);
 }
 
 Value lower_rope(const Call& call) {
@@ -271,13 +279,18 @@ Value lower_experts(const Call& call) {
 
 std::map<std::string, Operation> list_operations() {
   std::map<std::string, Operation> all = {
-      {"elementwise", {1, Formula::kMostOperands, {"expression"}, lower_elementwise}},
+      {"elementwise", {1, Formula::kMostOperands, {"expression", "type"}, lower_elementwise}},
       {"linear", {2, 3, {}, lower_linear}},
-      {"matmul", {2, 2, {}, [](const Call& call) { return call.builder.matmul(call.in[0], call.in[1]); }}},
+      {"matmul",
+       {2, 3, {}, [](const Call& call) { return with_bias(call, call.builder.matmul(call.in[0], call.in[1])); }}},
       {"layer_norm", {1, 3, {"epsilon"}, lower_layer_norm}},
       {"rms_norm", {1, 2, {"epsilon", "adds_one"}, lower_rms_norm}},
-      {"attention", {3, 3, {"causal", "scale"}, lower_attention}},
-      {"gather", {2, 2, {}, lower_gather, {{1, Kind::kIndices}}}},
+      {"attention", {3, 2 + Formula::kMostOperands, {"causal", "scale", "score", "reads"}, lower_attention}},
+      {"pool", {1, 1, {"kind", "index", "type"}, lower_pool}},
+      {"position", {0, 0, {}, lower_position}},
+      {"at_position", {1, 1, {}, lower_at_position}},
+      {"gather", {2, 2, {}, lower_gather}},
+      {"view", {1, 1, {"shape", "strides", "offset"}, lower_view}},
       {"slice", {1, 1, {"axis", "start", "end", "step"}, lower_slice}},
       {"transpose", {1, 1, {"axes"}, lower_transpose}},
       {"broadcast", {1, 1, {"shape"}, lower_broadcast}},
@@ -289,8 +302,10 @@ std::map<std::string, Operation> list_operations() {
       {"concatenate",
        {1,
         64,
-        {"axis"},
-        [](const Call& call) { return call.builder.concatenate(call.in, axis_of(call, call.node["axis"])); }}},
+        {"axis", "type"},
+        [](const Call& call) {
+          return call.builder.concatenate(call.in, axis_of(call, call.node["axis"]), is_wide(call.node));
+        }}},
       {"rope", {3, 3, {"scale", "head_dim"}, lower_rope, {{1, Kind::kIndices}, {2, Kind::kFrequencies}}}},
       {"cached_attention",
        {5,
@@ -328,7 +343,7 @@ std::map<std::string, Operation> list_operations() {
   for (std::size_t index = 0; index < Reduce::kKinds.size(); ++index) {
     const auto kind = static_cast<Reduce::Kind>(index);
     Operation operation = {1, 1, {"axis"}, [kind](const Call& call) { return lower_reduction(call, kind); }};
-    if (!Reduce::normalizes(kind)) operation.attributes.emplace_back("keep_axis");
+    if (!Reduce::normalizes(kind)) operation.attributes = {"axis", "keep_axis", "type"};
     all.try_emplace(Reduce::kKinds.at(index), operation);
   }
   return all;

@@ -29,6 +29,10 @@ struct Operation {
 const std::map<std::string, Operation>& operations();
 
 Value lower_custom(const Call& call);
+Value lower_attention(const Call& call);
+Value lower_pool(const Call& call);
+Value lower_at_position(const Call& call);
+Value lower_position(const Call& call);
 
 /// Lowers a file's inputs, weights, nodes and outputs.
 Graph build_graph(const JsonField& root, const Locate& locate);

@@ -28,7 +28,9 @@ void describe_decoder(const JsonField& root, Workload& workload) {
   const std::map<std::string, int64_t> ranges = {{kTokenIds, config.vocabulary},
                                                  {kPositions, std::min<int64_t>(config.rope.context, 1 << 24)},
                                                  {kSequenceIds, kMaxSequences}};
-  const auto is_expected = [&](const Port& port) { return port.type == DType::kI32 && ranges.contains(port.name); };
+  const auto is_expected = [&](const Port& port) {
+    return port.type == DType::kI32 && port.shape.empty() && !port.axes && ranges.contains(port.name);
+  };
   if (graph.inputs.size() != ranges.size() || !std::ranges::all_of(graph.inputs, is_expected) ||
       graph.token_axes.size() != 1)
     root["inputs"].refuse(fmt::format("of a graph with a sample must be {}, {} and {}: int32, of one extent", kTokenIds,
@@ -41,7 +43,7 @@ void describe_decoder(const JsonField& root, Workload& workload) {
   if (graph.mixes_tokens() || graph.holds<Custom>() || !graph.has_cache())
     root["nodes"].refuse(
         "of a graph with a sample need a cached_attention, a latent_attention or a delta_net, and cannot hold an "
-        "attention or a custom tile");
+        "attention or a custom tile, nor a pool, a position or an at_position");
 
   config.layer_specs.clear();
   for (const Node& node : graph.nodes) {
@@ -93,8 +95,9 @@ Workload read_graph_file(const JsonField& root, const std::string& name, const s
       version && version.integer(1, INT32_MAX) > graph_file::kVersion)
     version.refuse(
         fmt::format("is {}, and this Megaloom reads up to {}; upgrade it", version.dump(), graph_file::kVersion));
-  graph_file::allow_only(root, {graph_file::kVersionKey, "$schema", "description", "extents", "inputs", "weights_from",
-                                "weights", "frequencies", "nodes", "outputs", "example", "tolerance", "decoder"});
+  graph_file::allow_only(
+      root, {graph_file::kVersionKey, "$schema", "description", "extents", "token_axes", "inputs", "weights_from",
+             "weights", "frequencies", "nodes", "outputs", "example", "tolerance", "decoder"});
   if (!root[graph_file::kVersionKey])
     root[graph_file::kVersionKey].refuse(fmt::format("is missing; it must be {}", graph_file::kVersion));
 

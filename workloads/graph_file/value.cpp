@@ -17,7 +17,7 @@ Shape strides_of(const Shape& shape) {
   return strides;
 }
 
-bool Value::is_contiguous() const { return Indexing::of(axes(), 0, size()).is_identity(); }
+bool Value::is_contiguous() const { return per_position == 0 && Indexing::of(axes(), 0, size()).is_identity(); }
 
 std::vector<Indexing::Axis> Value::axes() const {
   std::vector<Indexing::Axis> all(shape.size());

@@ -20,6 +20,7 @@ struct Value {
   Shape strides = strides_of(shape);
   int64_t offset = 0;
   std::string weight;
+  int64_t per_position = 0;  ///< is added to the offset for each position of the token in its sequence
 
   [[nodiscard]] int rank() const { return static_cast<int>(shape.size()); }
   [[nodiscard]] int64_t size() const { return size_of(shape); }

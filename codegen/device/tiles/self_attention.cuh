@@ -3,8 +3,7 @@
 // A task takes one head of a block of tokens, 16 to a warp. All threads stage a block of keys and values in shared
 // memory, and request the next while the warps attend.
 
-#include "codegen/device/runtime/consumer.cuh"
-#include "codegen/device/tiles/parts/softmax.cuh"
+#include "codegen/device/tiles/parts/score_formula.cuh"
 
 namespace megaloom::device {
 
@@ -21,14 +20,18 @@ class SelfAttention {
     int first_key = first_query / length * length;
 
     auto& memory = scratch<Scratch>();
-    Rows<Config::kQueries> queries(consumer, kQuery, head, first_query, end_query);
-    Rows<kKeys> keys(consumer, kKey, head / Config::kGroup, first_key, end_key);
-    Rows<kKeys> values(consumer, kValue, head / Config::kGroup, first_key, end_key);
+    Queries queries(consumer, head, first_query, end_query);
+    Keys keys(consumer, head / Config::kGroup, first_key, end_key);
+    Values values(consumer, head / Config::kGroup, first_key, end_key);
+    Scores scores(head);
+    scores.request_keys(consumer, first_key, end_key);
     queries.stage(consumer, memory.queries, false);
     sync_consumers();
     const int own = thread_index() / 32 * 16;
     const int count = least(end_query - first_query - own, 16);
     Softmax<kDim, 16> softmax([&](int row) { return row < count ? memory.queries[own + row] : nullptr; });
+    // A key of the lowest score and no value, which counts only for a query that sees no other.
+    if constexpr (Config::kChangesScores) softmax.begin_with({.weight = thread_index() % 4 == 0 ? 1.0F : 0.0F});
     const int tokens[2] = {first_query + own + softmax.row(0), first_query + own + softmax.row(1)};
     const int starts[2] = {tokens[0] / length * length, tokens[1] / length * length};
     const int own_end = count <= 0 ? 0 : (Config::kCausal ? first_query + own + count : end_key);
@@ -38,6 +41,7 @@ class SelfAttention {
       if (under_way) sync_consumers();
       keys.stage(consumer, memory.keys, under_way);
       values.stage(consumer, memory.values, under_way);
+      scores.stage_keys(consumer, memory.of_keys);
       const u32 nonfinite_in_warp = warp_max(values.nonfinite());
       if (thread_index() % 32 == 0) memory.nonfinite[thread_index() / 32] = nonfinite_in_warp;
       sync_consumers();
@@ -45,16 +49,28 @@ class SelfAttention {
       u32 nonfinite = 0;
       MEGALOOM_UNROLL
       for (const u32 of_warp : memory.nonfinite) nonfinite |= of_warp;
-      keys = Rows<kKeys>(consumer, kKey, head / Config::kGroup, first_key + kKeys, end_key);
-      values = Rows<kKeys>(consumer, kValue, head / Config::kGroup, first_key + kKeys, end_key);
+      keys = Keys(consumer, head / Config::kGroup, first_key + kKeys, end_key);
+      values = Values(consumer, head / Config::kGroup, first_key + kKeys, end_key);
+      scores.request_keys(consumer, first_key + kKeys, end_key);
       MEGALOOM_NO_UNROLL
       for (int block = 0; block < kKeys && first_key + block < own_end; block += 16) {
         const auto sees = [&](int half, int key) {
           const int token = first_key + block + key;
           return token >= starts[half] && (Config::kCausal ? token <= tokens[half] : token < starts[half] + length);
         };
+        MEGALOOM_UNROLL
+        for (int half = 0; Config::kChangesScores && half < 2; ++half) {
+          scores.read_pairs(consumer, half, tokens[half], [&](int i) {
+            const int key = softmax.own_key(i);
+            return tokens[half] < end_query && sees(half, key) ? first_key + block + key : -1;
+          });
+        }
+        const auto changed = [&](int half, int i, float score) {
+          return Config::kChangesScores ? scores.apply(memory.of_keys, block + softmax.own_key(i), half, i, score)
+                                        : score;
+        };
         softmax.attend([&](int key) { return memory.keys[block + key]; },
-                       [&](int key) { return memory.values[block + key]; }, sees, nonfinite != 0);
+                       [&](int key) { return memory.values[block + key]; }, sees, nonfinite != 0, changed);
       }
     }
     softmax.store([&](int row) {
@@ -63,38 +79,48 @@ class SelfAttention {
   }
 
  private:
-  enum Operands : unsigned char { kOutput, kQuery, kKey, kValue };
+  enum Operands : unsigned char { kOutput };
 
   static constexpr int kDim = Config::kHeadDim;
   static constexpr int kKeys = Config::kKeys;
   static constexpr int kVectors = kDim / 8;
   using Row = char[2 * kDim + 16];  ///< the padding puts neighbouring rows in different banks
 
+  using Scores = ScoreFormula<typename Config::Score, kKeys>;
+
   struct Scratch {
     alignas(16) Row queries[Config::kQueries];
     Row keys[kKeys];
     Row values[kKeys];
     u32 nonfinite[kConsumerWarps];
+    typename Scores::Staged of_keys;
   };
 
-  /// One thread's share of a head of some tokens, on its way. Those from `end` on are zeros.
-  template <int kCount>
+  /// One thread's share of a head of some tokens. Those from `end` on are zeros. A copy is on its way from the start,
+  /// but any other formula has too many operands to hold, and is read when it is staged.
+  template <class Source, bool kIsCopy, int kCount>
   class Rows {
    public:
-    MEGALOOM_DEVICE Rows(const Consumer& consumer, int operand, int head, int first, int end)
-        : operand_(operand),
-          count_(least(end - first, kCount)),
-          start_(consumer.row(operand, first) + 2 * kDim * head) {
-      Consumer::request(start_, pieces_, [&](int piece) { return offset(consumer, piece); });
+    MEGALOOM_DEVICE Rows(const Consumer& consumer, int head, int first, int end)
+        : head_(head), first_(first), count_(least(end - first, kCount)) {
+      if constexpr (kIsCopy)
+        Consumer::request(start(consumer), pieces_, [&](int piece) { return offset(consumer, piece); });
     }
 
     MEGALOOM_DEVICE void stage(Consumer& consumer, Row (&rows)[kCount], bool under_way) {
-      consumer.collect(operand_, start_, pieces_, [&](int piece) { return offset(consumer, piece); }, under_way);
+      if constexpr (kIsCopy) {
+        consumer.collect(
+            kOperand, start(consumer), pieces_, [&](int piece) { return offset(consumer, piece); }, under_way);
+      }
       MEGALOOM_UNROLL
       for (int piece = 0; piece < kPieces; ++piece) {
         const int vector = piece * kConsumers + thread_index();
-        if (vector < kCount * kVectors)
-          reinterpret_cast<Words<4>*>(rows[vector / kVectors])[vector % kVectors] = pieces_[piece];
+        const int row = vector / kVectors;
+        if constexpr (!kIsCopy) {
+          pieces_[piece] = Formula<Source>(consumer, first_ + row, kDim * head_ + 8 * (vector % kVectors), row < count_)
+                               .packed(consumer, under_way || piece > 0);
+        }
+        if (vector < kCount * kVectors) reinterpret_cast<Words<4>*>(rows[row])[vector % kVectors] = pieces_[piece];
       }
     }
 
@@ -109,17 +135,26 @@ class SelfAttention {
    private:
     static constexpr int kPieces = (kCount * kVectors + kConsumers - 1) / kConsumers;
 
+    static constexpr int kOperand = Source::kFirstOperand;
+
+    [[nodiscard]] MEGALOOM_DEVICE const char* start(const Consumer& consumer) const {
+      return consumer.row(kOperand, first_) + 2 * kDim * head_;
+    }
     [[nodiscard]] MEGALOOM_DEVICE int offset(const Consumer& consumer, int piece) const {
       const int vector = piece * kConsumers + thread_index();
       const int row = vector / kVectors;
-      return row < count_ ? row * static_cast<int>(consumer.stride(operand_)) + 16 * (vector % kVectors) : -1;
+      return row < count_ ? row * static_cast<int>(consumer.stride(kOperand)) + 16 * (vector % kVectors) : -1;
     }
 
-    int operand_;
+    int head_;
+    int first_;
     int count_;
-    const char* start_;
-    Words<4> pieces_[kPieces];
+    Words<4> pieces_[kPieces] = {};
   };
+
+  using Queries = Rows<typename Config::Query, Config::kCopiesQuery, Config::kQueries>;
+  using Keys = Rows<typename Config::Key, Config::kCopiesKey, kKeys>;
+  using Values = Rows<typename Config::Value, Config::kCopiesValue, kKeys>;
 };
 
 }  // namespace megaloom::device

@@ -1,21 +1,31 @@
 """Questions about the nodes of an exported program, and the refusals that name their source lines."""
 
-import math
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, cast
 
-import sympy
 import torch
 from torch import Tensor
 from torch.fx import Node
 
-from megaloom.torch.tables import BFLOAT16, INTEGERS
+from megaloom.torch.limits import BFLOAT16
+
+MATMULS = {"linear", "addmm", "matmul", "mm", "bmm", "scaled_dot_product_attention"}
+NORMS = {"layer_norm", "rms_norm", "_softmax", "_log_softmax"}
+REDUCTIONS = {"sum", "mean", "amax", "amin", "var", "cumsum", "linalg_vector_norm"}
+# Their elements stay in order.
+RESHAPES = {"view", "_unsafe_view", "squeeze", "unsqueeze", "clone", "alias", "detach", "lift_fresh_copy", "_to_copy"}
+# They only look at a tensor's shape.
+SHAPE_READERS = {"sym_size", "sym_numel", "full_like", "empty_like"}
 
 
 class UnsupportedError(ValueError):
-    pass
+    """`node` is the operator that was refused, if it was one, and `reason` is the message without it."""
+
+    def __init__(self, reason: str, node: Node | None = None) -> None:
+        super().__init__(reason if node is None else f"{node.target} {reason}; at {source_line(node)}")
+        self.reason, self.node = reason, node
 
 
 def op_of(node: Node) -> str:
@@ -38,6 +48,11 @@ def arguments_of(node: Node) -> dict[str, Any]:
     }
 
 
+def operands_of(node: Node) -> list[Node]:
+    """The nodes whose values it needs."""
+    return [one for one in node.all_input_nodes if op_of(node) not in SHAPE_READERS or one is not node.args[0]]
+
+
 def draws_random_numbers(node: Node) -> bool:
     given = arguments_of(node)
     rate = given.get("p") if "dropout" in op_of(node) else given.get("dropout_p")
@@ -51,13 +66,26 @@ def dtype_of(node: Node) -> torch.dtype:
 
 
 def shape_of(node: Node) -> list[Any]:
-    return [
-        size.node.expr if isinstance(size, torch.SymInt) else sympy.Integer(size) for size in node.meta["val"].shape
-    ]
+    """Of ints and sympy expressions."""
+    sizes = [size.node.expr if isinstance(size, torch.SymInt) else size for size in node.meta["val"].shape]
+    return [size if getattr(size, "free_symbols", None) else int(size) for size in sizes]
+
+
+def is_tensor(node: Node) -> bool:
+    return isinstance(node.meta.get("val"), Tensor)
 
 
 def is_data(node: Node) -> bool:
     return isinstance(node.meta.get("val"), Tensor | list | tuple)
+
+
+def multiplies_matrices(node: Node) -> bool:
+    """An outer product is elementwise."""
+    return op_of(node) in MATMULS and (op_of(node) not in ("matmul", "mm", "bmm") or inner_size(node) != 1)
+
+
+def inner_size(node: Node) -> Any:
+    return shape_of(cast(Node, node.args[0]))[-1]
 
 
 def source_line(node: Node) -> str:
@@ -66,20 +94,16 @@ def source_line(node: Node) -> str:
     return "{}:{}: {}".format(*(part.strip() for part in own[-1])) if own else "no source line was recorded"
 
 
-def refusal(node: Node, why: object) -> UnsupportedError:
-    return UnsupportedError(f"{node.target} {why}; at {source_line(node)}")
+def plain_path(path: str) -> str:
+    """As in layers.0.mlp, from any of PyTorch's ways to write that."""
+    path = re.sub(r"\._(modules|parameters|buffers)\b", "", path)
+    path = re.sub(r"\['?([^]']*)'?\]", r".\1", path)
+    return re.sub(r"^[LG]\.(self\b|args\.0\b)?\.?", "", path)
 
 
-def literal(number: float) -> str:
-    if math.isnan(number):
-        return "(0 / 0)"
-    if number < 0:
-        return f"(-{literal(-number)})"
-    if math.isinf(number):
-        return "(-log(0))"
-    if 0 < number < BFLOAT16.tiny:  # an expression holds no subnormal number
-        return f"({literal(number * 2**32)} / {2**32})" if number > 2**-150 else "0.0"
-    return repr(min(float(number), BFLOAT16.max))
+def module_path(node: Node) -> str:
+    stack = list((node.meta.get("nn_module_stack") or {}).values())
+    return plain_path(stack[-1][0]) if stack else ""
 
 
 def within_bfloat16(tensor: Tensor) -> Tensor:
@@ -91,16 +115,8 @@ def within_bfloat16(tensor: Tensor) -> Tensor:
 def check_tensor(node: Node) -> None:
     dtype = dtype_of(node)
     if dtype.is_complex or (dtype.is_floating_point and dtype.itemsize < 2):
-        raise UnsupportedError(f"works in {dtype}, and graph files have only bfloat16")
+        raise UnsupportedError(f"works in {dtype}, which graph files do not have")
+    if node.meta["val"].layout != torch.strided:
+        raise UnsupportedError("works on a sparse tensor")
     if 0 in shape_of(node):
         raise UnsupportedError("works on an empty tensor")
-
-
-def check_cast(source: Node, result: Node) -> None:
-    """A graph file has no casts, so one must change no value but by rounding."""
-    before, after = dtype_of(source), dtype_of(result)
-    keeps_values = (
-        after.is_floating_point or before == torch.bool or (after in INTEGERS and not before.is_floating_point)
-    )
-    if before != after and (op_of(result) == "view" or not keeps_values):
-        raise UnsupportedError(f"turns {before} into {after}")

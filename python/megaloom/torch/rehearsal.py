@@ -9,14 +9,30 @@ from torch import Tensor
 from torch.fx import Node
 from torch.utils import _pytree as pytree
 
-from megaloom.torch.converter import Converter
-from megaloom.torch.nodes import dtype_of, function_of, is_data, op_of, refusal, within_bfloat16
-from megaloom.torch.tables import BFLOAT16, MATMULS, REDUCTIONS, RESHAPES, VIEWS
+from megaloom.torch.converter import Conversion
+from megaloom.torch.limits import BFLOAT16
+from megaloom.torch.nodes import (
+    NORMS,
+    REDUCTIONS,
+    RESHAPES,
+    UnsupportedError,
+    dtype_of,
+    function_of,
+    is_data,
+    multiplies_matrices,
+    op_of,
+    within_bfloat16,
+)
 
 
-def rounded(value: Any) -> Any:
-    is_float = isinstance(value, Tensor) and value.is_floating_point()
-    return within_bfloat16(value).bfloat16().float() if is_float else value
+def is_float(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()
+
+
+def rounded(value: Any, is_wide: bool = False) -> Any:
+    if not is_float(value):
+        return value
+    return within_bfloat16(value) if is_wide else within_bfloat16(value).bfloat16().float()
 
 
 def in_float32(argument: Any) -> Any:
@@ -31,84 +47,86 @@ def relative_error(actual: Tensor, expected: Tensor, pieces: int = 1) -> float:
     size = expected.double().nan_to_num(0, 0, 0)
     actual, expected = (one.double().clamp(BFLOAT16.min, BFLOAT16.max) for one in (actual, expected))
     difference = (actual - expected).nan_to_num(math.inf).masked_fill(expected.isnan(), 0)
-    pairs = zip(difference.tensor_split(pieces), size.tensor_split(pieces), strict=True)
+    pairs = zip(difference.flatten().tensor_split(pieces), size.flatten().tensor_split(pieces), strict=True)
     return max(float(off.norm() / whole.norm()) if off.any() else 0.0 for off, whole in pairs)
 
 
 class Rehearsal:
     """Runs a converted program twice in PyTorch: as it is, and rounding to bfloat16 about where Megaloom does."""
 
-    def __init__(self, converter: Converter, inputs: dict[Node, Any]) -> None:
-        self.converter = converter
-        interpreter = torch.fx.Interpreter(converter.program.graph_module, garbage_collect_values=False)
+    def __init__(self, conversion: Conversion, inputs: dict[Node, Any]) -> None:
+        self.conversion, part = conversion, conversion.part
+        interpreter = torch.fx.Interpreter(part.program.graph_module, garbage_collect_values=False)
         with torch.no_grad():
             self.outputs: Sequence[Tensor] = interpreter.run(initial_env=dict(inputs))
             self.exact = interpreter.env
             self.ours: dict[Node, Any] = {}
-            for node in converter.computed:
+            for node in part.nodes:
                 self.ours[node] = self.compute(node)
-        nodes = sum(node["op"] not in VIEWS for node in converter.file["nodes"])
-        self.tolerance = 0.02 * math.sqrt(2 + nodes / 16)
-        self.error = max(map(self.output_error, converter.program.graph.output_node().args[0]))
+        self.error = max(map(self.output_error, part.outputs, conversion.file["outputs"]))
+        self.is_accurate = self.error <= conversion.tolerance
 
     def value(self, node: Node) -> Any:
-        return self.ours[node] if node in self.ours else rounded(self.exact[node])
+        return self.ours[node] if node in self.ours else rounded(self.exact[node], node in self.conversion.wide)
 
     def compute(self, node: Node) -> Any:
         """Values stay float32 along a chain of elementwise operators, and into a reduction."""
-        op = op_of(node)
-        read = (lambda one: rounded(self.value(one))) if op in MATMULS else self.value
+        op, is_matmul = op_of(node), multiplies_matrices(node)
+        read = (lambda one: rounded(self.value(one))) if is_matmul else self.value
         arguments, keywords = pytree.tree_map(in_float32, torch.fx.map_arg((node.args, node.kwargs), read))
         if op in RESHAPES:  # which would depend on strides and types that rounding changes
             result = arguments[0].reshape(self.exact[node].shape)
             result = result.float() if dtype_of(node).is_floating_point else result.to(dtype_of(node))
         else:
             result = function_of(node)(*arguments, **keywords)
-        is_stored = op in MATMULS or op in REDUCTIONS or sum(map(is_data, node.users)) > 1
-        return rounded(result) if is_stored else result
+        is_stored = is_matmul or op in REDUCTIONS or op in NORMS or sum(map(is_data, node.users)) > 1
+        return rounded(result, node in self.conversion.wide) if is_stored else result
 
-    def output_error(self, node: Node) -> float:
+    def output_error(self, node: Node, port: dict[str, Any]) -> float:
         """Over as few tokens at a time as make 64 values, which is how Megaloom compares it with the example."""
-        tokens = math.prod(self.exact[node].shape[: len(self.converter.token_axes)])
-        ours, exact = (one.reshape(tokens, -1) for one in (rounded(self.value(node)), self.exact[node]))
-        return relative_error(ours, exact, max(tokens // math.ceil(64 / exact.shape[1]), 1))
+        exact, axes = self.exact[node], self.conversion.file["token_axes"]
+        tokens = math.prod(exact.shape[: len(axes)]) if port["shape"][: len(axes)] == axes else 1
+        pieces = max(tokens // math.ceil(64 * tokens / exact.numel()), 1)
+        return relative_error(rounded(self.value(node), "type" in port), exact, pieces)
 
     def added_error(self, node: Node) -> float:
         def error(one: Node) -> float:
             exact = self.exact[one]
-            return min(relative_error(self.value(one), exact), 1) if isinstance(exact, Tensor) else 0
+            is_real = isinstance(exact, Tensor) and not exact.is_complex()
+            return min(relative_error(self.value(one), exact), 1) if is_real else 0
 
-        return error(node) - max(map(error, node.all_input_nodes))
+        return error(node) - max(map(error, node.all_input_nodes), default=0)
 
     def require_accuracy(self, case: str) -> None:
-        if self.error > self.tolerance:
-            raise refusal(
-                max(self.converter.computed, key=self.added_error),
+        if not self.is_accurate:
+            raise UnsupportedError(
                 f"needs more precision than bfloat16 has: {case}, the output would have a relative error of "
                 f"{self.error:.2g}. Compute this part in PyTorch, and pass its result as an input",
+                max(self.conversion.part.nodes, key=self.added_error),
             )
 
 
-def probe_large_inputs(converter: Converter, example: dict[Node, Any]) -> None:
+def probe_large_inputs(conversion: Conversion, example: dict[Node, Any]) -> None:
     """An example's positions, times and angles are usually small, and bfloat16 is too coarse only for later ones."""
-    periodic = [node for node in converter.computed if op_of(node) in ("sin", "cos")]
+    part = conversion.part
+    periodic = [node for node in part.nodes if op_of(node) in ("sin", "cos")]
     upstream = set(periodic)
-    for node in reversed(converter.computed):
+    for node in reversed(part.nodes):
         upstream.update(node.all_input_nodes if node in upstream else [])
 
     def spoils_an_angle(node: Node, limit: int) -> bool:
         noise = torch.rand(example[node].shape, generator=torch.Generator()) * 2 - 1
-        run = Rehearsal(converter, example | {node: (noise * limit).to(example[node])})
-        return run.error > run.tolerance and max(map(run.added_error, periodic)) > run.tolerance
+        run = Rehearsal(conversion, example | {node: (noise * limit).to(example[node])})
+        return not run.is_accurate and max(map(run.added_error, periodic)) > conversion.tolerance
 
-    inputs = [node for node in example if node in converter.values]
-    for node, port in zip(inputs, converter.file["inputs"], strict=True):
+    for node, port in zip(part.inputs, conversion.file["inputs"], strict=True):
         values = example[node]
         if not values.is_floating_point():
             continue
         largest = float(values.nan_to_num(0, 0, 0).abs().max())
-        if math.prod(converter.values[node].own_shape) == 1 and largest > 1 and values.equal(values.round()):
-            later = Rehearsal(converter, example | {node: values + 1001})
+        is_scalar = all(size == 1 or isinstance(size, str) for size in port["shape"])
+        if is_scalar and 1 < largest < 2**24 and values.min() >= 0 and values.equal(values.round()):
+            later = Rehearsal(conversion, example | {node: values + 1001})
             later.require_accuracy(f"once '{node.name}' counts past 1000")
         limit = widest = 4096
         while node in upstream and limit > largest and limit > 1 and spoils_an_angle(node, limit):

@@ -14,6 +14,7 @@ MEGALOOM_DEVICE float maximum(float a, float b) { return a >= b ? a : (a < b ? b
 MEGALOOM_DEVICE float minimum(float a, float b) { return -maximum(-a, -b); }
 MEGALOOM_DEVICE float less(float a, float b) { return a < b ? 1 : 0; }
 MEGALOOM_DEVICE float less_equal(float a, float b) { return a <= b ? 1 : 0; }
+MEGALOOM_DEVICE float equal(float a, float b) { return a == b ? 1 : 0; }
 MEGALOOM_DEVICE float where(float condition, float a, float b) { return condition != 0 ? a : b; }
 MEGALOOM_DEVICE float neg(float x) { return -x; }
 MEGALOOM_DEVICE float abs(float x) { return x < 0 ? -x : x; }
@@ -29,6 +30,12 @@ MEGALOOM_DEVICE float gelu(float x) { return 0.5F * x * (1 + erf(0.70710678F * x
 MEGALOOM_DEVICE float gelu_tanh(float x) { return x * sigmoid(1.5957691F * (x + 0.044715F * x * x * x)); }
 /// Far below zero, adding 1 would round the result away.
 MEGALOOM_DEVICE float softplus(float x) { return x < -8 ? exp(x) : relu(x) + log(1 + exp(-abs(x))); }
+
+MEGALOOM_DEVICE float floor(float x) {
+  if (!(abs(x) < 0x1p23F)) return x;
+  const auto whole = static_cast<float>(static_cast<int>(x));
+  return whole > x ? whole - 1 : whole;
+}
 
 MEGALOOM_DEVICE float sin(float x) {
   float sine = 0;

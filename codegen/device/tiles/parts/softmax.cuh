@@ -54,6 +54,10 @@ MEGALOOM_DEVICE CacheScales scales_at(const char* address) {
   return scales;
 }
 
+struct SameScore {
+  MEGALOOM_DEVICE float operator()(int /*half*/, int /*key*/, float score) const { return score; }
+};
+
 /// One warp's running softmax over blocks of 16 keys, for `kRows` queries: the tensor core's rows. The order of a
 /// product's inner dimension is free, and so is that of its columns. Both are chosen so that a lane reads 8 adjacent
 /// elements of a key or a value. With several slices, so many neighbouring warps take the same keys, and each a part of
@@ -85,11 +89,15 @@ class Softmax {
   [[nodiscard]] MEGALOOM_DEVICE int lane() const { return lane_; }
   /// This lane holds a part of two rows.
   [[nodiscard]] MEGALOOM_DEVICE int row(int half) const { return lane_ / 4 + 8 * half; }
+  /// The four keys of a block whose scores and values this lane holds.
+  [[nodiscard]] MEGALOOM_DEVICE int own_key(int i) const { return i / 2 * 8 + lane_ % 4 * 2 + i % 2; }
 
   /// `key_of(i)` and `value_of(i)` are readable addresses, even where `sees(half, i)` is false. A NaN or an infinity
   /// among the values also reaches the rows that do not see it, unless the whole warp says `has_nonfinite`.
-  template <class KeyOf, class ValueOf, class Sees>
-  MEGALOOM_DEVICE void attend(KeyOf key_of, ValueOf value_of, Sees sees, bool has_nonfinite = false) {
+  /// `change(half, i, score)` gives what counts in place of the scaled score of `own_key(i)`, in base 2.
+  template <class KeyOf, class ValueOf, class Sees, class Change = SameScore>
+  MEGALOOM_DEVICE void attend(KeyOf key_of, ValueOf value_of, Sees sees, bool has_nonfinite = false,
+                              Change change = {}) {
     float scores[2][4] = {};
     if constexpr (kHoldsQueries) {
       score(scores[0], key_of(row(0)));
@@ -97,7 +105,7 @@ class Softmax {
     } else {
       score_again(scores, {key_of(row(0)), key_of(row(1))});
     }
-    const Words<4> weights = weigh(scores, sees);
+    const Words<4> weights = weigh(scores, sees, change);
     if (has_nonfinite) [[unlikely]] {
       accumulate_seen(weights, value_of, sees);
       return;
@@ -226,9 +234,6 @@ class Softmax {
     return pair_halves(first.word[kFp8 ? 0 : i / 2], second.word[kFp8 ? 0 : i / 2], i % 2 == 1);
   }
 
-  /// The four keys of a block whose scores and values this lane holds.
-  [[nodiscard]] MEGALOOM_DEVICE int own_key(int i) const { return i / 2 * 8 + lane_ % 4 * 2 + i % 2; }
-
   MEGALOOM_DEVICE void score(float (&scores)[4], const char* key_row) const {
     MEGALOOM_UNROLL
     for (int chunk = 0; chunk < kKeyChunks; ++chunk) {
@@ -260,8 +265,8 @@ class Softmax {
   }
 
   /// Turns scores into weights, as an A operand, and rescales what came before to the new largest score.
-  template <class Sees>
-  MEGALOOM_DEVICE Words<4> weigh(const float (&scores)[2][4], Sees sees) {
+  template <class Sees, class Change>
+  MEGALOOM_DEVICE Words<4> weigh(const float (&scores)[2][4], Sees sees, Change change) {
     const float scale = kLog2E * reciprocal_root(kDim) * scales_.keys;
     Words<4> packed = {};
     MEGALOOM_UNROLL
@@ -271,7 +276,7 @@ class Softmax {
       MEGALOOM_UNROLL
       for (int i = 0; i < 4; ++i) {
         // Far below kNoScore, so that a row which has seen no key yet gives it no weight either.
-        weights[i] = sees(half, own_key(i)) ? scores[i / 2][2 * half + i % 2] * scale : 2 * kNoScore;
+        weights[i] = sees(half, own_key(i)) ? change(half, i, scores[i / 2][2 * half + i % 2] * scale) : 2 * kNoScore;
         largest = maximum(largest, weights[i]);
       }
       largest = lane_max<4>(largest);
