@@ -23,7 +23,7 @@ double predicted_us(const Candidate& candidate) {
     const Workload workload =
         open_first_layers(candidate.workload, candidate.layers, {candidate.quantize, candidate.kv_cache});
     const Calibration card = open_calibration(candidate.target);
-    const Target target = shape_of(candidate, workload).only_target(workload, card.workers);
+    const Target target = shape_of(candidate, workload).only_target(workload, card.chip());
     return predict(compile(workload.graph, candidate.knobs, target), card);
   });
 }

@@ -177,7 +177,7 @@ class Command {
     app_.add_option("--routing", options_.routing,
                     "Where tokens go among experts: uniform (default), skewed, or a file");
     app_.add_option("--target", options_.target,
-                    "The GPU to plan and predict for: h100, h200, or a file from calibrate");
+                    "The GPU to plan and predict for: " + card_flags() + ", or a file from calibrate");
     const auto take = [&link = options_.link](const std::string& text) {
       const std::vector<double> given = parse_numbers("--link", text, 1e-3, 1e6);
       if (given.size() != 2) throw InputError("--link takes a rate and a latency, as in 450,2");
@@ -185,6 +185,17 @@ class Command {
     };
     each("--link", "RATE,LATENCY", take,
          "The interconnect that predictions assume: GB/s out of each GPU, and microseconds (default 450,2)");
+    return *this;
+  }
+
+  /// It follows the flags that it excludes.
+  Command& alike() {
+    CLI::Option* like = app_.add_option("--like", options_.like, "Run the code meant for this card: " + card_flags())
+                            ->type_name("CARD")
+                            ->each([](const std::string& card) { arch_like(card); });
+    for (const char* flag : {"--target", "--db", "--costs"}) {
+      if (CLI::Option* other = app_.get_option_no_throw(flag)) like->excludes(other);
+    }
     return *this;
   }
 
@@ -225,7 +236,7 @@ class Command {
 };
 
 void add_run(Command command, Options& options) {
-  command.workload().serving().tuned();
+  command.workload().serving().tuned().alike();
   command->add_option("--device", options.device, "Where to run (default cuda)")
       ->check(CLI::IsMember({"cuda", "emulator", "reference"}));
   const auto take = [&options](const std::string& text) {
@@ -267,6 +278,7 @@ void add_profile(Command command, Options& options) {
   command->add_option("--costs", options.costs, "Predict with the costs in this trace of the same workload and shape")
       ->check(is_named)
       ->excludes("--device", "--target", "--db", "--steps");
+  command.alike();
   command->add_flag("--no-advice", options.skips_advice, "Do not look for changes to try, which takes a few seconds");
 }
 
@@ -339,6 +351,8 @@ void add_export(Command command, Options& options) {
   command.workload().shapes().measured().tuned();
   command->get_option("--batch")->description(
       "The most sequences of a step (default 1), or tokens of a program's (default all that it allows)");
+  command->get_option("--target")
+      ->description("The GPUs to export for, as in a100,h100: " + card_flags() + ", or files from calibrate");
   command->get_option("--device")->description("Check the kernels on the GPU, or fail");
   command->add_option("-o,--output", options.output, "The folder to write")->required();
   command->get_option("--db")->excludes("--batch", "--context", "--routing");
@@ -360,7 +374,7 @@ void add_graph(Command command, Options& options) {
 }
 
 void add_bench(Command command, Options& options) {
-  command.workload().shapes().prompt().measured().serving().sampled().tuned();
+  command.workload().shapes().prompt().measured().serving().sampled().tuned().alike();
   auto* requests =
       command->add_option("--requests", options.requests, "Serve the requests of this trace, in JSON Lines or CSV")
           ->excludes("--target", "--context", "--prompt", "--routing");

@@ -20,7 +20,8 @@ void bench_requests(const Options& options) {
       shape_for(requests, workload, options.batches.empty() ? kMaxSequences : options.batches.front(), options.chunk,
                 options.kv_tokens);
   runtime::CudaDevice device;
-  const std::vector<Plan> buckets = select_buckets(options, workload, device, shape.buckets(device.workers()));
+  if (!options.like.empty()) device.stand_in_for(arch_like(options.like));
+  const std::vector<Plan> buckets = select_buckets(options, workload, device, shape.buckets(device.chip()));
   announce_weights(workload);
   const ReplayResult result = check_and_replay(device, workload, buckets, shape, requests, options.generation.sampling);
 
@@ -58,7 +59,7 @@ void bench(const Options& options) {
   const Workload workload = select_workload(options);
   const std::unique_ptr<Backend> backend = choose_backend(options).open();
   std::vector<Plan> plans;
-  for (const Target& target : options.shapes().targets(workload, backend->machine().workers))
+  for (const Target& target : options.shapes().targets(workload, backend->machine().chip()))
     plans.push_back(select_plan(options, workload, backend->machine(), target));
   announce_source(options, backend->machine());
   announce_weights(workload);

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/ir/cards.h"
 #include "tuner/tune.h"
 #include "validate/generate.h"
 
@@ -31,6 +32,7 @@ struct Options {
   std::string routing;
   std::string device;
   std::string target;
+  std::string like;  ///< a card whose code runs here in its place
   bool json = false;
   std::string winners;  ///< a database whose winners stand in for the default knobs
 

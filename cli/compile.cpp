@@ -22,11 +22,11 @@ void compile(const Options& options) {
     files[fmt::format("ir/{}-{}.txt", files.size(), stage)] = text;
   };
   const Plan plan =
-      megaloom::compile(workload.graph, options.pinned, options.shapes().only_target(workload, card.workers),
+      megaloom::compile(workload.graph, options.pinned, options.shapes().only_target(workload, card.chip()),
                         options.dump_ir ? dump : nullptr);
   files["plan.txt"] = print_plan(plan);
   files["kernel.cu"] = emit_source(plan);
-  const Binary cubin = compile_cubin(files["kernel.cu"]);
+  const Binary cubin = compile_cubin(plan);
   files["kernel.cubin"] = cubin.image;
   for (const EmbeddedFile& header : embedded_files()) files[std::string("include/") + header.path] = header.contents;
   std::vector<std::string> paths;

@@ -17,8 +17,8 @@ void print_buckets(const Options& options, const Buckets& buckets, const std::st
                fmt::format("{:.1f} us {}", bucket.median_us, to_text(bucket.source)), bucket.ran_on_gpu ? "yes" : "no",
                plan.changed_knobs().empty() ? "default" : to_text(plan.changed_knobs()));
   }
-  fmt::print("\ncmake -S {0} -B {1} && cmake --build {1} -j && ctest --test-dir {1} --output-on-failure\n",
-             shell_quoted(options.output), shell_quoted(options.output + "/build"));
+  fmt::print("\n");
+  for (const Buckets& other : buckets.other_cards) print_buckets(options, other, prefix);
 }
 
 }  // namespace
@@ -35,13 +35,17 @@ void export_bundle(const Options& options) {
                                    .shape = options.shapes(),
                                    .database = options.winners};
   const auto [buckets, prefix, manifest] = megaloom::export_bundle(select_workload(options), settings);
-  if (const auto unproven = std::ranges::count(buckets.all, false, &Bucket::ran_on_gpu); unproven > 0) {
+  std::vector<Bucket> all = buckets.all;
+  for (const Buckets& other : buckets.other_cards) std::ranges::copy(other.all, std::back_inserter(all));
+  if (const auto unproven = std::ranges::count(all, false, &Bucket::ran_on_gpu); unproven > 0) {
     notice(fmt::format(
         "{} of {} kernels have not run on a GPU: their plans are verified and their times predicted; run the self-test",
-        unproven, buckets.all.size()));
+        unproven, all.size()));
   }
   if (options.json) return print_json(Json::parse(manifest));
   print_buckets(options, buckets, prefix);
+  fmt::print("cmake -S {0} -B {1} && cmake --build {1} -j && ctest --test-dir {1} --output-on-failure\n",
+             shell_quoted(options.output), shell_quoted(options.output + "/build"));
 }
 
 }  // namespace megaloom::cli

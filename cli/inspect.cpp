@@ -132,7 +132,7 @@ void inspect(const Options& options) {
   const Workload workload = select_workload(options);
   const Calibration card = open_calibration(options.target);
   const Plan plan =
-      megaloom::compile(workload.graph, options.pinned, options.shapes().only_target(workload, card.workers));
+      megaloom::compile(workload.graph, options.pinned, options.shapes().only_target(workload, card.chip()));
   announce_weights(workload);
   if (options.json) return print_json(describe(workload, plan, card));
   print_text(workload, plan, card);

@@ -15,7 +15,7 @@ trace::Trace record(const Options& options) {
   const Workload workload = select_workload(options);
   const std::unique_ptr<Backend> backend = choose_backend(options).open();
   const Machine machine = backend->machine();
-  const Plan plan = select_plan(options, workload, machine, options.shapes().only_target(workload, machine.workers));
+  const Plan plan = select_plan(options, workload, machine, options.shapes().only_target(workload, machine.chip()));
   announce_source(options, machine);
   announce_weights(workload);
   return megaloom::profile(*backend, workload, plan, options.steps);
@@ -31,7 +31,7 @@ Profile predict_from(const trace::Trace& start, const WhatIf& what_if, const Pla
 Profile predict_with_costs(const Options& options) {
   const trace::Trace start = trace::load(options.costs);
   const Workload workload = select_workload(options);
-  const Target target = options.shapes().only_target(workload, target_of(start, workload).workers);
+  const Target target = options.shapes().only_target(workload, target_of(start, workload).chip());
   const WhatIf what_if(start, workload, target);
   return predict_from(start, what_if, plan_step(workload.graph, options.pinned, target));
 }
@@ -39,7 +39,8 @@ Profile predict_with_costs(const Options& options) {
 Profile open_trace(const Options& options) {
   if (!options.batches.empty() || !options.contexts.empty() || options.layers != 0 ||
       options.precision != Precision() || options.prompt != 0 || !options.routing.empty() || options.steps != 1 ||
-      !options.device.empty() || !options.target.empty() || !options.winners.empty() || !options.costs.empty()) {
+      !options.device.empty() || !options.target.empty() || !options.like.empty() || !options.winners.empty() ||
+      !options.costs.empty()) {
     throw InputError("{}: a recorded trace has its own shape, precision, steps, costs and device; drop those flags",
                      options.workload);
   }

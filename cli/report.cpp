@@ -18,10 +18,11 @@ std::string replay_command(const BenchResult& result, const Options& options, co
   if (!options.routing.empty()) command += " --routing " + shell_quoted(options.routing);
   if (options.layers != 0) command += fmt::format(" --layers {}", options.layers);
   for (const std::string& word : flags_of(options.precision)) command += " " + word;
-  const std::string card = options.recording.empty() ? "h100" : lower_case(calibration_for(machine.device).name);
+  const std::string card = nearest_card(machine.device, machine.arch.capability).flag;
   command += machine.source == Source::kMeasured
                  ? " --device cuda"
                  : " --target " + shell_quoted(options.target.empty() ? card : options.target);
+  if (!options.like.empty()) command += " --like " + shell_quoted(options.like);
   if (machine.source == Source::kPredicted && options.link != Link())
     command += fmt::format(" --link {},{}", options.link.bytes_per_ns, options.link.latency / 1e3);
   for (const auto& [name, value] : result.changed_knobs) command += fmt::format(" --set {}={}", name, value);

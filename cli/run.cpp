@@ -24,7 +24,7 @@ std::vector<Generated> run_kernel(runtime::Device& device, KernelBuilder build, 
                                   const Options& options, const GenerationRequest& request) {
   EngineShape shape = shape_for(request, options.chunk);
   shape.cache.tokens = options.kv_tokens;
-  const std::vector<Plan> buckets = select_buckets(options, workload, device, shape.buckets(device.workers()));
+  const std::vector<Plan> buckets = select_buckets(options, workload, device, shape.buckets(device.chip()));
   ServedModel model(device, build, workload, buckets, shape.cache);
   announce_weights(workload);
   return model.generate(request);
@@ -65,7 +65,7 @@ void run_language_model(const Options& options, const Workload& workload) {
     throw InputError("--save-routing needs a model with experts, and this one has none");
 
   // The reference keeps no weights, but would read a model that is larger than memory from disk at every step.
-  const std::optional<Runner> runner = open_runner(options.device, 2 * workload.graph.parameters());
+  const std::optional<Runner> runner = open_runner(options.device, 2 * workload.graph.parameters(), options.like);
   const std::vector<Generated> results = runner ? run_kernel(*runner->device, runner->build, workload, options, request)
                                                 : run_reference(workload, request);
 
@@ -83,8 +83,8 @@ void run_language_model(const Options& options, const Workload& workload) {
 
 void run(const Options& options) {
   const Workload workload = select_workload(options);
-  if (options.device == "reference" && (!options.pinned.empty() || !options.winners.empty()))
-    throw InputError("the reference has no knobs; drop --set and --db");
+  if (options.device == "reference" && (!options.pinned.empty() || !options.winners.empty() || !options.like.empty()))
+    throw InputError("the reference has no knobs and no card; drop --set, --db and --like");
   (workload.graph.is_decoder() ? run_language_model : run_program)(options, workload);
 }
 

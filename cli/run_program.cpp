@@ -15,8 +15,8 @@ void run_program(const Options& options, const Workload& workload) {
   announce_weights(workload);
 
   std::vector<Outputs> results;
-  if (const std::optional<Runner> runner = open_runner(options.device, 4 * workload.graph.parameters())) {
-    const Target target = target_for(steps, runner->device->workers());
+  if (const std::optional<Runner> runner = open_runner(options.device, 4 * workload.graph.parameters(), options.like)) {
+    const Target target = target_for(steps, runner->device->chip());
     const Plan plan = select_program_plan(options, workload, *runner->device, target);
     results = run_steps(*runner, workload, plan, steps, options.inputs.empty());
   } else {

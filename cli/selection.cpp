@@ -37,7 +37,7 @@ void complete_pins(Options& options, KernelUse use) {
   }
   if (!options.pins_are_stored) return;
   const Workload workload = select_workload(options);
-  const Target target = options.shapes().only_target(workload, open_calibration(options.target).workers);
+  const Target target = options.shapes().only_target(workload, open_calibration(options.target).chip());
   options.pinned = compile_leniently(workload.graph, options.pinned, target).changed_knobs();
 }
 
@@ -88,8 +88,8 @@ Plan select_program_plan(const Options& options, const Workload& workload, const
 }
 
 BackendChoice choose_backend(const Options& options) {
-  const BackendChoice asked = {options.target, options.recording, options.link};
-  return options.device.empty() && options.executor == "local" ? asked.or_prediction() : asked;
+  const BackendChoice asked = {options.target, options.recording, options.link, options.like};
+  return options.device.empty() && options.like.empty() && options.executor == "local" ? asked.or_prediction() : asked;
 }
 
 std::unique_ptr<Executor> select_executor(const Options& options) {

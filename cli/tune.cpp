@@ -50,8 +50,8 @@ std::optional<Traffic> read_traffic(const Options& options, const Workload& work
 
 TrafficShapes weigh_traffic(const Traffic& traffic, const Options& options, const Workload& workload,
                             const Machine& machine, const Calibration& card) {
-  BucketShape buckets = traffic.engine.buckets(machine.workers);
-  buckets.decode.routing = options.shapes().only_target(workload, machine.workers).routing;
+  BucketShape buckets = traffic.engine.buckets(machine.chip());
+  buckets.decode.routing = options.shapes().only_target(workload, machine.chip()).routing;
   TrafficShapes shapes = shapes_of_traffic(traffic.requests, workload, options.pinned, buckets, card);
   for (std::size_t shape = 0; shape < shapes.targets.size(); ++shape) {
     notice(fmt::format("{:.1f}% of the predicted steps run at batch {}, context about {}", 100 * shapes.weights[shape],
@@ -85,7 +85,7 @@ void tune(const Options& options) {
   const Machine machine = executor->describe(settings.backend);
   const TrafficShapes shapes =
       traffic ? weigh_traffic(*traffic, options, workload, machine, card_of(settings.backend, machine))
-              : TrafficShapes{options.shapes().targets(workload, machine.workers), settings.weights};
+              : TrafficShapes{options.shapes().targets(workload, machine.chip()), settings.weights};
   settings.weights = shapes.weights;
   megaloom::tune(*executor, machine, workload, shapes.targets, options.database, settings,
                  [&](const TuneProgress& now) {

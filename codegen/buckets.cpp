@@ -27,6 +27,7 @@ Target step_of(const BucketShape& shape, int tokens) {
   if (tokens <= shape.decode.batch) return step;
   // A prompt needs a context as long as itself.
   return {.workers = step.workers,
+          .arch = step.arch,
           .batch = tokens,
           .context = std::max(step.context, shape.chunk),
           .sequences = shape.decode.batch};
@@ -60,7 +61,8 @@ std::vector<Plan> plan_buckets(const Graph& graph, const Knobs& pinned, const Bu
   int strict = shape.decode.batch;
   for (const auto& [target, knobs] : tuned) {
     if (target.batch > shape.decode.batch) break;
-    by_size.emplace(strict = target.batch, target).first->second.workers = shape.decode.workers;
+    Target& own = by_size.emplace(strict = target.batch, target).first->second;
+    std::tie(own.workers, own.arch) = std::tie(shape.decode.workers, shape.decode.arch);
   }
   for (const int tokens : usual_sizes(shape)) {
     const Target step = step_of(shape, tokens);

@@ -85,6 +85,11 @@ void blame_custom_tiles(const std::string& source, const std::string& log) {
   }
 }
 
+std::string emit_arch(const Arch& arch) {
+  return std::string(arch.has_bulk_copy ? "" : "#define MEGALOOM_WITHOUT_BULK_COPY\n") +
+         (arch.has_wgmma ? "" : "#define MEGALOOM_WITHOUT_WGMMA\n\n");
+}
+
 std::string emit_source(const Plan& plan, bool trace) {
   const TileTable table(plan);
   const bool is_decoder = plan.graph.is_decoder();
@@ -111,11 +116,11 @@ constexpr bool kTrace = {};
 #include "codegen/device/runtime/pack.cuh"
 #include "codegen/device/runtime/worker.cuh"
 )",
-      plan.ranks.count() > 1 ? "#define MEGALOOM_SCOPE \"sys\"\n\n" : "", plan.ranks.count(), plan.shared.operands,
-      plan.shared.places, plan.shared.control_bytes(), plan.shared.page_bytes, plan.shared.scratch_bytes, is_decoder,
-      plan.tiles.is_wide(), plan.trades_registers(), std::ranges::any_of(plan.grids, &TaskGrid::has_blocks),
-      std::ranges::any_of(plan.grids, &TaskGrid::steers), !plan.dynamic.queues.empty(), plan.graph.fewest_bits() < 16,
-      trace);
+      emit_arch(plan.target.arch) + (plan.ranks.count() > 1 ? "#define MEGALOOM_SCOPE \"sys\"\n\n" : ""),
+      plan.ranks.count(), plan.shared.operands, plan.shared.places, plan.shared.control_bytes(), plan.shared.page_bytes,
+      plan.shared.scratch_bytes, is_decoder, plan.tiles.is_wide(), plan.trades_registers(),
+      std::ranges::any_of(plan.grids, &TaskGrid::has_blocks), std::ranges::any_of(plan.grids, &TaskGrid::steers),
+      !plan.dynamic.queues.empty(), plan.graph.fewest_bits() < 16, trace);
   std::set<std::string> headers;
   for (const TileTable::Entry& entry : table.entries) headers.insert(entry.tile.name);
   for (const std::string& header : headers) text += fmt::format("#include \"codegen/device/tiles/{}.cuh\"\n", header);

@@ -19,6 +19,9 @@ struct TileTable {
   std::vector<int> of_grid;
 };
 
+/// The lines with which a source says what its card lacks.
+std::string emit_arch(const Arch& arch);
+
 /// The kernel's source: constants, a configuration per tile and a dispatch. Queues and worker counts are data, so many
 /// plans share one source.
 std::string emit_source(const Plan& plan, bool trace = false);

@@ -9,7 +9,7 @@
 
 namespace megaloom {
 
-Kernel build_for_gpu(const Plan& plan) { return {make_manifest(plan), compile_cubin(emit_source(plan)).image}; }
+Kernel build_for_gpu(const Plan& plan) { return {make_manifest(plan), compile_cubin(plan).image}; }
 
 Kernel build_for_emulator(const Plan& plan) {
   return {make_manifest(plan), compile_for_emulator(emit_source(plan)).image};

@@ -94,21 +94,23 @@ int longest_window(const std::vector<Pool>& pools) {
 }  // namespace
 
 Manifest make_manifest(const Plan& plan) {
-  Manifest manifest = {.batch = plan.target.batch,
-                       .takes_chunks = plan.tiles.takes_chunks,
-                       .devices = plan.ranks.devices,
-                       .persistent = plan.mode != LaunchMode::kGraph,
-                       .threads = plan.trades_registers() ? abi::kWideBlockThreads : abi::kBlockThreads,
-                       .shared_bytes = static_cast<int>(plan.shared.bytes()),
-                       .ring_pages = plan.shared.ring_pages,
-                       .pages_in_flight = plan.shared.pages_in_flight,
-                       .operands = static_cast<int>(plan.shared.operands),
-                       .weight_bytes = plan.memory.weight_bytes,
-                       .pools = pools_of(plan.graph),
-                       .kv_page_tokens = plan.kv_page_tokens,
-                       .workspace_bytes = plan.memory.workspace_bytes,
-                       .mailbox_row_bytes = plan.memory.mailbox_row_bytes,
-                       .mailbox_swept_bytes = plan.memory.mailbox_swept_bytes};
+  Manifest manifest = {
+      .chip = plan.target.chip(),
+      .batch = plan.target.batch,
+      .takes_chunks = plan.tiles.takes_chunks,
+      .devices = plan.ranks.devices,
+      .persistent = plan.mode != LaunchMode::kGraph,
+      .threads = plan.tiles.is_wide() || plan.trades_registers() ? abi::kWideBlockThreads : abi::kBlockThreads,
+      .shared_bytes = static_cast<int>(plan.shared.bytes()),
+      .ring_pages = plan.shared.ring_pages,
+      .pages_in_flight = plan.shared.pages_in_flight,
+      .operands = static_cast<int>(plan.shared.operands),
+      .weight_bytes = plan.memory.weight_bytes,
+      .pools = pools_of(plan.graph),
+      .kv_page_tokens = plan.kv_page_tokens,
+      .workspace_bytes = plan.memory.workspace_bytes,
+      .mailbox_row_bytes = plan.memory.mailbox_row_bytes,
+      .mailbox_swept_bytes = plan.memory.mailbox_swept_bytes};
   manifest.vocabulary = static_cast<int>(plan.graph.vocabulary());
   manifest.window = longest_window(manifest.pools);
   const TileTable tiles(plan);

@@ -8,13 +8,21 @@
 
 #include "codegen/embedded.h"
 #include "codegen/emit.h"
+#include "core/ir/cards.h"
 #include "core/support/error.h"
 #include "core/support/text.h"
 
 namespace megaloom {
 namespace {
 
-constexpr std::array kOptions = {"--gpu-architecture=sm_90a", "--std=c++20", "--ptxas-options=-v"};
+constexpr std::array kOptions = {"--std=c++20", "--ptxas-options=-v"};
+
+std::string build_target(const Arch& arch) {
+  if (arch.stand_in == 0) return arch.name();
+  // Code that trades registers has no PTX for later cards, so it is compiled for the one at hand.
+  if (arch.trades_registers || arch.stand_in < arch.capability) return Card::arch_of(arch.stand_in).name();
+  return fmt::format("compute_{}", arch.capability);
+}
 
 void check(nvrtcResult result) {
   if (result != NVRTC_SUCCESS) throw EnvironmentError("NVRTC failed: {}", nvrtcGetErrorString(result));
@@ -28,7 +36,7 @@ std::string fetch(nvrtcProgram program, decltype(nvrtcGetCUBINSize)* get_size, d
   return bytes;
 }
 
-Binary run_nvrtc(const std::string& source) {
+Binary run_nvrtc(const std::string& source, const std::string& target) {
   std::vector<const char*> paths;
   std::vector<const char*> contents;
   for (const EmbeddedFile& file : embedded_files()) {
@@ -39,7 +47,11 @@ Binary run_nvrtc(const std::string& source) {
   check(nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", static_cast<int>(paths.size()), contents.data(),
                            paths.data()));
   const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program, nvrtcDestroyProgram);
-  const nvrtcResult result = nvrtcCompileProgram(program, kOptions.size(), kOptions.data());
+  const std::string target_option = "--gpu-architecture=" + target;
+  const std::array options = {target_option.c_str(), kOptions[0], kOptions[1]};
+  const nvrtcResult result = nvrtcCompileProgram(program, options.size(), options.data());
+  if (result == NVRTC_ERROR_INVALID_OPTION)
+    throw EnvironmentError("NVRTC {} cannot compile for {}; install a newer CUDA toolkit", nvrtc_version(), target);
   std::string log = fetch(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog);
   std::erase(log, '\0');
   if (result == NVRTC_ERROR_COMPILATION) {
@@ -47,6 +59,7 @@ Binary run_nvrtc(const std::string& source) {
     throw Bug("the generated kernel does not compile:\n{}", log);
   }
   check(result);
+  if (target.starts_with("compute_")) return {fetch(program, nvrtcGetPTXSize, nvrtcGetPTX), log};
   return {fetch(program, nvrtcGetCUBINSize, nvrtcGetCUBIN), log};
 }
 
@@ -62,9 +75,13 @@ int largest_before(const std::string& log, const std::string& label) {
 
 }  // namespace
 
-Binary compile_cubin(const std::string& source) {
-  return cached("nvrtc " + nvrtc_version() + join(kOptions, " ") + source, [&] { return run_nvrtc(source); });
+Binary compile_cubin(const std::string& source, const Arch& arch) {
+  const std::string target = build_target(arch);
+  return cached("nvrtc " + nvrtc_version() + target + join(kOptions, " ") + source,
+                [&] { return run_nvrtc(source, target); });
 }
+
+Binary compile_cubin(const Plan& plan, bool trace) { return compile_cubin(emit_source(plan, trace), plan.target.arch); }
 
 std::string nvrtc_version() {
   int major = 0;

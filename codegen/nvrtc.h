@@ -1,11 +1,14 @@
 #pragma once
 
 #include "codegen/cache.h"
+#include "core/ir/plan.h"
 
 namespace megaloom {
 
-/// Compiles for sm_90a, through the cache. Needs no GPU.
-Binary compile_cubin(const std::string& source);
+/// Through the cache, and with no need of a GPU. Where a newer GPU stands in for the card, the image is that card's
+/// PTX, which the driver translates.
+Binary compile_cubin(const std::string& source, const Arch& arch);
+Binary compile_cubin(const Plan& plan, bool trace = false);
 
 /// "13.0"
 std::string nvrtc_version();

@@ -45,7 +45,8 @@ bool favours_mma(const Graph& graph, const Target& target) {
 TileTraits choose_tiles(const Graph& graph, const Target& target, LaunchMode mode, KnobReader& knobs) {
   using enum TileTraits::Signals;
   std::vector<std::string> choices = {"mma", "wgmma"};
-  if (target.batch > kMaxNarrowBatch) choices = {"wgmma"};
+  // Past one mma's tokens, their inputs need the loader's registers.
+  if (target.batch > (target.arch.trades_registers ? kMaxNarrowBatch : kMmaTokens)) choices = {"wgmma"};
   const std::string usual = favours_mma(graph, target) ? choices.front() : choices.back();
   // Some wgmma tiles cannot poll, and with many tokens polling would cost more than it saves.
   if (knobs.choose("tiles", choices, usual, "the tensor-core instruction of the matmuls") == "wgmma")

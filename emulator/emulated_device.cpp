@@ -18,6 +18,7 @@ using runtime::KernelCall;
 
 struct Processor {
   int workers;
+  Arch arch;
   std::mt19937 random;
   Stacks stacks;
   std::vector<std::function<void(Machine&)>> waiting;  ///< launches whose peers are still to come
@@ -47,6 +48,10 @@ class Library : public runtime::Module {
     const auto attach = reinterpret_cast<void (*)(Machine*)>(dlsym(handle_, "megaloom_attach"));
     const auto entry = reinterpret_cast<void (*)(const void*)>(dlsym(handle_, call.entry));
     if (attach == nullptr || entry == nullptr) throw Bug("the emulated kernel has no entry {}", call.entry);
+    if (call.shared_bytes > processor_.arch.shared_bytes)
+      throw Bug("the kernel takes {} bytes of shared memory, more than {} has", call.shared_bytes,
+                processor_.arch.name());
+
     // Only ranks wait for peers, and their call's arguments will be gone by then.
     const auto kept =
         call.peers > 1 ? std::make_shared<abi::RankArgs>(*static_cast<const abi::RankArgs*>(call.args)) : nullptr;
@@ -71,10 +76,13 @@ class Library : public runtime::Module {
 
 class EmulatedDevice : public runtime::Device {
  public:
-  EmulatedDevice(int workers, unsigned seed) : processor_{workers, std::mt19937(seed)} {}
+  EmulatedDevice(int workers, unsigned seed, const Arch& arch, std::int64_t longest_launch_ns)
+      : processor_{workers, arch, std::mt19937(seed)}, longest_launch_ns_(longest_launch_ns) {}
 
   [[nodiscard]] std::string name() const override { return "the emulator"; }
   [[nodiscard]] int workers() const override { return processor_.workers; }
+  [[nodiscard]] Arch arch() const override { return processor_.arch; }
+  [[nodiscard]] std::int64_t longest_launch_ns() const override { return longest_launch_ns_; }
   [[nodiscard]] std::int64_t free_bytes() const override { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE); }
 
   /// All its GPUs have one memory.
@@ -117,12 +125,14 @@ class EmulatedDevice : public runtime::Device {
   static void* pointer(Address address) { return reinterpret_cast<void*>(address); }
 
   Processor processor_;
+  std::int64_t longest_launch_ns_;
 };
 
 }  // namespace
 
-std::unique_ptr<runtime::Device> make_device(int workers, unsigned seed) {
-  return std::make_unique<EmulatedDevice>(workers, seed);
+std::unique_ptr<runtime::Device> make_device(int workers, unsigned seed, const Arch& arch,
+                                             std::int64_t longest_launch_ns) {
+  return std::make_unique<EmulatedDevice>(workers, seed, arch, longest_launch_ns);
 }
 
 }  // namespace megaloom::emulator

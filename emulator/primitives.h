@@ -1,6 +1,6 @@
 #pragma once
 
-// The host's version of codegen/device/arch/hopper.cuh and wgmma.cuh, which document each function. It includes no
+// The host's version of the inline PTX in codegen/device/arch/, which documents each function. It includes no
 // standard header: this is compiled once for every emulated kernel.
 
 #include "emulator/machine.h"
@@ -120,6 +120,16 @@ inline Words<4> load_matrices(int lane, RowOf row_of) {
   return value;
 }
 template <class RowOf>
+inline Words<4> load_transposed(int lane, RowOf row_of) {
+  Words<4> value = {};
+  for (int i = 0; i < 8; ++i) {
+    const u32 pair = row_of(i / 2 * 8 + lane % 4 * 2 + i % 2)->word[lane / 8];
+    value.word[i / 2] |= (pair >> lane / 4 % 2 * 16 & 0xFFFF) << 16 * (i % 2);
+  }
+  return value;
+}
+
+template <class RowOf>
 inline void store_transposed(int lane, RowOf row_of, Words<4> value) {
   for (int i = 0; i < 8; ++i) {
     const auto element = static_cast<unsigned short>(value.word[i / 2] >> 16 * (i % 2));
@@ -143,6 +153,7 @@ inline void copy_box(void* destination, const void* map, int row, int column, Ba
   check_alignment(static_cast<char*>(destination) - shared_memory(), 1024);
   machine->copy_box(static_cast<char*>(destination), *static_cast<const MatrixView*>(map), row, column, &landed);
 }
+#ifndef MEGALOOM_WITHOUT_WGMMA
 inline void wgmma_begin() {}
 inline void wgmma_commit() { machine->wgmma_commit(); }
 template <int kPending>
@@ -162,6 +173,7 @@ inline void wgmma(float (&sums)[kSums], const char* a, const char* rows, int k) 
   const char* own = a + 512 * k + thread_index() / 32 % 4 * 2 * kBandBytes + thread_index() % 32 / 4 * 16;
   machine->wgmma(sums, own, own + kBandBytes, {rows, 2 * kSums, k, 0, true});
 }
+#endif
 
 inline float as_float(u32 bits) { return __builtin_bit_cast(float, bits); }
 inline u32 as_bits(float value) { return __builtin_bit_cast(u32, value); }

@@ -27,7 +27,7 @@ Buckets plan_bundle(const Workload& workload, const Knobs& pinned, const Target&
 
 Buckets winning_buckets(const Workload& workload, Database& database, const WinnerQuery& query, int chunk) {
   const Winners winners = find_winners(database, workload, query);
-  Calibration card = calibration_for(winners.card);
+  Calibration card = calibration_for(winners.card, winners.steps.back().target.arch);
   card.name = winners.card;
   card.link = query.link;
   Target largest = winners.steps.back().target;

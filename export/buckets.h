@@ -18,7 +18,9 @@ struct Buckets {
   int max_sequences = 0;
   std::vector<Bucket> all;
   std::vector<std::string> notices;
+  std::vector<Buckets> other_cards;
 
+  [[nodiscard]] Chip chip() const { return all.front().plan.target.chip(); }
   [[nodiscard]] const Ranks& ranks() const { return all.front().plan.ranks; }
 };
 

@@ -42,11 +42,13 @@ std::string with_prefix(const std::string& path, const std::string& text, const 
 }
 
 std::string bucket_table(const Buckets& buckets) {
-  return join(buckets.all, "\n", [](const Bucket& bucket) {
-    return fmt::format("| {} | {} | {:.1f} {} | {} | {} |", bucket.plan.target.batch, bucket.plan.target.context,
-                       bucket.median_us, to_text(bucket.source), bucket.is_tuned ? "tuned" : "default",
-                       bucket.ran_on_gpu ? "yes" : "**no**");
+  std::string rows = join(buckets.all, "\n", [&](const Bucket& bucket) {
+    return fmt::format("| {} | {} | {} | {:.1f} {} | {} | {} |", buckets.chip().arch.name(), bucket.plan.target.batch,
+                       bucket.plan.target.context, bucket.median_us, to_text(bucket.source),
+                       bucket.is_tuned ? "tuned" : "default", bucket.ran_on_gpu ? "yes" : "**no**");
   });
+  for (const Buckets& other : buckets.other_cards) rows += "\n" + bucket_table(other);
+  return rows;
 }
 
 std::string precision_note(const Precision& precision) {
@@ -109,7 +111,7 @@ std::vector<Plan> plans_of(const Buckets& buckets) {
 
 nlohmann::ordered_json describe_bucket(const Bucket& bucket, const Manifest& manifest) {
   const Plan& plan = bucket.plan;
-  const Resources resources = parse_resources(compile_cubin(emit_source(plan)).log);
+  const Resources resources = parse_resources(compile_cubin(plan).log);
   return {{"tokens", plan.target.batch},
           {"context", plan.target.context},
           {"takes_prompts", plan.tiles.takes_chunks},
@@ -123,6 +125,30 @@ nlohmann::ordered_json describe_bucket(const Bucket& bucket, const Manifest& man
           {"knobs", plan.chosen_knobs()}};
 }
 
+nlohmann::ordered_json describe_card(const Buckets& buckets) {
+  return {{"name", buckets.card}, {"sms", buckets.chip().workers}, {"architecture", buckets.chip().arch.name()}};
+}
+
+nlohmann::ordered_json describe_buckets(const Buckets& buckets, const Package& package) {
+  nlohmann::ordered_json all;
+  for (std::size_t index = 0; index < buckets.all.size(); ++index)
+    all.push_back(describe_bucket(buckets.all[index], package.buckets[index].manifest));
+  return all;
+}
+
+/// Compiles one card's kernels, and adds their files.
+Package add_kernels(FileTree& files, const Workload& workload, const Buckets& buckets, const std::string& variant) {
+  const std::vector<Plan> plans = plans_of(buckets);
+  Package package = make_package(workload, build_all(build_for_gpu, plans), buckets.max_sequences);
+  auto plan = plans.begin();
+  for (Kernel* kernel : package.kernels()) {
+    kernel->manifest.variant += variant;
+    files[stem_of(kernel->manifest) + ".cu"] = emit_source(*plan++);
+    files[stem_of(kernel->manifest) + ".cubin"] = kernel->image;
+  }
+  return package;
+}
+
 std::string manifest_text(const Workload& workload, const Buckets& buckets, const Package& package,
                           const std::string& prefix, const FileTree& files) {
   const Plan& first = buckets.all.front().plan;
@@ -130,14 +156,18 @@ std::string manifest_text(const Workload& workload, const Buckets& buckets, cons
       {"megaloom_bundle", kBundleManifestVersion},
       {"prefix", prefix},
       {"model", {{"name", public_name(workload)}}},
-      {"card", {{"name", buckets.card}, {"sms", first.target.workers}, {"architecture", "sm_90a"}}},
+      {"card", describe_card(buckets)},
       {"toolchain", {{"megaloom", version()}, {"generator", generator_fingerprint()}, {"nvrtc", nvrtc_version()}}},
       {"ranks", first.ranks.count()},
       {"gpus", first.ranks.gpus()}};
   kind_of(workload).describe(workload, package, manifest);
   if (!workload.precision.quantize.empty()) manifest["model"]["quantize"] = workload.precision.quantize;
-  for (std::size_t index = 0; index < buckets.all.size(); ++index)
-    manifest["buckets"].push_back(describe_bucket(buckets.all[index], package.buckets[index].manifest));
+  manifest["buckets"] = describe_buckets(buckets, package);
+  for (std::size_t index = 0; index < buckets.other_cards.size(); ++index) {
+    const Buckets& other = buckets.other_cards[index];
+    manifest["other_cards"].push_back(
+        {{"card", describe_card(other)}, {"buckets", describe_buckets(other, package.other_cards[index])}});
+  }
   for (const auto& [path, contents] : files) manifest["sha256"][path] = sha256(contents);
   return manifest.dump(2, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + "\n";
 }
@@ -178,15 +208,15 @@ void check_on_gpu(const Workload& workload, Buckets& buckets) {
 }
 
 FileTree bundle_files(const Workload& workload, const Buckets& buckets, const std::string& prefix) {
-  const Package package = make_package(workload, build_all(build_for_gpu, plans_of(buckets)), buckets.max_sequences);
+  FileTree files;
+  Package package = add_kernels(files, workload, buckets, "");
+  for (const Buckets& other : buckets.other_cards) {
+    const std::string variant = fmt::format("_{}_{}", other.chip().arch.name(), other.chip().workers);
+    package.other_cards.push_back(add_kernels(files, workload, other, variant));
+  }
   const Activity activity("computing the results that the self-test expects");
   if (workload.graph.holds<Custom>()) prove_custom_tiles(workload, buckets);
-  FileTree files = expectation_files(workload, package);
-  for (std::size_t index = 0; index < buckets.all.size(); ++index) {
-    const auto& [manifest, image] = package.buckets[index];
-    files[stem_of(manifest) + ".cu"] = emit_source(buckets.all[index].plan);
-    files[stem_of(manifest) + ".cubin"] = image;
-  }
+  files.merge(expectation_files(workload, package));
   files[kPackageFile] = to_bytes(package);
   files["kernels/linked.cpp"] = linked_source(package, prefix);
   add_sources(files, workload, buckets, prefix);

@@ -18,7 +18,7 @@ void check_on_gpu(const Workload& workload, Buckets& buckets);
 FileTree bundle_files(const Workload& workload, const Buckets& buckets, const std::string& prefix);
 
 /// Defines linked_package() over the package's files.
-std::string linked_source(const Package& package, const std::string& prefix);
+std::string linked_source(Package package, const std::string& prefix);
 /// What the self-test compares with. It runs the reference over a few tokens, which reads every weight once.
 FileTree expectation_files(const Workload& workload, const Package& package);
 

@@ -14,20 +14,20 @@ std::string preamble(const char* header) {
 
 }  // namespace
 
-std::string linked_source(const Package& package, const std::string& prefix) {
+std::string linked_source(Package package, const std::string& prefix) {
   std::string embedded = fmt::format("EMBED({}_package_bytes, \"{}\");\n", prefix, kPackageFile);
   std::string images;
-  for (const Kernel& kernel : package.buckets) {
-    const std::string name = fmt::format("{}_tokens_{}", prefix, kernel.manifest.batch);
-    embedded += fmt::format("EMBED({}, \"{}.cubin\");\n", name, stem_of(kernel.manifest));
-    images += fmt::format("\n      {{{}, BYTES({})}},", kernel.manifest.batch, name);
+  for (const Kernel* kernel : package.kernels()) {
+    const std::string name = fmt::format("{}_tokens_{}{}", prefix, kernel->manifest.batch, kernel->manifest.variant);
+    embedded += fmt::format("EMBED({}, \"{}.cubin\");\n", name, stem_of(kernel->manifest));
+    images += fmt::format("\n      {{\"{}\", BYTES({})}},", stem_of(kernel->manifest), name);
   }
   return fmt::format(R"({}{}
 std::shared_ptr<const megaloom::Package> megaloom::runtime::linked_package() {{
-  static const std::map<int, std::string_view> kImages = {{{}
+  static const std::map<std::string, std::string_view> kImages = {{{}
   }};
   static const auto kPackage = std::make_shared<const Package>(package_from(
-      BYTES({}_package_bytes), [](const Manifest& bucket) {{ return std::string(kImages.at(bucket.batch)); }}));
+      BYTES({}_package_bytes), [](const Manifest& bucket) {{ return std::string(kImages.at(stem_of(bucket))); }}));
   return kPackage;
 }}
 )",

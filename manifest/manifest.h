@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "manifest/arch.h"
 #include "manifest/error.h"
 #include "manifest/pools.h"
 #include "manifest/stored_weight.h"
@@ -64,6 +65,8 @@ struct Manifest {
     int turns = 0;
   };
 
+  Chip chip;
+  std::string variant;  ///< sets its files apart from those of a bundle's other cards
   int batch = 0;
   bool takes_chunks = false;       ///< several tokens of a step may belong to one sequence
   std::vector<int> devices = {0};  ///< of each rank: all the same, or all different

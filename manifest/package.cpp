@@ -16,8 +16,9 @@ class Walker {
   explicit Walker(Move move) : move_(std::move(move)) {}
 
   void walk(Package& package) {
-    auto& [buckets, checkpoint, ports, max_context, max_sequences, stop_tokens, repetition_penalty, refusal] = package;
-    all(buckets, checkpoint, ports, max_context, max_sequences, stop_tokens, repetition_penalty, refusal);
+    auto& [buckets, checkpoint, ports, max_context, max_sequences, stop_tokens, repetition_penalty, refusal,
+           other_cards] = package;
+    all(buckets, checkpoint, ports, max_context, max_sequences, stop_tokens, repetition_penalty, refusal, other_cards);
   }
 
  private:
@@ -71,14 +72,14 @@ class Walker {
     all(keys, value, if_absent, if_null, overridden_by, or_more);
   }
   void walk(Manifest& manifest) {
-    auto& [batch, takes_chunks, devices, persistent, threads, shared_bytes, ring_pages, pages_in_flight, operands,
-           weight_layout, weight_bytes, weights, constants, vocabulary, window, pools, kv_page_tokens, workspace_bytes,
-           mailbox_row_bytes, mailbox_swept_bytes, tensors, operators, tasks, links, gates, queue_shards, counters,
-           launches] = manifest;
-    all(batch, takes_chunks, devices, persistent, threads, shared_bytes, ring_pages, pages_in_flight, operands,
-        weight_layout, weight_bytes, weights, constants, vocabulary, window, pools, kv_page_tokens, workspace_bytes,
-        mailbox_row_bytes, mailbox_swept_bytes, tensors, operators, tasks, links, gates, queue_shards, counters,
-        launches);
+    auto& [chip, variant, batch, takes_chunks, devices, persistent, threads, shared_bytes, ring_pages, pages_in_flight,
+           operands, weight_layout, weight_bytes, weights, constants, vocabulary, window, pools, kv_page_tokens,
+           workspace_bytes, mailbox_row_bytes, mailbox_swept_bytes, tensors, operators, tasks, links, gates,
+           queue_shards, counters, launches] = manifest;
+    all(chip, variant, batch, takes_chunks, devices, persistent, threads, shared_bytes, ring_pages, pages_in_flight,
+        operands, weight_layout, weight_bytes, weights, constants, vocabulary, window, pools, kv_page_tokens,
+        workspace_bytes, mailbox_row_bytes, mailbox_swept_bytes, tensors, operators, tasks, links, gates, queue_shards,
+        counters, launches);
   }
   void walk(Manifest::Tensor& tensor) {
     auto& [name, space, offset, row_stride, bytes] = tensor;
@@ -114,10 +115,35 @@ std::string checksum_of(std::string_view bytes) { return std::to_string(stable_h
 
 }  // namespace
 
+std::vector<Kernel*> Package::kernels() {
+  std::vector<Kernel*> all;
+  all.reserve(buckets.size());
+  for (Kernel& kernel : buckets) all.push_back(&kernel);
+  for (Package& other : other_cards) std::ranges::copy(other.kernels(), std::back_inserter(all));
+  return all;
+}
+
+std::shared_ptr<const Package> package_for(const std::shared_ptr<const Package>& package, const Chip& chip,
+                                           const std::string& device) {
+  const Package* best = nullptr;
+  std::string cards;
+  const auto consider = [&](const Package& one) {
+    const auto& [workers, arch] = one.chip();
+    cards += concat(cards.empty() ? "" : " or ", arch.name(), " with ", workers, " SMs");
+    if (chip.arch.loads(arch) && workers <= chip.workers && (best == nullptr || workers > best->chip().workers))
+      best = &one;
+  };
+  consider(*package);
+  std::ranges::for_each(package->other_cards, consider);
+  if (best != nullptr) return {package, best};
+  throw Error(Failure::kEnvironment, concat("these kernels need ", cards, ", and ", device, " is ", chip.arch.name(),
+                                            " with ", chip.workers, "; export them for this card"));
+}
+
 // The first line has the version, and the second the checksum of the rest. An image's checksum stands in its place.
 
 std::string to_bytes(Package package) {
-  for (Kernel& kernel : package.buckets) kernel.image = checksum_of(kernel.image);
+  for (Kernel* kernel : package.kernels()) kernel->image = checksum_of(kernel->image);
   std::string bytes;
   Walker([&](const void* field, std::size_t size) {
     bytes.append(static_cast<const char*>(field), size);
@@ -141,7 +167,8 @@ Package package_from(std::string_view bytes, const std::function<std::string(con
     std::memcpy(field, bytes.data(), size);
     bytes.remove_prefix(size);
   }).walk(package);
-  for (auto& [manifest, image] : package.buckets) {
+  for (Kernel* kernel : package.kernels()) {
+    auto& [manifest, image] = *kernel;
     const std::string wanted = std::exchange(image, image_of(manifest));
     require(checksum_of(image) == wanted, stem_of(manifest),
             ".cubin is damaged, or is of another export; export it again");

@@ -3,6 +3,7 @@
 #include <functional>
 #include <string_view>
 
+#include <memory>
 #include "manifest/checkpoint_rules.h"
 #include "manifest/manifest.h"
 
@@ -37,8 +38,17 @@ struct Package {
   float repetition_penalty = 1;
   std::string generation_refusal;  ///< names a setting of generation that the model asks for and that we lack
 
+  std::vector<Package> other_cards;  ///< the same model, with kernels for other GPUs
+
   [[nodiscard]] bool is_program() const { return !ports.empty(); }
+  [[nodiscard]] const Chip& chip() const { return buckets.front().manifest.chip; }
+  /// Those of its other cards too.
+  std::vector<Kernel*> kernels();
 };
+
+/// Itself or one of its other cards: that with the most SMs, of those that this GPU can run. Refuses if there is none.
+std::shared_ptr<const Package> package_for(const std::shared_ptr<const Package>& package, const Chip& chip,
+                                           const std::string& device);
 
 /// Without the kernels' images, which are files of their own. The same package always gives the same bytes.
 std::string to_bytes(Package package);
@@ -47,6 +57,6 @@ Package package_from(std::string_view bytes, const std::function<std::string(con
 
 /// Within a bundle.
 inline constexpr const char* kPackageFile = "kernels/package.bin";
-inline std::string stem_of(const Manifest& bucket) { return concat("kernels/tokens_", bucket.batch); }
+inline std::string stem_of(const Manifest& bucket) { return concat("kernels/tokens_", bucket.batch, bucket.variant); }
 
 }  // namespace megaloom

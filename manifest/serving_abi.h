@@ -112,7 +112,8 @@ struct Tallies {
 };
 
 struct ServingState {
-  u32 arrivals;  ///< this and the ticket are zero at each launch
+  u32 arrivals;  ///< this and the next two are zero at each launch
+  u64 first_planned_ns;
   alignas(32) u32 ticket;
   alignas(32) Tallies tallies;
   Slot slots[kMaxSlots];
@@ -143,6 +144,7 @@ struct Serving {
 
   Sampling* sampling;
   const int* next_tokens;
+  u64 longest_launch_ns;  ///< if not 0, a launch begins no step after that
 };
 
 }  // namespace megaloom::abi

@@ -48,6 +48,7 @@ std::int64_t Model::workspace_bytes(const Package& package) {
   for (const std::string& name : row_names(package)) rows[name] = 0;
   std::int64_t bytes = 0;
   for (const Kernel& kernel : package.buckets) bytes += Launcher::workspace_bytes(kernel.manifest, rows);
+  for (const Package& other : package.other_cards) bytes = std::max(bytes, workspace_bytes(other));
   return bytes;
 }
 

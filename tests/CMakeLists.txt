@@ -2,15 +2,12 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
-# Stand-ins for the driver: one reports an older card, and the other runs kernels on the emulator.
-foreach(kind ampere emulated)
-  add_library(${kind}_driver SHARED mocks/${kind}_driver.cpp)
-  target_link_libraries(${kind}_driver PRIVATE codegen emulator)
-  target_link_options(${kind}_driver PRIVATE LINKER:--exclude-libs,ALL)
-  set_target_properties(${kind}_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
-                                                  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/${kind})
-endforeach()
-target_sources(emulated_driver PRIVATE mocks/emulated_libraries.cpp)
+# A stand-in for the driver, which runs kernels on the emulator.
+add_library(emulated_driver SHARED mocks/emulated_driver.cpp mocks/emulated_libraries.cpp)
+target_link_libraries(emulated_driver PRIVATE codegen emulator)
+target_link_options(emulated_driver PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(emulated_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                                                 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/emulated)
 target_include_directories(emulated_driver PRIVATE ${PROJECT_SOURCE_DIR})
 
 file(GLOB sources CONFIGURE_DEPENDS support/*.cpp)
@@ -27,7 +24,7 @@ list(FILTER sources EXCLUDE REGEX "^(mocks|benchmarks|support|gui|fuzz)/")
 add_executable(megaloom-tests support/main.cpp ${sources})
 set_property(SOURCE device/library_test.cpp PROPERTY COMPILE_OPTIONS -fno-strict-aliasing)
 target_link_libraries(megaloom-tests PRIVATE test_support)
-add_dependencies(megaloom-tests megaloom api runtime_api ampere_driver emulated_driver)
+add_dependencies(megaloom-tests megaloom api runtime_api emulated_driver)
 add_subdirectory(export)
 gtest_discover_tests(megaloom-tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER -Slurm.*)
 add_test(NAME Slurm COMMAND ${PROJECT_SOURCE_DIR}/scripts/with-slurm $<TARGET_FILE:megaloom-tests> --gtest_filter=Slurm.*)

@@ -55,9 +55,9 @@ std::optional<Workload> open_if_it_fits(const Job& job) {
 }
 
 /// None if the study is not of the workload that now lies there.
-std::optional<Order> order_for(const StoredStudy& study, const Knobs& winner, int workers,
+std::optional<Order> order_for(const StoredStudy& study, const Knobs& winner, const Chip& chip,
                                const CheckSettings& settings) {
-  Job job = Job::of(study.key, study.origin, workers, winner);
+  Job job = Job::of(study.key, study.origin, chip, winner);
   if (!settings.workload.empty()) job.workload = settings.workload;
   const std::optional<Workload> opened = open_if_it_fits(job);
   if (!opened) return std::nullopt;
@@ -97,7 +97,7 @@ std::vector<CheckResult> check_winners(Executor& executor, const Machine& machin
       detail = fmt::format("it was {} on {}", to_text(study.key.source), study.key.device);
     } else if (!seen.insert(shape_of(study.key)).second) {
       detail = "a later study replaces it";
-    } else if (auto order = order_for(study, database.trial(study.winner).knobs, machine.workers, settings)) {
+    } else if (auto order = order_for(study, database.trial(study.winner).knobs, machine.chip(), settings)) {
       orders[study.id] = std::move(*order);
     } else if (!settings.workload.empty()) {
       detail = "it is of another model than " + settings.workload;

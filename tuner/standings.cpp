@@ -15,7 +15,7 @@ Standings::Standings(const Machine& machine, BackendChoice backend, const Origin
       counts_(counts),
       observe_(observe),
       backend_(std::move(backend)),
-      job_(Job::of(study.key, origin, machine.workers, space.start().knobs)) {
+      job_(Job::of(study.key, origin, machine.chip(), space.start().knobs)) {
   job_.incumbent = space.start().changes;
   resume();
   report();

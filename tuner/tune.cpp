@@ -135,7 +135,8 @@ TuneSettings share_of(TuneSettings settings, double share) {
 }  // namespace
 
 Calibration card_of(const BackendChoice& backend, const Machine& machine) {
-  Calibration card = backend.target.empty() ? calibration_for(machine.device) : open_calibration(backend.target);
+  Calibration card =
+      backend.target.empty() ? calibration_for(machine.device, machine.arch) : open_calibration(backend.target);
   card.link = backend.link;
   return card;
 }

@@ -93,7 +93,7 @@ double hold_against_example(Decoder& program, int batch, const Workload& workloa
 
 Kernel proven_kernel(runtime::Device& device, KernelBuilder build, const Workload& workload, const Knobs& knobs,
                      int batch) {
-  const Target target = {.workers = device.workers(), .batch = std::max(batch, example_tokens(workload))};
+  const Target target = Target::on(device.chip(), std::max(batch, example_tokens(workload)));
   Kernel kernel = build(compile_leniently(workload.graph, knobs, target));
   LoadedProgram loaded(device, kernel, workload.graph, *workload.weights);
   hold_against_example(loaded.session, kernel.manifest.batch, workload);

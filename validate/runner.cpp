@@ -1,10 +1,12 @@
 #include "validate/runner.h"
 
+#include "core/ir/cards.h"
 #include "core/support/error.h"
 #include "core/support/log.h"
 #include "emulator/emulated_device.h"
 #include "runtime/device/cuda_device.h"
 #include "runtime/device/cuda_driver.h"
+#include "validate/first_use.h"
 #include "validate/program_checks.h"
 
 namespace megaloom {
@@ -35,11 +37,15 @@ void require_driver(const char* alternative) {
   }
 }
 
-std::optional<Runner> open_runner(const std::string& device, int64_t reference_bytes) {
-  if (device == "emulator") return Runner{emulator::make_device(), build_for_emulator};
+std::optional<Runner> open_runner(const std::string& device, int64_t reference_bytes, const std::string& like) {
+  const Arch arch = like.empty() ? Arch() : arch_like(like);
+  if (device == "emulator")
+    return Runner{emulator::make_device(emulator::kDefaultWorkers, 0, arch), build_for_emulator};
   if (device != "reference") {
     require_driver("--device emulator or reference runs without a GPU");
-    return Runner{std::make_unique<runtime::CudaDevice>(), build_for_gpu};
+    auto gpu = std::make_unique<runtime::CudaDevice>();
+    if (!like.empty()) gpu->stand_in_for(arch);
+    return Runner{std::move(gpu), build_for_gpu};
   }
   require_memory(reference_bytes, emulator::make_device()->free_bytes(), "this machine");
   return std::nullopt;
@@ -55,8 +61,8 @@ std::vector<Inputs> program_steps(const Workload& workload, const std::vector<st
   return {usual_inputs(workload)};
 }
 
-Target target_for(const std::vector<Inputs>& steps, int workers) {
-  Target target = {.workers = workers};
+Target target_for(const std::vector<Inputs>& steps, const Chip& chip) {
+  Target target = Target::on(chip);
   for (const Inputs& step : steps) target.batch = std::max(target.batch, static_cast<int>(step.rows.size()));
   return target;
 }
@@ -73,6 +79,7 @@ std::vector<Outputs> run_steps(const Runner& runner, const Workload& workload, c
   require_memory(plan.device_bytes(), device.free_bytes(), device.name());
   if (workload.graph.holds<Custom>() && !is_example)
     proven_kernel(device, runner.build, workload, plan.changed_knobs(), plan.target.batch);
+  check_first_use(device, runner.build, workload, {plan});
   LoadedProgram loaded(device, runner.build(plan), workload.graph, *workload.weights);
   return run_steps(loaded.session, steps);
 }

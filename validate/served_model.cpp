@@ -2,6 +2,7 @@
 
 #include "core/support/activity.h"
 #include "runtime/engine/generate.h"
+#include "validate/first_use.h"
 #include "validate/session.h"
 #include "workloads/package.h"
 
@@ -9,10 +10,12 @@ namespace megaloom {
 namespace {
 
 /// Refuses weights that cannot fit before it spends time on compiling.
-std::shared_ptr<const Package> package_for(const runtime::Device& device, KernelBuilder build, const Workload& workload,
-                                           const std::vector<Plan>& buckets, int sequences) {
+std::shared_ptr<const Package> compile_package(runtime::Device& device, KernelBuilder build, const Workload& workload,
+                                               const std::vector<Plan>& buckets, int sequences) {
   require_memory(buckets.front().resident_bytes({}), device.free_bytes(), device.name());
-  return std::make_shared<Package>(make_package(workload, build_all(build, buckets), sequences));
+  auto package = std::make_shared<Package>(make_package(workload, build_all(build, buckets), sequences));
+  check_first_use(device, build, workload, buckets);
+  return package;
 }
 
 std::vector<runtime::Device*> devices_of(runtime::Device& first, const Ranks& ranks) {
@@ -44,8 +47,8 @@ void load_weights(runtime::Model& model, const runtime::WeightProvider& provider
 ServedModel::ServedModel(runtime::Device& device, KernelBuilder build, const Workload& workload,
                          const std::vector<Plan>& buckets, const runtime::CacheSize& cache)
     : graph_(workload.graph),
-      model_(package_for(device, build, workload, buckets, cache.sequences), devices_of(device, buckets.front().ranks),
-             cache) {
+      model_(compile_package(device, build, workload, buckets, cache.sequences),
+             devices_of(device, buckets.front().ranks), cache) {
   load_weights(model_, provider_of(*workload.weights));
 }
 

@@ -12,8 +12,8 @@ struct EngineShape {
   runtime::CacheSize cache;
   int chunk = 1;  ///< tokens of the largest step; 1 if no prompt is longer than that
 
-  [[nodiscard]] BucketShape buckets(int workers) const {
-    return {{.workers = workers, .batch = cache.sequences, .context = cache.context}, chunk};
+  [[nodiscard]] BucketShape buckets(const Chip& chip) const {
+    return {Target::on(chip, cache.sequences, cache.context), chunk};
   }
 };
 

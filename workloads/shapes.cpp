@@ -22,11 +22,12 @@ void require_decoder(const Workload& workload, const char* asker) {
     throw InputError("{} needs a whole language model, and {} samples no tokens", asker, workload.name);
 }
 
-std::vector<Target> StepShapes::targets(const Workload& workload, int workers) const {
+std::vector<Target> StepShapes::targets(const Workload& workload, const Chip& chip) const {
   const int usual_context =
       prompt > 0 ? prompt : static_cast<int>(std::min<int64_t>(128, workload.config.rope.context));
   if (prompt > 0 || !contexts.empty()) require_decoder(workload, prompt > 0 ? "--prompt" : "--context");
-  Target target = {.workers = workers,
+  Target target = {.workers = chip.workers,
+                   .arch = chip.arch,
                    .sequences = prompt > 0 ? 1 : 0,
                    .routing = routing.empty() ? Routing{} : open_routing(routing, workload.graph.routers)};
   std::vector<Target> all;
@@ -41,8 +42,8 @@ std::vector<Target> StepShapes::targets(const Workload& workload, int workers) c
   return all;
 }
 
-Target StepShapes::only_target(const Workload& workload, int workers) const {
-  const std::vector<Target> all = targets(workload, workers);
+Target StepShapes::only_target(const Workload& workload, const Chip& chip) const {
+  const std::vector<Target> all = targets(workload, chip);
   if (all.size() > 1) throw InputError("this command takes one --batch and one --context, not lists");
   return all.front();
 }

@@ -19,9 +19,9 @@ struct StepShapes {
   std::string routing;
 
   /// Every pair of batch and context, each checked against the model's limits.
-  [[nodiscard]] std::vector<Target> targets(const Workload& workload, int workers) const;
+  [[nodiscard]] std::vector<Target> targets(const Workload& workload, const Chip& chip) const;
   /// Refuses lists.
-  [[nodiscard]] Target only_target(const Workload& workload, int workers) const;
+  [[nodiscard]] Target only_target(const Workload& workload, const Chip& chip) const;
 };
 
 /// The fewest ranks that a workload of this name makes sense on.

@@ -140,7 +140,9 @@ struct Plan {
     return static_cast<bool>(event_tensors[events[event].tensor].grouping);
   }
   /// Whether the loader's warpgroup gives most of its registers to the consumers.
-  [[nodiscard]] bool trades_registers() const { return tiles.is_wide() || target.batch > kMmaTokens; }
+  [[nodiscard]] bool trades_registers() const {
+    return target.arch.trades_registers && (tiles.is_wide() || target.batch > kMmaTokens);
+  }
   /// The ready queue of a task, or -1 for a static one.
   [[nodiscard]] int ready_queue_of(TaskId task) const;
   /// Under the target's routing: the rows of each group, and the group of each block.

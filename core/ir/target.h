@@ -1,18 +1,24 @@
 #pragma once
 
 #include "core/ir/routing.h"
+#include "manifest/arch.h"
 
 namespace megaloom {
 
 /// The machine and the shapes that a plan is made for.
 struct Target {
   int workers = 132;  ///< one per SM
-  int64_t shared_bytes = int64_t{227} * 1024;
+  Arch arch;
   int batch = 1;      ///< the plan runs a step of any number of tokens up to this
   int context = 1;    ///< the plan is tuned for this length and runs any
   int sequences = 0;  ///< that it is tuned for, if prompts make them fewer than the tokens
   Routing routing;    ///< that it is tuned for; it runs any
 
+  static Target on(const Chip& chip, int batch = 1, int context = 1) {
+    return {chip.workers, chip.arch, batch, context};
+  }
+
+  [[nodiscard]] Chip chip() const { return {workers, arch}; }
   [[nodiscard]] int sequence_count() const { return sequences > 0 ? sequences : batch; }
   [[nodiscard]] bool has_prompts() const { return sequence_count() < batch; }
   bool operator==(const Target&) const = default;
@@ -34,7 +40,7 @@ struct Ranks {
 struct TileTraits {
   enum class Instruction : std::uint8_t {
     kMma,    ///< up to 32 tokens, in registers; built for latency
-    kWgmma,  ///< large batches
+    kWgmma,  ///< large batches; where a card lacks that instruction, the same tiles on mma
   };
   enum class Signals : std::uint8_t { kOnlyCounters, kUsuallyCounters, kUsuallyInData };
 

@@ -146,9 +146,17 @@ std::vector<View> Attention::with_options(std::vector<View> operands) const {
   return operands;
 }
 
-// With chunks, the consumers have the loader's registers too.
-int64_t Attention::slices(bool is_for_chunks) const {
-  return head_dim() == kWideHeadDim || (head_dim() == kMaxHeadDim && !is_for_chunks) ? head_dim() / 128 : 1;
+bool Attention::has_wide_runs(const Target& target) const {
+  return target.has_prompts() && !scales && !gate && head_dim() <= 128;
+}
+
+int64_t Attention::run_tokens(const Target& target) const {
+  if (has_wide_runs(target)) return kConsumerWarps * (16 / group());
+  return kConsumerWarps / slices(is_roomy(target.arch)) * warp_tokens(target.arch);
+}
+
+int64_t Attention::slices(bool has_more_registers) const {
+  return head_dim() == kWideHeadDim || (head_dim() == kMaxHeadDim && !has_more_registers) ? head_dim() / 128 : 1;
 }
 
 std::vector<Access> Attention::prologue_accesses() const {

@@ -94,10 +94,20 @@ struct Attention {
   [[nodiscard]] std::vector<Access> prologue_accesses() const;
   /// Adds the operands that only some models have.
   [[nodiscard]] std::vector<View> with_options(std::vector<View> operands) const;
-  /// The warps that share a block of keys, each for a slice of the values: one has no registers for a wide head's sums.
-  [[nodiscard]] int64_t slices(bool is_for_chunks) const;
-  /// That one task of ChunkAttention takes. Every warp holds whole tokens' heads in its 16 rows.
-  [[nodiscard]] int64_t run_tokens() const { return kConsumerWarps / slices(true) * (16 / group()); }
+  /// The warps that share a block of keys, each for a slice of the values: one has no registers for a wide head's sums,
+  /// unless it has the loader's too.
+  [[nodiscard]] int64_t slices(bool has_more_registers) const;
+
+  // Of ChunkAttention, in which every warp holds whole tokens' heads in its 16 rows.
+  /// Whether long runs go through wgmma.
+  [[nodiscard]] bool has_wide_runs(const Target& target) const;
+  /// Of a warp in any other run. Half of its rows take half of the registers and of the scratch.
+  [[nodiscard]] int64_t warp_tokens(const Arch& arch) const {
+    return std::max<int64_t>((is_roomy(arch) ? 16 : 8) / group(), 1);
+  }
+  /// That one task takes.
+  [[nodiscard]] int64_t run_tokens(const Target& target) const;
+  static bool is_roomy(const Arch& arch) { return arch.trades_registers && !arch.is_small(); }
 };
 
 }  // namespace megaloom

@@ -56,7 +56,8 @@ TaskGrid ChunkAttention::tile(const TileContext& context) const {
       std::min<int64_t>(target.workers, std::max<int64_t>(target.batch, shares) * attention.kv_heads());
   const int64_t live_bytes = target.sequence_count() * attention.visible(target.context) * 2 *
                              context.tensors[attention.key_cache.tensor].row_bytes();
-  const int64_t rows = 16 / attention.group() * attention.group();
+  const int64_t warp_tokens = attention.warp_tokens(target.arch);
+  const int64_t rows = warp_tokens * attention.group();
   std::vector<Access> accesses = {
       {AccessMode::kScatter, output.tensor, Region(context.tensors[output.tensor].shape.size())},
       {AccessMode::kScatter, parts.tensor, Region(3)}};
@@ -68,12 +69,15 @@ TaskGrid ChunkAttention::tile(const TileContext& context) const {
   const std::vector<View> operands =
       attention.with_options({output, query, runs, attention.key_cache, attention.value_cache, parts, arrivals});
   std::vector<Tile::Constant> constants = attention.constants(context);
-  // Long runs go through wgmma, in stages of 128 keys or values. They take what scratch the matmuls have anyway.
-  const bool feeds = target.has_prompts() && !attention.scales && !attention.gate && attention.head_dim() <= 128;
-  const int64_t stage_bytes = 256 * round_up(attention.head_dim(), 64);
-  const int64_t stages = feeds ? std::clamp<int64_t>(512 * WideLinear::block_tokens(target) / stage_bytes, 2, 4) : 0;
-  const int64_t slices = attention.slices(true);
-  constants.insert(constants.end(), {{"kStages", stages}, {"kSlices", slices}});
+  // Long runs come in stages of keys or of values, which take what scratch the matmuls have anyway.
+  const int64_t stage_keys = target.arch.has_wgmma ? 128 : 64;
+  const int64_t stage_bytes = 2 * stage_keys * round_up(attention.head_dim(), 64);
+  const int64_t matmul_bytes = (target.arch.is_small() ? 3 : 4) * WideLinear::block_tokens(target) * 128;
+  const int64_t stages = attention.has_wide_runs(target) ? std::clamp<int64_t>(matmul_bytes / stage_bytes, 2, 4) : 0;
+  const int64_t slices = attention.slices(Attention::is_roomy(target.arch));
+  constants.insert(
+      constants.end(),
+      {{"kStages", stages}, {"kStageKeys", stage_keys}, {"kWarpTokens", warp_tokens}, {"kSlices", slices}});
   return {.shape = {tasks},
           .accesses = accesses,
           .tile = {.name = kName,

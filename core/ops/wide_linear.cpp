@@ -11,12 +11,17 @@ namespace {
 /// Only the boxes that a step has tokens in are fetched.
 int64_t box_rows(int64_t tokens) { return tokens == 64 ? 32 : 64; }
 
+int usual_stages(const Target& target, int64_t tokens) {
+  if (!target.arch.has_wgmma) return target.arch.is_small() && tokens > 64 ? 3 : 4;
+  return tokens == 256 || (tokens == 128 && target.batch <= 128) ? 4 : 8;
+}
+
 Tile make_tile(const WideLinear& linear, const TileContext& context, int64_t tokens, int64_t task_strips) {
   // Two strips halve the inputs read from L2. They need twice the sums.
-  const bool doubles = task_strips > kConsumerWarps && tokens <= 128;
-  const int64_t stages = context.knobs.number("stages_" + std::to_string(tokens), {2, 8, {3, 4, 6}},
-                                              tokens == 256 || (tokens == 128 && context.target.batch <= 128) ? 4 : 8,
-                                              "buffers for a matmul's activations in shared memory");
+  const bool doubles = task_strips > kConsumerWarps && 2 * tokens <= WideLinear::most_tokens(context.target.arch);
+  const int64_t stages =
+      context.knobs.number("stages_" + std::to_string(tokens), {2, 8, {3, 4, 6}}, usual_stages(context.target, tokens),
+                           "buffers for a matmul's activations in shared memory");
   const abi::WeightFormat& format = context.tensors[linear.weight.tensor].format;
   int64_t page_columns = format.padded(static_cast<int>(context.page_columns(format) / kConsumerWarps));
   const int64_t page_strips = doubles && page_columns > abi::kSlabColumns ? 2 * kConsumerWarps : kConsumerWarps;
@@ -48,7 +53,7 @@ Tile make_tile(const WideLinear& linear, const TileContext& context, int64_t tok
 }  // namespace
 
 int64_t WideLinear::block_tokens(const Target& target) {
-  return std::clamp<int64_t>(std::bit_ceil(static_cast<unsigned>(target.batch)), 64, 256);
+  return std::clamp<int64_t>(std::bit_ceil(static_cast<unsigned>(target.batch)), 64, most_tokens(target.arch));
 }
 
 std::string WideLinear::attributes() const {
@@ -69,7 +74,7 @@ TaskGrid WideLinear::tile(const TileContext& context) const {
   if (bias && grouping) grid.accesses.push_back({AccessMode::kRead, bias.tensor, {Span::all()}});
   grid.tile = make_tile(*this, context, tokens, grid.arguments[0]);
   grid.operands = {output, input, weight, bias, residual, rows};
-  if (!grouping && !rows) grid.mapped = {1, box_rows(tokens)};
+  if (!grouping && !rows && context.target.arch.has_bulk_copy) grid.mapped = {1, box_rows(tokens)};
   grid.polls = false;
   return grid;
 }

@@ -24,6 +24,8 @@ struct WideLinear {
 
   /// How many of a step's tokens one task takes, at most.
   static int64_t block_tokens(const Target& target);
+  /// On mma, a warp needs registers for B too, and so has fewer for sums.
+  static int64_t most_tokens(const Arch& arch) { return arch.has_wgmma ? 256 : 128; }
 
   std::vector<View*> inputs() { return {&input, &weight, &bias, &grouping.table, &residual, &rows}; }
   [[nodiscard]] std::string attributes() const;

@@ -172,8 +172,12 @@ class Splitter {
     const int64_t rows = target_.batch * keys.width;
     Grouping grouping = {.keys = keys, .groups = groups, .slots = keys.width, .block_rows = kMmaTokens};
     if (tiles_.is_wide()) {
-      const int64_t usual = std::clamp<int64_t>(std::bit_ceil(static_cast<unsigned>(3 * rows / (2 * groups))), 64, 256);
-      grouping.block_rows = std::stoll(knobs_.choose(node.role + ".block", {"64", "128", "256"}, std::to_string(usual),
+      const int64_t most = WideLinear::most_tokens(target_.arch);
+      const int64_t usual =
+          std::clamp<int64_t>(std::bit_ceil(static_cast<unsigned>(3 * rows / (2 * groups))), 64, most);
+      std::vector<std::string> choices;
+      for (int64_t choice = 64; choice <= most; choice *= 2) choices.push_back(std::to_string(choice));
+      grouping.block_rows = std::stoll(knobs_.choose(node.role + ".block", choices, std::to_string(usual),
                                                      "tokens of one expert that a task takes"));
     }
     const int64_t touched = std::min(rows, groups);
@@ -218,7 +222,7 @@ class Splitter {
 
   /// Layers share one list.
   TokenRuns runs_of(const Attention& attention) {
-    const int64_t run_tokens = attention.run_tokens();
+    const int64_t run_tokens = attention.run_tokens(target_);
     const int64_t pinned = attention.splits.tuned;
     const auto [known, is_new] = runs_.try_emplace({run_tokens, attention.kv_heads(), attention.window, pinned});
     if (!is_new) return known->second;

@@ -69,14 +69,15 @@ void size_ring(Plan& plan, KnobReader& knobs) {
     const int64_t pages = (bytes - shared.control_bytes() - shared.scratch_bytes) / shared.page_bytes;
     return static_cast<int>(std::min<int64_t>(pages, SharedLayout::kMaxRingPages));
   };
-  const int most = pages_in(plan.target.shared_bytes);
+  const int most = pages_in(plan.target.arch.shared_bytes);
   if (most < 1) {
     throw InputError("the tiles need {} bytes of shared memory, which leaves no room for a ring stage of {}",
                      shared.scratch_bytes, shared.page_bytes);
   }
   // A dependent kernel can start early only if its block fits beside the running one.
-  const bool overlaps = plan.mode == LaunchMode::kGraph && !plan.trades_registers();
-  const int preferred = overlaps ? pages_in(plan.target.shared_bytes / 2 - 1024) : most;
+  const bool overlaps =
+      plan.mode == LaunchMode::kGraph && plan.target.arch.overlaps_launches && !plan.trades_registers();
+  const int preferred = overlaps ? pages_in(plan.target.arch.shared_bytes / 2 - 1024) : most;
   shared.ring_pages = knobs.number("ring_pages", {1, most, {most / 2, most - 2, most}}, preferred,
                                    "stages of the ring in shared memory: how far the loader prefetches");
   shared.pages_in_flight = knobs.number("pages_in_flight", {1, shared.ring_pages, {1, 2, 3, 4}},
@@ -92,10 +93,10 @@ void tile(Plan& plan, KnobReader& knobs) {
   // handshakes.
   const int bits = plan.graph.fewest_bits();
   const bool likes_large_pages =
-      plan.trades_registers() || ((plan.target.batch > 4 || bits == 16) && !plan.graph.routers.empty()) ||
+      wide || plan.trades_registers() || ((plan.target.batch > 4 || bits == 16) && !plan.graph.routers.empty()) ||
       plan.is_bound_by_latency() || bits == 4 || (bits == 12 && fills_large_pages(plan.graph));
-  const int64_t page_bytes =
-      std::stoll(knobs.choose("page_kb", {"16", "32"}, likes_large_pages ? "32" : "16", "size of a ring stage")) * 1024;
+  const char* usual_kb = likes_large_pages && !plan.target.arch.is_small() ? "32" : "16";
+  const int64_t page_bytes = std::stoll(knobs.choose("page_kb", {"16", "32"}, usual_kb, "size of a ring stage")) * 1024;
   // Not searched: candidates share one resident cache.
   plan.kv_page_tokens = knobs.number("kv_page", {1, 1024}, 64, "positions in a page of the KV cache");
   for (const Node& node : plan.graph.nodes) {

@@ -246,7 +246,7 @@ class RaceChecker {
 
 std::optional<std::string> find_flaw(const Plan& plan) {
   if (plan.ranks.count() > 1) return find_flaw(unroll_ranks(plan));
-  if (plan.shared.bytes() > plan.target.shared_bytes) return "the ring and the tiles exceed shared memory";
+  if (plan.shared.bytes() > plan.target.arch.shared_bytes) return "the ring and the tiles exceed shared memory";
   try {
     RaceChecker(plan).check();
     check_claims(plan);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "codegen/embedded.h"
+#include "core/ir/cards.h"
 #include "core/ir/print.h"
 #include "core/support/text.h"
 #include "core/version.h"
@@ -16,7 +17,7 @@ Study study_of(const Workload& workload, const Target& target, const Machine& ma
   return {graph_key(workload, pinned),
           target.batch,
           target.context,
-          fmt::format("{}, {} SMs", machine.device, machine.workers),
+          describe_chip(machine.device, machine.chip()),
           machine.toolchain + ", timed with " + machine.timer,
           current_generator(),
           machine.source,

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <set>
 
+#include "core/ir/cards.h"
 #include "core/precision_text.h"
 #include "core/support/error.h"
 #include "core/support/text.h"
@@ -20,11 +21,11 @@ std::pair<std::string, int> card_and_workers(const Database& database, const Stu
   return {study.device.substr(0, comma), workers};
 }
 
-/// A GPU's name must match whole. That of a --target, such as H200, is one word of it.
+/// A GPU's name must match whole. That of a --target, such as H200, is some words of it.
 bool is_wanted(const std::pair<std::string, int>& card, const WinnerQuery& query) {
   const auto& [name, workers] = card;
-  const bool is_word =
-      query.card.find(' ') == std::string::npos && (" " + name + " ").find(" " + query.card + " ") != std::string::npos;
+  const bool is_word = std::ranges::count(cards(), query.card, &Card::name) > 0 &&
+                       (" " + name + " ").find(" " + query.card + " ") != std::string::npos;
   return query.card.empty() || (workers == query.workers && (name == query.card || is_word));
 }
 
@@ -105,7 +106,8 @@ Winners find_winners(Database& database, const Workload& workload, const WinnerQ
     const StoredStudy& best = winners.studies.emplace_back(std::ranges::max(studies, {}, fitness));
     std::ranges::copy_if(studies, std::back_inserter(winners.left_out),
                          [&](const StoredStudy& study) { return study.id != best.id; });
-    Target target = {.batch = batch,
+    Target target = {.arch = arch_named_in(best.key.device),
+                     .batch = batch,
                      .context = best.key.context,
                      .routing = routing_from_text(best.key.routing, workload.graph.routers)};
     std::tie(winners.card, target.workers) = card_and_workers(database, best.key);

@@ -2,16 +2,13 @@
 
 #include <QStandardPaths>
 
+#include "core/ir/cards.h"
 #include "core/precision_text.h"
 #include "core/support/files.h"
 #include "core/support/text.h"
 
 namespace megaloom::gui {
 namespace {
-
-std::string nearest_card(const std::string& device) {
-  return device.find("H200") == std::string::npos ? "h100" : "h200";
-}
 
 std::string routing_argument(const std::string& stored) {
   if (!stored.starts_with('{')) return stored == "skewed" ? stored : "";
@@ -57,7 +54,7 @@ Candidate candidate_of(const SharedTimeline& timeline) {
           origin.context,
           origin.routing == "skewed" ? origin.routing : "",
           trace.knobs,
-          nearest_card(origin.device),
+          nearest_card(origin.device, origin.capability).flag,
           true,
           has_measured_costs(trace) ? timeline : nullptr};
 }
@@ -71,7 +68,7 @@ Candidate candidate_of(const StoredStudy& study, const Trial& trial) {
           study.key.context,
           routing_argument(study.key.routing),
           trial.knobs,
-          nearest_card(study.key.device),
+          nearest_card(study.key.device, arch_named_in(study.key.device).capability).flag,
           true};
 }
 

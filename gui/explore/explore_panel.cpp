@@ -5,6 +5,7 @@
 #include <QJsonObject>
 #include <QLineEdit>
 
+#include "core/ir/cards.h"
 #include "core/precision_text.h"
 #include "gui/support/text.h"
 #include "workloads/models/presets.h"
@@ -68,7 +69,8 @@ QWidget* ExplorePanel::make_fields() {
   kv_cache_->setToolTip("The type of the KV cache");
   step_->addItems({"sequences", "prompt"});
   step_->setToolTip("A step decodes this many sequences, or prefills this many tokens of one prompt");
-  card_->setToolTip("h100, h200, or a file from megaloom calibrate");
+  for (const Card& card : cards()) card_->addItem(card.flag);
+  card_->setToolTip("A card, or a file from megaloom calibrate");
   routing_->setToolTip("uniform, skewed, or a file from megaloom run --save-routing");
   auto* widget = new QWidget;
   fields_ = new QFormLayout(widget);

@@ -73,7 +73,7 @@ class ExplorePanel : public QWidget {
   QSpinBox* batch_ = spin_box("batch", 1, 1 << 16);
   QSpinBox* context_ = spin_box("context", 1, 1 << 30);
   QComboBox* routing_ = text_box("routing", {"uniform", "skewed"});
-  QComboBox* card_ = text_box("card", {"h100", "h200"});
+  QComboBox* card_ = text_box("card", {});
   QCheckBox* costs_ = named<QCheckBox>("measured costs", "Start from the measured costs");
   QFormLayout* fields_ = nullptr;
   QLabel* explanation_ = explanation_label();

@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "codegen/emit.h"
 #include "codegen/nvrtc.h"
 #include "core/compile.h"
+#include "core/ir/cards.h"
 #include "core/support/files.h"
 #include "core/support/log.h"
 #include "core/support/parallel.h"
@@ -117,13 +117,14 @@ std::vector<Probe> run_probes(Backend& gpu) {
   std::vector<Probe> probes;
   for (ProbeSet& set : sets) {
     set.target.workers = gpu.machine().workers;
+    set.target.arch = gpu.machine().arch;
     for (const Knobs& knobs : set.variants)
       probes.push_back({compile_leniently(set.workload.graph, knobs, set.target)});
   }
 
   parallel_for(2 * std::ssize(probes), [&](int64_t index) {
     const Plan& plan = probes[index % std::ssize(probes)].plan;
-    compile_cubin(emit_source(plan, index >= std::ssize(probes) && plan.mode != LaunchMode::kGraph));
+    compile_cubin(plan, index >= std::ssize(probes) && plan.mode != LaunchMode::kGraph);
   });
   auto probe = probes.begin();
   for (const ProbeSet& set : sets) {
@@ -139,7 +140,9 @@ std::vector<Probe> run_probes(Backend& gpu) {
 Calibrated calibrate(Backend& gpu) {
   gpu.measure_read_rate();
   const Machine machine = gpu.machine();
-  Calibration start = open_calibration("h100");
+  Calibration start = open_calibration(nearest_card(machine.device, machine.arch.capability).flag);
+  start.arch = machine.arch;
+  start.is_calibrated = true;
   start.name = machine.device;
   start.workers = machine.workers;
   start.memory_bytes = machine.free_bytes;

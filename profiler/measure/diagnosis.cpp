@@ -58,10 +58,14 @@ std::vector<Finding> diagnose() {
     return findings;
   }
   std::unique_ptr<runtime::CudaDevice> device;
-  if (!examine("gpu", fmt::format("select a Hopper GPU with CUDA_VISIBLE_DEVICES, {}", without_gpu).c_str(), [&] {
-        device = std::make_unique<runtime::CudaDevice>();
-        return fmt::format("{}, {} SMs, {} free", device->name(), device->workers(), human_bytes(device->free_bytes()));
-      })) {
+  if (!examine("gpu", fmt::format("select an Ampere or newer GPU with CUDA_VISIBLE_DEVICES, {}", without_gpu).c_str(),
+               [&] {
+                 device = std::make_unique<runtime::CudaDevice>();
+                 return fmt::format("{}, {} SMs, {}, {} free{}{}", device->name(), device->workers(),
+                                    device->arch().name(), human_bytes(device->free_bytes()),
+                                    device->arch().is_proven() ? "" : "; each kernel is checked on its first use",
+                                    device->has_watchdog() ? "; it drives a display, so launches are kept short" : "");
+               })) {
     return findings;
   }
   Timer timer(*device);

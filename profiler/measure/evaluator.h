@@ -39,10 +39,13 @@ struct Machine {
   std::string timer;   ///< times of two timers cannot be ranked together
   std::string method;  ///< the timer, with anything that went amiss
   int workers = 0;
+  Arch arch;
   int gpus = 1;
   int64_t free_bytes = 0;
   double bytes_per_us = 0;  ///< the streaming read rate, once it has been measured
   std::string host;
+
+  [[nodiscard]] Chip chip() const { return {workers, arch}; }
 };
 
 /// Where times come from: a GPU, the simulator of one, or a recording.
@@ -59,7 +62,8 @@ class Backend {
   virtual std::unique_ptr<Evaluator> evaluator(const Workload& workload, const Plan& plan) = 0;
 };
 
-std::unique_ptr<Backend> open_gpu();
+/// `like` names a card whose code it runs, if not its own.
+std::unique_ptr<Backend> open_gpu(const std::string& like = "");
 std::unique_ptr<Backend> open_simulator(const std::string& target, const Link& link = {});
 
 }  // namespace megaloom

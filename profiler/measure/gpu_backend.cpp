@@ -1,4 +1,5 @@
 #include "codegen/nvrtc.h"
+#include "core/ir/cards.h"
 #include "core/support/error.h"
 #include "core/support/log.h"
 #include "core/support/statistics.h"
@@ -70,6 +71,10 @@ class GpuEvaluator : public Evaluator {
 
 class GpuBackend : public Backend {
  public:
+  explicit GpuBackend(const std::string& like) {
+    if (!like.empty()) device_.stand_in_for(arch_like(like));
+  }
+
   [[nodiscard]] Machine machine() const override {
     const Timer& timer = *latest_timer_;
     Machine found = {.source = Source::kMeasured,
@@ -79,9 +84,11 @@ class GpuBackend : public Backend {
                      .timer = timer.method(),
                      .method = timer.method(),
                      .workers = device_.workers(),
+                     .arch = device_.arch(),
                      .gpus = runtime::CudaDevice::count(),
                      .free_bytes = device_.free_bytes(),
                      .bytes_per_us = read_rate_};
+    if (found.arch.stand_in > 0) found.method += ", running the code for " + found.arch.name();
     if (!timer.refusal().empty()) found.method += " (" + timer.refusal() + ")";
     if (timer.lost_records() > 0) found.method += fmt::format(", {} records lost", timer.lost_records());
     return found;
@@ -119,6 +126,6 @@ class GpuBackend : public Backend {
 
 }  // namespace
 
-std::unique_ptr<Backend> open_gpu() { return std::make_unique<GpuBackend>(); }
+std::unique_ptr<Backend> open_gpu(const std::string& like) { return std::make_unique<GpuBackend>(like); }
 
 }  // namespace megaloom

@@ -1,6 +1,5 @@
 #include "profiler/measure/gpu_profile.h"
 
-#include "codegen/emit.h"
 #include "codegen/manifest.h"
 #include "codegen/nvrtc.h"
 #include "core/support/error.h"
@@ -24,14 +23,20 @@ class GpuProfile {
         checker_(checker),
         trace_(trace::outline(plan)),
         plain_(checker.admit(build_for_gpu(plan))),
-        traced_(checker.open({make_manifest(plan), compile_cubin(emit_source(plan, true)).image})),
+        traced_(checker.open({make_manifest(plan), compile_cubin(plan, true).image})),
         recorder_(device, traced_->team(), trace_.workers,
                   std::min(static_cast<int>(trace_.tasks.size()), TaskRecorder::kMaxTasks)) {
     if (checker.logits_of(*traced_) != checker.logits_of(*plain_)) throw WrongResult("tracing changed the logits");
   }
 
   trace::Trace record(const std::vector<Plan>& baselines, int steps) && {
-    trace_.provenance.timer_step = measure_clock_step(device_);
+    constexpr Time kFineStep = 128;
+    const Time timer_step = trace_.provenance.timer_step = measure_clock_step(device_);
+    if (timer_step > kFineStep) {
+      trace_.notices.push_back(fmt::format(
+          "this GPU's clock steps by {} ns, so a single task's times are coarse; sums over many tasks still hold",
+          timer_step));
+    }
     const auto samples = timer_.interleave({[&] { plain_->repeat(); }, [&] { traced_->repeat(); }}, 6, 10);
     trace_.provenance.untraced_us = median(samples[0]);
     trace_.provenance.traced_us = median(samples[1]);

@@ -1,14 +1,18 @@
 #include "profiler/measure/probes.h"
 
+#include "codegen/emit.h"
 #include "codegen/nvrtc.h"
+#include "core/ir/cards.h"
 #include "core/support/statistics.h"
 #include "manifest/abi.h"
 
 namespace megaloom {
 namespace {
 
+/// They measure the card itself, whichever other it stands in for.
 std::unique_ptr<runtime::Module> load_probes(runtime::Device& device) {
-  return device.load(compile_cubin("#include \"codegen/device/runtime/probes.cuh\"\n").image);
+  const Arch arch = device.arch().stand_in > 0 ? Card::arch_of(device.arch().stand_in) : device.arch();
+  return device.load(compile_cubin(emit_arch(arch) + "#include \"codegen/device/runtime/probes.cuh\"\n", arch).image);
 }
 
 }  // namespace

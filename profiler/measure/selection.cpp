@@ -1,6 +1,5 @@
 #include "profiler/measure/selection.h"
 
-#include "codegen/emit.h"
 #include "codegen/nvrtc.h"
 #include "core/support/error.h"
 #include "core/support/log.h"
@@ -16,11 +15,13 @@ BackendChoice BackendChoice::or_prediction() const {
     if (is_gpu()) runtime::driver();
     return *this;
   } catch (const Error&) {
-    return {"h100", "", link, true};
+    return {.target = "h100", .link = link, .is_fallback = true};
   }
 }
 
-std::unique_ptr<Backend> BackendChoice::open() const { return is_gpu() ? open_gpu() : open_simulator(target, link); }
+std::unique_ptr<Backend> BackendChoice::open() const {
+  return is_gpu() ? open_gpu(like) : open_simulator(target, link);
+}
 
 Knobs place_ranks(const std::string& workload, const RankRequest& request, Knobs pinned) {
   std::vector<int> devices = request.devices;
@@ -57,7 +58,7 @@ Plan plan_within(const Machine& machine, const Workload& workload, const Knobs& 
   Plan plan = plan_step(workload.graph, pinned, target, tuned);
   require_memory(plan.device_bytes(), machine.free_bytes, machine.device);
   // A prediction would never compile it, and a worker would report it as one failed trial after another.
-  if (workload.graph.holds<Custom>()) compile_cubin(emit_source(plan));
+  if (workload.graph.holds<Custom>()) compile_cubin(plan);
   return plan;
 }
 

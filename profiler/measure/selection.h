@@ -13,6 +13,7 @@ struct BackendChoice {
   std::string target;
   std::string recording;
   Link link;
+  std::string like;          ///< a card whose code the GPU runs
   bool is_fallback = false;  ///< the target stands in for a GPU that this machine lacks
 
   [[nodiscard]] bool is_gpu() const { return target.empty() && recording.empty(); }

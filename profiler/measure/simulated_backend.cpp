@@ -51,8 +51,9 @@ class SimulatedBackend : public Backend {
     return {.device = card_.name,
             .toolchain = "NVRTC " + nvrtc_version(),
             .timer = "the simulator, calibration " + fingerprint(to_json(card_)).substr(0, 8) + link_suffix(card_.link),
-            .method = "the simulator",
+            .method = card_.is_calibrated ? "the simulator" : "the simulator, not calibrated for this card",
             .workers = card_.workers,
+            .arch = card_.arch,
             .free_bytes = card_.memory_bytes,
             .bytes_per_us = card_.bytes_per_ns * 1e3};
   }

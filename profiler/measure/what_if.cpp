@@ -2,6 +2,7 @@
 
 #include "codegen/nvrtc.h"
 #include "core/compile.h"
+#include "core/ir/cards.h"
 #include "core/support/error.h"
 #include "profiler/measure/profile.h"
 #include "profiler/simulator/simulator.h"
@@ -11,8 +12,14 @@
 namespace megaloom {
 namespace {
 
+Arch arch_of(const trace::Provenance& origin) {
+  Arch arch = Card::arch_of(origin.capability);
+  arch.stand_in = origin.stand_in;
+  return arch;
+}
+
 Calibration card_of_trace(const trace::Provenance& origin) {
-  Calibration card = calibration_for(origin.device);
+  Calibration card = calibration_for(origin.device, arch_of(origin));
   card.name = origin.device;
   card.bytes_per_ns = origin.bytes_per_us / std::max(origin.gpus, 1) / 1e3;
   return card;
@@ -54,6 +61,7 @@ Workload workload_of(const trace::Provenance& origin) {
 Target target_of(const trace::Trace& trace, const Workload& workload) {
   const trace::Provenance& origin = trace.provenance;
   return {.workers = trace.workers / std::max(origin.gpus, 1),
+          .arch = arch_of(origin),
           .batch = origin.batch,
           .context = origin.context,
           .sequences = origin.sequences,

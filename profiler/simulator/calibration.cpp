@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "codegen/cache.h"
+#include "core/ir/cards.h"
 #include "core/support/error.h"
 #include "core/support/text.h"
 #include "profiler/simulator/hopper_times.h"
@@ -47,6 +48,7 @@ Calibration read_calibration(const JsonField& root) {
   Calibration card = hopper_times();
   card.name = root["name"].text();
   card.workers = static_cast<int>(root["workers"].integer(1, 1024));
+  if (root["capability"]) card.arch = Card::arch_of(static_cast<int>(root["capability"].integer(1, 1000)));
   card.memory_bytes = root["memory_bytes"].integer(1, std::int64_t{1} << 50);
   card.bytes_per_ns = root["bytes_per_ns"].positive();
   if (card.bytes_per_ns < 1) root["bytes_per_ns"].refuse("is under 1 GB/s; run calibrate again");
@@ -62,19 +64,29 @@ Calibration read_calibration(const JsonField& root) {
   return card;
 }
 
-Calibration hopper(const char* name, std::int64_t gigabytes, double bytes_per_ns) {
+Calibration bundled(const Card& known) {
+  // Of a Hopper SM's rate: the most that is assumed of mma.sync, on any card.
+  constexpr double kWarpShare = 0.6;
+  const auto sm_rate = [](const Card& one) { return one.teraflops / one.sms; };
+  const double hopper_rate = sm_rate(cards().front());
   Calibration card = hopper_times();
-  card.name = name;
-  card.memory_bytes = gigabytes << 30;
-  card.bytes_per_ns = bytes_per_ns;
+  card.name = known.name;
+  card.workers = known.sms;
+  card.arch = known.arch();
+  card.is_calibrated = card.arch.has_wgmma;
+  card.memory_bytes = std::int64_t{known.gigabytes} << 30;
+  card.bytes_per_ns = known.bytes_per_ns;
+  for (auto& [kind, rates] : card.tiles) {
+    if (!card.is_calibrated && kind.starts_with("wide_linear"))
+      rates[kTokenKb] *= hopper_rate / std::min(sm_rate(known), kWarpShare * hopper_rate);
+  }
   return card;
 }
 
 Calibration find_calibration(const std::string& target) {
-  if (target.empty() || lower_case(target) == "h100") return hopper("H100", 79, 3200);
-  if (lower_case(target) == "h200") return hopper("H200", 139, 4600);
+  if (const Card* known = find_card(target.empty() ? "h100" : target)) return bundled(*known);
   if (std::error_code ignored; !std::filesystem::exists(target, ignored))
-    throw InputError("--target {} is not known; choose h100 or h200, or give a file from calibrate", target);
+    throw InputError("--target {} is not known; choose from {}, or give a file from calibrate", target, card_flags());
   return read_calibration(JsonField::read(target));
 }
 
@@ -106,6 +118,7 @@ std::string to_json(const Calibration& card) {
                                    {"workers", card.workers},
                                    {"memory_bytes", card.memory_bytes},
                                    {"bytes_per_ns", card.bytes_per_ns}};
+  if (card.arch != Arch()) object["capability"] = card.arch.capability;
   for (const auto& [name, field] : kCardTimes) object[name] = card.*field;
   for (const auto& [kind, rates] : card.tiles) {
     for (std::size_t term = 0; term < kTerms.size(); ++term)
@@ -119,10 +132,10 @@ std::optional<std::filesystem::path> calibration_path(const std::string& device)
   return folder ? std::optional(*folder / ("calibration-" + fingerprint(device) + ".json")) : std::nullopt;
 }
 
-Calibration calibration_for(const std::string& device) {
+Calibration calibration_for(const std::string& device, const Arch& arch) {
   const auto path = calibration_path(device);
   if (std::error_code ignored; path && std::filesystem::exists(*path, ignored)) return open_calibration(*path);
-  return open_calibration(device.find("H200") != std::string::npos ? "h200" : "h100");
+  return bundled(nearest_card(device, arch.stand_in > 0 ? arch.stand_in : arch.capability));
 }
 
 }  // namespace megaloom

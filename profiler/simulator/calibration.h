@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "manifest/arch.h"
 #include "profiler/simulator/terms.h"
 
 namespace megaloom {
@@ -27,6 +28,8 @@ Link link_named_in(const std::string& text);
 struct Calibration {
   std::string name;
   int workers = 132;
+  Arch arch;
+  bool is_calibrated = true;  ///< or else its times are Hopper's, scaled by published rates
   std::int64_t memory_bytes = 0;
   double bytes_per_ns = 0;
 
@@ -49,6 +52,8 @@ struct Calibration {
   double first_use = 0;                ///< of an operator's code on an SM
   std::map<std::string, Terms> tiles;  ///< by kind; the nameless one stands for any other
   Link link;
+
+  [[nodiscard]] Chip chip() const { return {workers, arch}; }
 
   /// A kind that it lacks loses its last word, until one is known.
   [[nodiscard]] const Terms& rates_of(std::string kind) const {
@@ -79,13 +84,13 @@ inline constexpr auto kCardTimes = std::to_array<std::pair<const char*, double C
     {"first_use", &Calibration::first_use},
 });
 
-/// "h100", "h200", or a file from `calibrate`. With no name, an H100.
+/// A card's flag, such as "h100", or a file from `calibrate`. With no name, an H100.
 Calibration open_calibration(const std::string& target, const Link& link = {});
 std::string to_json(const Calibration& card);
 
 /// Where `calibrate` keeps its result for a GPU of this name, if there is a cache.
 std::optional<std::filesystem::path> calibration_path(const std::string& device);
 /// That result, or else the nearest bundled one.
-Calibration calibration_for(const std::string& device);
+Calibration calibration_for(const std::string& device, const Arch& arch);
 
 }  // namespace megaloom

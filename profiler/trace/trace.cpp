@@ -38,7 +38,9 @@ Trace outline(const Plan& symbolic) {
                                 .context = plan.target.context,
                                 .sequences = plan.target.sequences,
                                 .ranks = symbolic.ranks.count(),
-                                .gpus = symbolic.ranks.gpus()},
+                                .gpus = symbolic.ranks.gpus(),
+                                .capability = plan.target.arch.capability,
+                                .stand_in = plan.target.arch.stand_in},
                  .knobs = plan.chosen_knobs(),
                  .workers = static_cast<int>(plan.queues.size())};
   for (const TaskGrid& grid : plan.grids) {

@@ -62,7 +62,7 @@ Runner open_device(const std::string& device) {
   return open_runner(device, 0).value();  // NOLINT(bugprone-unchecked-optional-access): only the reference has none
 }
 
-EngineShape shape_of(const Settings& settings, const Workload& workload) {
+EngineShape shape_of(const Settings& settings, const Workload& workload, bool has_watchdog = false) {
   const bool is_emulated = settings.device == "emulator";
   const auto given_or = [](int given, int64_t usual) { return given > 0 ? given : static_cast<int>(usual); };
   if (settings.batch > kMaxSequences || settings.chunk > kMaxStepTokens || settings.context > kMaxContext) {
@@ -70,11 +70,12 @@ EngineShape shape_of(const Settings& settings, const Workload& workload) {
                      kMaxContext);
   }
   workload.check_context(settings.context);
+  const int usual_chunk = has_watchdog ? kUsualStepTokens : kMaxStepTokens;  // no step may take seconds
   const int context = given_or(
       settings.context, std::min<int64_t>(workload.config.rope.context, is_emulated ? kEmulatedContext : kMaxContext));
   return {{given_or(settings.batch, is_emulated ? kEmulatedBatch : kMaxSequences), context,
            given_or(settings.kv_tokens, is_emulated ? std::max(context, kEmulatedContext) : 0)},
-          std::min(given_or(settings.chunk, is_emulated ? kEmulatedChunk : kMaxStepTokens), context)};
+          std::min(given_or(settings.chunk, is_emulated ? kEmulatedChunk : usual_chunk), context)};
 }
 
 std::shared_ptr<runtime::Engine> compile_model(const Settings& settings) {
@@ -94,11 +95,11 @@ std::shared_ptr<runtime::Engine> compile_model(const Settings& settings) {
   }
   if (settings.random_weights && !workload.has_random_weights)
     throw InputError("{} has weights of its own; drop --random-weights", workload.name);
-  const EngineShape shape = shape_of(settings, workload);
   own->runner = open_device(settings.device);
+  const EngineShape shape = shape_of(settings, workload, own->runner.device->has_watchdog());
   cli::complete_pins(options, cli::KernelUse::kRuns);
   runtime::Device& device = *own->runner.device;
-  BucketShape planned = shape.buckets(device.workers());
+  BucketShape planned = shape.buckets(device.chip());
   planned.decode.context = std::min(planned.decode.context, kPlannedContext);
   const std::vector<Plan> buckets = cli::select_buckets(options, workload, device, planned);
   cli::announce_weights(workload);

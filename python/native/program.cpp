@@ -5,6 +5,7 @@
 #include "cli/selection.h"
 #include "kept_handlers.h"
 #include "runtime/c/handles.h"
+#include "validate/first_use.h"
 #include "validate/session.h"
 
 using namespace megaloom;
@@ -43,8 +44,9 @@ struct OpenProgram {
   /// Buckets share their weights wherever they pack them alike.
   const Bucket& add_bucket(int tokens, void* const* rows) {
     runtime::Device& device = *runner.device;
-    Kernel kernel = runner.build(
-        cli::select_program_plan(options, workload, device, {.workers = device.workers(), .batch = tokens}));
+    const Plan plan = cli::select_program_plan(options, workload, device, Target::on(device.chip(), tokens));
+    check_first_use(device, runner.build, workload, {plan});
+    Kernel kernel = runner.build(plan);
     const std::string layout = kernel.manifest.weight_layout;
     if (!weights.contains(layout)) {
       auto packed = std::make_unique<runtime::Weights>(device, kernel.manifest);

@@ -46,7 +46,7 @@ CacheSize cache_size_of(const megaloom_setup& setup, const Package& package) {
 }
 
 std::unique_ptr<megaloom_model> make_model(const megaloom_setup& setup, const megaloom_stream* streams) {
-  const std::shared_ptr<const Package> package = contents_of(setup.package);
+  std::shared_ptr<const Package> package = contents_of(setup.package);
   const std::vector<int> ordinals = devices_of(setup, package->buckets.back().manifest);
   const std::optional lent = setup.buffers != nullptr ? std::optional(LentBuffers(*package, setup)) : std::nullopt;
   const CacheSize size = lent ? CacheSize() : cache_size_of(setup, *package);
@@ -54,6 +54,7 @@ std::unique_ptr<megaloom_model> make_model(const megaloom_setup& setup, const me
   std::vector<Device*> ranks;
   for (const int ordinal : ordinals) {
     ranks.push_back(&made->devices.emplace_back(ordinal));
+    package = package_for(package, ranks.back()->chip(), ranks.back()->name());
     for (const CudaDevice& other : made->devices) {
       if (other.ordinal() != ordinal) other.connect(made->devices.back());
     }

@@ -94,12 +94,18 @@ CudaDevice::CudaDevice(int ordinal) : ordinal_(ordinal) {
     check(driver().cuDeviceGetAttribute(&value, which, device_), "query the GPU");
     return value;
   };
-  const std::string capability = std::to_string(attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)) + "." +
-                                 std::to_string(attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR));
-  if (capability != "9.0") {
-    throw Error(Failure::kEnvironment, name_ + " has compute capability " + capability +
-                                           "; the kernels need a Hopper GPU (9.0), such as an H100 or H200");
+  const int capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                         attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  const std::optional<Arch> arch = find_arch(capability);
+  if (!arch) {
+    std::string known;
+    for (const Arch& other : kArchs) known += (known.empty() ? "" : ", ") + dotted(other.capability);
+    throw Error(Failure::kEnvironment, concat(name_, " has compute capability ", dotted(capability),
+                                              "; the kernels need Ampere, Ada, Hopper or Blackwell: ", known));
   }
+  arch_ = *arch;
+  // Far from any watchdog's limit, and short enough that the desktop stays usable.
+  if (attribute(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT) != 0) longest_launch_ns_ = 20'000'000;
   workers_ = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
 
   check(driver().cuDevicePrimaryCtxRetain(&context_, device_), "create a context");
@@ -128,6 +134,18 @@ CudaDevice::Entered::Entered(const CudaDevice& device) noexcept {
 
 CudaDevice::Entered::~Entered() {
   if (switches_) driver().cuCtxSetCurrent(before_);
+}
+
+void CudaDevice::stand_in_for(const Arch& card) {
+  if (card == arch_) return;
+  if (card.shared_bytes > arch_.shared_bytes || (card.has_bulk_copy && !arch_.has_bulk_copy) ||
+      (card.has_wgmma && !arch_.has_wgmma)) {
+    throw Error(Failure::kEnvironment, concat(name_, " lacks the instructions or the shared memory of ", card.name(),
+                                              "; --device emulator runs any card's code"));
+  }
+  const int own = arch_.capability;
+  arch_ = card;
+  arch_.stand_in = own;
 }
 
 CudaDevice& CudaDevice::peer(int ordinal) {

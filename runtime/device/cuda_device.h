@@ -9,7 +9,7 @@ struct CUstream_st;
 
 namespace megaloom::runtime {
 
-/// A GPU, in its primary context. Refuses one that is not Hopper.
+/// A GPU, in its primary context. Refuses a generation that we have no code for.
 class CudaDevice : public Device {
  public:
   /// The first visible one, on a stream of its own.
@@ -33,6 +33,9 @@ class CudaDevice : public Device {
     CUctx_st* before_ = nullptr;
   };
 
+  /// From now on it runs the code that is meant for that card. Refuses one that has more than it has.
+  void stand_in_for(const Arch& card);
+
   /// A guest's work goes to this stream from now on.
   void borrow_stream(CUstream_st* stream) { stream_ = stream; }
 
@@ -45,6 +48,8 @@ class CudaDevice : public Device {
 
   [[nodiscard]] std::string name() const override { return name_; }
   [[nodiscard]] int workers() const override { return workers_; }
+  [[nodiscard]] Arch arch() const override { return arch_; }
+  [[nodiscard]] std::int64_t longest_launch_ns() const override { return longest_launch_ns_; }
   [[nodiscard]] std::int64_t free_bytes() const override;
   /// The newest CUDA that the driver runs, as "13.0".
   [[nodiscard]] static std::string driver_version();
@@ -75,6 +80,8 @@ class CudaDevice : public Device {
   int device_ = 0;
   std::string name_;
   int workers_ = 0;
+  Arch arch_;
+  std::int64_t longest_launch_ns_ = 0;
   CUctx_st* context_ = nullptr;
   CUstream_st* stream_ = nullptr;
   bool owns_stream_ = false;

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "manifest/abi.h"
+#include "manifest/arch.h"
 #include "manifest/error.h"
 
 namespace megaloom::runtime {
@@ -49,6 +50,13 @@ class Device {
 
   [[nodiscard]] virtual std::string name() const = 0;
   [[nodiscard]] virtual int workers() const = 0;
+  /// That its kernels are planned and compiled for.
+  [[nodiscard]] virtual Arch arch() const = 0;
+  [[nodiscard]] Chip chip() const { return {workers(), arch()}; }
+  /// For which a launch should go on taking steps, or 0 for no limit. Where a GPU drives a display, a watchdog ends any
+  /// launch that takes seconds.
+  [[nodiscard]] virtual std::int64_t longest_launch_ns() const = 0;
+  [[nodiscard]] bool has_watchdog() const { return longest_launch_ns() > 0; }
   [[nodiscard]] virtual std::int64_t free_bytes() const = 0;
 
   /// The device of this number, which lives as long as this one and can reach the memory of every other that was asked

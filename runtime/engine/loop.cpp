@@ -33,6 +33,7 @@ Loop::Loop(Model& model, int slots, std::int64_t most_positions)
   common_.window_pages = static_cast<const abi::u32*>(window_pages_.get());
   for (const Team& team : model.buckets())
     common_.buckets[common_.bucket_count++] = {team.manifest().batch, team.manifest().takes_chunks ? 1 : 0};
+  if (plans_on_device()) common_.longest_launch_ns = model.device().longest_launch_ns();
   for (int rank = 0; rank < model.ranks(); ++rank) {
     Device& device = model.device(rank);
     abi::Serving own = common_;
@@ -106,7 +107,7 @@ void Loop::wait() {
 
 void Loop::launch(unsigned most_steps, bool pauses_for_host) {
   bucket_ = channel().wanted_bucket;
-  if (model_.ranks() == 1 && bucket().manifest().persistent) {
+  if (plans_on_device()) {
     model_.device().fill(buffers_.front().address(), 0, offsetof(abi::ServingState, tallies));
     bucket().ranks().front()->enqueue_loop(servings_.front(), bucket_, most_steps, pauses_for_host);
     is_launched_ = true;

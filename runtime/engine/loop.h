@@ -37,6 +37,7 @@ class Loop {
 
  private:
   [[nodiscard]] abi::Channel& channel() const { return *static_cast<abi::Channel*>(channel_.get()); }
+  [[nodiscard]] bool plans_on_device() const { return model_.ranks() == 1 && bucket().manifest().persistent; }
   void give_order(int slot, abi::u32 flags, const PageAllocator::Lease& lease, std::size_t old_pages);
   int plan_on_every_rank(bool may_go_on);
 

@@ -32,9 +32,10 @@ Bindings bind_others(const Manifest& manifest, Bindings bound, const Buffer& exc
   return bound;
 }
 
-double usual_wait_limit() {
+/// A display's watchdog must not strike before a wait gives up.
+double usual_wait_limit(const Device& device) {
   const char* text = std::getenv("MEGALOOM_WAIT_LIMIT");
-  const std::string_view given = text != nullptr && *text != '\0' ? text : "2";
+  const std::string_view given = text != nullptr && *text != '\0' ? text : (device.has_watchdog() ? "0.5" : "2");
   double seconds = 0;
   require(std::from_chars(given.data(), given.data() + given.size(), seconds).ptr == given.data() + given.size(),
           "MEGALOOM_WAIT_LIMIT must be a number of seconds, not '", given, "'");
@@ -131,7 +132,7 @@ Launcher::Launcher(Device& device, Module& module, const Manifest& manifest, con
             .peers = peers_.as<abi::Peer>(),
             .workers = workers_} {
   require(weights.layout() == manifest.weight_layout, "these weights were packed for another model");
-  set_wait_limit(usual_wait_limit());
+  set_wait_limit(usual_wait_limit(device));
   std::vector<abi::TensorMap> maps(views_.size());
   std::ranges::transform(views_, maps.begin(), [&](const abi::MatrixView& view) { return device.encode(view); });
   if (!maps.empty()) device.upload(maps_.address(), std::as_bytes(std::span(maps)));
@@ -266,7 +267,9 @@ KernelCall Launcher::call_of(const Manifest::Launch& launch, const void* args) c
   return {launch.entry.c_str(),
           launch.blocks,
           manifest_.shared_bytes,
-          &launch == manifest_.launches.data() ? first : KernelCall::Order::kDependent,
+          &launch == manifest_.launches.data() || !manifest_.chip.arch.overlaps_launches
+              ? first
+              : KernelCall::Order::kDependent,
           args,
           manifest_.threads};
 }

@@ -40,7 +40,7 @@ class Launcher {
   /// Queues that planner alone, for any other kernel.
   void enqueue_planner(const abi::Serving* serving, int bucket, bool may_go_on);
 
-  /// For how long an SM may wait for another. At first it is $MEGALOOM_WAIT_LIMIT, or 2.
+  /// For how long an SM may wait for another. At first it is $MEGALOOM_WAIT_LIMIT, or 2, or under a watchdog 0.5.
   void set_wait_limit(double seconds);
   /// Whether its owner writes the whole of each row's Sampling, so that a row can be marked as unwanted.
   void set_skips_rows(bool skips) { args_.skips_rows = skips; }

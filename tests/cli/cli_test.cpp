@@ -202,7 +202,7 @@ TEST_F(Cli, BadInputGetsOneLineAndExitTwo) {
   expect_exit(2, "holds no formats; drop --quantize fp8", {"graph", model, "-o", folder / "x", "--quantize", "fp8"});
   expect_exit(2, "holds no formats; drop --kv-cache fp8", {"graph", model, "-o", folder / "x", "--kv-cache", "fp8"});
   expect_exit(2, "has its own shape, precision", {"profile", fixture("formats/v2.trace"), "--quantize", "fp8"});
-  expect_exit(2, "choose h100 or h200", {"bench", model, "--target", "a100"});
+  expect_exit(2, "choose from h100, h200, a100", {"bench", model, "--target", "v100"});
   expect_exit(2, "is not a time", {"tune", model, "--budget", "1x"});
   expect_exit(2, "need a --temperature", {"run", model, "--prompt-ids", "1", "--top-p", "0.5"});
   expect_exit(2, "of a model's checkpoint", {"run", model, "--prompt-ids", "1", "--logits", model + "/./config.json"});
@@ -241,10 +241,10 @@ TEST_F(Cli, AMachineThatLacksSomethingGetsOneLineAndExitSix) {
   expect_exit(6, "of memory and H100 has",
               {"bench", "qwen3-32b", "--target", "h100", "--batch", "8", "--context", "40000"});
   expect_exit(6, "set CXX", {"CXX=false", "run", fixture("models/qwen3"), "--device", "emulator", "--prompt-ids", "1"});
-  const std::string ampere = "LD_LIBRARY_PATH=" + (binary_folder() / "ampere").string();
+  const std::string mock = "LD_LIBRARY_PATH=" + (binary_folder() / "emulated").string();
   expect_exit(6, "; --device emulator", {"CUDA_VISIBLE_DEVICES=", "run", model, "--prompt-ids", "1"});
-  expect_exit(6, "NVIDIA A100 has compute capability 8.0", {ampere, "run", model, "--prompt-ids", "1"});
-  expect_exit(6, "need a Hopper GPU", {ampere, "tune", model, "--db", folder / "db"});
+  expect_exit(6, "has compute capability 7.5", {mock, "MOCK_ARCH=75", "run", model, "--prompt-ids", "1"});
+  expect_exit(6, "need Ampere, Ada, Hopper or Blackwell", {mock, "MOCK_ARCH=75", "tune", model, "--db", folder / "db"});
   write_file(model + "/config.json",
              tiny_config({{"hidden_size", "262144"}, {"intermediate_size", "262144"}, {"head_dim", "64"}}));
   for (const char* device : {"emulator", "reference"}) {

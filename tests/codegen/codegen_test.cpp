@@ -37,7 +37,7 @@ TEST(Cubin, OfEachBenchmarkedShapeNeitherSpillsNorUsesTheStack) {
       {"qwen3-8b", {.batch = 512, .context = 512, .sequences = 1}},
       {"qwen3-30b-a3b", {.context = 1024}}};
   for (const auto& [preset, target] : shapes) {
-    const Binary cubin = compile_cubin(emit_source(compile(open_workload(preset).cut(1).graph, {}, target)));
+    const Binary cubin = compile_cubin(compile(open_workload(preset).cut(1).graph, {}, target));
     const Resources resources = parse_resources(cubin.log);
     EXPECT_GT(resources.registers, 32) << preset;
     EXPECT_EQ(resources.spill_bytes + resources.stack_bytes, 0) << preset << cubin.log;
@@ -46,7 +46,7 @@ TEST(Cubin, OfEachBenchmarkedShapeNeitherSpillsNorUsesTheStack) {
 
 TEST(Cubin, OfTheWidestTileKeepsItsProductsAsynchronous) {
   const Plan plan = compile(open_workload("qwen3-8b").cut(1).graph, {}, {.batch = 512, .context = 512, .sequences = 1});
-  EXPECT_FALSE(contains(compile_cubin(emit_source(plan)).log, "serialized"));
+  EXPECT_FALSE(contains(compile_cubin(plan).log, "serialized"));
 }
 
 TEST(Cubin, ResourcesAreTheWorstOfItsKernels) {

@@ -93,8 +93,9 @@ target_link_libraries(client dense_static mixture_static)
     ASSERT_TRUE(succeeds({"cmake", "--build", folder / "build"}));
   }
 
-  [[nodiscard]] Arguments on_driver(const char* driver, const Arguments& command, const char* sms = "4") const {
-    Arguments all = {"env", "LD_LIBRARY_PATH=" + (binary_folder() / driver).string(), std::string("MOCK_SMS=") + sms,
+  [[nodiscard]] Arguments on_driver(const Arguments& command, const char* sms = "4") const {
+    Arguments all = {"env", "LD_LIBRARY_PATH=" + (binary_folder() / "emulated").string(),
+                     std::string("MOCK_SMS=") + sms,
                      fmt::format("MOCK_BUNDLES={0}dense:{0}mixture:{0}program", (folder / "").string())};
     all.insert(all.end(), command.begin(), command.end());
     return all;
@@ -146,7 +147,7 @@ target_link_libraries(client dense_static mixture_static)
     const Arguments checkpoints = write_checkpoints();
     command.insert(command.end(), {folder / "build/client", folder / "sharded", folder / "logits"});
     command.insert(command.end(), checkpoints.begin(), checkpoints.end());
-    EXPECT_TRUE(succeeds(on_driver("emulated", command)));
+    EXPECT_TRUE(succeeds(on_driver(command)));
 
     const Workload workload = open_workload(weights);
     const auto device = emulator::make_device(small_card.workers);
@@ -188,35 +189,33 @@ TEST_F(Bundle, BuildsAloneAndRunsFromCAsTheWorkbenchDoesWithAndWithoutRanks) {
 #endif
   expect_client_matches({}, {});
   const std::string client = folder / "build/client";
-  EXPECT_TRUE(succeeds(on_driver("emulated", {client, "needs 4 resident blocks"}, "3")));
-  EXPECT_TRUE(succeeds(on_driver("ampere", {client, "need a Hopper GPU"})));
+  EXPECT_TRUE(succeeds(on_driver({client, "need sm_90a with 4 SMs"}, "3")));
+  EXPECT_TRUE(succeeds(on_driver({"MOCK_ARCH=80", client, "is sm_80 with 4"})));
 
-  for (const char* name : {"dense", "mixture", "program"})
-    EXPECT_TRUE(succeeds(on_driver("emulated", {self_test(name)})));
+  for (const char* name : {"dense", "mixture", "program"}) EXPECT_TRUE(succeeds(on_driver({self_test(name)})));
   const std::filesystem::path source = folder / "mixture/kernels/tokens_1.cu";
   std::string wrong = read_file(source).value_or("");
   write_file(source, wrong.replace(wrong.find("1e-06F"), 6, "1e+06F"));
-  EXPECT_TRUE(contains(succeeds(on_driver("emulated", {self_test("mixture")})).message(), "exit 3\nWRONG"));
+  EXPECT_TRUE(contains(succeeds(on_driver({self_test("mixture")})).message(), "exit 3\nWRONG"));
 
   // With ranks: on a GPU each, and then on a share of one.
   export_ranks(emulated_card(), small_card, "0,1");
   ASSERT_NO_FATAL_FAILURE(build());
   expect_client_matches({"MOCK_GPUS=2", "MOCK_LINKED=1"}, {{"devices", "0,1"}});
-  EXPECT_TRUE(succeeds(on_driver("emulated", {"MOCK_GPUS=2", client, "no peer access"})));
+  EXPECT_TRUE(succeeds(on_driver({"MOCK_GPUS=2", client, "no peer access"})));
   for (const char* name : {"dense", "program"})
-    EXPECT_TRUE(succeeds(on_driver("emulated", {"MOCK_GPUS=2", "MOCK_LINKED=1", self_test(name)})));
-  EXPECT_TRUE(
-      contains(succeeds(on_driver("emulated", {self_test("dense")})).message(), "exit 6\nerror: cannot open GPU 1"));
+    EXPECT_TRUE(succeeds(on_driver({"MOCK_GPUS=2", "MOCK_LINKED=1", self_test(name)})));
+  EXPECT_TRUE(contains(succeeds(on_driver({self_test("dense")})).message(), "exit 6\nerror: cannot open GPU 1"));
 
-  EXPECT_TRUE(succeeds(on_driver("emulated", {self_test("mixture")})));
-  EXPECT_TRUE(contains(succeeds(on_driver("emulated", {self_test("mixture")}, "3")).message(),
-                       "exit 6\nerror: the kernel needs 4 resident blocks"));
+  EXPECT_TRUE(succeeds(on_driver({self_test("mixture")})));
+  EXPECT_TRUE(contains(succeeds(on_driver({self_test("mixture")}, "3")).message(),
+                       "exit 6\nerror: these kernels need sm_90a with 4 SMs"));
 
   // With narrow weights and a narrow cache.
   json_of({"export", folder / "mixture.json", "--quantize", "fp8", "--kv-cache", "fp8", "--chunk", "16", "--target",
            folder / "card.json", "-o", exported / "mixture"});
   ASSERT_NO_FATAL_FAILURE(build());
-  EXPECT_TRUE(succeeds(on_driver("emulated", {self_test("mixture")})));
+  EXPECT_TRUE(succeeds(on_driver({self_test("mixture")})));
 }
 
 TEST_F(Bundle, ServesRandomTrafficFromCWithNoBuildOfItsOwn) {
@@ -229,21 +228,21 @@ TEST_F(Bundle, ServesRandomTrafficFromCWithNoBuildOfItsOwn) {
            folder / "dense", card[0], card[1]});
   const Arguments traffic = {"MOCK_BUNDLES=" + (folder / "dense").string(), binary_folder() / "megaloom-traffic",
                              folder / "dense", "24"};
-  EXPECT_TRUE(succeeds(on_driver("emulated", traffic)));
+  EXPECT_TRUE(succeeds(on_driver(traffic)));
 
   write_file(folder / "dense/kernels/tokens_1.cubin", "of another export");
-  EXPECT_TRUE(contains(succeeds(on_driver("emulated", traffic)).message(), "tokens_1.cubin is damaged"));
+  EXPECT_TRUE(contains(succeeds(on_driver(traffic)).message(), "tokens_1.cubin is damaged"));
 }
 
 TEST_F(Bundle, PassesItsSelfTestOnTheGpu) {
-  if (!is_gpu_required() && !has_gpu()) GTEST_SKIP() << "no Hopper GPU";
+  if (!is_gpu_required() && !has_gpu()) GTEST_SKIP() << "no GPU";
   export_all({"--device", "cuda"});
   ASSERT_NO_FATAL_FAILURE(build());
   for (const char* name : {"dense", "mixture", "program"}) EXPECT_TRUE(succeeds({self_test(name)}));
 }
 
 TEST_F(Bundle, PassesItsSelfTestWithRanksOnTheGpu) {
-  if (!is_gpu_required() && !has_gpu()) GTEST_SKIP() << "no Hopper GPU";
+  if (!is_gpu_required() && !has_gpu()) GTEST_SKIP() << "no GPU";
   export_ranks({"--device", "cuda"}, small_card, runtime::CudaDevice::count() > 1 ? "0,1" : "0,0");
   ASSERT_NO_FATAL_FAILURE(build());
   for (const char* name : {"dense", "mixture", "program"}) EXPECT_TRUE(succeeds({self_test(name)}));

@@ -25,7 +25,8 @@ TEST_P(RandomKernelOnGpu, MatchesTheReference) {
   const std::array<std::pair<int, int>, 10> shapes = {
       {{1, 1}, {2, 2}, {4, 4}, {5, 5}, {8, 8}, {17, 17}, {64, 3}, {128, 128}, {200, 1}, {512, 9}}};
   const auto [batch, sequences] = shapes.at(GetParam());
-  const Target target = {.workers = device->workers(), .batch = batch, .context = 1500, .sequences = sequences};
+  const Target target = {
+      .workers = device->workers(), .arch = device->arch(), .batch = batch, .context = 1500, .sequences = sequences};
   const Plan plan = random_plan(workload.graph, target, {}, random);
   EXPECT_LT(error_against_reference(*device, build_for_gpu, workload, plan, random), kRoundingError)
       << tiny_config(settings) << to_text(plan.chosen_knobs());
@@ -51,7 +52,8 @@ TEST_P(RandomMixtureOnGpu, MatchesTheReference) {
   const Workload workload = tiny_model(settings);
   const std::array<std::pair<int, int>, 6> shapes = {{{1, 1}, {8, 8}, {3, 3}, {128, 128}, {512, 2}, {40, 40}}};
   const auto [batch, sequences] = shapes.at(GetParam());
-  const Target target = {.workers = device->workers(), .batch = batch, .context = 100, .sequences = sequences};
+  const Target target = {
+      .workers = device->workers(), .arch = device->arch(), .batch = batch, .context = 100, .sequences = sequences};
   const Knobs pinned = {{"launch", "megakernel"},
                         {"scheduler", std::array{"static", "dynamic", "hybrid"}.at(GetParam() % 3)}};
   const Plan plan = random_plan(workload.graph, target, pinned, random);
@@ -72,7 +74,8 @@ TEST_P(Soak, EverySchedulerAgreesWithBarriersOnEveryStep) {
   GenerationRequest request = {.new_tokens = kLength, .sampling = {.temperature = 0.5F}};
   for (int index = 0; index < steps / kLength * batch; ++index) request.prompts.push_back({index % 2000});
   const auto generate_with = [&, sequences = batch](const Knobs& knobs) {
-    const Plan plan = compile(workload.graph, knobs, {.workers = device->workers(), .batch = sequences});
+    const Plan plan =
+        compile(workload.graph, knobs, {.workers = device->workers(), .arch = device->arch(), .batch = sequences});
     return ServedModel(*device, build_for_gpu, workload, {plan}, {sequences, kLength}).generate(request);
   };
   const std::vector<Generated> expected = generate_with({{"launch", "barriers"}});
@@ -89,8 +92,8 @@ INSTANTIATE_TEST_SUITE_P(BatchAndSteps, Soak, testing::Values(std::pair(4, 100'0
 std::vector<int> serve_waves(runtime::Device& device, const Knobs& knobs, int steps) {
   const Workload workload = tiny_model();
   const EngineShape shape = {{12, 256}, 16};
-  ServedModel served(device, build_for_gpu, workload,
-                     plan_buckets(workload.graph, knobs, shape.buckets(device.workers())), shape.cache);
+  ServedModel served(device, build_for_gpu, workload, plan_buckets(workload.graph, knobs, shape.buckets(device.chip())),
+                     shape.cache);
   std::mt19937 random(0);
   const auto draw = [&random](unsigned most) { return 1 + static_cast<int>(random() % most); };
   std::vector<int> tokens;
@@ -135,7 +138,8 @@ TEST_F(Gpu, AThousandStepsRepeatBitForBitAndAgreeWithBarriers) {
 TEST_F(Gpu, WideStepsRepeatBitForBit) {
   const Workload workload = open_workload("qwen3-8b").cut(4);
   for (const auto& [batch, sequences] : {std::pair(8, 8), std::pair(512, 1)}) {
-    const Target target = {.workers = device->workers(), .batch = batch, .context = 1024, .sequences = sequences};
+    const Target target = {
+        .workers = device->workers(), .arch = device->arch(), .batch = batch, .context = 1024, .sequences = sequences};
     const Kernel kernel = build_for_gpu(compile(workload.graph, {}, target));
     Residence residence(*device, kernel, *workload.weights, {sequences, target.context});
     residence.seed_cache();
@@ -166,7 +170,7 @@ TEST_F(Gpu, DrawsExactlyFromAnyLogits) {
 TEST_F(Gpu, TakesRequestsAndCancellationsWhileTheKernelRuns) {
   const Workload workload = tiny_model();
   const EngineShape shape = {{2, 4096}};
-  const Plan plan = compile(workload.graph, {}, {.workers = device->workers(), .batch = 2});
+  const Plan plan = compile(workload.graph, {}, {.workers = device->workers(), .arch = device->arch(), .batch = 2});
   ServedModel served(*device, build_for_gpu, workload, {plan}, shape.cache);
   runtime::Engine& engine = served.engine();
   const runtime::RequestId endless = engine.submit({"endless", {1}, 4096, true});
@@ -199,7 +203,7 @@ TEST_F(Gpu, RefusesMoreWorkersThanCanBeResident) {
 TEST_F(Gpu, BenchTimesEveryBaselineAboveTheFloor) {
   const Workload workload = open_workload("smollm2-135m");
   const std::unique_ptr<Backend> backend = open_gpu();
-  const Target target = {.workers = device->workers(), .context = 128};
+  const Target target = {.workers = device->workers(), .arch = device->arch(), .context = 128};
   const BenchResult result = bench(*backend, workload, compile(workload.graph, {}, target));
   EXPECT_GT(result.median_us, result.floor_us);
   for (const char* name : {"graph", "barriers", "cublas"}) EXPECT_GT(result.baselines.at(name), result.floor_us);

@@ -22,7 +22,7 @@ TEST_F(RanksOnGpu, OverlapTransfersWithTheProduct) {
   for (const char* preset : {"gemm-reduce-scatter", "all-gather-gemm"}) {
     const Workload workload = open_workload(preset);
     const Plan plan = compile(workload.graph, {{"devices", "0,0"}, {"transfer_workers", "4"}},
-                              {.workers = device->workers(), .batch = 2048});
+                              {.workers = device->workers(), .arch = device->arch(), .batch = 2048});
     const std::unique_ptr<Backend> gpu = open_gpu();
     EXPECT_GT(share_of_sends_beside_products(gpu->evaluator(workload, plan)->trace(plan, {}, 1)), 0.5) << preset;
   }
@@ -64,7 +64,8 @@ TEST_F(NcclOnGpu, MovesExactlyTheValuesThatItIsGiven) {
 
 TEST_F(NcclOnGpu, IsCapturedBesideCublasAndTimedWithEvents) {
   const Workload workload = open_workload("qwen3-0.6b").cut(2);
-  const Plan plan = compile(workload.graph, {{"devices", "0,0"}}, {.workers = device->workers()});
+  const Plan plan =
+      compile(workload.graph, {{"devices", "0,0"}}, {.workers = device->workers(), .arch = device->arch()});
   const Residence residence(*device, build_for_gpu(plan), *workload.weights, {1, 1});
   const Step first_rank = record_cublas_products(std::array{RankOnGpu{device.get(), &residence.weights()}}, plan);
   // Naming it twice takes the way of several GPUs, and must give the time of one.

@@ -2,6 +2,8 @@
 // cubin, in the folders of MOCK_BUNDLES. A launch takes 10 us, and stream 100 n + k is of GPU n.
 //
 // MOCK_SMS      4 by default
+// MOCK_ARCH     the compute capability, 90 by default. What such a card lacks is refused
+// MOCK_DISPLAY  the GPU has a watchdog
 // MOCK_GPUS     1 by default
 // MOCK_LINKED   the GPUs can reach each other, and a cooperative launch waits for one on each of the others
 // MOCK_UNIFIED  host memory is device memory
@@ -10,6 +12,7 @@
 // MOCK_LOST_SM  the last block of a cooperative launch starts only when the others have given up on it
 
 #include <cuda.h>
+#include <elf.h>
 
 #include <algorithm>
 #include <cstring>
@@ -53,6 +56,7 @@ using Capture = std::vector<std::function<CUresult()>>;
 
 struct Gpus {
   int sms = std::stoi(environment("MOCK_SMS").value_or("4"));
+  int capability = std::stoi(environment("MOCK_ARCH").value_or("90"));
   int count = std::stoi(environment("MOCK_GPUS").value_or("1"));
   bool are_linked = environment("MOCK_LINKED").has_value();
   // Only cooperative launches get the last SM.
@@ -83,8 +87,22 @@ CUresult note(const std::string& call, CUstream stream = nullptr) {
   return CUDA_SUCCESS;
 }
 
+/// From the CUDA programming guide, and not from our own table.
+int most_shared_bytes() {
+  const int capability = gpu().capability;
+  return 1024 * (capability == 80 ? 163 : (capability >= 90 && capability < 120 ? 227 : 99));
+}
+
+/// A cubin's ELF header names its architecture, in a byte that depends on the header's version.
+bool is_for_this_gpu(const void* image) {
+  const auto* bytes = static_cast<const unsigned char*>(image);
+  const int built = bytes[bytes[EI_ABIVERSION] < 8 ? offsetof(Elf64_Ehdr, e_flags) : offsetof(Elf64_Ehdr, e_flags) + 1];
+  return bytes[0] != ELFMAG0 || (built / 10 == gpu().capability / 10 && built <= gpu().capability);
+}
+
 CUresult load_module(LoadedModule** module, const void* image) {
   if (gpu().current < 0) return CUDA_ERROR_INVALID_CONTEXT;
+  if (!is_for_this_gpu(image)) return CUDA_ERROR_NO_BINARY_FOR_GPU;
   *module = new LoadedModule{gpu().current};
   std::istringstream folders(environment("MOCK_BUNDLES").value_or(""));
   for (std::string folder; std::getline(folders, folder, ':');) {
@@ -106,6 +124,8 @@ CUresult launch(const CUlaunchConfig* config, CUfunction function, void** argume
   const bool is_cooperative = config->numAttrs > 0 && config->attrs[0].id == CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
   const Function& called = *reinterpret_cast<Function*>(function);
   if (called.owner->gpu != gpu().current) return CUDA_ERROR_INVALID_HANDLE;
+  if (static_cast<int>(config->sharedMemBytes) > most_shared_bytes()) return CUDA_ERROR_INVALID_VALUE;
+  if (config->numAttrs > 0 && !is_cooperative && gpu().capability < 90) return CUDA_ERROR_NOT_SUPPORTED;
   const int peers = is_cooperative && gpu().are_linked ? gpu().count : 1;
   if (std::ssize(gpu().peer_access) < peers * (peers - 1)) return CUDA_ERROR_ILLEGAL_ADDRESS;
   if (gpu().captures.contains(config->hStream)) return CUDA_ERROR_NOT_SUPPORTED;  // its arguments would not last
@@ -168,12 +188,15 @@ const std::map<std::string_view, void*>& functions() {
        })},
       {"cuMemGetInfo", pointer_to([](std::size_t* free) { return give(free, std::size_t{1} << 28); })},
       {"cuDeviceGetName", pointer_to([](char* name, int size, CUdevice) {
-         std::snprintf(name, size, "H100");
+         std::snprintf(name, size, "%s", gpu().capability == 90 ? "H100" : "another card");
          return CUDA_SUCCESS;
        })},
       {"cuDeviceGetAttribute", pointer_to([](int* value, CUdevice_attribute attribute, CUdevice) {
          if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) return give(value, gpu().sms);
-         return give(value, attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR ? 9 : 0);
+         if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return give(value, gpu().capability / 10);
+         if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR) return give(value, gpu().capability % 10);
+         return give(value,
+                     attribute == CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT && environment("MOCK_DISPLAY") ? 1 : 0);
        })},
       {"cuDevicePrimaryCtxRetain",
        pointer_to([](CUcontext* context, CUdevice device) { return give(context, context_of(device)); })},
@@ -203,6 +226,7 @@ const std::map<std::string_view, void*>& functions() {
        })},
       {"cuTensorMapEncodeTiled", pointer_to([](abi::TensorMap* map, int, int, runtime::Address address,
                                                const cuuint64_t* sizes, const cuuint64_t* strides, const int* box) {
+         if (gpu().capability < 90) return CUDA_ERROR_NOT_SUPPORTED;
          return give(map, gpu().device->encode({address, static_cast<abi::u32>(strides[0]), static_cast<int>(sizes[1]),
                                                 static_cast<int>(sizes[0]), box[1]}));
        })},

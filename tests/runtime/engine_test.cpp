@@ -55,7 +55,7 @@ struct Engine : testing::Test {
   std::unique_ptr<runtime::Device> device = emulator::make_device(2);
   EngineShape shape = {{2, 96, 96}, 16};
   ServedModel served{*device, build_for_emulator, workload,
-                     plan_buckets(workload.graph, {{"kv_page", "8"}}, shape.buckets(2)), shape.cache};
+                     plan_buckets(workload.graph, {{"kv_page", "8"}}, shape.buckets({2})), shape.cache};
   runtime::Engine& engine = served.engine();
 };
 

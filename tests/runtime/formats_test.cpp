@@ -46,7 +46,7 @@ TEST(Checker, AdmitsNarrowFormats) {
   Workload workload = tiny_model({{"num_hidden_layers", "3"}});
   apply(workload.precision = {"int4", "fp8"}, workload.graph);
   const auto device = emulator::make_device();
-  const Target target = {.workers = device->workers(), .batch = 2, .context = 100};
+  const Target target = {.workers = device->workers(), .arch = device->arch(), .batch = 2, .context = 100};
   Checker checker(*device, workload, target, build_for_emulator, {});
   EXPECT_NE(checker.admit(build_for_emulator(compile(workload.graph, {{"tiles", "wgmma"}}, target))), nullptr);
 }

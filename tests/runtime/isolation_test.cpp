@@ -39,7 +39,8 @@ TEST_P(Isolation, KeepsANaNInItsOwnSequence) {
   const Workload workload = tiny_model(with_experts());
   const SpoiltEmbedding weights(workload.config);
   const auto device = emulator::make_device();
-  const Target target = {.workers = device->workers(), .batch = 3 * chunk, .context = 32, .sequences = 3};
+  const Target target = {
+      .workers = device->workers(), .arch = device->arch(), .batch = 3 * chunk, .context = 32, .sequences = 3};
   const Kernel kernel = build_for_emulator(compile(workload.graph, {}, target));
 
   const auto clean_logits = [&](int middle_token) {

@@ -30,14 +30,16 @@ std::vector<float> reference_of(const json& shape, const char* nodes, const std:
 
 void check_on_emulator(const Workload& workload, int batch, const Knobs& knobs = {}) {
   const auto device = emulator::make_device();
-  const Checker checker(*device, workload, {.workers = device->workers(), .batch = batch}, build_for_emulator, knobs);
+  const Checker checker(*device, workload, {.workers = device->workers(), .arch = device->arch(), .batch = batch},
+                        build_for_emulator, knobs);
 }
 
 TEST(Programs, KeepAnInfinityThroughAMatmulOfHalfABlock) {
   const Workload workload = open_graph(one_input({"t", 64}, R"([{"name": "y", "op": "linear", "inputs": ["x", "w"]}])",
                                                  R"([{"name": "w", "shape": [16, 64]}])"));
   const auto device = emulator::make_device();
-  const Kernel kernel = build_for_emulator(compile(workload.graph, {}, {.workers = device->workers(), .batch = 40}));
+  const Kernel kernel = build_for_emulator(
+      compile(workload.graph, {}, {.workers = device->workers(), .arch = device->arch(), .batch = 40}));
   Residence residence(*device, kernel, *workload.weights, {});
   Session session(residence, workload.graph, kernel);
   Row row = {.inputs = std::vector<float>(64, 1)};

@@ -80,7 +80,7 @@ TEST(Ranks, ShareOneTraceInWhichNoTaskIsEarly) {
   const auto device = emulator::make_device();
   const Workload workload = tiny_model();
   const Plan plan = compile(workload.graph, {{"devices", "0,0"}, {"signal", "counter"}},
-                            {.workers = device->workers(), .context = 2});
+                            {.workers = device->workers(), .arch = device->arch(), .context = 2});
   const trace::Trace trace = run_traced(*device, workload, plan, compile_for_emulator(emit_source(plan, true)).image,
                                         2 * static_cast<int>(plan.tasks.size()))
                                  .trace;

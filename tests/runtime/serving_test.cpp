@@ -43,7 +43,7 @@ TEST(Serving, CompilesNothingForAnyBatchAndGivesEachRequestItsSoloLogits) {
   const Workload workload = small_model();
   const EngineShape shape = {{kMaxSequences, 40}, 128};
   const auto device = emulator::make_device(2);
-  ServedModel served(*device, counting, workload, plan_buckets(workload.graph, {}, shape.buckets(2)), shape.cache);
+  ServedModel served(*device, counting, workload, plan_buckets(workload.graph, {}, shape.buckets({2})), shape.cache);
   const int built = builds;
 
   GenerationRequest request = {{}, 1};
@@ -67,7 +67,7 @@ TEST(Serving, ReturnsToTheHostOnlyToChangeBucketAndRefusesWhatCanNeverFit) {
   const Workload workload = small_model();
   const EngineShape shape = {{1, 100, 64}, 16};
   const auto device = emulator::make_device();
-  const std::vector<Plan> buckets = plan_buckets(workload.graph, {}, shape.buckets(device->workers()));
+  const std::vector<Plan> buckets = plan_buckets(workload.graph, {}, shape.buckets(device->chip()));
   check_buckets(*device, build_for_emulator, workload, buckets);
   ServedModel served(*device, build_for_emulator, workload, buckets, shape.cache);
   const ReplayResult result = replay(served.engine(), {{"one", 40, 20}}, 200);

@@ -203,7 +203,8 @@ void expect_random_graph_is_right(runtime::Device& device, KernelBuilder build, 
     for (int node = 0; node < 40 && scheduler == "hybrid"; node += 2)
       knobs[fmt::format("n{}.scheduler", node)] = "dynamic";
     LoadedProgram loaded(device,
-                         build(compile_leniently(workload.graph, knobs, {.workers = device.workers(), .batch = batch})),
+                         build(compile_leniently(workload.graph, knobs,
+                                                 {.workers = device.workers(), .arch = device.arch(), .batch = batch})),
                          workload.graph, *workload.weights);
     Outputs actual;
     Outputs expected;

@@ -10,6 +10,7 @@ namespace megaloom::test {
 std::vector<Generated> generate_on(runtime::Device& device, KernelBuilder build, const Workload& workload,
                                    const Knobs& knobs, const GenerationRequest& request) {
   const Target target = {.workers = device.workers(),
+                         .arch = device.arch(),
                          .batch = std::min(static_cast<int>(request.prompts.size()), kMmaTokens),
                          .context = static_cast<int>(request.context())};
   const Kernel kernel = build(compile(workload.graph, knobs, target));
@@ -21,7 +22,8 @@ std::vector<Generated> generate_on(runtime::Device& device, KernelBuilder build,
 void expect_lost_signals_are_named(runtime::Device& device, KernelBuilder build) {
   const Workload workload = tiny_model();
   const auto hang_report = [&](const char* signal) -> std::string {
-    Kernel kernel = build(compile(workload.graph, {{"signal", signal}}, {.workers = device.workers()}));
+    Kernel kernel =
+        build(compile(workload.graph, {{"signal", signal}}, {.workers = device.workers(), .arch = device.arch()}));
     abi::Task& victim = *std::ranges::find_if(kernel.manifest.tasks, [&](const abi::Task& task) {
       return task.op >= 0 && kernel.manifest.operators[task.op].name == "layers.1.o" && task.at[0] == 1;
     });
@@ -45,7 +47,7 @@ void expect_lost_signals_are_named(runtime::Device& device, KernelBuilder build)
 
 void expect_one_plan_fits_every_context(runtime::Device& device, KernelBuilder build) {
   const Workload workload = tiny_model({{"head_dim", "128"}, {"num_key_value_heads", "1"}});
-  const Target target = {.workers = device.workers(), .batch = 2, .context = 128};
+  const Target target = {.workers = device.workers(), .arch = device.arch(), .batch = 2, .context = 128};
   const Plan plan = compile(workload.graph, {{"signal", "data"}}, target);
   ASSERT_EQ(std::ranges::count(plan.grids, "attention_splits", &TaskGrid::role), 2);
   const Kernel kernel = build(plan);
@@ -64,7 +66,8 @@ void expect_one_plan_fits_every_context(runtime::Device& device, KernelBuilder b
 void expect_bad_rows_harm_nothing(runtime::Device& device, KernelBuilder build) {
   const Workload workload = tiny_model();
   for (const int batch : {3, 16, 40}) {
-    const Kernel kernel = build(compile(workload.graph, {}, {.workers = device.workers(), .batch = batch}));
+    const Kernel kernel =
+        build(compile(workload.graph, {}, {.workers = device.workers(), .arch = device.arch(), .batch = batch}));
     Residence residence(device, kernel, *workload.weights, {3, 40});
     residence.seed_cache();
     Session session(residence, workload.graph, kernel);

@@ -55,7 +55,7 @@ void expect_ranks_are_right(runtime::Device& device, KernelBuilder build, int wh
   std::vector<int> devices(ranks);
   for (int rank = 0; rank < ranks && has_peers && which % 2 == 0; ++rank) devices[rank] = rank;
   knobs["devices"] = join(devices, ",");
-  const Target target = {.workers = device.workers(), .batch = batch, .context = 70};
+  const Target target = {.workers = device.workers(), .arch = device.arch(), .batch = batch, .context = 70};
   EXPECT_NO_THROW(Checker(device, workload, target, build, knobs));
 }
 
@@ -69,7 +69,8 @@ void expect_lost_ranks_are_named(runtime::Device& device, KernelBuilder build, c
     }
     return "no hang";
   };
-  Kernel kernel = build(compile(workload.graph, {{"devices", devices}}, {.workers = device.workers()}));
+  Kernel kernel =
+      build(compile(workload.graph, {{"devices", devices}}, {.workers = device.workers(), .arch = device.arch()}));
   Residence residence(device, kernel, *workload.weights, {1, 1});
   Session session(residence, workload.graph, kernel);
   const std::vector<int> tokens = session.step(std::vector<Row>(1));

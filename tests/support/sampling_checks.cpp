@@ -37,7 +37,7 @@ class SamplingKernel {
   SamplingKernel(runtime::Device& device, KernelBuilder build, int vocabulary, int batch, const Knobs& knobs)
       : vocabulary_(vocabulary),
         graph_(graph_of(vocabulary)),
-        kernel_(build(compile(graph_, knobs, {.workers = device.workers(), .batch = batch}))),
+        kernel_(build(compile(graph_, knobs, {.workers = device.workers(), .arch = device.arch(), .batch = batch}))),
         residence_(device, kernel_, no_weights_, {1, batch}),
         session_(residence_, graph_, kernel_) {}
 

@@ -29,7 +29,7 @@ void expect_requests_survive_a_full_cache(runtime::Device& device, KernelBuilder
       tiny_model({{"eos_token_id", "[3, 50, 51, 52, 120]"}, {"hidden_size", "64"}, {"intermediate_size", "64"}});
   const EngineShape shape = {{12, 48, 200}, 24};
   ServedModel served(device, build, workload,
-                     plan_buckets(workload.graph, {{"kv_page", "8"}}, shape.buckets(device.workers())), shape.cache);
+                     plan_buckets(workload.graph, {{"kv_page", "8"}}, shape.buckets(device.chip())), shape.cache);
   runtime::Engine& engine = served.engine();
 
   struct Record {
@@ -93,7 +93,8 @@ void expect_a_hung_step_gives_no_token(runtime::Device& device, KernelBuilder bu
     return kernel;
   };
   const Workload workload = tiny_model();
-  const Plan plan = compile(workload.graph, {{"signal", "counter"}}, {.workers = device.workers()});
+  const Plan plan =
+      compile(workload.graph, {{"signal", "counter"}}, {.workers = device.workers(), .arch = device.arch()});
   ServedModel served(device, losing_a_signal, workload, {plan}, {1, 8});
   served.model().set_wait_limit(0.05);
   for (const int new_tokens : {1, 4}) {  // with 1, the step that hangs is the last
@@ -114,7 +115,8 @@ void expect_draws_match_the_reference(runtime::Device& device, KernelBuilder bui
   const std::vector<Sampling> settings = {
       {},        {1},     {0.7F, 1}, {1.5F, 40}, {1, 0, 0.9F}, {0.3F, 100, 0.5F}, {0.01F, 1 << 20}, {2, 0, 1e-6F},
       {1, 0, 0}, {1e-38F}};
-  const Kernel kernel = build(compile(workload.graph, {}, {.workers = device.workers(), .batch = 10}));
+  const Kernel kernel =
+      build(compile(workload.graph, {}, {.workers = device.workers(), .arch = device.arch(), .batch = 10}));
   Residence residence(device, kernel, *workload.weights, {10, 8});
   Session session(residence, workload.graph, kernel);
   int unlike_greedy = 0;

@@ -56,7 +56,7 @@ std::vector<int> serve_and_judge(runtime::Engine& engine, const Workload& worklo
 /// One kernel for every step, with pages of 8.
 std::vector<Plan> one_bucket(const runtime::Device& device, const Workload& workload) {
   return {compile(workload.graph, {{"kv_page", "8"}},
-                  {.workers = device.workers(), .batch = 8, .context = 64, .sequences = 2})};
+                  {.workers = device.workers(), .arch = device.arch(), .batch = 8, .context = 64, .sequences = 2})};
 }
 
 }  // namespace
@@ -117,8 +117,11 @@ std::vector<StatefulCase> stateful_cases() {
 void expect_case_is_right(runtime::Device& device, KernelBuilder build, const StatefulCase& one) {
   Workload workload = tiny_model(one.model);
   apply(workload.precision = {one.quantize}, workload.graph);
-  const Target target = {
-      .workers = device.workers(), .batch = one.batch, .context = std::max(200, one.batch), .sequences = one.sequences};
+  const Target target = {.workers = device.workers(),
+                         .arch = device.arch(),
+                         .batch = one.batch,
+                         .context = std::max(200, one.batch),
+                         .sequences = one.sequences};
   const Plan plan = compile(workload.graph, one.knobs, target);
   std::mt19937 random(one.batch);
   EXPECT_LT(error_against_reference(device, build, workload, plan, random), kRoundingError);

@@ -3,7 +3,6 @@
 #include <mutex>
 #include <thread>
 
-#include "codegen/emit.h"
 #include "codegen/nvrtc.h"
 #include "core/compile.h"
 #include "core/support/files.h"
@@ -20,8 +19,7 @@ void prebuild(const Order& order, const Workload& workload) {
   parallel_for(std::ssize(order.candidates), [&](int64_t index) {
     const Knobs& knobs = order.candidates[index];
     try {
-      compile_cubin(emit_source(compile(workload.graph, knobs, order.job.target_in(workload)),
-                                order.kind == Order::Kind::kTrace));
+      compile_cubin(compile(workload.graph, knobs, order.job.target_in(workload)), order.kind == Order::Kind::kTrace);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the worker meets it too, and gives the verdict
     }
   });

@@ -7,13 +7,15 @@
 
 namespace megaloom {
 
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Arch, capability, shared_bytes, has_bulk_copy, overlaps_launches, trades_registers,
+                                   has_wgmma, stand_in)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Chip, workers, arch)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Link, bytes_per_ns, latency)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BackendChoice, target, recording, link, is_fallback)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BackendChoice, target, recording, link, like, is_fallback)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Precision, quantize, kv_cache)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Job, workload, layers, precision, workers, batch, context, routing, resident,
-                                   incumbent)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Job, workload, layers, precision, chip, batch, context, routing, resident, incumbent)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, kind, backend, job, candidates, hopeless)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Machine, source, device, toolchain, timer, method, workers, gpus, free_bytes,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Machine, source, device, toolchain, timer, method, workers, arch, gpus, free_bytes,
                                    bytes_per_us, host)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Timing, verdict, detail, samples_us)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, order, machine, timings, incumbent, incumbent_us, libraries, trace, error,
@@ -45,7 +47,8 @@ Workload Job::open_workload() const {
 }
 
 Target Job::target_in(const Workload& opened) const {
-  return {.workers = workers,
+  return {.workers = chip.workers,
+          .arch = chip.arch,
           .batch = batch,
           .context = context,
           .routing = routing_from_text(routing, opened.graph.routers)};

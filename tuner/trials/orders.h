@@ -13,7 +13,7 @@ struct Job {
   std::string workload;
   int layers = 0;
   Precision precision;
-  int workers = 0;
+  Chip chip;
   int batch = 0;
   int context = 0;
   std::string routing;
@@ -21,8 +21,8 @@ struct Job {
   /// Timed by every worker, now and then: GPUs differ, and drift.
   Knobs incumbent;
 
-  static Job of(const Study& key, const Origin& origin, int workers, const Knobs& knobs) {
-    return {origin.argument, origin.layers, origin.precision, workers,
+  static Job of(const Study& key, const Origin& origin, const Chip& chip, const Knobs& knobs) {
+    return {origin.argument, origin.layers, origin.precision, chip,
             key.batch,       key.context,   key.routing,      resident_knobs(knobs)};
   }
   [[nodiscard]] Workload open_workload() const;

@@ -1,5 +1,6 @@
 #include <thread>
 
+#include "core/ir/cards.h"
 #include "core/support/error.h"
 #include "core/support/statistics.h"
 #include "db/studies/study.h"
@@ -53,7 +54,7 @@ class RecordedBackend : public Backend {
       : database_(path, Database::Mode::kRead), studies_(database_.studies()) {
     if (studies_.empty()) throw InputError("{}: has no trials to replay", path);
     const std::string& device = studies_.back().key.device;
-    card_ = device.find("H200") != std::string::npos ? "h200" : "h100";
+    card_ = nearest_card(device, arch_named_in(device).capability).flag;
     machine_ = open_simulator(card_)->machine();
     machine_.device = "a recording of " + device.substr(0, device.rfind(", "));
     machine_.timer = machine_.method = "a recording";

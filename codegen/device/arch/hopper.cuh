@@ -1,67 +1,9 @@
 #pragma once
 
-// All that is Hopper's, and all inline PTX. The emulator replaces this one header.
-
-#include "manifest/abi.h"
-
-#define MEGALOOM_DEVICE __device__ __forceinline__
-#define MEGALOOM_KERNEL(name, Args)                                         \
-  extern "C" __global__ __launch_bounds__(megaloom::abi::kWideBlockThreads, \
-                                          1) void name(const __grid_constant__ Args args)
-// A kernel with ranks polls what other GPUs write, so it defines this as "sys".
-#ifndef MEGALOOM_SCOPE
-#define MEGALOOM_SCOPE "gpu"
-#endif
-#define MEGALOOM_UNROLL _Pragma("unroll")
-#define MEGALOOM_UNROLL_BY_4 _Pragma("unroll 4")
-#define MEGALOOM_NO_UNROLL _Pragma("unroll 1")
+// What came with Hopper, and Blackwell kept. ampere.cuh has the same functions for the cards before.
 
 namespace megaloom::device {
 
-using namespace abi;
-
-template <int kCount>
-struct alignas(4 * kCount) Words {
-  u32 word[kCount];
-};
-
-// ---- Threads
-
-/// Volatile, or every tile's address arithmetic is hoisted out of the task loop and kept in registers.
-MEGALOOM_DEVICE int thread_index() {
-  int index;
-  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
-  __builtin_assume(index >= 0 && index < kWideBlockThreads);
-  return index;
-}
-MEGALOOM_DEVICE int block_index() { return blockIdx.x; }
-MEGALOOM_DEVICE int block_count() { return gridDim.x; }
-MEGALOOM_DEVICE u32 sm_index() {
-  u32 index;
-  asm volatile("mov.u32 %0, %%smid;" : "=r"(index));
-  return index;
-}
-MEGALOOM_DEVICE char* shared_memory() {
-  extern __shared__ __align__(1024) char bytes[];
-  return bytes;
-}
-MEGALOOM_DEVICE u64 now_ns() {
-  u64 time;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
-  return time;
-}
-/// The low half of the same clock.
-MEGALOOM_DEVICE u32 short_now_ns() {
-  u32 time;
-  asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(time)::"memory");
-  return time;
-}
-MEGALOOM_DEVICE void sync_block() { __syncthreads(); }
-template <int kThreads>
-MEGALOOM_DEVICE void sync_first_threads() {
-  asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
-}
-MEGALOOM_DEVICE void sync_warp() { __syncwarp(); }
 /// True in one lane of a warp, all of which calls it. The compiler then knows that one thread runs what follows, and
 /// issues its copies without a loop over the lanes.
 MEGALOOM_DEVICE bool is_elected() {
@@ -69,47 +11,23 @@ MEGALOOM_DEVICE bool is_elected() {
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
   return elected != 0;
 }
-/// Called between two polls of global memory.
-constexpr u32 kPollsPerReading = 256;  ///< of the clock, in a wait
-MEGALOOM_DEVICE void relax() {}
-MEGALOOM_DEVICE void trap() { __trap(); }
 MEGALOOM_DEVICE void allow_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
 MEGALOOM_DEVICE void await_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 
-// ---- Barriers in shared memory, and the copies that complete on them
+/// Whole warpgroups call these: two take, and one gives up. A block starts with 168 registers a thread.
+template <int kTaken>
+MEGALOOM_DEVICE void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(168 + kTaken));
+}
+template <int kTaken>
+MEGALOOM_DEVICE void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(168 - 2 * kTaken));
+}
 
-struct alignas(8) Barrier {
-  u64 state;
-};
-
-MEGALOOM_DEVICE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
-
-MEGALOOM_DEVICE void barrier_init(Barrier& barrier, int arrivals) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(&barrier)), "r"(arrivals) : "memory");
-}
-MEGALOOM_DEVICE void barrier_arrive(Barrier& barrier) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(&barrier)) : "memory");
-}
-MEGALOOM_DEVICE void barrier_arrive(Barrier& barrier, u32 times) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(&barrier)), "r"(times) : "memory");
-}
-MEGALOOM_DEVICE void barrier_arrive_expecting(Barrier& barrier, u32 bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(&barrier)), "r"(bytes)
-               : "memory");
-}
 /// Sleeps for a short while at most.
 MEGALOOM_DEVICE bool barrier_try_wait(Barrier& barrier, u32 parity) {
   u32 passed;
   asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-               : "=r"(passed)
-               : "r"(shared_address(&barrier)), "r"(parity)
-               : "memory");
-  return passed != 0;
-}
-/// Returns at once.
-MEGALOOM_DEVICE bool barrier_test(Barrier& barrier, u32 parity) {
-  u32 passed;
-  asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
                : "=r"(passed)
                : "r"(shared_address(&barrier)), "r"(parity)
                : "memory");
@@ -120,136 +38,11 @@ MEGALOOM_DEVICE void fence_copy_engine() { asm volatile("fence.proxy.async;" :::
 /// The same for shared memory alone, and for wgmma's reads too.
 MEGALOOM_DEVICE void fence_shared_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-/// Streamed bytes are read once a step, so they must not push activations and tables out of L2.
-MEGALOOM_DEVICE void bulk_copy(void* destination, const void* source, u32 bytes, Barrier& landed) {
-  u64 policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;" ::
-          "r"(shared_address(destination)),
-      "l"(source), "r"(bytes), "r"(shared_address(&landed)), "l"(policy)
-      : "memory");
-}
 MEGALOOM_DEVICE void prefetch_l2(const void* source, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes) : "memory");
 }
 
-// ---- Global memory
-
-/// For memory that nothing writes during a launch.
-template <int kCount>
-MEGALOOM_DEVICE Words<kCount> load_constant(const void* source) {
-  Words<kCount> value;
-  u32* word = value.word;
-  if constexpr (kCount == 1) {
-    asm volatile("ld.global.nc.u32 %0, [%1];" : "=r"(word[0]) : "l"(source));
-  } else if constexpr (kCount == 2) {
-    asm volatile("ld.global.nc.v2.u32 {%0, %1}, [%2];" : "=r"(word[0]), "=r"(word[1]) : "l"(source));
-  } else {
-    asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3])
-                 : "l"(source));
-  }
-  return value;
-}
-
-/// Each word is read whole and fresh, but in no order with the others.
-template <int kCount>
-MEGALOOM_DEVICE Words<kCount> load_relaxed(const void* source) {
-  Words<kCount> value;
-  u32* word = value.word;
-  if constexpr (kCount == 1) {
-    asm volatile("ld.relaxed." MEGALOOM_SCOPE ".global.u32 %0, [%1];" : "=r"(word[0]) : "l"(source) : "memory");
-  } else if constexpr (kCount == 2) {
-    asm volatile("ld.relaxed." MEGALOOM_SCOPE ".global.v2.u32 {%0, %1}, [%2];"
-                 : "=r"(word[0]), "=r"(word[1])
-                 : "l"(source)
-                 : "memory");
-  } else {
-    asm volatile("ld.relaxed." MEGALOOM_SCOPE ".global.v4.u32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(word[0]), "=r"(word[1]), "=r"(word[2]), "=r"(word[3])
-                 : "l"(source)
-                 : "memory");
-  }
-  return value;
-}
-
-template <int kCount>
-MEGALOOM_DEVICE void store_relaxed(void* destination, Words<kCount> value) {
-  const u32* word = value.word;
-  if constexpr (kCount == 1) {
-    asm volatile("st.relaxed." MEGALOOM_SCOPE ".global.u32 [%0], %1;" ::"l"(destination), "r"(word[0]) : "memory");
-  } else if constexpr (kCount == 2) {
-    asm volatile("st.relaxed." MEGALOOM_SCOPE ".global.v2.u32 [%0], {%1, %2};" ::"l"(destination), "r"(word[0]),
-                 "r"(word[1])
-                 : "memory");
-  } else {
-    asm volatile("st.relaxed." MEGALOOM_SCOPE ".global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(destination), "r"(word[0]),
-                 "r"(word[1]), "r"(word[2]), "r"(word[3])
-                 : "memory");
-  }
-}
-
-MEGALOOM_DEVICE u32 load_acquire(const u32* source) {
-  u32 value;
-  asm volatile("ld.acquire." MEGALOOM_SCOPE ".global.u32 %0, [%1];" : "=r"(value) : "l"(source) : "memory");
-  return value;
-}
-MEGALOOM_DEVICE void increment_release(u32* counter) {
-  asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
-}
-MEGALOOM_DEVICE void increment_on_peer(u32* counter) {
-  asm volatile("red.release.sys.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
-}
-MEGALOOM_DEVICE void store_release(u32* destination, u32 value) {
-  asm volatile("st.release.gpu.global.u32 [%0], %1;" ::"l"(destination), "r"(value) : "memory");
-}
-MEGALOOM_DEVICE u32 load_from_host(const u32* source) {
-  u32 value;
-  asm volatile("ld.acquire.sys.global.u32 %0, [%1];" : "=r"(value) : "l"(source) : "memory");
-  return value;
-}
-MEGALOOM_DEVICE void publish_to_host(u32* destination, u32 value) {
-  asm volatile("st.release.sys.global.u32 [%0], %1;" ::"l"(destination), "r"(value) : "memory");
-}
-/// In shared or global memory, and relaxed.
-MEGALOOM_DEVICE u32 fetch_add(u32* address, u32 value) { return atomicAdd(address, value); }
-MEGALOOM_DEVICE u32 fetch_increment_ordered(u32* counter) {
-  u32 before;
-  asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], 1;" : "=r"(before) : "l"(counter) : "memory");
-  return before;
-}
-MEGALOOM_DEVICE u32 compare_and_swap(u32* address, u32 expected, u32 desired) {
-  return atomicCAS(address, expected, desired);
-}
-
-// ---- Warps
-
-MEGALOOM_DEVICE u32 shuffle_xor(u32 value, int lanes) { return __shfl_xor_sync(0xFFFFFFFF, value, lanes); }
-MEGALOOM_DEVICE u32 from_first_lane(u32 value) { return __shfl_sync(0xFFFFFFFF, value, 0); }
-/// Among the lanes that happen to be together, which may be this one alone.
-MEGALOOM_DEVICE bool any_active_lane(bool value) { return __any_sync(__activemask(), value); }
-MEGALOOM_DEVICE u32 warp_max(u32 value) { return __reduce_max_sync(0xFFFFFFFF, value); }
-
-/// sums (16 x 8) += a (16 x 16) x b (16 x 8), in the fragment layouts of mma.m16n8k16.
-MEGALOOM_DEVICE void mma(float (&sums)[4], Words<4> a, u32 b0, u32 b1) {
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
-      "{%0, %1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(a.word[0]), "r"(a.word[1]), "r"(a.word[2]), "r"(a.word[3]), "r"(b0), "r"(b1));
-}
-
-/// Four 8 x 8 matrices in shared memory, a word of each, in mma's layout. Row r of matrix m is at `row_of(8 m + r)`.
-template <class RowOf>
-MEGALOOM_DEVICE Words<4> load_matrices(int lane, RowOf row_of) {
-  Words<4> value;
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(value.word[0]), "=r"(value.word[1]), "=r"(value.word[2]), "=r"(value.word[3])
-               : "r"(shared_address(row_of(lane)))
-               : "memory");
-  return value;
-}
-/// The same the other way, but column c of matrix m goes to `row_of(8 m + c)`.
+/// The reverse of load_transposed: column c of matrix m goes to `row_of(8 m + c)`.
 template <class RowOf>
 MEGALOOM_DEVICE void store_transposed(int lane, RowOf row_of, Words<4> value) {
   asm volatile(
@@ -258,61 +51,9 @@ MEGALOOM_DEVICE void store_transposed(int lane, RowOf row_of, Words<4> value) {
       : "memory");
 }
 
-// ---- Arithmetic
-
-MEGALOOM_DEVICE float as_float(u32 bits) { return __uint_as_float(bits); }
-MEGALOOM_DEVICE u32 as_bits(float value) { return __float_as_uint(value); }
-/// Rounds to nearest. A NaN becomes the canonical one, so the result is never poison.
-MEGALOOM_DEVICE u32 pack_bf16(float low, float high) {
-  u32 pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-}
 MEGALOOM_DEVICE u32 multiply_pairs(u32 first, u32 second) {
   u32 pair;
   asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(pair) : "r"(first), "r"(second));
   return pair;
 }
-MEGALOOM_DEVICE u32 multiply_add_pairs(u32 first, u32 second, u32 addend) {
-  u32 pair;
-  asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(first), "r"(second), "r"(addend));
-  return pair;
-}
-/// Two E4M3 in the low half. It rounds to nearest, and saturates.
-MEGALOOM_DEVICE u32 pack_fp8(float low, float high) {
-  unsigned short pair;
-  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
-  return pair;
-}
-/// Each digit of `choice` picks one of the two words' bytes or, with 8 added, fills a byte with that one's sign.
-MEGALOOM_DEVICE u32 pick_bytes(u32 first, u32 second, u32 choice) {
-  u32 picked;
-  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(picked) : "r"(first), "r"(second), "r"(choice));
-  return picked;
-}
-/// The low halves, or the high halves, of two words.
-MEGALOOM_DEVICE u32 pair_halves(u32 first, u32 second, bool high) {
-  return __byte_perm(first, second, high ? 0x7632 : 0x5410);
-}
-MEGALOOM_DEVICE u32 largest_of(u32 a, u32 b, u32 c) { return __vimax3_u32(a, b, c); }
-MEGALOOM_DEVICE float maximum(float a, float b) { return fmaxf(a, b); }
-MEGALOOM_DEVICE float power_of_two(float exponent) {
-  float value;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(exponent));
-  return value;
-}
-MEGALOOM_DEVICE float logarithm(float value) { return logf(value); }
-MEGALOOM_DEVICE float power(float base, float exponent) { return powf(base, exponent); }
-MEGALOOM_DEVICE float square_root(float value) { return sqrtf(value); }
-MEGALOOM_DEVICE float hyperbolic_tangent(float value) { return tanhf(value); }
-MEGALOOM_DEVICE float error_function(float value) { return erff(value); }
-MEGALOOM_DEVICE float reciprocal(float value) { return __fdividef(1.0F, value); }
-MEGALOOM_DEVICE float reciprocal_root(float value) { return rsqrtf(value); }
-/// Reduces the angle in double precision: sincosf would do it through local memory.
-MEGALOOM_DEVICE void sine_cosine(float angle, float& sine, float& cosine) {
-  constexpr double kTurn = 6.283185307179586;
-  const double turns = angle * (1 / kTurn);
-  __sincosf(static_cast<float>((turns - rint(turns)) * kTurn), &sine, &cosine);
-}
-
 }  // namespace megaloom::device

@@ -1,44 +1,8 @@
 #pragma once
 
-// The rest of hopper.cuh: a warpgroup's asynchronous products, and the copies that feed them.
+// A warpgroup's asynchronous matmuls, which only Hopper has. warp_matmuls.cuh stands in for them elsewhere.
 
 namespace megaloom::device {
-
-/// Whole warpgroups call these: two take, and one gives up. A block starts with 168 registers a thread.
-template <int kTaken>
-MEGALOOM_DEVICE void take_registers() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(168 + kTaken));
-}
-template <int kTaken>
-MEGALOOM_DEVICE void give_up_registers() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(168 - 2 * kTaken));
-}
-
-MEGALOOM_DEVICE void sync_with_feeders() { asm volatile("bar.sync 2, %0;" ::"n"(kWideBlockThreads - 32) : "memory"); }
-
-/// 16 bytes from global to shared memory, or zeros if they are not `present`.
-MEGALOOM_DEVICE void copy_async(void* destination, const void* source, bool present) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(destination)), "l"(source),
-               "r"(present ? 16 : 0)
-               : "memory");
-}
-/// Arrives once all of this thread's copies so far have landed.
-MEGALOOM_DEVICE void barrier_arrive_after_copies(Barrier& barrier) {
-  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(&barrier)) : "memory");
-}
-
-/// Once a launch, before the block first uses a map that the host wrote.
-MEGALOOM_DEVICE void acquire_map(const TensorMap* map) {
-  asm volatile("fence.proxy.tensormap::generic.acquire.sys [%0], 128;" ::"l"(map) : "memory");
-}
-MEGALOOM_DEVICE void prefetch_map(const void* map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory"); }
-MEGALOOM_DEVICE void copy_box(void* destination, const void* map, int row, int column, Barrier& landed) {
-  asm volatile(
-      "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
-          shared_address(destination)),
-      "l"(map), "r"(column), "r"(row), "r"(shared_address(&landed))
-      : "memory");
-}
 
 MEGALOOM_DEVICE void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 MEGALOOM_DEVICE void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

@@ -93,7 +93,7 @@ class Feeder : public TaskView {
 
   template <class Tiles>
   MEGALOOM_DEVICE void serve() {
-    for (int map = thread_index() - kBlockThreads; kWide && map < args_.map_count; map += kFeeders)
+    for (int map = thread_index() - kBlockThreads; kWide && kHasBulkCopy && map < args_.map_count; map += kFeeders)
       acquire_map(args_.maps + map);
     for (; kWide; stage_.index = 0) {
       sync_warp();

@@ -5,7 +5,7 @@
 
 namespace megaloom::device {
 
-/// The one thread that walks a worker's queue, hands tasks to the consumers and streams their pages into the ring.
+/// The thread or warp that walks a worker's queue, hands tasks to the consumers and streams their pages into the ring.
 /// Unless a tile streams what this step wrote, it waits on no event: it runs ahead until the ring is full.
 class Loader : public TaskView {
  public:
@@ -15,14 +15,14 @@ class Loader : public TaskView {
   MEGALOOM_DEVICE void run_queue(u32 set, int tokens) {
     set_ = set;
     tokens_ = tokens;
-    control().last_fired = control().recalled = ~0U;
+    if (is_first()) control().last_fired = control().recalled = ~0U;
     // Records are requested a task before they are needed, so the stream never waits for one. A loader that
     // has given up its registers has none for an operator's, and its tasks are long.
     Task task = fetch_task(0);
     Task next = fetch_task(1);
     BoundOperator op;
     if constexpr (!kTradesRegisters) op = operator_of(task);
-    const int last_position = kDecoder && !kWide ? read_places() : 0;
+    const int last_position = kDecoder && !kWide ? once([&] { return read_places(); }) : 0;
     for (int turn = 2;; slot_.advance(kTaskSlots)) {
       const auto advance = [&] {
         task = next;
@@ -31,7 +31,7 @@ class Loader : public TaskView {
         next = fetch_task(turn++);
       };
       int claimed = -1;
-      while (kDynamic && task.op == Task::kDrain && (claimed = claim(task)) < 0) advance();
+      while (kDynamic && task.op == Task::kDrain && (claimed = once([&] { return claim(task); })) < 0) advance();
       if (claimed >= 0) {
         hand_over(args_.tasks[claimed], operator_of(args_.tasks[claimed]));
       } else {
@@ -45,7 +45,7 @@ class Loader : public TaskView {
       }
       tracer_.begin();
       if (at(0) * slot().op.task_tokens < tokens_) Tiles::dispatch(slot().op.tile, *this);
-      tracer_.end(args_, slot().task.id);
+      if (is_first()) tracer_.end(args_, slot().task.id);
     }
   }
 
@@ -56,14 +56,7 @@ class Loader : public TaskView {
 
   /// For a tile that streams, or steers by, what this step wrote. Returns false if a wait gave up.
   MEGALOOM_DEVICE bool await_inputs() {
-    await_previous_kernel();
-    for (int i = 0; i < slot().task.waits; ++i) {
-      const Link link = args_.links[slot().task.first_link + i];
-      if (kGroups && link.counter == control().last_fired) continue;
-      if (!await_counter(args_, slot().task, link, counter(link.counter))) return false;
-      control().last_fired = link.counter;
-    }
-    return true;
+    return once([&] { return await_counters(); });
   }
 
   /// One word of an input, or poison if the wait for it gave up. `meanwhile()` comes between two polls.
@@ -82,9 +75,11 @@ class Loader : public TaskView {
   /// Whether the last call in this step named the same tensor, whose memory must be its own.
   MEGALOOM_DEVICE bool recall(int operand) {
     const auto address = static_cast<u32>(slot().op.operands[operand].address);
-    const bool is_same = address == control().recalled;
-    control().recalled = address;
-    return is_same;
+    return once([&] {
+      const bool is_same = address == control().recalled;
+      control().recalled = address;
+      return is_same;
+    });
   }
 
   /// Waits for a free page, which will be full once copies of `bytes` in all have landed. Where the consumers already
@@ -102,14 +97,39 @@ class Loader : public TaskView {
     } else {
       ++in_flight_;
     }
-    barrier_arrive_expecting(control().page_full[page_.index], bytes);
+    begin_stream(control().page_full[page_.index], bytes);
   }
   MEGALOOM_DEVICE void copy(int offset, const char* source, u32 bytes) {
-    bulk_copy(ring_page(page_.index) + offset, source, bytes, control().page_full[page_.index]);
+    stream(ring_page(page_.index) + offset, source, bytes, control().page_full[page_.index]);
   }
-  MEGALOOM_DEVICE void close_page() { page_.advance(args_.ring_pages); }
+  MEGALOOM_DEVICE void close_page() {
+    end_stream(control().page_full[page_.index]);
+    page_.advance(args_.ring_pages);
+  }
 
  private:
+  static MEGALOOM_DEVICE bool is_first() { return kLoaders == 1 || thread_index() == kConsumers; }
+
+  /// For whatever a warp must do only once, or agree on. All lanes get the answer, and see what the first has seen.
+  template <class Decide>
+  static MEGALOOM_DEVICE auto once(Decide decide) -> decltype(decide()) {
+    if constexpr (kLoaders == 1) return decide();
+    const u32 answer = is_first() ? decide() : 0;
+    sync_warp();
+    return from_first_lane(answer);
+  }
+
+  MEGALOOM_DEVICE bool await_counters() {
+    await_previous_kernel();
+    for (int i = 0; i < slot().task.waits; ++i) {
+      const Link link = args_.links[slot().task.first_link + i];
+      if (kGroups && link.counter == control().last_fired) continue;
+      if (!await_counter(args_, slot().task, link, counter(link.counter))) return false;
+      control().last_fired = link.counter;
+    }
+    return true;
+  }
+
   MEGALOOM_DEVICE void await_oldest() {
     await_barrier(args_, control().page_full[oldest_.index], oldest_.parity);
     oldest_.advance(args_.ring_pages);
@@ -149,6 +169,11 @@ class Loader : public TaskView {
   }
 
   MEGALOOM_DEVICE void hand_over(const Task& task, const BoundOperator& op) {
+    if (is_first()) fill_slot(task, op);
+    if constexpr (kLoaders > 1) sync_warp();
+  }
+
+  MEGALOOM_DEVICE void fill_slot(const Task& task, const BoundOperator& op) {
     await_barrier(args_, control().slot_empty[slot_.index], slot_.parity ^ 1);
     slot().task = task;
     if constexpr (kTradesRegisters) {
@@ -165,7 +190,7 @@ class Loader : public TaskView {
     // Only the loader reads a block, so that both sides agree on the task's pages even if a wait timed out.
     if (kGroups && task.op >= 0 && op.has_blocks) {
       control().blocks[slot_.index] =
-          await_inputs() ? reinterpret_cast<const Block*>(row(kGroupBlocks))[at(0)] : Block{};
+          await_counters() ? reinterpret_cast<const Block*>(row(kGroupBlocks))[at(0)] : Block{};
     }
     barrier_arrive(control().slot_full[slot_.index]);
   }

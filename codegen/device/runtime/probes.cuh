@@ -7,9 +7,10 @@
 namespace megaloom::device {
 
 MEGALOOM_KERNEL(megaloom_read_probe, ProbeArgs) {
-  if (thread_index() != 0) return;
+  if (thread_index() >= kLoaders) return;
   auto* landed = reinterpret_cast<Barrier*>(shared_memory() + kProbePages * kProbePageBytes);
-  for (int slot = 0; slot < kProbePages; ++slot) barrier_init(landed[slot], 1);
+  for (int slot = thread_index(); slot < kProbePages; slot += kLoaders) barrier_init(landed[slot], kLoaders);
+  if constexpr (kLoaders > 1) sync_warp();
   fence_copy_engine();
   for (u32 turn = 0; turn < args.turns + kProbePages; ++turn) {
     const u32 slot = turn % kProbePages;
@@ -18,9 +19,10 @@ MEGALOOM_KERNEL(megaloom_read_probe, ProbeArgs) {
     }
     if (turn >= args.turns) continue;
     const u64 page = static_cast<u64>(turn) * block_count() + block_index();
-    barrier_arrive_expecting(landed[slot], kProbePageBytes);
-    bulk_copy(shared_memory() + slot * kProbePageBytes, args.source + page * kProbePageBytes, kProbePageBytes,
-              landed[slot]);
+    begin_stream(landed[slot], kProbePageBytes);
+    stream(shared_memory() + slot * kProbePageBytes, args.source + page * kProbePageBytes, kProbePageBytes,
+           landed[slot]);
+    end_stream(landed[slot]);
   }
 }
 

@@ -9,12 +9,13 @@
 
 namespace megaloom::device {
 
-constexpr int kTradedRegisters = kWide ? 48 : 56;  // feeders need more than a loader
+constexpr int kTradedRegisters = kWide ? 48 : 56;         // feeders need more than a loader
+constexpr bool kIsFullBlock = kWide || kTradesRegisters;  // it has the three warps after the loader's
 
 MEGALOOM_DEVICE void init_barriers() {
   const int index = thread_index();
   if (index < kMaxRingPages) {
-    barrier_init(control().page_full[index], 1);
+    barrier_init(control().page_full[index], kLoaders);
     barrier_init(control().page_empty[index], kConsumerWarps);
   }
   if (index < kTaskSlots) {
@@ -134,8 +135,8 @@ MEGALOOM_DEVICE void run_megakernel(const LaunchArgs& args) {
     check_rows(args);
   } else {
     if constexpr (kTradesRegisters) give_up_registers<kTradedRegisters>();
-    if (kTradesRegisters && thread_index() >= kBlockThreads) return Feeder(args).serve<Tiles>();
-    if (!is_elected()) return;
+    if (kIsFullBlock && thread_index() >= kBlockThreads) return Feeder(args).serve<Tiles>();
+    if (kLoaders == 1 && !is_elected()) return;
     Loader loader(args);
     for (u32 step = 1;; ++step, state.set ^= 1) {
       const int tokens = begin_step(args, step);
@@ -167,8 +168,8 @@ MEGALOOM_DEVICE void run_operator(const LaunchArgs& args) {
     check_rows(args);
   } else {
     if constexpr (kTradesRegisters) give_up_registers<kTradedRegisters>();
-    if (kTradesRegisters && thread_index() >= kBlockThreads) return Feeder(args).serve<SoleOperator<Tile>>();
-    if (!is_elected()) return;
+    if (kIsFullBlock && thread_index() >= kBlockThreads) return Feeder(args).serve<SoleOperator<Tile>>();
+    if (kLoaders == 1 && !is_elected()) return;
     Loader(args).run_queue<SoleOperator<Tile>>(0, args.tokens);
   }
 }

@@ -29,6 +29,7 @@ class Planner {
   /// Returns the next step's tokens, or 0 if the host must take over.
   MEGALOOM_DEVICE int plan_step(bool may_go_on, bool may_pause = false) {
     if (index_ == kConsumers - 65) memory().aborted = load_relaxed<1>(&args_.alarms->aborted).word[0];
+    if (index_ == kConsumers - 97) memory().is_late = is_late();
 
     const bool is_new = (order_ & Order::kTurn) != slot_.turn;
     const int pages = is_new || slot_.is_running != 0 ? static_cast<int>(order_ & Order::kPages) : slot_.pages;
@@ -43,7 +44,7 @@ class Planner {
     if (may_pause && add_up(needs_host ? 1 : 0, 0).all > 0) may_go_on = false;
     const bool has_room = tallies_.reports - memory().reports_read + kMaxSlots <= kReportRing &&
                           tallies_.logprobs - memory().logprobs_read + budget() <= kLogprobRing;
-    const int tokens = lay_out(may_go_on && has_room);
+    const int tokens = lay_out(may_go_on && has_room && !memory().is_late);
     if (has_slot()) state_.slots[index_] = slot_;
     if (index_ == 0) state_.tallies = tallies_;
     sync_consumers();
@@ -65,6 +66,7 @@ class Planner {
     u32 reports_read;
     u32 logprobs_read;
     u32 aborted;
+    bool is_late;
   };
   struct Sum {
     int before = 0;
@@ -74,6 +76,13 @@ class Planner {
   static MEGALOOM_DEVICE Scratch& memory() { return scratch<Scratch>(); }
   [[nodiscard]] MEGALOOM_DEVICE bool has_slot() const { return index_ < serving_.slots; }
   [[nodiscard]] MEGALOOM_DEVICE int budget() const { return serving_.buckets[serving_.bucket_count - 1].tokens; }
+
+  [[nodiscard]] MEGALOOM_DEVICE bool is_late() const {
+    if (serving_.longest_launch_ns == 0) return false;
+    const u64 now = now_ns();
+    if (state_.first_planned_ns == 0) state_.first_planned_ns = now;
+    return now - state_.first_planned_ns > serving_.longest_launch_ns;
+  }
 
   /// Of every slot's value: all of them, and those whose key is below this slot's.
   [[nodiscard]] MEGALOOM_DEVICE Sum add_up(int value, u32 key) const {

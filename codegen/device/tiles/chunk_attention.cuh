@@ -78,7 +78,8 @@ class ChunkAttention {
 
   static constexpr int kDim = Config::kHeadDim;
   static constexpr int kGroup = Config::kGroup;
-  static constexpr int kWarpTokens = 16 / kGroup;
+  static constexpr int kWarpTokens = Config::kWarpTokens;
+  static constexpr int kWideRows = 16 / kGroup * kGroup;           // of a warp, in a long run
   static constexpr int kUnits = kConsumerWarps / Config::kSlices;  // each a warp, or one for each slice of a head
   using Cache = CacheHead<Config>;
   using Parts = Merge<kDim, kGroup>;
@@ -131,10 +132,8 @@ class ChunkAttention {
   static MEGALOOM_DEVICE void attend_wide(Consumer& consumer, const Item& item, int round) {
     using Wide = WideSoftmax<Config>;
     if (item.keys.begin < item.keys.end) consumer.begin_own_feed(round);  // or the feeders could outlast the task
-    const int first_query = thread_index() / 32 * kWarpTokens * kGroup;
-    const auto exists = [&](int row) {
-      return row < kWarpTokens * kGroup && first_query + row < item.run.tokens * kGroup;
-    };
+    const int first_query = thread_index() / 32 * kWideRows;
+    const auto exists = [&](int row) { return row < kWideRows && first_query + row < item.run.tokens * kGroup; };
     Wide softmax([&](int row) { return exists(row) ? head_of(consumer, kQuery, item, first_query + row) : nullptr; });
     if constexpr (Config::kSinks) softmax.begin_with(sinks_of(consumer, item, true));
     KeyRange seen[2];

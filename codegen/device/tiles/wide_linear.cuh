@@ -37,7 +37,7 @@ class WideLinear {
   }
 
   static MEGALOOM_DEVICE void feed(Feeder& feeder, int /*argument*/)
-    requires(!Config::kGrouped && !Config::kListed)
+    requires(kHasBulkCopy && !Config::kGrouped && !Config::kListed)
   {
     const Share share(feeder, 0);
     feeder.copy_boxes<kStages, kTokens, Config::kBoxRows>(kInput, share.first_row, share.tokens, share.begin, share.end,
@@ -53,10 +53,11 @@ class WideLinear {
   static constexpr int kStageBytes = kTokens * FeedRows::kChunkBytes;
   static constexpr int kWarpStrips = Config::kWarpStrips;
   static constexpr int kPassStrips = kWarpStrips * kConsumerWarps;
-  static constexpr bool kGathers = Config::kGrouped || Config::kListed;
+  /// The feeders copy row by row, and not through the copy engine.
+  static constexpr bool kGathers = !kHasBulkCopy || Config::kGrouped || Config::kListed;
   /// wgmma reads the weights from the ring itself, and each warpgroup takes one band of all strips. Otherwise they pass
   /// through registers, and each warp takes its own strips.
-  static constexpr bool kIsDirect = format_of<Config>().is_plain() && kWarpStrips == 1;
+  static constexpr bool kIsDirect = kHasWgmma && format_of<Config>().is_plain() && kWarpStrips == 1;
   using Epilogue = WideEpilogue<Config, kIsDirect, kOutput, kBias, kResidual>;
   static constexpr int kBlock = 2 * kChunkColumns;  // columns that a warp multiplies before it turns to its other strip
   /// A page has a part of each of some strips. It has all of a pass if it outlasts a block, and else only 8: memory is
@@ -130,8 +131,11 @@ class WideLinear {
                            .rows = share.tokens,
                            .stages = kStages,
                            .stage_bytes = kStageBytes});
-    // Blocks of a group or a list come in all sizes.
-    if constexpr (kGathers && kTokens > 64) {
+    // Blocks of a group or a list come in all sizes, and without wgmma, so do small batches.
+    if constexpr (!kHasWgmma && (Config::kListed || kTokens == 64)) {
+      if (share.tokens <= 32) return run_passes<32>(consumer, share);
+    }
+    if constexpr ((Config::kGrouped || Config::kListed) && kTokens > 64) {
       if (share.tokens <= 64) return run_passes<64>(consumer, share);
     }
     if constexpr (Config::kGrouped && kTokens > 128) {

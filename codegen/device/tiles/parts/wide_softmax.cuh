@@ -5,13 +5,13 @@
 
 namespace megaloom::device {
 
-/// A warpgroup's running softmax over blocks of 128 keys, on wgmma, for 16 queries a warp. The feeders bring a block's
-/// keys in one stage and its values in the next, each as slabs of 64 dimensions. While one warpgroup weighs its scores,
-/// the other has the tensor cores.
+/// A warpgroup's running softmax over large blocks of keys, on wgmma, for 16 queries a warp. The feeders bring a
+/// block's keys in one stage and its values in the next, each as slabs of 64 dimensions. While one warpgroup weighs its
+/// scores, the other has the tensor cores.
 template <class Config>
 class WideSoftmax {
  public:
-  static constexpr int kKeys = 128;
+  static constexpr int kKeys = Config::kStageKeys;
 
   /// By the feeders. Rows past the end are zeros.
   static MEGALOOM_DEVICE void feed(Feeder& feeder, const CacheHead<Config>& cache, KeyRange range, int key_operand) {
