@@ -188,6 +188,20 @@ class Command {
     return *this;
   }
 
+  Command& drafted() {
+    app_.add_option("--draft", options_.draft.name,
+                    "Speculative decoding with ngram, a smaller model, or an EAGLE-3 head")
+        ->check(is_named);
+    count("--draft-tokens", options_.draft.tokens,
+          "Drafts of a sequence in one round, at most (default 4, or 3 with a head)");
+    app_.add_option("--draft-quantize", options_.draft.quantize, "As --quantize, for the drafter")
+        ->check(CLI::IsMember(quantize_choices()));
+    for (const char* flag : {"--prompt", "--costs"}) {
+      if (CLI::Option* other = app_.get_option_no_throw(flag)) other->excludes("--draft");
+    }
+    return *this;
+  }
+
   /// It follows the flags that it excludes.
   Command& alike() {
     CLI::Option* like = app_.add_option("--like", options_.like, "Run the code meant for this card: " + card_flags())
@@ -236,7 +250,7 @@ class Command {
 };
 
 void add_run(Command command, Options& options) {
-  command.workload().serving().tuned().alike();
+  command.workload().serving().tuned().alike().drafted();
   command->add_option("--device", options.device, "Where to run (default cuda)")
       ->check(CLI::IsMember({"cuda", "emulator", "reference"}));
   const auto take = [&options](const std::string& text) {
@@ -278,12 +292,12 @@ void add_profile(Command command, Options& options) {
   command->add_option("--costs", options.costs, "Predict with the costs in this trace of the same workload and shape")
       ->check(is_named)
       ->excludes("--device", "--target", "--db", "--steps");
-  command.alike();
+  command.alike().drafted();
   command->add_flag("--no-advice", options.skips_advice, "Do not look for changes to try, which takes a few seconds");
 }
 
 void add_tune(Command command, Options& options) {
-  command.workload().shapes().measured().stored().executed();
+  command.workload().shapes().measured().stored().executed().drafted();
   command->get_option("--replay")->excludes("--device");
   command->get_option("--remote")->excludes("--executor", "--sbatch");
   command.duration("--budget", options.tuning.budget,
@@ -348,7 +362,7 @@ void add_check(Command command, Options& options) {
 }
 
 void add_export(Command command, Options& options) {
-  command.workload().shapes().measured().tuned();
+  command.workload().shapes().measured().tuned().drafted();
   command->get_option("--batch")->description(
       "The most sequences of a step (default 1), or tokens of a program's (default all that it allows)");
   command->get_option("--target")
@@ -374,7 +388,7 @@ void add_graph(Command command, Options& options) {
 }
 
 void add_bench(Command command, Options& options) {
-  command.workload().shapes().prompt().measured().serving().sampled().tuned().alike();
+  command.workload().shapes().prompt().measured().serving().sampled().tuned().alike().drafted();
   auto* requests =
       command->add_option("--requests", options.requests, "Serve the requests of this trace, in JSON Lines or CSV")
           ->excludes("--target", "--context", "--prompt", "--routing");

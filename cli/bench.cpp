@@ -6,6 +6,7 @@
 #include "core/support/error.h"
 #include "core/support/log.h"
 #include "profiler/measure/replay.h"
+#include "profiler/measure/rounds.h"
 #include "runtime/device/cuda_device.h"
 
 namespace megaloom::cli {
@@ -26,20 +27,23 @@ void bench_requests(const Options& options) {
   const ReplayResult result = check_and_replay(device, workload, buckets, shape, requests, options.generation.sampling);
 
   const double throughput = static_cast<double>(result.output_tokens) / result.seconds;
+  const Acceptance acceptance = {result.output_tokens, result.drafted_tokens, result.accepted_tokens};
   if (options.json) {
     const auto both = [](Percentiles times) { return Json{{"median", times.median_us}, {"p99", times.p99_us}}; };
-    return print_json({{"workload", label_of(workload.name, workload.precision)},
-                       {"source", "measured"},
-                       {"device", device.name()},
-                       {"requests", requests.size()},
-                       {"prompt_tokens", result.prompt_tokens},
-                       {"output_tokens", result.output_tokens},
-                       {"seconds", result.seconds},
-                       {"output_tokens_per_s", throughput},
-                       {"first_token_us", both(result.first_token)},
-                       {"per_token_us", both(result.per_token)},
-                       {"launches", result.launches},
-                       {"preemptions", result.preemptions}});
+    Json report = {{"workload", label_of(workload.name, workload.precision)},
+                   {"source", "measured"},
+                   {"device", device.name()},
+                   {"requests", requests.size()},
+                   {"prompt_tokens", result.prompt_tokens},
+                   {"output_tokens", result.output_tokens},
+                   {"seconds", result.seconds},
+                   {"output_tokens_per_s", throughput},
+                   {"first_token_us", both(result.first_token)},
+                   {"per_token_us", both(result.per_token)},
+                   {"launches", result.launches},
+                   {"preemptions", result.preemptions}};
+    if (workload.draft) report.update(acceptance.to_json());
+    return print_json(report);
   }
   fmt::print("{}, measured on {}: {} requests, {} prompt and {} output tokens\n",
              one_line(label_of(workload.name, workload.precision)), device.name(), requests.size(),
@@ -50,6 +54,18 @@ void bench_requests(const Options& options) {
              result.first_token.p99_us / 1e3);
   fmt::print("per token    {:.3f} ms median, {:.3f} ms p99\n", result.per_token.median_us / 1e3,
              result.per_token.p99_us / 1e3);
+  if (workload.draft) fmt::print("speculation  {}, on prompts of random tokens\n", acceptance.text());
+}
+
+void print_round(const RoundTimes& round, const BenchResult& plain, const Machine& machine) {
+  fmt::print("\nAt batch {} and context {}, ", plain.batch, plain.context);
+  if (round.drafts == 0) return fmt::print("no sequence gets drafts.\n");
+  fmt::print(
+      "a round of {} drafts is {} at {:.1f} us: {:.1f} to draft, and {:.1f} to check ({:.2f} plain steps).\nIt pays if "
+      "it gives over {:.2f} "
+      "tokens, which depends on the text: run and bench --requests count them.\n",
+      round.drafts, to_text(machine.source), round.round_us(), round.drafting_us, round.check_us,
+      round.check_us / plain.median_us, round.round_us() / plain.median_us);
 }
 
 }  // namespace
@@ -67,9 +83,24 @@ void bench(const Options& options) {
   std::vector<BenchResult> results;
   results.reserve(plans.size());
   for (const Plan& plan : plans) results.push_back(megaloom::bench(*backend, workload, plan));
-  if (!options.json) return print_results(results, options, workload, backend->machine());
+  std::vector<RoundTimes> rounds;
+  for (const Plan& plan : workload.draft ? std::span(plans) : std::span<Plan>())
+    rounds.push_back(time_round(*backend, workload, plan));
+
+  if (!options.json) {
+    print_results(results, options, workload, backend->machine());
+    for (std::size_t index = 0; index < rounds.size(); ++index)
+      print_round(rounds[index], results[index], backend->machine());
+    return;
+  }
   Json report = provenance(workload, backend->machine());
   report["results"] = to_json(results, options, backend->machine());
+  for (std::size_t index = 0; const RoundTimes& round : rounds) {
+    report["results"][index++]["round"] = {{"drafts", round.drafts},
+                                           {"drafting_us", round.drafting_us},
+                                           {"check_us", round.check_us},
+                                           {"round_us", round.round_us()}};
+  }
   print_json(report);
 }
 

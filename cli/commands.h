@@ -8,6 +8,7 @@
 #include "core/ir/cards.h"
 #include "tuner/tune.h"
 #include "validate/generate.h"
+#include "workloads/draft.h"
 
 namespace megaloom::cli {
 
@@ -21,6 +22,7 @@ struct Options {
   std::string workload;
   int layers = 0;  ///< 0 for all
   Precision precision;
+  DraftRequest draft;
   Knobs pinned;
   bool pins_are_stored = false;
   std::vector<int> batches;   ///< none for the default

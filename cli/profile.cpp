@@ -5,6 +5,7 @@
 #include "core/support/error.h"
 #include "core/support/log.h"
 #include "core/support/outputs.h"
+#include "profiler/measure/rounds.h"
 #include "profiler/trace/export.h"
 #include "profiler/trace/file.h"
 
@@ -18,6 +19,7 @@ trace::Trace record(const Options& options) {
   const Plan plan = select_plan(options, workload, machine, options.shapes().only_target(workload, machine.chip()));
   announce_source(options, machine);
   announce_weights(workload);
+  if (workload.draft) return profile_round(*backend, workload, plan, options.steps);
   return megaloom::profile(*backend, workload, plan, options.steps);
 }
 
@@ -39,8 +41,8 @@ Profile predict_with_costs(const Options& options) {
 Profile open_trace(const Options& options) {
   if (!options.batches.empty() || !options.contexts.empty() || options.layers != 0 ||
       options.precision != Precision() || options.prompt != 0 || !options.routing.empty() || options.steps != 1 ||
-      !options.device.empty() || !options.target.empty() || !options.like.empty() || !options.winners.empty() ||
-      !options.costs.empty()) {
+      !options.device.empty() || !options.target.empty() || !options.like.empty() || !options.draft.name.empty() ||
+      !options.winners.empty() || !options.costs.empty()) {
     throw InputError("{}: a recorded trace has its own shape, precision, steps, costs and device; drop those flags",
                      options.workload);
   }
@@ -81,7 +83,7 @@ void profile(const Options& options) {
   if (!options.csv.empty()) write_output(options.csv, trace::to_csv(trace));
 
   if (other && !options.json) return print_difference(*other, trace);
-  if (!options.skips_advice) found.advice = seek_advice(trace);
+  if (!options.skips_advice && trace.provenance.drafts == 0) found.advice = seek_advice(trace);
   if (!options.json) return print_profile(found);
   Json report = profile_to_json(found);
   if (other) report["diff"] = difference_to_json(*other, trace);

@@ -31,6 +31,14 @@ std::string replay_command(const BenchResult& result, const Options& options, co
 
 }  // namespace
 
+Json Acceptance::to_json() const {
+  return {{"tokens_per_step", tokens_per_step()}, {"drafted_tokens", drafted}, {"accepted_tokens", accepted}};
+}
+
+std::string Acceptance::text() const {
+  return fmt::format("{:.2f} tokens a step: {} of {} drafts were accepted", tokens_per_step(), accepted, drafted);
+}
+
 void print_json(const Json& object) { fmt::print("{}\n", object.dump(2, ' ', false, Json::error_handler_t::replace)); }
 
 void announce_source(const Options& options, const Machine& machine) {

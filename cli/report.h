@@ -11,6 +11,20 @@ namespace megaloom::cli {
 
 using Json = nlohmann::ordered_json;
 
+/// How speculative decoding went.
+struct Acceptance {
+  int64_t new_tokens = 0;
+  int64_t drafted = 0;
+  int64_t accepted = 0;
+
+  /// Of a sequence, over the model's steps that gave it any.
+  [[nodiscard]] double tokens_per_step() const {
+    return static_cast<double>(new_tokens) / static_cast<double>(new_tokens - accepted);
+  }
+  [[nodiscard]] Json to_json() const;
+  [[nodiscard]] std::string text() const;
+};
+
 void print_json(const Json& object);
 
 /// Warns that no GPU was found, if the user did not ask for predictions.

@@ -5,6 +5,7 @@
 #include "core/reference/reference.h"
 #include "core/support/error.h"
 #include "core/support/files.h"
+#include "core/support/log.h"
 #include "core/support/text.h"
 #include "validate/generate.h"
 #include "validate/served_model.h"
@@ -21,13 +22,16 @@ std::vector<Generated> run_reference(const Workload& workload, const GenerationR
 }
 
 std::vector<Generated> run_kernel(runtime::Device& device, KernelBuilder build, const Workload& workload,
-                                  const Options& options, const GenerationRequest& request) {
+                                  const Options& options, const GenerationRequest& request,
+                                  runtime::Statistics& statistics) {
   EngineShape shape = shape_for(request, options.chunk);
   shape.cache.tokens = options.kv_tokens;
   const std::vector<Plan> buckets = select_buckets(options, workload, device, shape.buckets(device.chip()));
   ServedModel model(device, build, workload, buckets, shape.cache);
   announce_weights(workload);
-  return model.generate(request);
+  std::vector<Generated> results = model.generate(request);
+  statistics = model.engine().statistics();
+  return results;
 }
 
 void write_logits(const std::string& path, const std::vector<Generated>& results, int64_t vocabulary) {
@@ -66,17 +70,24 @@ void run_language_model(const Options& options, const Workload& workload) {
 
   // The reference keeps no weights, but would read a model that is larger than memory from disk at every step.
   const std::optional<Runner> runner = open_runner(options.device, 2 * workload.graph.parameters(), options.like);
-  const std::vector<Generated> results = runner ? run_kernel(*runner->device, runner->build, workload, options, request)
-                                                : run_reference(workload, request);
+  runtime::Statistics statistics;
+  const std::vector<Generated> results =
+      runner ? run_kernel(*runner->device, runner->build, workload, options, request, statistics)
+             : run_reference(workload, request);
 
   if (request.keep_logits) write_logits(options.logits, results, workload.config.vocabulary);
   if (request.keep_routes) write_routing(options.saved_routing, results, workload.graph.routers.front());
-  Json tokens = Json::array();
+  Json report = {{"tokens", Json::array()}};
+  int64_t new_tokens = 0;
   for (const Generated& result : results) {
-    tokens.push_back(result.tokens);
+    report["tokens"].push_back(result.tokens);
+    new_tokens += std::ssize(result.tokens);
     if (!options.json) fmt::print("{}\n", join(result.tokens, ","));
   }
-  if (options.json) print_json({{"tokens", tokens}});
+  const Acceptance acceptance = {new_tokens, statistics.drafted_tokens, statistics.accepted_tokens};
+  if (workload.draft) report.update(acceptance.to_json());
+  if (options.json) return print_json(report);
+  if (workload.draft) notice(acceptance.text());
 }
 
 }  // namespace
@@ -85,6 +96,8 @@ void run(const Options& options) {
   const Workload workload = select_workload(options);
   if (options.device == "reference" && (!options.pinned.empty() || !options.winners.empty() || !options.like.empty()))
     throw InputError("the reference has no knobs and no card; drop --set, --db and --like");
+  if (options.device == "reference" && workload.draft)
+    throw InputError("the reference does not speculate; drop --draft");
   (workload.graph.is_decoder() ? run_language_model : run_program)(options, workload);
 }
 

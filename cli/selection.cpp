@@ -46,6 +46,7 @@ Workload select_workload(const Options& options) {
   int64_t context = options.generation.prompts.empty() ? options.prompt : options.generation.context();
   for (const int asked : options.contexts) context = std::max<int64_t>(context, asked);
   workload.fit_rope(context);
+  workload = with_draft(std::move(workload), options.draft);
   check_outputs(options.written, workload.files);
   return workload;
 }
@@ -76,7 +77,8 @@ Plan select_plan(const Options& options, const Workload& workload, const Machine
 }
 
 std::vector<Plan> select_buckets(const Options& options, const Workload& workload, const runtime::Device& device,
-                                 const BucketShape& shape) {
+                                 BucketShape shape) {
+  shape.drafts = most_drafts(workload);
   const std::vector<TunedStep> winners = select_winners(options, workload, device.name(), shape.decode);
   return plan_on(device, options, [&] { return plan_buckets(workload.graph, options.pinned, shape, winners); });
 }

@@ -33,7 +33,7 @@ std::vector<TunedStep> select_winners(const Options& options, const Workload& wo
 Plan select_plan(const Options& options, const Workload& workload, const Machine& machine, const Target& step);
 /// The plans that run and bench --requests serve with.
 std::vector<Plan> select_buckets(const Options& options, const Workload& workload, const runtime::Device& device,
-                                 const BucketShape& shape);
+                                 BucketShape shape);
 
 /// The plan that run gives a program.
 Plan select_program_plan(const Options& options, const Workload& workload, const runtime::Device& device,

@@ -62,12 +62,25 @@ TrafficShapes weigh_traffic(const Traffic& traffic, const Options& options, cons
   return shapes;
 }
 
+/// A step that checks drafts takes the winner for a batch of as many tokens, and the weight of the one that it
+/// replaces.
+void add_checks(TrafficShapes& shapes, int drafts) {
+  for (std::size_t index = 0, count = shapes.targets.size(); index < count; ++index) {
+    Target check = shapes.targets[index];
+    check.batch *= std::clamp(abi::kMostChecked / check.batch, 1, drafts + 1);
+    if (std::ranges::count(shapes.targets, check) > 0) continue;
+    if (shapes.weights.size() == shapes.targets.size()) shapes.weights.push_back(shapes.weights[index]);
+    shapes.targets.push_back(check);
+  }
+}
+
 }  // namespace
 
 void tune(const Options& options) {
   TuneSettings settings = options.tuning;
   settings.began = std::chrono::steady_clock::now();
-  const Workload workload = select_workload(options);
+  const Workload drafted = select_workload(options);
+  const Workload workload = drafted.without_draft();
   const std::optional<Traffic> traffic = read_traffic(options, workload);
   settings.backend = choose_backend(options);
   settings.pinned = options.pinned;
@@ -83,9 +96,10 @@ void tune(const Options& options) {
   });
 
   const Machine machine = executor->describe(settings.backend);
-  const TrafficShapes shapes =
-      traffic ? weigh_traffic(*traffic, options, workload, machine, card_of(settings.backend, machine))
-              : TrafficShapes{options.shapes().targets(workload, machine.chip()), settings.weights};
+  TrafficShapes shapes = traffic
+                             ? weigh_traffic(*traffic, options, workload, machine, card_of(settings.backend, machine))
+                             : TrafficShapes{options.shapes().targets(workload, machine.chip()), settings.weights};
+  add_checks(shapes, most_drafts(drafted));
   settings.weights = shapes.weights;
   megaloom::tune(*executor, machine, workload, shapes.targets, options.database, settings,
                  [&](const TuneProgress& now) {

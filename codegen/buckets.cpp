@@ -14,9 +14,10 @@ std::set<int> usual_sizes(const BucketShape& shape) {
   // The largest must take chunks, which the mma tiles do only if they are planned for more tokens than sequences.
   const int fewest = std::max(sequences, kMmaTokens) + (sequences <= kMaxNarrowBatch ? 1 : 0);
   const int largest = shape.chunk > 1 ? std::max(shape.chunk, fewest) : sequences;
-  std::set<int> sizes = {sequences, largest};
-  for (const int size : {1, 4, 8, 16, 32, 64, 128, 256, 512, 1024}) {
-    if (size < (size <= kMaxNarrowBatch ? sequences : largest)) sizes.insert(size);
+  const int decoded = std::max(sequences, std::min(sequences * (shape.drafts + 1), abi::kMostChecked));
+  std::set<int> sizes = {sequences, decoded, largest};
+  for (const int size : {1, shape.drafts > 0 ? shape.drafts + 1 : 4, 8, 16, 32, 64, 128, 256, 512, 1024}) {
+    if (size < (size <= kMaxNarrowBatch ? decoded : largest)) sizes.insert(size);
   }
   return sizes;
 }
@@ -25,17 +26,20 @@ Target step_of(const BucketShape& shape, int tokens) {
   Target step = shape.decode;
   step.batch = tokens;
   if (tokens <= shape.decode.batch) return step;
+  const bool is_prompt = tokens > shape.decode.batch * (shape.drafts + 1);
   // A prompt needs a context as long as itself.
   return {.workers = step.workers,
           .arch = step.arch,
           .batch = tokens,
-          .context = std::max(step.context, shape.chunk),
+          .context = is_prompt ? std::max(step.context, shape.chunk) : step.context,
           .sequences = shape.decode.batch};
 }
 
 /// A step with no winner still shares the winners' cache.
 Plan plan_leniently(const Graph& graph, const Knobs& pinned, const Target& step, const std::vector<TunedStep>& tuned) {
-  if (const TunedStep* winner = tuned_for(tuned, step)) return compile_leniently(graph, pinned, step, winner->knobs);
+  Target alike = step;
+  if (step.checks_drafts()) alike.sequences = 0;  // its matmuls are those of a batch of as many tokens
+  if (const TunedStep* winner = tuned_for(tuned, alike)) return compile_leniently(graph, pinned, step, winner->knobs);
   return compile_leniently(graph, pinned, step, tuned.empty() ? Knobs() : resident_knobs(tuned.front().knobs));
 }
 
@@ -74,9 +78,28 @@ std::vector<Plan> plan_buckets(const Graph& graph, const Knobs& pinned, const Bu
   std::vector<Plan> plans(by_size.size());
   parallel_for(std::ssize(plans), [&](int64_t index) {
     const Target& step = std::next(by_size.begin(), index)->second;
-    plans[index] = step.batch == strict ? asked : plan_leniently(graph, pinned, step, tuned);
+    if (shape.drafts > 0) {
+      plans[index] = plan_leniently(graph, pinned, checking_step(step, shape.drafts), tuned);
+    } else {
+      plans[index] = step.batch == strict ? asked : plan_leniently(graph, pinned, step, tuned);
+    }
   });
   return plans;
+}
+
+Target checking_step(Target step, int drafts) {
+  step.duty = Target::Duty::kChecks;
+  // Past the mma tiles, a batch's kernel takes chunks as it is.
+  if (step.batch <= (step.has_prompts() ? abi::kMostChecked : kMaxNarrowBatch))
+    step.sequences = std::min(step.sequence_count(), static_cast<int>(ceil_div(step.batch, drafts + 1)));
+  return step;
+}
+
+Plan plan_drafting(const Graph& drafter, const Plan& model, int tokens) {
+  Target step = Target::on(model.target.chip(), tokens, model.target.context);
+  step.sequences = std::min(model.target.sequence_count(), tokens - 1);
+  step.duty = Target::Duty::kDrafts;
+  return compile(drafter, {{"kv_page", std::to_string(model.kv_page_tokens)}}, step);
 }
 
 }  // namespace megaloom

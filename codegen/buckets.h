@@ -13,8 +13,9 @@ struct TunedStep {
 };
 
 struct BucketShape {
-  Target decode;  ///< a step in which every sequence that may run takes one token
-  int chunk = 1;  ///< tokens of the largest step, which prompts fill; 1 for none
+  Target decode;   ///< a step in which every sequence that may run takes one token
+  int chunk = 1;   ///< tokens of the largest step, which prompts fill; 1 for none
+  int drafts = 0;  ///< of a sequence, at most
 };
 
 /// The winner whose kernel takes steps of this size, if any: it also serves the batches just below its own. `tuned` is
@@ -29,5 +30,11 @@ Plan plan_step(const Graph& graph, const Knobs& pinned, const Target& step, cons
 /// They also apply to the other buckets, wherever they are valid there.
 std::vector<Plan> plan_buckets(const Graph& graph, const Knobs& pinned, const BucketShape& shape,
                                const std::vector<TunedStep>& tuned = {});
+
+/// The same step for a kernel that checks up to so many drafts of each sequence.
+Target checking_step(Target step, int drafts);
+
+/// A drafter's plan for the step of one of the model's, whose page table it shares. It always takes chunks.
+Plan plan_drafting(const Graph& drafter, const Plan& model, int tokens);
 
 }  // namespace megaloom

@@ -104,6 +104,8 @@ constexpr int kControlBytes = {};
 constexpr int kPageBytes = {};
 constexpr int kScratchBytes = {};
 constexpr bool kDecoder = {};
+constexpr bool kChecksDrafts = {};
+constexpr bool kMakesDrafts = {};
 constexpr bool kWide = {};
 constexpr bool kTradesRegisters = {};
 constexpr bool kGroups = {};
@@ -118,7 +120,8 @@ constexpr bool kTrace = {};
 )",
       emit_arch(plan.target.arch) + (plan.ranks.count() > 1 ? "#define MEGALOOM_SCOPE \"sys\"\n\n" : ""),
       plan.ranks.count(), plan.shared.operands, plan.shared.places, plan.shared.control_bytes(), plan.shared.page_bytes,
-      plan.shared.scratch_bytes, is_decoder, plan.tiles.is_wide(), plan.trades_registers(),
+      plan.shared.scratch_bytes, is_decoder, plan.target.duty == Target::Duty::kChecks,
+      plan.target.duty == Target::Duty::kDrafts, plan.tiles.is_wide(), plan.trades_registers(),
       std::ranges::any_of(plan.grids, &TaskGrid::has_blocks), std::ranges::any_of(plan.grids, &TaskGrid::steers),
       !plan.dynamic.queues.empty(), plan.graph.fewest_bits() < 16, trace);
   std::set<std::string> headers;

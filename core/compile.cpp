@@ -123,7 +123,8 @@ Plan compile(const Graph& graph, const Knobs& pinned, const Target& target, cons
   plan.graph = split_reductions(std::move(plan.graph), plan.target, plan.tiles, knobs);
   plan.graph = fuse_sums(std::move(plan.graph), knobs);
   plan.graph = fuse_merges(std::move(plan.graph), plan.target, plan.tiles, knobs);
-  if (plan.tiles.is_wide() && target.has_prompts()) plan.graph = skip_unwanted_logits(std::move(plan.graph), target);
+  if (plan.tiles.is_wide() && target.has_prompts() && !target.checks_drafts())
+    plan.graph = skip_unwanted_logits(std::move(plan.graph), target);
   show("split", print_graph, plan.graph);
   tile(plan, knobs);
   show("tiled", print_grids, plan);

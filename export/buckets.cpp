@@ -3,6 +3,7 @@
 #include "core/support/error.h"
 #include "export/kind.h"
 #include "profiler/simulator/simulator.h"
+#include "workloads/draft.h"
 
 namespace megaloom {
 namespace {
@@ -18,7 +19,7 @@ Buckets plan_bundle(const Workload& workload, const Knobs& pinned, const Target&
                     int chunk, const std::vector<TunedStep>& tuned) {
   chunk = workload.graph.has_cache() ? static_cast<int>(std::min<int64_t>(chunk, workload.config.rope.context)) : 1;
   Buckets buckets = {card.name, decode.batch};
-  for (Plan& plan : plan_buckets(workload.graph, pinned, {decode, chunk}, tuned)) {
+  for (Plan& plan : plan_buckets(workload.graph, pinned, {decode, chunk, most_drafts(workload)}, tuned)) {
     const double time = predict(plan, card);
     buckets.all.push_back({std::move(plan), Source::kPredicted, time});
   }

@@ -14,8 +14,8 @@
 #include "export/sources.h"
 #include "runtime/device/cuda_device.h"
 #include "validate/checker.h"
+#include "validate/package.h"
 #include "validate/program_checks.h"
-#include "workloads/package.h"
 
 namespace megaloom {
 namespace {
@@ -138,8 +138,9 @@ nlohmann::ordered_json describe_buckets(const Buckets& buckets, const Package& p
 
 /// Compiles one card's kernels, and adds their files.
 Package add_kernels(FileTree& files, const Workload& workload, const Buckets& buckets, const std::string& variant) {
-  const std::vector<Plan> plans = plans_of(buckets);
-  Package package = make_package(workload, build_all(build_for_gpu, plans), buckets.max_sequences);
+  std::vector<Plan> plans = plans_of(buckets);
+  Package package = build_package(build_for_gpu, workload, plans, buckets.max_sequences);
+  std::ranges::move(plan_drafter(workload, plans), std::back_inserter(plans));
   auto plan = plans.begin();
   for (Kernel* kernel : package.kernels()) {
     kernel->manifest.variant += variant;

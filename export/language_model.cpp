@@ -8,6 +8,7 @@
 #include "export/kind.h"
 #include "export/self_test/expectation.h"
 #include "manifest/serving_abi.h"
+#include "workloads/draft.h"
 
 namespace megaloom {
 namespace {
@@ -48,7 +49,7 @@ Expected expect_of_decoder(const Workload& workload, const Package& package) {
       fmt::format(".length = {}, .starts = {{{}}}, .column_step = {}", length, join(starts, ", "), column_step)};
   for (int row = 0; row < std::ssize(rows); ++row) {
     const std::vector<float> logits = reference.logits(row);
-    for (std::size_t column = 0; column < logits.size(); column += column_step)
+    for (int64_t column = 0; column < manifest.vocabulary; column += column_step)
       expected.add_rounded({&logits[column], 1});
     for (const std::size_t pool : self_test::compared_pools(pools)) {
       const std::size_t width = static_cast<std::size_t>(pools[pool].heads) * pools[pool].width;
@@ -74,6 +75,10 @@ void describe_model(const Workload& workload, const Package& package, nlohmann::
                             {"max_context", config.rope.context},
                             {"eos_token_ids", config.stop_tokens},
                             {"kv_cache", workload.precision.kv_cache}});
+  if (workload.draft) {
+    constexpr std::array kKinds = {"", "ngram", "model", "eagle3"};
+    manifest["draft"] = {{"kind", kKinds.at(workload.draft->drafter)}, {"tokens", workload.draft->tokens}};
+  }
   manifest["max_sequences"] = package.max_sequences;
   manifest["page_tokens"] = package.buckets.front().manifest.kv_page_tokens;
 }

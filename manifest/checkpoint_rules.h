@@ -59,7 +59,9 @@ struct CheckpointRules {
   std::vector<Tie> ties;
   std::vector<std::string> ignored;   ///< how the names of tensors that are no weights end
   std::vector<std::string> left_out;  ///< how those of other models begin, such as a vision tower's
-  bool allows_unused = false;         ///< the kernels run only a part of the model
+  std::vector<std::string>
+      borrowed;                ///< a drafter's weights that its model's checkpoint supplies, if its own lacks them
+  bool allows_unused = false;  ///< the kernels run only a part of the model
   std::vector<Expectation> config;
   Quantization quantization;  ///< unless a checkpoint has a config of its own
   bool rounds = false;        ///< weights that are not quantized may be, as they are loaded

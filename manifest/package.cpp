@@ -16,9 +16,10 @@ class Walker {
   explicit Walker(Move move) : move_(std::move(move)) {}
 
   void walk(Package& package) {
-    auto& [buckets, checkpoint, ports, max_context, max_sequences, stop_tokens, repetition_penalty, refusal,
-           other_cards] = package;
-    all(buckets, checkpoint, ports, max_context, max_sequences, stop_tokens, repetition_penalty, refusal, other_cards);
+    auto& [buckets, checkpoint, ports, max_context, max_sequences, stop_tokens, repetition_penalty, refusal, drafting,
+           drafter, other_cards] = package;
+    all(buckets, checkpoint, ports, max_context, max_sequences, stop_tokens, repetition_penalty, refusal, drafting,
+        drafter, other_cards);
   }
 
  private:
@@ -46,11 +47,17 @@ class Walker {
     auto& [name, is_output, type, width, stride, limit, is_split] = port;
     all(name, is_output, type, width, stride, limit, is_split);
   }
+  void walk(Package::Drafting& drafting) {
+    auto& [drafter, most_drafts, cost, token_map] = drafting;
+    all(drafter, most_drafts, cost, token_map);
+  }
+
   void walk(CheckpointRules& rules) {
-    auto& [aliases, fused_experts, ties, ignored, left_out, allows_unused, config, quantization, rounds] = rules;
+    auto& [aliases, fused_experts, ties, ignored, left_out, borrowed, allows_unused, config, quantization, rounds] =
+        rules;
     auto& [formats, gptq_version, has_zero_points] = quantization;
-    all(aliases, fused_experts, ties, ignored, left_out, allows_unused, config, formats, gptq_version, has_zero_points,
-        rounds);
+    all(aliases, fused_experts, ties, ignored, left_out, borrowed, allows_unused, config, formats, gptq_version,
+        has_zero_points, rounds);
   }
   template <class Pair>
     requires std::same_as<Pair, CheckpointRules::Alias> || std::same_as<Pair, CheckpointRules::Tie> ||
@@ -119,7 +126,9 @@ std::vector<Kernel*> Package::kernels() {
   std::vector<Kernel*> all;
   all.reserve(buckets.size());
   for (Kernel& kernel : buckets) all.push_back(&kernel);
-  for (Package& other : other_cards) std::ranges::copy(other.kernels(), std::back_inserter(all));
+  for (std::vector<Package>* others : {&drafter, &other_cards}) {
+    for (Package& other : *others) std::ranges::copy(other.kernels(), std::back_inserter(all));
+  }
   return all;
 }
 

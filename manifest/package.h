@@ -6,6 +6,7 @@
 #include <memory>
 #include "manifest/checkpoint_rules.h"
 #include "manifest/manifest.h"
+#include "manifest/serving_abi.h"
 
 namespace megaloom {
 
@@ -27,6 +28,13 @@ struct Package {
     bool is_split = false;
   };
 
+  struct Drafting {
+    abi::Drafter drafter = abi::kNoDrafter;
+    int most_drafts = 0;
+    float cost = 0;              ///< as in abi::Speculation
+    std::vector<int> token_map;  ///< the same
+  };
+
   std::vector<Kernel> buckets;  ///< smallest first
   CheckpointRules checkpoint;
   std::vector<Port> ports;
@@ -38,11 +46,13 @@ struct Package {
   float repetition_penalty = 1;
   std::string generation_refusal;  ///< names a setting of generation that the model asks for and that we lack
 
+  Drafting drafting;
+  std::vector<Package> drafter;      ///< one, if it drafts with kernels
   std::vector<Package> other_cards;  ///< the same model, with kernels for other GPUs
 
   [[nodiscard]] bool is_program() const { return !ports.empty(); }
   [[nodiscard]] const Chip& chip() const { return buckets.front().manifest.chip; }
-  /// Those of its other cards too.
+  /// Its buckets, then its drafter's, then those of its other cards.
   std::vector<Kernel*> kernels();
 };
 

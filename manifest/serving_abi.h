@@ -15,6 +15,8 @@ constexpr int kMostBiases = 1024;
 constexpr int kMostTopLogprobs = 20;
 constexpr u32 kReportRing = 16384;
 constexpr u32 kLogprobRing = 4096;
+constexpr int kMostDrafts = 7;    ///< of one sequence, in one round
+constexpr int kMostChecked = 64;  ///< rows of a step that checks drafts
 
 struct Penalties {
   float repetition = 1;  ///< of tokens in the prompt or the output
@@ -31,6 +33,7 @@ struct Bias {
 struct alignas(8) TokenHistory {
   static constexpr u32 kInPrompt = 1;
   static constexpr u32 kPerOutput = 2;
+  static constexpr u32 kFirstDraft = 1U << (32 - kMostDrafts);  ///< a bit for each draft of the step under way
 
   float bias;
   u32 uses;
@@ -62,14 +65,17 @@ struct Order {
 
 enum Finish : u32 { kRunning, kStopped, kLengthReached, kCancelled, kNoLogits, kFailed };
 
-/// What a step did for one slot.
+/// What a step did for one slot. With drafts, each token that it gave has one.
 struct alignas(16) Report {
   short slot;
   short row;  ///< of the logits that gave the token
   int token;  ///< -1 within a prompt, and with a cancellation that came between tokens
   int cached;
   unsigned short logprob_rows;  ///< its last ones, whose log-probabilities come next in their ring
-  unsigned short finish;
+  unsigned char finish;
+  // Only with a step's last token.
+  unsigned char drafts : 4;
+  unsigned char unused_rows : 4;  ///< of the drafts that were not taken. They have log-probabilities if this one has
 };
 
 /// Of the token that follows a row, and of the likeliest ones, from the logits as the model gave them.
@@ -88,7 +94,8 @@ struct Channel {
   Bias biases[kMaxSlots][kMostBiases];
 
   alignas(128) u32 reports_written;
-  int wanted_bucket;
+  int wanted_buckets[2];  ///< of the model, and of its drafter
+  int wants_drafter;
   int planned_tokens;  ///< for a host that launches each step itself
   Report reports[kReportRing];
   Logprobs logprobs[kLogprobRing];
@@ -111,12 +118,38 @@ struct Tallies {
   u32 logprobs;
 };
 
+enum Drafter : u32 { kNoDrafter, kLookup, kSmallerModel, kFeatureHead };
+
+/// A slot's part in speculative decoding.
+struct Draft {
+  float acceptance;  ///< of its recent drafts
+  int wanted;
+  int count;
+  int cached;  ///< positions in the drafter's pools
+  int row;     ///< that gave its latest token or draft, counted from 1; 0 if the last step gave it none
+  int is_due;  ///< the drafter's step under way gives it one more
+};
+
+/// Drafting, and then the step that checks the drafts.
+struct Round {
+  enum Stage : u32 { kChecked, kDraftsWanted, kDrafting, kDrafted, kBroken };
+
+  Stage stage;
+  int most_tokens;  ///< of its check, if every sequence drafted all that it may
+  // Of the last check.
+  int tokens;
+  int had_prompts;
+  int plain_steps;  ///< since one had drafts
+};
+
 struct ServingState {
   u32 arrivals;  ///< this and the next two are zero at each launch
   u64 first_planned_ns;
   alignas(32) u32 ticket;
   alignas(32) Tallies tallies;
+  Round round;
   Slot slots[kMaxSlots];
+  Draft drafts[kMaxSlots];
   Request requests[kMaxSlots];
 };
 
@@ -125,6 +158,23 @@ struct Bucket {
   int takes_chunks;  ///< several tokens of a step may belong to one sequence
 };
 
+struct Speculation {
+  Drafter drafter;
+  int most_drafts;
+  float cost;  ///< of one of the drafter's steps, in those of the model
+  int known_stride;
+  int* known;            ///< [slot][known_stride]: a sequence's tokens, and then its drafts
+  const int* token_map;  ///< from the drafter's vocabulary, if that is smaller
+
+  // A head's rows. It adds what it makes of the model's features to what it carries over of its own hidden state.
+  char* features;
+  char* carried;
+  const char* hidden;
+  int feature_bytes;
+  int hidden_bytes;
+};
+
+/// A model and its drafter each have one, with their own buckets.
 struct Serving {
   ServingState* state;
   TokenHistory* histories;  ///< [slot][history_stride]
@@ -145,6 +195,7 @@ struct Serving {
   Sampling* sampling;
   const int* next_tokens;
   u64 longest_launch_ns;  ///< if not 0, a launch begins no step after that
+  Speculation speculation;
 };
 
 }  // namespace megaloom::abi

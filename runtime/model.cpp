@@ -4,6 +4,7 @@
 #include <numeric>
 #include <ranges>
 
+#include <array>
 #include "manifest/error.h"
 
 namespace megaloom::runtime {
@@ -32,6 +33,12 @@ CacheSize shrunk(const Manifest& manifest, const CacheSize& wanted, std::int64_t
         return layout_of(manifest, size_of(sequences, count * manifest.kv_page_tokens)).bytes <= bytes;
       });
   return size_of(sequences, pages * manifest.kv_page_tokens);
+}
+
+/// Rows that all buckets of a model and its drafter must share, and that no caller lends.
+bool is_for_drafting(const Manifest::Tensor& tensor) {
+  return tensor.space == Manifest::Space::kExchange &&
+         std::ranges::count(std::array{"features", "carried", "hidden", "logits"}, tensor.name) > 0;
 }
 
 }  // namespace
@@ -63,21 +70,27 @@ Model::Model(std::shared_ptr<const Package> package, const std::vector<Device*>&
   for (Device* device : ranks) {
     Memory& memory = all.emplace_back(Memory{device, {}, own_caches_.emplace_back(*device, manifest(), size).view()});
     for (const std::string& name : row_names(*package_))
-      memory.rows[name] = own_rows_.emplace_back(*device, manifest().exchanged(name).bytes).address();
+      memory.rows[name] = own_buffers_.emplace_back(*device, manifest().exchanged(name).bytes).address();
   }
   open(std::move(all));
 }
 
 CacheSize Model::fitted(CacheSize size, const Device& device) const {
   const Manifest& largest = manifest();
+  Manifest all_pools = {.batch = largest.batch, .pools = largest.pools, .kv_page_tokens = largest.kv_page_tokens};
   std::int64_t fixed = largest.weight_bytes + workspace_bytes(*package_) +
                        history_bytes(std::min(size.sequences, package_->max_sequences));
   for (const std::string& name : row_names(*package_)) fixed += largest.exchanged(name).bytes;
+  for (const Package& drafter : package_->drafter) {
+    const Manifest& own = drafter.buckets.back().manifest;
+    fixed += own.weight_bytes + workspace_bytes(drafter) + own.exchanged("logits").bytes;
+    for (const Pool& pool : own.pools) all_pools.pools.emplace_back(pool).window = 0;
+  }
   const std::int64_t sharers = largest.shares_gpu() ? std::ssize(largest.devices) : 1;
-  const auto needed = [&] { return sharers * (fixed + layout_of(largest, size).bytes); };
+  const auto needed = [&] { return sharers * (fixed + layout_of(all_pools, size).bytes); };
   const std::int64_t usable = device.free_bytes() / 20 * 19;
   if (needed() > usable && size.tokens == 0 && !package_->is_program())
-    size = shrunk(largest, size, usable / sharers - fixed);
+    size = shrunk(all_pools, size, usable / sharers - fixed);
   if (needed() <= device.free_bytes()) return size;
   throw Error(Failure::kEnvironment,
               concat("this needs ", needed() / 1'000'000, " MB of memory and ", device.name(), " has ",
@@ -89,6 +102,10 @@ void Model::open(std::vector<Memory> ranks) {
   for (Memory& lent : ranks) {
     Rank& rank = ranks_.emplace_back(std::move(lent), manifest());
     auto& [device, rows, cache, workspace] = rank.memory;
+    for (const Manifest::Tensor& tensor : manifest().tensors) {
+      if (is_for_drafting(tensor) && !rows.contains(tensor.name))
+        rows[tensor.name] = allocate_zeros(*device, tensor.bytes);
+    }
     for (std::size_t index = 0; index < teams.size(); ++index) {
       const Kernel& kernel = package_->buckets[index];
       Module& module = *rank.modules.emplace_back(device->load(kernel.image));
@@ -98,6 +115,28 @@ void Model::open(std::vector<Memory> ranks) {
     device->synchronize();
   }
   for (std::vector<Launcher*>& team : teams) buckets_.emplace_back(std::move(team));
+  if (!package_->drafter.empty()) open_drafter();
+}
+
+/// Its windowed layers keep all positions, since it may lag behind the model's window. It may also skip positions,
+/// which must then hold numbers.
+void Model::open_drafter() {
+  const std::shared_ptr<const Package> own(package_, &package_->drafter.front());
+  const abi::PageTable& table = cache().table;
+  Memory memory = {&device(),
+                   rows(),
+                   {.table = table, .window_table = table, .sequences = cache().sequences, .context = cache().context}};
+  memory.rows.erase("logits");
+  for (const Pool& pool : own->buckets.back().manifest.pools) {
+    memory.cache.pools.push_back({allocate_zeros(device(), table.pages * pool.page_bytes(table.page_tokens)),
+                                  dense_strides(pool, table.page_tokens)});
+  }
+  drafter_ = std::make_unique<Model>(own, std::vector{memory});
+}
+
+Address Model::allocate_zeros(Device& device, std::int64_t bytes) {
+  own_buffers_.emplace_back(device, bytes).fill(0);
+  return own_buffers_.back().address();
 }
 
 void Model::load(const WeightProvider& provider) {
@@ -112,11 +151,17 @@ void Model::set_wait_limit(double seconds) {
   for (Rank& rank : ranks_) {
     for (Launcher& launcher : rank.launchers) launcher.set_wait_limit(seconds);
   }
+  if (drafter_) drafter_->set_wait_limit(seconds);
 }
 
 void Model::require_language_model() const {
   require(!package_->is_program(), "a program takes no tokens: call run");
   require(has_weights_, "load the weights first");
+}
+
+void Model::require_serving() const {
+  require_language_model();
+  require(!drafter_ || drafter_->has_weights_, "load the drafter's weights first");
 }
 
 void Model::run(int tokens, int sequence_tokens) {

@@ -43,6 +43,9 @@ class Model {
   /// Also refuses a model without weights.
   void require_language_model() const;
 
+  /// Also refuses one whose drafter has none.
+  void require_serving() const;
+
   /// For the penalties of so many requests, which the serving loop allocates. Tiles read four tokens' at once.
   [[nodiscard]] std::int64_t history_bytes(int requests) const {
     return std::int64_t{requests} * ((manifest().vocabulary + 3) / 4 * 4) * static_cast<int>(sizeof(abi::TokenHistory));
@@ -51,6 +54,8 @@ class Model {
   [[nodiscard]] const Package& package() const { return *package_; }
   [[nodiscard]] const Manifest& manifest() const { return package_->buckets.back().manifest; }
   [[nodiscard]] std::vector<Team>& buckets() { return buckets_; }
+  /// It has the same rows and page table, and weights and pools of its own. Null unless it drafts with kernels.
+  [[nodiscard]] Model* drafter() const { return drafter_.get(); }
   [[nodiscard]] int ranks() const { return static_cast<int>(ranks_.size()); }
   [[nodiscard]] Device& device(int rank = 0) const { return *ranks_[rank].memory.device; }
   [[nodiscard]] const Bindings& rows(int rank = 0) const { return ranks_[rank].memory.rows; }
@@ -68,13 +73,16 @@ class Model {
 
   [[nodiscard]] CacheSize fitted(CacheSize size, const Device& device) const;
   void open(std::vector<Memory> ranks);
+  void open_drafter();
+  Address allocate_zeros(Device& device, std::int64_t bytes);
   Team& bucket_for(int tokens, int sequences);
 
   std::shared_ptr<const Package> package_;
   std::deque<KvCache> own_caches_;
-  std::deque<Buffer> own_rows_;
+  std::deque<Buffer> own_buffers_;
   std::deque<Rank> ranks_;
   std::vector<Team> buckets_;
+  std::unique_ptr<Model> drafter_;
   std::atomic<bool> has_weights_ = false;
 };
 

@@ -24,6 +24,11 @@ PARITY_CHECKS = {
     "bundle parity": ("bundle_parity.py",),
 }
 FAMILY_CHECK = ("hf_parity.py", "--device=cuda", "--short", "--suite=families")
+OTHER_CARDS = ("a100", "rtx4090", "b200")
+CARD_CASES = ("--case", "llama3", "qwen3-moe", "fp8-cache-mixed", "qwen3.5-batch-9",
+              "--prompt-lengths", "13", "1", "70")
+CARD_SOAK = "*Soak*/0"
+DRAFTERS = ("ngram", "eagle3")
 LAUNCHES = ("megakernel", "graph", "barriers")
 NOISY_MODELS = ("qwen3-0.6b",)  # whose check also takes the unfused kernel
 TABLE_TB_PER_S = 3.23
@@ -39,6 +44,7 @@ FORMAT_FLAGS = {
     "fp8": [PLAIN, "--quantize=fp8"],
     "int4": [PLAIN, "--quantize=int4"],
     "fp8 with an fp8 cache": [PLAIN, "--quantize=fp8", "--kv-cache=fp8"],
+    "like rtx4090": [PLAIN, "--like=rtx4090"],
 }
 
 
@@ -94,6 +100,12 @@ SHAPE_ROWS = (
     Row("qwen3-30b-a3b", 1, 1024, 1915, 2250),
     Row("qwen3-30b-a3b", 8, 1024, 8294, 9100, reached_us=9172),
 )
+CARD_ROWS = (
+    Row("llama-3.2-1b", 1, 128, 767, 950, "like rtx4090"),
+    Row("qwen3-8b", 1, 1024, 4735, 5300, "like rtx4090"),
+)
+CHECK_OF_5_TOKENS = 1.06  # plain steps
+EAGLE_ROUND_US = 3900
 BUNDLE_ROWS = [row for row in ROWS if (row.model, row.batch) == ("qwen3-8b", 1)]
 
 
@@ -152,6 +164,30 @@ class Checks:
     def parity(self, script: str, *arguments: str) -> str:
         return "\n" + run(sys.executable, ROOT / "tests/oracle" / script, self.megaloom, *arguments)
 
+    def soak_like(self, card: str) -> str:
+        program, names = self.programs / "megaloom-tests", f"--gtest_filter={CARD_SOAK}"
+        return run(program, names, MEGALOOM_REQUIRE_GPU="1", MEGALOOM_TEST_LIKE=card).splitlines()[-1]
+
+    def memcheck_like(self, card: str) -> str:
+        prompts = [f"--prompt-ids={','.join(['7'] * length)}" for length in (1, 70)]
+        command = (self.megaloom, "run", "qwen3-30b-a3b", "--layers=1", f"--like={card}", "--new-tokens=3")
+        return run("compute-sanitizer", "--error-exitcode=1", *command, *prompts,
+                   MEGALOOM_WAIT_LIMIT="60").splitlines()[-1]
+
+    def round_of(self, *flags: str) -> tuple[Any, float]:
+        """With the factor for this card's read rate."""
+        command = (self.megaloom, "bench", "qwen3-8b", "--context=1024", PLAIN, "--device=cuda", "--json")
+        report = json.loads(run(*command, *flags))
+        return report["results"][0], TABLE_TB_PER_S / report["read_tb_per_s"]
+
+    def check_of_drafts(self) -> str:
+        result, _ = self.round_of("--draft=ngram", "--draft-tokens=4")
+        return within(result["round"]["check_us"] / result["median_us"], CHECK_OF_5_TOKENS, "plain steps")
+
+    def eagle_round(self) -> str:
+        result, scale = self.round_of("--draft=eagle3", "--draft-tokens=3", "--quantize=fp8")
+        return within(result["round"]["round_us"], EAGLE_ROUND_US * scale, "us")
+
     def traffic(self) -> str:
         bundle = self.scratch / "traffic"
         run(self.megaloom, "export", "smollm2-135m", "--batch=16", "--chunk=128", "--set=kv_page=16", "-o", bundle)
@@ -209,7 +245,7 @@ class Checks:
 
 
 def main() -> int:
-    all_parts = ["tests", "parity", "families", "traffic", "steps", "formats", "shapes", "bundle"]
+    all_parts = ["tests", "parity", "families", "traffic", "steps", "formats", "shapes", "cards", "drafts", "bundle"]
     parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
     parser.add_argument("--bin", type=Path, default=ROOT / "build/bin", help="the folder of the built programs")
     parser.add_argument("--only", action="append", choices=all_parts)
@@ -217,6 +253,7 @@ def main() -> int:
     parts = options.only or all_parts
     rows = ROWS if "steps" in parts else ()
     target_rows = (FORMAT_ROWS if "formats" in parts else ()) + (SHAPE_ROWS if "shapes" in parts else ())
+    cards = OTHER_CARDS if "cards" in parts else ()
 
     with tempfile.TemporaryDirectory() as scratch:
         checks = Checks(options.bin.resolve(), Path(scratch))
@@ -232,6 +269,12 @@ def main() -> int:
                 jobs.append(pool.submit(checks.record, name, partial(checks.parity, *command)))
             if "families" in parts:
                 jobs.append(pool.submit(checks.record, "parity of families", partial(checks.parity, *FAMILY_CHECK)))
+            for card in cards:
+                parity = partial(checks.parity, "hf_parity.py", "--device=cuda", *CARD_CASES, f"--extra=--like {card}")
+                jobs.append(pool.submit(checks.record, f"parity like {card}", parity))
+            for drafter in DRAFTERS if "drafts" in parts else ():
+                parity = partial(checks.parity, *PARITY_CHECKS["parity"], f"--extra=--draft {drafter}")
+                jobs.append(pool.submit(checks.record, f"parity with {drafter}", parity))
             for name in checks.short_tests() if "tests" in parts else ():
                 jobs.append(pool.submit(checks.record, name, partial(checks.test, name)))
             for row in (*rows, *target_rows):
@@ -244,8 +287,14 @@ def main() -> int:
             checks.record("tests that time", partial(checks.test, TESTS_THAT_TIME))
         for row in rows:
             checks.record(row.name(), partial(checks.step, row))
-        for row in target_rows:
+        for row in target_rows + (CARD_ROWS if cards else ()):
             checks.record(row.name(), partial(checks.step_to_target, row))
+        for card in cards:
+            checks.record(f"100,000 steps like {card}", partial(checks.soak_like, card))
+            checks.record(f"memcheck like {card}", partial(checks.memcheck_like, card))
+        if "drafts" in parts:
+            checks.record("a check of 5 tokens", checks.check_of_drafts)
+            checks.record("a round of EAGLE-3 in FP8", checks.eagle_round)
         if "bundle" in parts:
             checks.record("default bundle", checks.time_default_bundle)
 

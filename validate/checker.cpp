@@ -121,7 +121,7 @@ Outputs Checker::logits_of(Session& session) { return logits_in(read(session)); 
 Readings Checker::read(Session& session) {
   const NvtxRange range("check");
   Readings readings = KernelReader(*residence_, session, workload_.graph).read(passages_);
-  session.keep_last_rows();
+  if (!target_.checks_drafts()) session.keep_last_rows();
   return readings;
 }
 

@@ -54,6 +54,8 @@ class DecoderSteps {
                           .position = start_of(sequence) + step * chunk(sequence) + offset,
                           .token = static_cast<int>(random_() % workload_.config.vocabulary),
                           .route = target_.routing.route(workload_.graph.routers, routed + std::ssize(rows))});
+          if (workload_.config.head.features > 0)
+            rows.back().inputs = seeded_inputs(workload_.graph.inputs, static_cast<int>(routed + std::ssize(rows)));
         }
       }
     }

@@ -80,7 +80,8 @@ void KernelReader::add_logits(std::span<const Row> rows, Readings& readings) {
     for (int row = first; row < end; ++row) {
       if (!reads_logits(rows, row)) continue;
       std::vector<float> logits = session_.logits(row - first);
-      if (!best.empty() && std::ranges::max_element(logits) - logits.begin() != best[row - first])
+      const auto scores = std::span(logits).first(graph_.vocabulary());  // hidden states may follow
+      if (!best.empty() && std::ranges::max_element(scores) - scores.begin() != best[row - first])
         throw WrongResult("the kernel chose token {}, which does not have the largest logit", best[row - first]);
       readings.push_back({is_from_start_, row, rows[row].position, layers, -1, std::move(logits)});
     }

@@ -3,8 +3,9 @@
 #include "core/support/activity.h"
 #include "runtime/engine/generate.h"
 #include "validate/first_use.h"
+#include "validate/package.h"
 #include "validate/session.h"
-#include "workloads/package.h"
+#include "workloads/draft.h"
 
 namespace megaloom {
 namespace {
@@ -13,7 +14,7 @@ namespace {
 std::shared_ptr<const Package> compile_package(runtime::Device& device, KernelBuilder build, const Workload& workload,
                                                const std::vector<Plan>& buckets, int sequences) {
   require_memory(buckets.front().resident_bytes({}), device.free_bytes(), device.name());
-  auto package = std::make_shared<Package>(make_package(workload, build_all(build, buckets), sequences));
+  auto package = std::make_shared<Package>(build_package(build, workload, buckets, sequences));
   check_first_use(device, build, workload, buckets);
   return package;
 }
@@ -50,6 +51,8 @@ ServedModel::ServedModel(runtime::Device& device, KernelBuilder build, const Wor
       model_(compile_package(device, build, workload, buckets, cache.sequences),
              devices_of(device, buckets.front().ranks), cache) {
   load_weights(model_, provider_of(*workload.weights));
+  if (workload.draft && workload.draft->model)
+    load_weights(*model_.drafter(), provider_of(*workload.draft->model->weights));
 }
 
 std::vector<Generated> ServedModel::generate(const GenerationRequest& request) {

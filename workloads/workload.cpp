@@ -9,6 +9,7 @@
 #include "workloads/checkpoint/hub_cache.h"
 #include "workloads/graph_file/graph_file.h"
 #include "workloads/models/decoder_graph.h"
+#include "workloads/models/eagle3.h"
 #include "workloads/models/presets.h"
 
 namespace megaloom {
@@ -21,6 +22,8 @@ bool is_present(const fs::path& path) {
 }
 
 Workload from_config(const std::string& name, const runtime::ConfigFiles& config) {
+  if (is_eagle(config.model))
+    throw InputError("{} is an EAGLE head, which runs only as the --draft of its model", name);
   Workload workload = {name, read_model_config(config)};
   workload.graph = build_decoder(workload.config);
   return workload;
@@ -91,6 +94,13 @@ Workload Workload::cut(int layers) const {
   }
   apply({.kv_cache = precision.kv_cache}, shorter.graph);
   return shorter;
+}
+
+Workload Workload::without_draft() const {
+  Workload plain = *this;
+  plain.draft.reset();
+  plain.config.feature_layers.clear();
+  return config.feature_layers.empty() ? plain : plain.cut(config.layers());
 }
 
 Workload Workload::only_experts() const {

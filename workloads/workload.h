@@ -10,6 +10,8 @@
 
 namespace megaloom {
 
+struct Draft;
+
 struct Workload {
   std::string name;
   ModelConfig config;
@@ -24,9 +26,12 @@ struct Workload {
   bool is_graph_file = false;  ///< so `config` holds only what a graph tells
   double tolerance = 0;        ///< of the relative error, if the file decides it
   std::shared_ptr<const Example> example;
+  std::shared_ptr<const Draft> draft;  ///< for speculative decoding
 
   /// The same model with at most this many layers. A graph file has none to cut.
   [[nodiscard]] Workload cut(int layers) const;
+  /// As it was before it got one.
+  [[nodiscard]] Workload without_draft() const;
   /// The router and the experts of one layer, with random weights.
   [[nodiscard]] Workload only_experts() const;
   /// The same for one product of its MLP.

@@ -107,6 +107,19 @@ View GraphBuilder::apply(const std::string& role, const Expression& expression, 
   return elementwise(role, Formula::of(expression, all, width));
 }
 
+View GraphBuilder::concatenate(const std::string& role, const std::vector<View>& parts) {
+  int64_t width = 0;
+  for (const View& part : parts) width += part.width;
+  std::vector<Formula::Operand> operands;
+  Expression sum;
+  for (int64_t first = 0; const View& part : parts) {
+    if (first > 0) sum = Expression::call("add", {sum, Expression::variable(static_cast<int>(operands.size()))});
+    operands.push_back({part, Indexing::of({{width, 1, first, part.width}}, 0, part.width)});
+    first += part.width;
+  }
+  return elementwise(role, Formula::of(sum, operands, width));
+}
+
 View GraphBuilder::elementwise(const std::string& role, const Formula& formula) {
   return append(role, Elementwise{activation(role, formula.width), formula});
 }

@@ -31,6 +31,8 @@ class GraphBuilder {
   View silu_gate(const std::string& role, View gate, View up);
   /// An expression of some rows of one width. After the first, an operand may also be a single value.
   View apply(const std::string& role, const Expression& expression, const std::vector<View>& operands);
+  /// Of at most Formula::kMostOperands rows. Of one, it is a copy.
+  View concatenate(const std::string& role, const std::vector<View>& parts);
   View elementwise(const std::string& role, const Formula& formula);
   View reduce(const std::string& role, const Formula& formula, Reduce::Kind kind, int64_t length, float epsilon = 0);
   View self_attention(const std::string& role, View query, View key, View value, int64_t head_dim, bool causal,

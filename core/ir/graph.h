@@ -100,5 +100,9 @@ inline constexpr const char* kSequenceIds = "sequence_ids";
 inline constexpr const char* kSampling = "sampling";
 inline constexpr const char* kLogits = "logits";
 inline constexpr const char* kNextTokens = "next_tokens";
+// And a head that drafts for one: the decoder gives it features, and it carries its own hidden state from step to step.
+inline constexpr const char* kFeatures = "features";
+inline constexpr const char* kCarried = "carried";
+inline constexpr const char* kHidden = "hidden";
 
 }  // namespace megaloom

@@ -2,17 +2,22 @@
 
 #include "core/ir/routing.h"
 #include "manifest/arch.h"
+#include "manifest/serving_abi.h"
 
 namespace megaloom {
 
 /// The machine and the shapes that a plan is made for.
 struct Target {
+  /// In speculative decoding.
+  enum class Duty : std::uint8_t { kNone, kChecks, kDrafts };
+
   int workers = 132;  ///< one per SM
   Arch arch;
   int batch = 1;      ///< the plan runs a step of any number of tokens up to this
   int context = 1;    ///< the plan is tuned for this length and runs any
   int sequences = 0;  ///< that it is tuned for, if prompts make them fewer than the tokens
   Routing routing;    ///< that it is tuned for; it runs any
+  Duty duty = Duty::kNone;
 
   static Target on(const Chip& chip, int batch = 1, int context = 1) {
     return {chip.workers, chip.arch, batch, context};
@@ -21,6 +26,8 @@ struct Target {
   [[nodiscard]] Chip chip() const { return {workers, arch}; }
   [[nodiscard]] int sequence_count() const { return sequences > 0 ? sequences : batch; }
   [[nodiscard]] bool has_prompts() const { return sequence_count() < batch; }
+  /// Whether its further tokens are drafts, whose logits are all read.
+  [[nodiscard]] bool checks_drafts() const { return duty == Duty::kChecks && batch <= abi::kMostChecked; }
   bool operator==(const Target&) const = default;
   [[nodiscard]] Bounds bounds() const { return {{kTokens, batch}, {kSequences, batch}, {kContext, context}}; }
 };

@@ -152,7 +152,11 @@ bool Attention::has_wide_runs(const Target& target) const {
 
 int64_t Attention::run_tokens(const Target& target) const {
   if (has_wide_runs(target)) return kConsumerWarps * (16 / group());
-  return kConsumerWarps / slices(is_roomy(target.arch)) * warp_tokens(target.arch);
+  return kConsumerWarps / run_slices(target.arch) * warp_tokens(target.arch);
+}
+
+int64_t Attention::run_slices(const Arch& arch) const {
+  return head_dim() == 128 && !arch.trades_registers ? 2 : slices(is_roomy(arch));
 }
 
 int64_t Attention::slices(bool has_more_registers) const {

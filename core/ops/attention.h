@@ -105,6 +105,8 @@ struct Attention {
   [[nodiscard]] int64_t warp_tokens(const Arch& arch) const {
     return std::max<int64_t>((is_roomy(arch) ? 16 : 8) / group(), 1);
   }
+  /// Warps that share such a run's keys, each for a part of the values.
+  [[nodiscard]] int64_t run_slices(const Arch& arch) const;
   /// That one task takes.
   [[nodiscard]] int64_t run_tokens(const Target& target) const;
   static bool is_roomy(const Arch& arch) { return arch.trades_registers && !arch.is_small(); }

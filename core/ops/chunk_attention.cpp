@@ -70,20 +70,25 @@ TaskGrid ChunkAttention::tile(const TileContext& context) const {
       attention.with_options({output, query, runs, attention.key_cache, attention.value_cache, parts, arrivals});
   std::vector<Tile::Constant> constants = attention.constants(context);
   // Long runs come in stages of keys or of values, which take what scratch the matmuls have anyway.
-  const int64_t stage_keys = target.arch.has_wgmma ? 128 : 64;
+  const int64_t stage_keys = target.arch.has_wgmma ? 128 : 32;
   const int64_t stage_bytes = 2 * stage_keys * round_up(attention.head_dim(), 64);
   const int64_t matmul_bytes = (target.arch.is_small() ? 3 : 4) * WideLinear::block_tokens(target) * 128;
-  const int64_t stages = attention.has_wide_runs(target) ? std::clamp<int64_t>(matmul_bytes / stage_bytes, 2, 4) : 0;
-  const int64_t slices = attention.slices(Attention::is_roomy(target.arch));
-  constants.insert(
-      constants.end(),
-      {{"kStages", stages}, {"kStageKeys", stage_keys}, {"kWarpTokens", warp_tokens}, {"kSlices", slices}});
+  const bool is_wide = attention.has_wide_runs(target);
+  const int64_t parked = is_wide && !target.arch.trades_registers ? ceil_div(attention.head_dim(), 16) * 3 / 4 : 0;
+  const int64_t parked_bytes = parked * 16 * 32 * kConsumerWarps;
+  const int64_t stages = is_wide ? std::clamp<int64_t>((matmul_bytes - parked_bytes) / stage_bytes, 2, 4) : 0;
+  const int64_t slices = attention.run_slices(target.arch);
+  constants.insert(constants.end(), {{"kStages", stages},
+                                     {"kStageKeys", stage_keys},
+                                     {"kParkedFragments", parked},
+                                     {"kWarpTokens", warp_tokens},
+                                     {"kSlices", slices}});
   return {.shape = {tasks},
           .accesses = accesses,
           .tile = {.name = kName,
                    .constants = constants,
                    .scratch_bytes = std::max(kConsumerWarps / slices * rows * (attention.head_dim() + 2) * 4,
-                                             1024 + stages * stage_bytes),
+                                             1024 + stages * stage_bytes + parked_bytes),
                    .page_bytes = attention.least_page_bytes()},
           .operands = operands,
           .strided = attention.key_cache,

@@ -31,7 +31,7 @@ bool is_wanted(const std::pair<std::string, int>& card, const WinnerQuery& query
 
 /// The latest winner of each shape, all from one card and one source.
 std::vector<StoredStudy> candidates(Database& database, const Workload& workload, const WinnerQuery& query) {
-  const std::string graph = graph_key(workload, query.pinned);
+  const std::string graph = graph_key(workload.without_draft(), query.pinned);
   std::vector<StoredStudy> studies = won_studies(database);
   std::set<std::string> other_cards;
   std::erase_if(studies, [&](const StoredStudy& study) {

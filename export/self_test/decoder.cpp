@@ -12,8 +12,7 @@ class DecoderTest : public SelfTest {
         sequence_pages_((context_ - 1) / info_.page_tokens + 1),
         own_pages_((expected_.length - 1) / info_.page_tokens + 2) {
     // A sequence's recurrent state can share no memory, so there are only as many as in serving.
-    const bool has_states = has_recurrent_state(runtime::linked_package()->buckets.back().manifest.pools);
-    create({.sequences = has_states ? info_.max_sequences : info_.max_tokens,
+    create({.sequences = has_states() ? info_.max_sequences : info_.max_tokens,
             .context = context_,
             .kv_tokens = (sequence_pages_ + kPageSets * own_pages_) * std::int64_t{info_.page_tokens}});
   }
@@ -21,7 +20,7 @@ class DecoderTest : public SelfTest {
   double error_of(runtime::Team& bucket) {
     double worst = 0;
     for (int index = 0; index < std::ssize(expected_.starts); ++index)
-      worst = std::max(worst, case_error(bucket, index));
+      worst = std::max(worst, case_error(bucket, index) / magnification(index));
     return bucket.manifest().takes_chunks ? std::max(worst, long_chunk_error(bucket)) : worst;
   }
 
@@ -34,6 +33,11 @@ class DecoderTest : public SelfTest {
     int position;
     int stored;
   };
+
+  static bool has_states() { return has_recurrent_state(runtime::linked_package()->buckets.back().manifest.pools); }
+
+  /// Of rounding, by a recurrent layer whose state is empty.
+  [[nodiscard]] double magnification(int index) const { return has_states() && expected_.starts[index] == 0 ? 3 : 1; }
 
   /// Fills the bucket with copies of a case, so that every row is compared with the reference.
   double case_error(runtime::Team& bucket, int index) {

@@ -257,6 +257,10 @@ class _Kernels:
     def load_safetensors(self, path: str | os.PathLike[str]) -> None:
         self._run("load_safetensors", os.fsencode(path))
 
+    def load_draft(self, path: str | os.PathLike[str], model_path: str | os.PathLike[str] | None = None) -> None:
+        """The weights of the draft model that it was exported with. A head without an embedding needs `model_path`."""
+        self._run("load_draft", os.fsencode(path), None if model_path is None else os.fsencode(model_path))
+
     def load_random(self) -> None:
         self._run("load_random")
 

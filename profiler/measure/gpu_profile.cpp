@@ -21,6 +21,7 @@ class GpuProfile {
       : device_(device),
         timer_(timer),
         checker_(checker),
+        checks_drafts_(plan.target.checks_drafts()),
         trace_(trace::outline(plan)),
         plain_(checker.admit(build_for_gpu(plan))),
         traced_(checker.open({make_manifest(plan), compile_cubin(plan, true).image})),
@@ -94,7 +95,7 @@ class GpuProfile {
     const NvtxRange range("traced step");
     const std::optional<trace::Activity> kernel = observe("megakernel", [this] {
       traced_->step(checker_.last_step());
-      traced_->keep_last_rows();
+      if (!checks_drafts_) traced_->keep_last_rows();
       traced_->repeat();  // so that the recorded step finds the caches as a running engine would
       recorder_.reset();
       traced_->repeat();
@@ -122,6 +123,7 @@ class GpuProfile {
   runtime::CudaDevice& device_;
   Timer& timer_;
   Checker& checker_;
+  bool checks_drafts_;
   trace::Trace trace_;
   std::unique_ptr<Session> plain_;
   std::unique_ptr<Session> traced_;

@@ -67,6 +67,8 @@ ReplayResult replay(runtime::Engine& engine, const std::vector<RecordedRequest>&
   result.per_token = summarize(gaps);
   result.launches = engine.statistics().launches - before.launches;
   result.preemptions = engine.statistics().preemptions - before.preemptions;
+  result.drafted_tokens = engine.statistics().drafted_tokens - before.drafted_tokens;
+  result.accepted_tokens = engine.statistics().accepted_tokens - before.accepted_tokens;
   return result;
 }
 

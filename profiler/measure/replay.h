@@ -19,6 +19,8 @@ struct ReplayResult {
   Percentiles per_token;    ///< between two tokens of one request
   int64_t launches = 0;
   int64_t preemptions = 0;
+  int64_t drafted_tokens = 0;
+  int64_t accepted_tokens = 0;
 };
 
 /// Submits each request at its arrival, with a prompt of seeded random tokens, and runs until all have ended. Each

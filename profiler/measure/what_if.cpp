@@ -76,6 +76,8 @@ WhatIf::WhatIf(const trace::Trace& trace, const Workload& workload, const Target
   constexpr int kMostWorkers = 1024;
   constexpr int kCorrections = 4;
   const trace::Provenance& origin = trace.provenance;
+  if (origin.drafts > 0)
+    throw InputError("the trace is of a round of speculative decoding; record one without --draft");
   if (target.workers < 1 || target.workers > kMostWorkers || target.context < 1)
     throw InputError("the trace's {} SMs and context of {} cannot be planned for", trace.workers, origin.context);
   if (target.batch != origin.batch || target.context != origin.context ||

@@ -24,7 +24,7 @@ namespace megaloom::trace {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Provenance, workload, source, device, toolchain, version, method, batch,
                                                 context, bytes_per_us, timer_step, traced_us, untraced_us, routing,
-                                                argument, layers, precision, sequences, ranks, gpus, capability,
+                                                argument, layers, precision, sequences, ranks, gpus, drafts, capability,
                                                 stand_in)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Operator, name, role, tile, rank, dynamic, has_blocks, loads, shape)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EdgeMap, op, text)

@@ -45,10 +45,11 @@ struct Provenance {
 
   int ranks = 1;  ///< each has the next run of workers
   int gpus = 1;
+  int drafts = 0;       ///< of each sequence, if a step is a round of speculative decoding
   int capability = 90;  ///< of the card that the kernel was meant for
   int stand_in = 0;     ///< that of the GPU, if it ran another card's code
 
-  [[nodiscard]] bool is_prompt() const { return sequences > 0 && sequences < batch; }
+  [[nodiscard]] bool is_prompt() const { return drafts == 0 && sequences > 0 && sequences < batch; }
 };
 
 struct Operator {

@@ -109,7 +109,7 @@ class RawEvent(ctypes.Structure):
 class Statistics(ctypes.Structure):
     _fields_ = [
         *_fields(c_int32, "running", "waiting", "pages", "free_pages", "cached_pages"),
-        *_fields(c_int64, "preemptions", "cached_tokens"),
+        *_fields(c_int64, "preemptions", "cached_tokens", "drafted_tokens", "accepted_tokens"),
     ]
 
 

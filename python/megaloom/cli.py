@@ -53,6 +53,9 @@ def _parser(command: str, description: str) -> _Parser:
     add("--context", type=_positive, metavar="N", help="Tokens of the longest request (default: the model's limit)")
     add("--chunk", type=_positive, metavar="N", help="Token budget of a step, for chunked prefill (default 512)")
     add("--kv-tokens", type=_positive, metavar="N", help="Positions in the KV cache (default: what is needed and fits)")
+    add("--draft", metavar="ngram|MODEL", help="Speculative decoding with ngram, a smaller model, or an EAGLE-3 head")
+    add("--draft-tokens", type=_positive, metavar="N", help="Drafts of a sequence in one round, at most")
+    add("--draft-quantize", choices=["fp8", "int4", "mxfp4", "nvfp4"], help="As --quantize, for the drafter")
     return parser
 
 

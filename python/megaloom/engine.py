@@ -44,15 +44,20 @@ class Settings:
     context: int = 0
     chunk: int = 0
     kv_tokens: int = 0
+    draft: str = ""
+    draft_tokens: int = 0
+    draft_quantize: str = ""
 
     def __post_init__(self) -> None:
         if self.device not in ("cuda", "emulator"):
             raise InputError(f"device must be cuda or emulator, not {self.device!r}")
-        counts = [(name, getattr(self, name)) for name in ("tp", "batch", "context", "chunk", "kv_tokens")]
+        names = ("tp", "batch", "context", "chunk", "kv_tokens", "draft_tokens")
+        counts = [(name, getattr(self, name)) for name in names]
         for name, count in counts + [("a device", ordinal) for ordinal in self.devices]:
             if not isinstance(count, int) or not 0 <= count <= 2**30:
                 raise InputError(f"{name} must be a whole number up to {2**30}, not {count!r}")
-        for name in ("device", "quantize", "kv_cache", "knobs", "db", "tp", "chunk") if self.bundle else ():
+        compiled = ("device", "quantize", "kv_cache", "knobs", "db", "tp", "chunk", "draft_tokens", "draft_quantize")
+        for name in compiled if self.bundle else ():
             if getattr(self, name) != getattr(Settings(""), name):
                 raise InputError(f"{name} cannot be chosen for a bundle, whose kernels are compiled for a GPU already")
 

@@ -55,6 +55,9 @@ class LLM:
         context: int | None = None,
         chunk: int | None = None,
         kv_tokens: int | None = None,
+        draft: Name | None = None,
+        draft_tokens: int | None = None,
+        draft_quantize: Literal["fp8", "int4", "mxfp4", "nvfp4"] | None = None,
     ) -> None:
         self.name = os.fspath(model)
         is_bundle = checkpoint.is_bundle(self.name)
@@ -77,6 +80,9 @@ class LLM:
             context=context or 0,
             chunk=chunk or 0,
             kv_tokens=kv_tokens or 0,
+            draft=os.fspath(draft or ""),
+            draft_tokens=draft_tokens or 0,
+            draft_quantize=draft_quantize or "",
         )
         settings = _downloaded(settings)
         folder = _folder_of(Path(settings.model))
@@ -253,6 +259,8 @@ def _next_events(arrivals: "queue.SimpleQueue[list[Event]]") -> list[Event]:
 
 
 def _downloaded(settings: engine.Settings) -> engine.Settings:
+    if checkpoint.is_hub_id(settings.draft):
+        settings = dataclasses.replace(settings, draft=str(checkpoint.download(settings.draft, lambda configs: None)))
     if not checkpoint.is_hub_id(settings.model):
         return settings
     if settings.random_weights:

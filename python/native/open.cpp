@@ -26,6 +26,8 @@ struct Settings {
   std::string device;
   std::string quantize;
   std::string kv_cache;
+  std::string draft;
+  std::string draft_quantize;
   Knobs knobs;
   std::string db;
   std::vector<int> devices;
@@ -35,13 +37,16 @@ struct Settings {
   int context = 0;
   int chunk = 0;
   int kv_tokens = 0;
+  int draft_tokens = 0;
 };
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Settings, model, bundle, random_weights, device, quantize, kv_cache, knobs, db,
-                                   devices, tp, batch, context, chunk, kv_tokens)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Settings, model, bundle, random_weights, device, quantize, kv_cache, draft,
+                                   draft_quantize, knobs, db, devices, tp, batch, context, chunk, kv_tokens,
+                                   draft_tokens)
 
 cli::Options options_of(const Settings& settings) {
   return {.workload = settings.model,
           .precision = {settings.quantize, settings.kv_cache},
+          .draft = {settings.draft, settings.draft_tokens, settings.draft_quantize},
           .pinned = settings.knobs,
           .contexts = {settings.context},
           .ranks = settings.tp,
@@ -62,7 +67,7 @@ Runner open_device(const std::string& device) {
   return open_runner(device, 0).value();  // NOLINT(bugprone-unchecked-optional-access): only the reference has none
 }
 
-EngineShape shape_of(const Settings& settings, const Workload& workload, bool has_watchdog = false) {
+EngineShape shape_of(const Settings& settings, const Workload& workload) {
   const bool is_emulated = settings.device == "emulator";
   const auto given_or = [](int given, int64_t usual) { return given > 0 ? given : static_cast<int>(usual); };
   if (settings.batch > kMaxSequences || settings.chunk > kMaxStepTokens || settings.context > kMaxContext) {
@@ -70,12 +75,11 @@ EngineShape shape_of(const Settings& settings, const Workload& workload, bool ha
                      kMaxContext);
   }
   workload.check_context(settings.context);
-  const int usual_chunk = has_watchdog ? kUsualStepTokens : kMaxStepTokens;  // no step may take seconds
   const int context = given_or(
       settings.context, std::min<int64_t>(workload.config.rope.context, is_emulated ? kEmulatedContext : kMaxContext));
   return {{given_or(settings.batch, is_emulated ? kEmulatedBatch : kMaxSequences), context,
            given_or(settings.kv_tokens, is_emulated ? std::max(context, kEmulatedContext) : 0)},
-          std::min(given_or(settings.chunk, is_emulated ? kEmulatedChunk : usual_chunk), context)};
+          std::min(given_or(settings.chunk, is_emulated ? kEmulatedChunk : kMaxStepTokens), context)};
 }
 
 std::shared_ptr<runtime::Engine> compile_model(const Settings& settings) {
@@ -95,8 +99,10 @@ std::shared_ptr<runtime::Engine> compile_model(const Settings& settings) {
   }
   if (settings.random_weights && !workload.has_random_weights)
     throw InputError("{} has weights of its own; drop --random-weights", workload.name);
+  EngineShape shape = shape_of(settings, workload);
   own->runner = open_device(settings.device);
-  const EngineShape shape = shape_of(settings, workload, own->runner.device->has_watchdog());
+  if (settings.chunk == 0 && own->runner.device->has_watchdog())
+    shape.chunk = std::min(shape.chunk, kUsualStepTokens);  // no step may take seconds
   cli::complete_pins(options, cli::KernelUse::kRuns);
   runtime::Device& device = *own->runner.device;
   BucketShape planned = shape.buckets(device.chip());
@@ -124,6 +130,10 @@ std::shared_ptr<runtime::Engine> open_bundle(const Settings& settings) {
   require(settings.devices.empty() || settings.devices.size() == ranks, settings.bundle, " needs ", ranks, " devices");
   require(settings.batch <= contents.max_sequences, settings.bundle, " was exported for a batch of at most ",
           contents.max_sequences);
+  require(settings.draft.empty() || !contents.drafter.empty(), settings.bundle,
+          " was exported without a draft model; drop --draft");
+  require(!settings.draft.empty() || contents.drafter.empty() || settings.random_weights, settings.bundle,
+          " was exported with a draft model; give its weights with --draft");
   std::optional<runtime::Checkpoint> checkpoint;
   if (!settings.random_weights) {
     runtime::check_config(settings.model, contents.checkpoint);
@@ -139,9 +149,12 @@ std::shared_ptr<runtime::Engine> open_bundle(const Settings& settings) {
   megaloom_model* made = nullptr;
   call_runtime(megaloom_create_with, &setup, nullptr, &made);
   const std::shared_ptr<megaloom_model> own(made);
-  const runtime::WeightProvider random = {[](const std::string& /*name*/) { return runtime::SourceTensor(); }};
   // NOLINTBEGIN(bugprone-unchecked-optional-access): a model that was created has both
-  load_weights(*own->model, checkpoint ? checkpoint->provider() : random);
+  load_weights(*own->model, checkpoint ? checkpoint->provider() : runtime::random_weights());
+  if (!contents.drafter.empty()) {
+    call_runtime(megaloom_load_draft, made, settings.draft.empty() ? nullptr : settings.draft.c_str(),
+                 checkpoint ? settings.model.c_str() : nullptr, nullptr);
+  }
   return {own, &*own->engine};
   // NOLINTEND(bugprone-unchecked-optional-access)
 }

@@ -186,7 +186,11 @@ megaloom_status megaloom_load_safetensors(megaloom_model* model, const char* pat
                                           megaloom_error* error);
 megaloom_status megaloom_load_tensors(megaloom_model* model, const megaloom_tensor* tensors, int32_t count,
                                       const megaloom_stream* streams, megaloom_error* error);
-/// The seeded weights that Megaloom uses for a model that has none.
+/// For kernels that were exported with a draft model or an EAGLE-3 head, which only requests use. `path` is its folder,
+/// or null for seeded weights. A head that has no embedding takes that in `model_path`, which may otherwise be null.
+megaloom_status megaloom_load_draft(megaloom_model* model, const char* path, const char* model_path,
+                                    const megaloom_stream* streams, megaloom_error* error);
+/// The seeded weights that Megaloom uses for a model that has none, for its drafter too.
 megaloom_status megaloom_load_random(megaloom_model* model, const megaloom_stream* streams, megaloom_error* error);
 
 /// Queues one step over the first `tokens` rows, which belong to `sequences` sequences. The rows of one sequence are
@@ -284,6 +288,8 @@ typedef struct megaloom_statistics {
   int32_t cached_pages;  ///< held or free, that a request with the same prefix could share
   int64_t preemptions;   ///< times that a request gave up its pages, to be computed again later
   int64_t cached_tokens;
+  int64_t drafted_tokens;
+  int64_t accepted_tokens;  ///< of those
 } megaloom_statistics;
 
 megaloom_status megaloom_get_statistics(megaloom_model* model, megaloom_statistics* statistics, megaloom_error* error);

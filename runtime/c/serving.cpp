@@ -59,8 +59,9 @@ megaloom_event megaloom::runtime::to_c(const Event& event) {
 }
 
 megaloom_statistics megaloom::runtime::to_c(const Statistics& statistics) {
-  const auto [running, waiting, pages, free_pages, cached_pages, preemptions, cached_tokens, launches] = statistics;
-  return {running, waiting, pages, free_pages, cached_pages, preemptions, cached_tokens};
+  const auto [running, waiting, pages, free_pages, cached_pages, preemptions, cached_tokens, drafted, accepted,
+              launches] = statistics;
+  return {running, waiting, pages, free_pages, cached_pages, preemptions, cached_tokens, drafted, accepted};
 }
 
 megaloom_status megaloom_submit(megaloom_model* model, const megaloom_submission* submission, int64_t* request,

@@ -50,8 +50,23 @@ megaloom_status megaloom_load_tensors(megaloom_model* model, const megaloom_tens
 }
 
 megaloom_status megaloom_load_random(megaloom_model* model, const megaloom_stream* streams, megaloom_error* error) {
-  return exclusively(model, streams, error,
-                     [](Model& own) { own.load({[](const std::string& /*name*/) { return SourceTensor(); }}); });
+  return exclusively(model, streams, error, [](Model& own) {
+    own.load(random_weights());
+    if (own.drafter() != nullptr) own.drafter()->load(random_weights());
+  });
+}
+
+megaloom_status megaloom_load_draft(megaloom_model* model, const char* path, const char* model_path,
+                                    const megaloom_stream* streams, megaloom_error* error) {
+  return exclusively(model, streams, error, [&](Model& own) {
+    require(own.drafter() != nullptr, "these kernels were exported without a draft model");
+    if (path == nullptr) return own.drafter()->load(random_weights());
+    const CheckpointRules& rules = own.drafter()->package().checkpoint;
+    check_config(path, rules);
+    Checkpoint checkpoint = Checkpoint::open(path, rules);
+    if (model_path != nullptr) checkpoint.borrow(Checkpoint::open(model_path, own.package().checkpoint));
+    load_checkpoint(*own.drafter(), checkpoint);
+  });
 }
 
 megaloom_status megaloom_step(megaloom_model* model, int32_t tokens, int32_t sequences, const megaloom_stream* streams,

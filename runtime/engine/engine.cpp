@@ -15,7 +15,7 @@ Engine::Engine(Model& model)
 
 void Engine::check(const Request& request) const {
   const Package& package = model_.package();
-  model_.require_language_model();
+  model_.require_serving();
   require(package.generation_refusal.empty(), package.generation_refusal);
   request.check(model_.manifest().vocabulary, most_positions_);
   const std::size_t stops = request.stop_tokens.size() + (request.ignores_eos ? 0 : package.stop_tokens.size());

@@ -10,7 +10,17 @@
 namespace megaloom::runtime {
 namespace {
 
+/// The host gets a turn after so many. When a step needs another bucket, the rest are launched in vain.
+constexpr int kQueuedRounds = 4;
+
 void publish(abi::u32& shared, abi::u32 value) { std::atomic_ref(shared).store(value, std::memory_order_release); }
+
+void list_buckets(Model& model, abi::Serving& serving) {
+  require(model.buckets().size() <= abi::kMaxBuckets, "a model can serve with at most ", abi::kMaxBuckets, " kernels");
+  serving.bucket_count = 0;
+  for (const Team& team : model.buckets())
+    serving.buckets[serving.bucket_count++] = {team.manifest().batch, team.manifest().takes_chunks ? 1 : 0};
+}
 
 }  // namespace
 
@@ -24,15 +34,13 @@ Loop::Loop(Model& model, int slots, std::int64_t most_positions)
       channel_(model.device().allocate_mapped(sizeof(abi::Channel))),
       tokens_(model.device().allocate_mapped(sizeof(int) * slots * common_.token_stride)),
       pages_(model.device().allocate_mapped(sizeof(int) * slots * common_.page_stride)) {
-  require(model.buckets().size() <= abi::kMaxBuckets, "a model can serve with at most ", abi::kMaxBuckets, " kernels");
   common_.channel = new (channel_.get()) abi::Channel{};
   common_.tokens = static_cast<const abi::u32*>(tokens_.get());
   common_.pages = static_cast<const abi::u32*>(pages_.get());
   if (model.cache().window > 0)
     window_pages_ = model.device().allocate_mapped(sizeof(int) * slots * common_.page_stride);
   common_.window_pages = static_cast<const abi::u32*>(window_pages_.get());
-  for (const Team& team : model.buckets())
-    common_.buckets[common_.bucket_count++] = {team.manifest().batch, team.manifest().takes_chunks ? 1 : 0};
+  list_buckets(model, common_);
   if (plans_on_device()) common_.longest_launch_ns = model.device().longest_launch_ns();
   for (int rank = 0; rank < model.ranks(); ++rank) {
     Device& device = model.device(rank);
@@ -41,8 +49,33 @@ Loop::Loop(Model& model, int slots, std::int64_t most_positions)
     own.histories = buffers_.emplace_back(device, model.history_bytes(slots)).as<abi::TokenHistory>();
     own.sampling = reinterpret_cast<abi::Sampling*>(model.rows(rank).at("sampling"));
     own.next_tokens = reinterpret_cast<const int*>(model.rows(rank).at("next_tokens"));
+    own.speculation = open_speculation(device);
     servings_.push_back(buffers_.emplace_back(device, std::vector{own}).as<abi::Serving>());
+    if (model.drafter() == nullptr) continue;
+    list_buckets(*model.drafter(), own);
+    drafter_serving_ = buffers_.emplace_back(device, std::vector{own}).as<abi::Serving>();
   }
+}
+
+abi::Speculation Loop::open_speculation(Device& device) {
+  const auto& [drafter, most_drafts, cost, token_map] = model_.package().drafting;
+  if (drafter == abi::kNoDrafter) return {};
+  const int stride = common_.token_stride / 4 * 4 + 4;  // with the last token, which has no position, in whole vectors
+  abi::Speculation speculation = {drafter,
+                                  most_drafts,
+                                  cost,
+                                  stride,
+                                  buffers_.emplace_back(device, sizeof(int) * common_.slots * stride).as<int>(),
+                                  buffers_.emplace_back(device, token_map).as<int>()};
+  if (drafter != abi::kFeatureHead) return speculation;
+  const Model& head = *model_.drafter();
+  const auto rows_of = [&](const char* name) { return reinterpret_cast<char*>(head.rows().at(name)); };
+  speculation.features = rows_of("features");
+  speculation.carried = rows_of("carried");
+  speculation.hidden = rows_of("hidden");
+  speculation.feature_bytes = static_cast<int>(head.manifest().exchanged("features").row_stride);
+  speculation.hidden_bytes = static_cast<int>(head.manifest().exchanged("hidden").row_stride);
+  return speculation;
 }
 
 Loop::~Loop() {
@@ -90,7 +123,7 @@ void Loop::read_reports(const Reader& read) {
     logprobs.clear();
     for (abi::u32 row = 0; row < report.logprob_rows; ++row)
       logprobs.push_back(channel().logprobs[(channel().logprobs_read + row) % abi::kLogprobRing]);
-    publish(channel().logprobs_read, channel().logprobs_read + report.logprob_rows);
+    publish(channel().logprobs_read, channel().logprobs_read + report.logprob_rows * (1 + report.unused_rows));
     publish(channel().reports_read, next + 1);
     read(report, logprobs);
   }
@@ -102,20 +135,39 @@ bool Loop::is_running() {
 }
 
 void Loop::wait() {
-  if (std::exchange(is_launched_, false)) bucket().finish();
+  if (!std::exchange(is_launched_, false)) return;
+  try {
+    if (launched_drafter_ != nullptr) std::exchange(launched_drafter_, nullptr)->finish();
+  } catch (const Error&) {
+    bucket().finish();  // which may have hung as well
+    throw;
+  }
+  bucket().finish();
 }
 
 void Loop::launch(unsigned most_steps, bool pauses_for_host) {
-  bucket_ = channel().wanted_bucket;
+  bucket_ = channel().wanted_buckets[0];
   if (plans_on_device()) {
-    model_.device().fill(buffers_.front().address(), 0, offsetof(abi::ServingState, tallies));
-    bucket().ranks().front()->enqueue_loop(servings_.front(), bucket_, most_steps, pauses_for_host);
+    const bool wants_drafter = channel().wants_drafter != 0;
+    if (wants_drafter) launched_drafter_ = &model_.drafter()->buckets()[channel().wanted_buckets[1]];
+    for (int round = 0; round < (wants_drafter && most_steps > 1 ? kQueuedRounds : 1); ++round) {
+      if (wants_drafter) enqueue_loop(true, ~0U, false);
+      enqueue_loop(false, most_steps, pauses_for_host);
+    }
     is_launched_ = true;
   } else if (const int tokens = plan_on_every_rank(true); tokens > 0) {
     bucket().enqueue_directly(tokens, 0, servings_);
     bucket().finish();
     plan_on_every_rank(false);
   }
+}
+
+void Loop::enqueue_loop(bool is_drafter, unsigned most_steps, bool pauses_for_host) {
+  model_.device().fill(buffers_.front().address(), 0, offsetof(abi::ServingState, tallies));
+  Team& team = is_drafter ? *launched_drafter_ : bucket();
+  const auto index = static_cast<int>(&team - (is_drafter ? *model_.drafter() : model_).buckets().data());
+  team.ranks().front()->enqueue_loop(is_drafter ? drafter_serving_ : servings_.front(), index, most_steps,
+                                     pauses_for_host);
 }
 
 /// The host changes nothing meanwhile, so all plan alike and write the same reports.

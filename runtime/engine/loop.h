@@ -8,7 +8,8 @@ namespace megaloom::runtime {
 
 /// The host's end of the serving loop: slots to put requests in, and a ring of reports. A persistent kernel takes step
 /// after step within one launch, and returns only to change bucket or when it has nothing to run. With ranks or
-/// launch=graph, the same planner is launched between steps.
+/// launch=graph, the same planner is launched between steps. A drafter's kernel takes turns with the model's, in
+/// launches that are queued ahead: each finds out for itself whether its turn has come.
 class Loop {
  public:
   Loop(Model& model, int slots, std::int64_t most_positions);
@@ -39,6 +40,8 @@ class Loop {
   [[nodiscard]] abi::Channel& channel() const { return *static_cast<abi::Channel*>(channel_.get()); }
   [[nodiscard]] bool plans_on_device() const { return model_.ranks() == 1 && bucket().manifest().persistent; }
   void give_order(int slot, abi::u32 flags, const PageAllocator::Lease& lease, std::size_t old_pages);
+  abi::Speculation open_speculation(Device& device);
+  void enqueue_loop(bool is_drafter, unsigned most_steps, bool pauses_for_host);
   int plan_on_every_rank(bool may_go_on);
 
   Model& model_;
@@ -49,7 +52,9 @@ class Loop {
   std::shared_ptr<void> window_pages_;
   std::deque<Buffer> buffers_;
   std::vector<const abi::Serving*> servings_;  ///< of each rank
+  const abi::Serving* drafter_serving_ = nullptr;
   int bucket_ = 0;
+  Team* launched_drafter_ = nullptr;
   bool is_launched_ = false;
 };
 

@@ -69,6 +69,8 @@ void Scheduler::read(const abi::Report& report, std::span<const abi::Logprobs> l
   };
   has_changed_ = true;
   ++reports_;
+  totals_.drafted_tokens += report.drafts;
+  totals_.accepted_tokens += report.drafts - report.unused_rows;
   if (sequence.request.shares_prefix) pages_.remember(sequence.lease, std::span(sequence.tokens).first(report.cached));
   pages_.slide(sequence.lease, sequence.computed = report.cached);
   for (; !logprobs.empty() && sequence.first_scored + 1 < std::ssize(sequence.tokens); logprobs = logprobs.subspan(1))
@@ -174,7 +176,9 @@ Statistics Scheduler::statistics() const {
           pages_.available(),
           pages_.cached(),
           totals_.preemptions,
-          totals_.cached_tokens};
+          totals_.cached_tokens,
+          totals_.drafted_tokens,
+          totals_.accepted_tokens};
 }
 
 }  // namespace megaloom::runtime

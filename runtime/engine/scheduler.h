@@ -14,6 +14,8 @@ struct Statistics {
   int cached_pages = 0;  ///< that a request with the same prefix could share
   std::int64_t preemptions = 0;
   std::int64_t cached_tokens = 0;  ///< of prompts, which were not computed again
+  std::int64_t drafted_tokens = 0;
+  std::int64_t accepted_tokens = 0;  ///< of those
   std::int64_t launches = 0;
 };
 

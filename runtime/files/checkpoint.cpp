@@ -71,6 +71,16 @@ void Checkpoint::add_file(const fs::path& path) {
     tensors_[name] = {entry, name, path.string() + ": "};
 }
 
+void Checkpoint::borrow(const Checkpoint& lender) {
+  for (const std::string& name : rules_.borrowed) {
+    std::optional<NamedTensor> lent = find(name) ? std::nullopt : lender.find(name);
+    if (!lent) continue;
+    lent->name = name;
+    add(*lent);
+    std::ranges::copy(lender.files_, std::back_inserter(files_));
+  }
+}
+
 std::optional<EncodedWeight> Checkpoint::weight(const std::string& name) const {
   const FindTensor find_tensor = [this](const std::string& tensor) { return find(tensor); };
   if (auto whole = find_weight(name, find_tensor, rules_.quantization)) return whole;

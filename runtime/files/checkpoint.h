@@ -18,6 +18,9 @@ class Checkpoint {
   /// A tensor in the caller's memory, which must stay there until it is loaded.
   void add(NamedTensor tensor) { tensors_[tensor.name] = std::move(tensor); }
 
+  /// Takes those of the rules' `borrowed` weights that it lacks.
+  void borrow(const Checkpoint& lender);
+
   /// Refuses a weight that is missing or has another shape or format, a tie between two different tensors, and a tensor
   /// that nothing uses. `describer` is what says that they are needed.
   void check(std::span<const Manifest::Weight> needed, std::string_view describer = "the manifest") const;

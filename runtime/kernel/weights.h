@@ -18,6 +18,10 @@ struct WeightProvider {
   std::function<void(std::span<const std::byte>)> release = [](std::span<const std::byte>) {};
 };
 
+inline WeightProvider random_weights() {
+  return {[](const std::string& /*name*/) { return SourceTensor(); }};
+}
+
 /// A model's weights on a device, packed for the tensor cores.
 class Weights {
  public:

@@ -9,6 +9,8 @@ namespace megaloom::device {
 constexpr int kOperands = 11;
 constexpr int kControlBytes = 2048;
 constexpr bool kDecoder = true;
+constexpr bool kChecksDrafts = true;
+constexpr bool kMakesDrafts = false;
 constexpr int kPageBytes = 16384;
 constexpr int kScratchBytes = 65536;
 constexpr int kRanks = 2;

@@ -17,10 +17,10 @@ TEST(Package, TakesANewVersionWithEveryChangeToItsRecords) {
   for (const auto& [path, contents] : bundle_sources()) {
     if (std::regex_match(
             std::string(path),
-            std::regex(R"(manifest/(.*abi|manifest|package|pools|checkpoint_rules|.*weight.*|numbers)\.h)")))
+            std::regex(R"(manifest/(.*abi|arch|manifest|package|pools|checkpoint_rules|.*weight.*|numbers)\.h)")))
       code += std::regex_replace(std::string(contents), comments_and_spaces, "");
   }
-  EXPECT_EQ(std::pair(Package::kVersion, fingerprint(code)), std::pair(3U, std::string("3d421afac07f3e4e")))
+  EXPECT_EQ(std::pair(Package::kVersion, fingerprint(code)), std::pair(3U, std::string("f90079f99471c2e7")))
       << "if a released library would misread the new records, raise Package::kVersion; then update this test";
 }
 

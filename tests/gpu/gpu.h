@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/ir/cards.h"
 #include "core/support/files.h"
 #include "runtime/device/cuda_device.h"
 #include "tests/support/support.h"
@@ -14,6 +15,7 @@ struct Gpu : testing::Test {
   void SetUp() override {
     try {
       device = std::make_unique<runtime::CudaDevice>();
+      if (const auto card = environment("MEGALOOM_TEST_LIKE")) device->stand_in_for(arch_like(*card));
     } catch (const std::runtime_error& error) {
       ASSERT_FALSE(is_gpu_required()) << error.what();
       GTEST_SKIP() << error.what();

@@ -19,6 +19,7 @@ class StoredWeights : public WeightSource {
     return checkpoint_.provider().find(name).stored;
   }
   void release(std::span<const std::byte> bytes) const override { checkpoint_.provider().release(bytes); }
+  [[nodiscard]] const runtime::Checkpoint& checkpoint() const { return checkpoint_; }
 
  private:
   runtime::Checkpoint checkpoint_;
@@ -80,7 +81,7 @@ bool has_weights(const std::filesystem::path& folder) {
   return !std::ranges::all_of(SafetensorsFile(*file).tensors(), is_logits);
 }
 
-void attach_weights(Workload& workload, const std::filesystem::path& folder_or_file) {
+void attach_weights(Workload& workload, const std::filesystem::path& folder_or_file, const Workload* lender) {
   workload.notices.clear();
   CheckpointRules rules = checkpoint_rules(workload);
   runtime::Checkpoint checkpoint = runtime::Checkpoint::open(folder_or_file, rules);
@@ -89,6 +90,8 @@ void attach_weights(Workload& workload, const std::filesystem::path& folder_or_f
     checkpoint = runtime::Checkpoint::open(folder_or_file, rules);
     if (workload.config.tied) untie(workload);
   }
+  if (const auto* lent = lender != nullptr ? dynamic_cast<const StoredWeights*>(lender->weights.get()) : nullptr)
+    checkpoint.borrow(lent->checkpoint());
   if (!workload.is_graph_file && !workload.config.tied && checkpoint.weight(kEmbeddingWeight) &&
       !checkpoint.weight(kHeadWeight)) {
     throw InputError("{}: the weights lack {}; if the embedding is the head, set tie_word_embeddings in config.json",

@@ -8,7 +8,7 @@ namespace megaloom {
 bool has_weights(const std::filesystem::path& folder);
 
 /// Gives a workload the weights in a Hugging Face folder or a safetensors file, once they are checked against its
-/// graph.
-void attach_weights(Workload& workload, const std::filesystem::path& folder_or_file);
+/// graph. `lender` is the model of a drafter.
+void attach_weights(Workload& workload, const std::filesystem::path& folder_or_file, const Workload* lender = nullptr);
 
 }  // namespace megaloom

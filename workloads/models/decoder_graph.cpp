@@ -52,22 +52,38 @@ DecoderBuilder::DecoderBuilder(const ModelConfig& config)
 }
 
 Graph DecoderBuilder::build() && {
-  const View table = vocabulary(kEmbeddingWeight);
-  View hidden =
-      scale("embed_scale", graph.embedding("embed", graph.indices(kTokenIds), table), model.scalars.embedding);
+  std::vector<View> hidden = {embed()};
   for (int layer = 0; layer < model.layers(); ++layer) {
-    graph.enter("layers." + std::to_string(layer) + ".");
-    prefix_ = "model.layers." + std::to_string(layer) + ".";
-    hidden = model.family->build_layer(*this, model.layer_specs[layer], hidden);
+    enter(layer);
+    hidden.push_back(model.family->build_layer(*this, model.layer_specs[layer], hidden.back()));
   }
-  graph.enter("");
-  prefix_ = "model.";
-  hidden = normalize("final_norm", "norm", hidden, model.hidden);
-  const View head = model.tied ? table : vocabulary(kHeadWeight);
-  const View logits = finish_logits(graph.linear("head", hidden, head));
+
+  enter(-1);
+  const View normalized = normalize("final_norm", "norm", hidden.back(), model.hidden);
+  draw(normalized, model.tied ? graph.graph().find(kEmbeddingWeight) : vocabulary(kHeadWeight));
+
+  std::vector<View> features;
+  features.reserve(model.feature_layers.size());
+  for (const int layer : model.feature_layers) features.push_back(hidden[std::min(layer, model.layers())]);
+  if (!features.empty()) graph.output(graph.concatenate(kFeatures, features), kFeatures, DType::kBf16);
+  return std::move(graph).finish();
+}
+
+View DecoderBuilder::embed() {
+  const View table = vocabulary(kEmbeddingWeight);
+  return scale("embed_scale", graph.embedding("embed", graph.indices(kTokenIds), table), model.scalars.embedding);
+}
+
+void DecoderBuilder::enter(int layer) {
+  const std::string scope = layer < 0 ? "" : "layers." + std::to_string(layer) + ".";
+  graph.enter(scope);
+  prefix_ = "model." + scope;
+}
+
+void DecoderBuilder::draw(View normalized, View head) {
+  const View logits = finish_logits(graph.linear("head", normalized, head));
   graph.output(logits, kLogits, DType::kF32);
   graph.output(graph.sample("sample", logits), kNextTokens, DType::kI32);
-  return std::move(graph).finish();
 }
 
 View DecoderBuilder::vocabulary(const char* name) {
@@ -159,7 +175,9 @@ View DecoderBuilder::finish_logits(View logits) {
                      {logits});
 }
 
-Graph build_decoder(const ModelConfig& config) { return DecoderBuilder(config).build(); }
+Graph build_decoder(const ModelConfig& config) {
+  return config.family->build_graph != nullptr ? config.family->build_graph(config) : DecoderBuilder(config).build();
+}
 
 Graph build_mlp_product(const ModelConfig& config, bool is_down) {
   GraphBuilder graph;

@@ -16,6 +16,13 @@ class DecoderBuilder {
   explicit DecoderBuilder(const ModelConfig& config);
   Graph build() &&;
 
+  // Its parts.
+  View embed();
+  /// The blocks that follow belong to this layer, or with -1 to the model.
+  void enter(int layer);
+  /// Gives out the logits and the next tokens.
+  void draw(View normalized, View head);
+
   /// The whole name of a layer's weight.
   [[nodiscard]] std::string name_of(const std::string& module, const char* parameter = ".weight") const;
 

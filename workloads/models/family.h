@@ -64,6 +64,7 @@ struct Family {
   bool has_dense_mlp = true;              ///< or else its config needs no intermediate_size
   bool uses_gelu = false;                 ///< in its tanh form, which hidden_activation names, and not SiLU
   bool reads_layer_configs = false;       ///< per_layer_config
+  Graph (*build_graph)(const ModelConfig& model) = nullptr;  ///< if it is more than its layers in a row
 };
 
 Family deepseek_v2();

@@ -95,6 +95,16 @@ struct Scalars {
   int64_t growth_period = 1;
 };
 
+/// Of an EAGLE-3 head. The rest of its config is that of its layers.
+struct HeadConfig {
+  int64_t vocabulary = 0;  ///< that it drafts from
+  int64_t features = 0;    ///< the hidden states that it takes from its model
+  bool norm_before_residual = false;
+  bool norm_before_fc = false;
+  bool fc_norm = false;  ///< on each of the features
+  bool norm_output = false;
+};
+
 /// A decoder, with every default resolved as transformers resolves it.
 struct ModelConfig {
   const Family* family = nullptr;  ///< a graph file has one only to find its weights, if they are a model's
@@ -109,6 +119,8 @@ struct ModelConfig {
   MixtureConfig mixture;
   RecurrentConfig recurrent;
   LatentConfig latent;
+  HeadConfig head;
+  std::vector<int> feature_layers;  ///< whose inputs it gives out, for a head
   float epsilon = 0;
   bool norms_add_one = false;  ///< to their weights
   Expression activation;       ///< of an MLP's gate and up

@@ -14,13 +14,20 @@ MEGALOOM_DEVICE void take_registers() {}
 template <int kTaken>
 MEGALOOM_DEVICE void give_up_registers() {}
 
-/// It cannot sleep, so it polls for a while: the caller reads the clock after each failure, which is slow.
+/// It cannot sleep, so it polls for a while: the caller reads the clock after each failure, which is slow. The same
+/// loop in C++ makes the tiles around it spill.
 MEGALOOM_DEVICE bool barrier_try_wait(Barrier& barrier, u32 parity) {
-  MEGALOOM_NO_UNROLL
-  for (u32 polls = 0; !barrier_test(barrier, parity); ++polls) {
-    if (polls == kPollsPerReading) return false;
-  }
-  return true;
+  u32 passed;
+  asm volatile(
+      "{ .reg .pred p, again; .reg .u32 polls; mov.u32 polls, 0;"
+      "poll: .pragma \"nounroll\";"
+      "mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2;"
+      "add.u32 polls, polls, 1; setp.lt.and.u32 again, polls, %3, !p; @again bra poll;"
+      "selp.u32 %0, 1, 0, p; }"
+      : "=r"(passed)
+      : "r"(shared_address(&barrier)), "r"(parity), "n"(kPollsPerReading)
+      : "memory");
+  return passed != 0;
 }
 
 MEGALOOM_DEVICE void fence_copy_engine() {}

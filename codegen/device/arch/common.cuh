@@ -35,7 +35,12 @@ MEGALOOM_DEVICE int thread_index() {
   __builtin_assume(index >= 0 && index < kWideBlockThreads);
   return index;
 }
-MEGALOOM_DEVICE int block_index() { return blockIdx.x; }
+/// For Blackwell too, where ptxas would spill it.
+MEGALOOM_DEVICE int block_index() {
+  int index = static_cast<int>(blockIdx.x);
+  if constexpr (kHasBulkCopy && !kHasWgmma) asm volatile("mov.u32 %0, %%ctaid.x;" : "=r"(index));
+  return index;
+}
 MEGALOOM_DEVICE int block_count() { return gridDim.x; }
 MEGALOOM_DEVICE u32 sm_index() {
   u32 index;

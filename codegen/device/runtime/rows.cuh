@@ -23,7 +23,9 @@ MEGALOOM_DEVICE Place read_place(const StepRows& rows, int row) {
   const u32 token = rows.token_ids[row];
   const u32 position = rows.positions[row];
   const u32 sequence = rows.sequences[row];
-  const bool is_valid = token < rows.vocabulary && position < rows.context && sequence < rows.sequence_count;
+  // A head may read tokens that it cannot draw.
+  const bool is_valid =
+      (kMakesDrafts || token < rows.vocabulary) && position < rows.context && sequence < rows.sequence_count;
   return {is_valid ? static_cast<int>(position) : kPadding, is_valid ? static_cast<int>(sequence) : 0};
 }
 

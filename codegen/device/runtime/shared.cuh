@@ -63,7 +63,10 @@ struct Control {
   Barrier slot_empty[kTaskSlots];
   Barrier stage_full[kWide ? kMaxStages : 1];
   Barrier stage_empty[kWide ? kMaxStages : 1];
-  Place places[kWide ? 1 : kPlaces];  ///< read once a step, by the loader
+  union {
+    Place places[kWide ? 1 : kPlaces];  ///< read once a step, by the loader
+    WorkerState first_state;            ///< in a wide kernel, which reads no places
+  };
   Barrier step_begun;
   int step_tokens;
   u32 last_fired;  ///< this and the next are the loader's, which is short of registers

@@ -5,6 +5,7 @@
 
 #include "codegen/device/runtime/consumer.cuh"
 #include "codegen/device/runtime/loader.cuh"
+#include "codegen/device/serving/draft_planner.cuh"
 #include "codegen/device/serving/planner.cuh"
 
 namespace megaloom::device {
@@ -73,12 +74,13 @@ MEGALOOM_DEVICE void await_ranks(const LaunchArgs& args) {
 
 /// The serving loop's barrier between steps. Every worker reports to the first, which plans the step and answers with
 /// a ticket: the step's number, and its tokens in the low half. So one step's end orders all of the next.
+template <class StepPlanner>
 MEGALOOM_DEVICE void agree_on_step(const LaunchArgs& args, u32 step) {
   ServingState& state = *args.serving->state;
   sync_consumers();
   if (thread_index() == 0) increment_release(&state.arrivals);
   if (block_index() == 0) {
-    Planner planner(args);
+    StepPlanner planner(args);
     for (Patience patience; thread_index() == 0 && load_acquire(&state.arrivals) != step * block_count();) {
       if (patience.exhausted(args)) break;
     }
@@ -118,12 +120,17 @@ template <class Tiles>
 MEGALOOM_DEVICE void run_megakernel(const LaunchArgs& args) {
   ConsumerTracer::start_worker(args);
   WorkerState state = args.states[worker_index(args)];
+  // For Blackwell, ptxas spills what is held across the trade in registers.
+  constexpr bool kParksState = kWide && kTradesRegisters && !kHasWgmma;
+  if (kParksState && thread_index() == 0) control().first_state = state;
   init_barriers();
   if (thread_index() < kConsumers) {
     if constexpr (kTradesRegisters) take_registers<kTradedRegisters>();
+    if constexpr (kParksState) state = control().first_state;
     Consumer consumer(args);
     for (u32 step = 1;; ++step) {
-      if (plans_steps(args)) agree_on_step(args, step);
+      if (plans_steps(args))
+        kMakesDrafts ? agree_on_step<DraftPlanner>(args, step) : agree_on_step<Planner>(args, step);
       const int tokens = begin_step(args, step);
       if (tokens == 0) break;
       prepare_next_step(args, state, tokens);
@@ -137,6 +144,7 @@ MEGALOOM_DEVICE void run_megakernel(const LaunchArgs& args) {
     if constexpr (kTradesRegisters) give_up_registers<kTradedRegisters>();
     if (kIsFullBlock && thread_index() >= kBlockThreads) return Feeder(args).serve<Tiles>();
     if (kLoaders == 1 && !is_elected()) return;
+    if constexpr (kParksState) state = control().first_state;
     Loader loader(args);
     for (u32 step = 1;; ++step, state.set ^= 1) {
       const int tokens = begin_step(args, step);

@@ -20,6 +20,11 @@ MEGALOOM_DEVICE TokenHistory* history_of(const Serving& serving, int slot) {
   return serving.histories + static_cast<u64>(slot) * serving.history_stride;
 }
 
+/// Only with a drafter.
+MEGALOOM_DEVICE int* known_tokens(const Serving& serving, int slot) {
+  return serving.speculation.known + static_cast<u64>(slot) * serving.speculation.known_stride;
+}
+
 /// By one warp.
 MEGALOOM_DEVICE void copy_from_host(void* destination, const void* source, int first_word, int end_word) {
   MEGALOOM_NO_UNROLL
@@ -68,7 +73,12 @@ MEGALOOM_DEVICE void admit(const LaunchArgs& args, const News* news) {
   sync_consumers();
   MEGALOOM_NO_UNROLL
   for (int slot = 0; slot < serving.slots; ++slot) {
-    if (news[slot].old_pages < 0 && serving.state->requests[slot].has_history != 0) begin_history(serving, slot);
+    if (news[slot].old_pages >= 0) continue;
+    const Request& request = serving.state->requests[slot];
+    if (request.has_history != 0) begin_history(serving, slot);
+    MEGALOOM_NO_UNROLL
+    for (int position = thread_index(); kChecksDrafts && position < request.length; position += kConsumers)
+      known_tokens(serving, slot)[position] = static_cast<int>(load_from_host(tokens_of(serving, slot) + position));
   }
 }
 

@@ -135,6 +135,7 @@ class ChunkAttention {
     const int first_query = thread_index() / 32 * kWideRows;
     const auto exists = [&](int row) { return row < kWideRows && first_query + row < item.run.tokens * kGroup; };
     Wide softmax([&](int row) { return exists(row) ? head_of(consumer, kQuery, item, first_query + row) : nullptr; });
+    if (item.keys.begin < item.keys.end) softmax.park_queries();
     if constexpr (Config::kSinks) softmax.begin_with(sinks_of(consumer, item, true));
     KeyRange seen[2];
     MEGALOOM_UNROLL

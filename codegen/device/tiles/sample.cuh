@@ -22,8 +22,11 @@ class Sample {
         serving != nullptr && settings.slot >= 0 ? &serving->state->requests[settings.slot] : nullptr;
     const bool has_history = request != nullptr && request->has_history != 0;
     const float min_p = request != nullptr ? request->min_p : 0;
+    const int earlier_drafts = kChecksDrafts && has_history
+                                   ? greatest(settings.position + 1 - serving->state->slots[settings.slot].length, 0)
+                                   : 0;
     const Scores scores(consumer, kScores, has_history ? history_of(*serving, settings.slot) : nullptr,
-                        has_history ? &request->penalties : nullptr);
+                        has_history ? &request->penalties : nullptr, earlier_drafts);
     const bool is_filtered = settings.temperature > 0 && (settings.has_top_k() || settings.has_top_p() || min_p > 0);
     char* const output = consumer.row(kOutput, consumer.token());
     if constexpr (Config::kFinal) {

@@ -224,8 +224,9 @@ class WideLinear {
     wgmma_settle(sums);
   }
 
-  /// Each chunk is fetched while the tensor cores work on the one before. No product is in flight from one turn to the
-  /// next, or ptxas would keep its registers through the whole kernel. The last two stages are left to the epilogue.
+  /// Given the registers, each chunk is fetched while the tensor cores work on the one before. No product is in flight
+  /// from one turn to the next, or ptxas would keep its registers through the whole kernel. The last two stages are
+  /// left to the epilogue.
   template <int kOwn, int kSums>
   static MEGALOOM_DEVICE void multiply(Consumer& consumer, const Share& share, float (&sums)[kWarpStrips][kSums],
                                        int (&stages)[2]) {
@@ -235,6 +236,7 @@ class WideLinear {
     Fragments fragments[2];
     // A block's second chunk may lie past the end. It is then all zeros.
     const auto is_present = [&](int column) { return Weight::kInputs % kBlock == 0 || column < share.end; };
+    constexpr bool kFetchesAhead = kHasWgmma || kTradesRegisters;
     constexpr bool kSharesPages = kPageStrips == kPassStrips;
     const auto fetch = [&](int block, int own, int half) {
       const int column = block + half * kChunkColumns;
@@ -254,13 +256,14 @@ class WideLinear {
       chunk.widen_whole(fragments[half]);
     };
 
-    fetch(share.begin, 0, 0);
+    if constexpr (kFetchesAhead) fetch(share.begin, 0, 0);
     MEGALOOM_NO_UNROLL
     for (int block = share.begin; block < share.end; block += kBlock) {
       MEGALOOM_UNROLL
       for (int own = 0; own < kOwn; ++own) {
         const bool is_last = own == kOwn - 1;
         const bool moves_on = is_last && block + kBlock < share.end;
+        if constexpr (!kFetchesAhead) fetch(block, own, 0);
         start(sums[own], fragments[0], stages[0]);
         fetch(block, own, 1);
         start(sums[own], fragments[1], stages[1]);
@@ -272,8 +275,8 @@ class WideLinear {
           consumer.take_page();
           consumer.release_page(lane);
         }
-        if (!is_last) fetch(block, own + 1, 0);
-        if (moves_on) fetch(block + kBlock, 0, 0);
+        if (kFetchesAhead && !is_last) fetch(block, own + 1, 0);
+        if (kFetchesAhead && moves_on) fetch(block + kBlock, 0, 0);
         wgmma_await<0>();
         if (moves_on) Consumer::release_stage(stages[1], lane);
       }

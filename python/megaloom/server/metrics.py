@@ -38,3 +38,5 @@ class Metrics(Collector):
         yield GaugeMetricFamily("megaloom_cached_pages", "That hold a prefix to share", now.cached_pages)
         yield CounterMetricFamily("megaloom_preemptions", "Times that a sequence gave up its pages", now.preemptions)
         yield CounterMetricFamily("megaloom_cached_tokens", "Of prompts, from the prefix cache", now.cached_tokens)
+        yield CounterMetricFamily("megaloom_drafted_tokens", "That speculative decoding checked", now.drafted_tokens)
+        yield CounterMetricFamily("megaloom_accepted_tokens", "Of those, the right ones", now.accepted_tokens)

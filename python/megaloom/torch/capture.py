@@ -81,7 +81,8 @@ class Capture:
         )
 
     def export(self, arguments: Sequence[Any]) -> ExportedProgram:
-        graph, members = Graph(), {}
+        graph = Graph()
+        members: dict[str, Any] = {}
         copies: dict[Node, Any] = {self._placeholders[at]: graph.placeholder(self._name(at)) for at in self.tensors}
         for at, source in self.weights.items():
             name = re.sub(r"[^\w.]+", "_", plain_path(source)).strip(".") or "weight"

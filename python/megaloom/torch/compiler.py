@@ -118,7 +118,7 @@ class Compiled:
             return None
         self._variants[key] = state, variant
         for at in self._capture.weights:
-            weakref.finalize(arguments[at], Compiled._forget, weakref.ref(self), key).atexit = False
+            weakref.finalize(arguments[at], Compiled._forget, weakref.ref(self), key).atexit = False  # type: ignore[misc]
         return variant
 
 

@@ -49,7 +49,7 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
         is_final = overload.name() in ("aten::var.correction", "aten::full_like", "aten::any.dims")
         if KEPT_WHOLE.search(op) or is_final or (is_lowered(op) and not DECOMPOSED.fullmatch(op)):
             table.pop(overload)
-    result = program.run_decompositions(table)
+    result: ExportedProgram = program.run_decompositions(table)
     result.example_inputs = program.example_inputs
     for node in result.graph.nodes:
         if op_of(node) in COMPARISONS and isinstance(node.args[1], int | float):

@@ -95,7 +95,7 @@ ELEMENTWISE: dict[str, Callable[..., Term]] = {
     "hardswish": lambda x: x * minimum(relu(x + 3), 6) / 6,
 }
 # What operators mean where their result is boolean.
-LOGICAL = {
+LOGICAL: dict[str, Callable[..., Term]] = {
     "add": lambda x, y, alpha: ELEMENTWISE["logical_or"](x, alpha * y),
     **{f"bitwise_{name}": ELEMENTWISE[f"logical_{name}"] for name in ("not", "and", "or", "xor")},
     "mul": ELEMENTWISE["logical_and"],

@@ -55,7 +55,8 @@ class Program:
         self._handle, self._strides = c_void_p(), (c_int32 * len(self._ports))()
         settings = {"file": str(path), "device": device, "ordinal": place.index or 0, "knobs": dict(knobs)}
         call_library("open_program", json.dumps(settings).encode(), byref(self._handle), self._strides)
-        weakref.finalize(self, call_library, "close_program", self._handle).atexit = False
+        closer = weakref.finalize(self, call_library, "close_program", self._handle)
+        closer.atexit = False  # type: ignore[misc]
 
     @torch.inference_mode(False)
     def compile(self, tokens: int, database: str) -> Bucket:

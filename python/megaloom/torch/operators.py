@@ -452,11 +452,9 @@ class Operators:
         return [self._affine(plain.transposed(1, -1), gain, bias).transposed(1, -1)]
 
     def op_native_batch_norm_legit_no_training(self, node: Node, source: Node, *given: Any) -> list[Value]:
-        *weights, _, epsilon = given
-        defaults = (torch.ones(()), torch.zeros(()), None, None)
-        gain, bias, mean, variance = (
-            self._number(one) if one else usual for one, usual in zip(weights, defaults, strict=True)
-        )
+        gain = self._number(given[0]) if given[0] else torch.ones(())
+        bias = self._number(given[1]) if given[1] else torch.zeros(())
+        mean, variance, epsilon = self._number(given[2]), self._number(given[3]), given[-1]
         scale = gain.double() / (variance.double() + epsilon).sqrt()
         value = self.value(source)
 
@@ -474,9 +472,8 @@ class Operators:
 
     def op_linear(self, _: Node, source: Node, weight: Node, bias: Node | None) -> Value:
         matrix = self.value(weight)
-        return self.matmuls.product(
-            self.value(source), matrix.transposed() if matrix.rank > 1 else matrix, bias and self.value(bias)
-        )
+        right = matrix.transposed() if matrix.rank > 1 else matrix
+        return self.matmuls.product(self.value(source), right, self.value(bias) if bias else None)
 
     def op_matmul(self, _: Node, left: Node, right: Node) -> Value:
         return self.matmuls.product(self.value(left), self.value(right))

@@ -64,8 +64,12 @@ struct Piece {
 class Scores {
  public:
   MEGALOOM_DEVICE Scores(Consumer& consumer, int operand, const TokenHistory* history = nullptr,
-                         const Penalties* penalties = nullptr)
-      : consumer_(consumer), operand_(operand), history_(history), penalties_(penalties) {}
+                         const Penalties* penalties = nullptr, int earlier_drafts = 0)
+      : consumer_(consumer),
+        operand_(operand),
+        history_(history),
+        penalties_(penalties),
+        earlier_drafts_(earlier_drafts) {}
 
   /// Reads `kPieces` vectors at a time, and unrolls the visits of `kUnrolled`. A draw's noise is a hundred
   /// instructions, so its copies would be a quarter of a kernel and of its compile time.
@@ -138,13 +142,24 @@ class Scores {
   }
 
  private:
+  /// The drafts before this row count as output.
+  [[nodiscard]] MEGALOOM_DEVICE u32 uses_of(u32 recorded) const {
+    if constexpr (!kChecksDrafts) return recorded;
+    u32 uses = recorded % TokenHistory::kFirstDraft;
+    MEGALOOM_NO_UNROLL
+    for (u32 drafts = recorded / TokenHistory::kFirstDraft & ((1U << earlier_drafts_) - 1); drafts != 0;
+         drafts &= drafts - 1)
+      uses += TokenHistory::kPerOutput;
+    return uses;
+  }
+
   /// In the order of transformers and vLLM: the bias, the repetition penalty, and then the other two.
   MEGALOOM_DEVICE void adjust(Words<4>& piece, int column) const {
     const Words<4> pairs[2] = {load_relaxed<4>(history_ + column), load_relaxed<4>(history_ + column + 2)};
     MEGALOOM_UNROLL
     for (int i = 0; i < 4; ++i) {
       float score = as_float(piece.word[i]) + as_float(pairs[i / 2].word[i % 2 * 2]);
-      if (const u32 uses = pairs[i / 2].word[i % 2 * 2 + 1]; uses != 0) {
+      if (const u32 uses = uses_of(pairs[i / 2].word[i % 2 * 2 + 1]); uses != 0) {
         score *= score > 0 ? reciprocal(penalties_->repetition) : penalties_->repetition;
         const u32 outputs = uses / TokenHistory::kPerOutput;
         score -= penalties_->frequency * static_cast<float>(outputs) + (outputs > 0 ? penalties_->presence : 0);
@@ -157,6 +172,7 @@ class Scores {
   int operand_;
   const TokenHistory* history_;
   const Penalties* penalties_;
+  int earlier_drafts_;
 };
 
 }  // namespace megaloom::device

@@ -61,6 +61,12 @@ class WideSoftmax {
     }
   }
 
+  /// Where registers are short, most of each query waits behind the stages. Call it once the feed is on.
+  MEGALOOM_DEVICE void park_queries() const {
+    MEGALOOM_UNROLL
+    for (int k = kHeld; k < kFragments; ++k) parked(k) = queries_[k];
+  }
+
   MEGALOOM_DEVICE void begin_with(const Sinks& sinks) { sinks.begin(largest_, totals_); }
 
   [[nodiscard]] MEGALOOM_DEVICE int row(int half) const { return lane_ / 4 + 8 * half; }
@@ -72,8 +78,10 @@ class WideSoftmax {
     wgmma_begin();
     wgmma<false>(scores, queries_[0], FeedRows::stages() + keys * kStageBytes, 0);
     MEGALOOM_UNROLL
-    for (int k = 1; k < kFragments; ++k)
-      wgmma(scores, queries_[k], FeedRows::stages() + keys * kStageBytes + k / 4 * kSlabBytes, k % 4);
+    for (int k = 1; k < kFragments; ++k) {
+      const Words<4> query = k < kHeld ? queries_[k] : parked(k);
+      wgmma(scores, query, FeedRows::stages() + keys * kStageBytes + k / 4 * kSlabBytes, k % 4);
+    }
     wgmma_commit();
     wgmma_await<0>();
     wgmma_settle(scores);
@@ -136,6 +144,12 @@ class WideSoftmax {
   static constexpr int kSlabs = ceil_div(kDim, 64);
   static constexpr int kSlabBytes = kKeys * FeedRows::kChunkBytes;
   static constexpr int kStageBytes = kSlabs * kSlabBytes;
+  static constexpr int kHeld = kFragments - Config::kParkedFragments;
+
+  static MEGALOOM_DEVICE Words<4>& parked(int k) {
+    auto* const first = reinterpret_cast<Words<4>*>(FeedRows::stages() + Config::kStages * kStageBytes);
+    return first[(k - kHeld) * kConsumers + thread_index()];
+  }
 
   MEGALOOM_DEVICE void hide(float (&scores)[kKeys / 2], const KeyRange (&seen)[2]) const {
     MEGALOOM_UNROLL

@@ -1,0 +1,48 @@
+#include "validate/package.h"
+
+#include "codegen/buckets.h"
+#include "core/support/error.h"
+#include "workloads/draft.h"
+#include "workloads/package.h"
+
+namespace megaloom {
+
+std::vector<Plan> plan_drafter(const Workload& workload, const std::vector<Plan>& buckets) {
+  if (!workload.draft || !workload.draft->model) return {};
+  const Draft& draft = *workload.draft;
+  for (const Plan& bucket : buckets) {
+    if (bucket.ranks.count() > 1 || bucket.mode == LaunchMode::kGraph)
+      throw InputError(
+          "a draft model needs one rank and a persistent kernel; --draft ngram also runs with --tp and launch=graph");
+  }
+
+  // A smaller model has at most two tokens to catch up on, from round to round.
+  std::vector<Plan> plans;
+  for (const Plan& bucket : buckets) {
+    const int tokens = std::max(bucket.target.batch, 2);
+    const bool is_needed = bucket.target.batch > 1 || draft.drafter == abi::kSmallerModel;
+    if (is_needed && (plans.empty() || plans.back().target.batch < tokens))
+      plans.push_back(plan_drafting(workload.draft->model->graph, bucket, tokens));
+  }
+  return plans;
+}
+
+Package build_package(KernelBuilder build, const Workload& workload, const std::vector<Plan>& buckets,
+                      int max_sequences) {
+  // A drafter that costs more could never gain much. It still gets to draft while it is nearly always right.
+  constexpr float kHighestCost = 0.5F;
+  const std::vector<Plan> drafter = plan_drafter(workload, buckets);
+  Package package = make_package(workload, build_all(build, buckets), max_sequences);
+  if (!workload.draft) return package;
+  package.drafting = {workload.draft->drafter, workload.draft->tokens, 0, workload.draft->token_map};
+  if (!workload.draft->model) return package;
+
+  package.drafter = {make_package(*workload.draft->model, build_all(build, drafter), max_sequences)};
+  for (Kernel& kernel : package.drafter.front().buckets) kernel.manifest.variant = "_draft";
+  package.drafting.cost =
+      std::min(static_cast<float>(drafter.front().floor_bytes()) / static_cast<float>(buckets.front().floor_bytes()),
+               kHighestCost);
+  return package;
+}
+
+}  // namespace megaloom

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+
+#include "manifest/serving_abi.h"
+#include "workloads/workload.h"
+
+namespace megaloom {
+
+/// The flags --draft, --draft-tokens and --draft-quantize.
+struct DraftRequest {
+  /// "ngram", a model, an EAGLE-3 head, or "eagle3" for one with random weights. None for no drafts.
+  std::string name;
+  int tokens = 0;  ///< 0 for the drafter's usual number
+  std::string quantize;
+};
+
+/// Whatever proposes a model's next tokens.
+struct Draft {
+  std::string name;
+  abi::Drafter drafter = abi::kLookup;
+  int tokens = 0;  ///< of a sequence and a round, at most
+  std::optional<Workload> model;
+  std::vector<int> token_map;  ///< the model's id for each of a head's, unless they are the same
+};
+
+/// Refuses a drafter that does not fit the model.
+Workload with_draft(Workload workload, const DraftRequest& request);
+
+inline int most_drafts(const Workload& workload) { return workload.draft ? workload.draft->tokens : 0; }
+
+}  // namespace megaloom
