@@ -8,8 +8,9 @@
 namespace megaloom {
 
 std::vector<Plan> plan_drafter(const Workload& workload, const std::vector<Plan>& buckets) {
-  if (!workload.draft || !workload.draft->model) return {};
+  if (!workload.draft) return {};
   const Draft& draft = *workload.draft;
+  if (!draft.model) return {};
   for (const Plan& bucket : buckets) {
     if (bucket.ranks.count() > 1 || bucket.mode == LaunchMode::kGraph)
       throw InputError(
@@ -22,7 +23,7 @@ std::vector<Plan> plan_drafter(const Workload& workload, const std::vector<Plan>
     const int tokens = std::max(bucket.target.batch, 2);
     const bool is_needed = bucket.target.batch > 1 || draft.drafter == abi::kSmallerModel;
     if (is_needed && (plans.empty() || plans.back().target.batch < tokens))
-      plans.push_back(plan_drafting(workload.draft->model->graph, bucket, tokens));
+      plans.push_back(plan_drafting(draft.model->graph, bucket, tokens));
   }
   return plans;
 }
@@ -34,10 +35,11 @@ Package build_package(KernelBuilder build, const Workload& workload, const std::
   const std::vector<Plan> drafter = plan_drafter(workload, buckets);
   Package package = make_package(workload, build_all(build, buckets), max_sequences);
   if (!workload.draft) return package;
-  package.drafting = {workload.draft->drafter, workload.draft->tokens, 0, workload.draft->token_map};
-  if (!workload.draft->model) return package;
+  const Draft& draft = *workload.draft;
+  package.drafting = {draft.drafter, draft.tokens, 0, draft.token_map};
+  if (!draft.model) return package;
 
-  package.drafter = {make_package(*workload.draft->model, build_all(build, drafter), max_sequences)};
+  package.drafter = {make_package(*draft.model, build_all(build, drafter), max_sequences)};
   for (Kernel& kernel : package.drafter.front().buckets) kernel.manifest.variant = "_draft";
   package.drafting.cost =
       std::min(static_cast<float>(drafter.front().floor_bytes()) / static_cast<float>(buckets.front().floor_bytes()),

@@ -47,6 +47,7 @@ std::vector<int64_t> places_of(const Graph& graph, const Port& port, const Input
     counts[of_rows] = shape[axis];
   }
   std::vector<Indexing::Axis> all;
+  all.reserve(sizes.size());
   for (std::size_t axis = 0; axis < sizes.size(); ++axis) all.push_back({sizes[axis], strides[axis], 0, counts[axis]});
   const Indexing indexing = Indexing::of(all, 0, stride);
   std::vector<int64_t> places(inputs.rows.size() * port.view.width);
@@ -116,6 +117,7 @@ Outputs side_by_side(const SafetensorsFile& file, const Graph& graph, const std:
 /// Each is that of the first input that has the axis.
 std::vector<int64_t> token_shape_of(const SafetensorsFile& file, const Graph& graph) {
   std::vector<int64_t> sizes;
+  sizes.reserve(graph.token_axes.size());
   for (const TokenAxis& axis : graph.token_axes) sizes.push_back(axis.is_fixed ? axis.size : 0);
   for (const Port& port : graph.inputs) {
     const std::vector<int64_t>& shape = entry_of(file, port).shape;
@@ -167,7 +169,8 @@ Inputs read_inputs(const std::filesystem::path& path, const Graph& graph) {
   Inputs inputs = {token_shape_of(file, graph)};
   int64_t tokens = 1;
   for (const int64_t size : inputs.token_shape) {
-    if ((tokens *= size) > kMaxTokensWithoutCache)
+    tokens *= size;
+    if (tokens > kMaxTokensWithoutCache)
       throw InputError("{}: a step takes at most {} tokens", file.path(), kMaxTokensWithoutCache);
   }
   const auto length = static_cast<int>(inputs.token_shape.back());

@@ -26,14 +26,17 @@ cli.main()
 """
 
 
-@pytest.fixture(scope="module")
-def bundle(folder, tmp_path_factory):
-    made = tmp_path_factory.mktemp("export")
+def export(folder, made, *flags):
     card = json.loads((ROOT / "tests/fixtures/formats/v1.calibration.json").read_text()) | {"workers": 4}
     (made / "card.json").write_text(json.dumps(card))
-    flags = ["--target", made / "card.json", "--chunk", "1", "-o", made / "bundle"]
+    flags += ("--target", made / "card.json", "--chunk", "1", "-o", made / "bundle")
     subprocess.run([PROGRAM, "export", folder, *flags], check=True, capture_output=True)
     return made / "bundle"
+
+
+@pytest.fixture(scope="module")
+def bundle(folder, tmp_path_factory):
+    return export(folder, tmp_path_factory.mktemp("export"))
 
 
 @pytest.fixture
@@ -85,3 +88,15 @@ def test_a_bundle_needs_weights_and_takes_no_compiler_settings(bundle, folder):
             megaloom.LLM(bundle, **settings)
     with pytest.raises(megaloom.InputError, match="hidden_size"):
         megaloom.LLM(bundle, weights=ROOT / "tests/fixtures/models/qwen3")
+
+
+def test_a_bundle_speculates_with_the_drafter_that_it_was_exported_with(folder, tmp_path, monkeypatch):
+    bundle = export(folder, tmp_path, "--draft", folder, "--draft-tokens", "1")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(PROGRAM.parent / "emulated"))
+    monkeypatch.setenv("MOCK_BUNDLES", str(bundle))
+    with pytest.raises(megaloom.InputError, match="give its weights with --draft"):
+        megaloom.LLM(bundle, weights=folder)
+    with Server(PROGRAM, bundle, "--weights", folder, "--draft", folder) as server:
+        assert complete(server).json()["choices"][0]["text"] == GREETING
+        metrics = server.metrics()
+        assert metrics["accepted_tokens_total"] == metrics["drafted_tokens_total"] >= 3

@@ -12,7 +12,7 @@ namespace {
 using runtime::Event;
 
 struct Drafts : testing::Test {
-  Drafting with(const std::string& kind, KernelBuilder build = build_for_emulator) {
+  [[nodiscard]] Drafting with(const std::string& kind, KernelBuilder build = build_for_emulator) const {
     return {*device, build, tiny_model(drafted_model()), {drafter_named(kind, folder / ""), 3}};
   }
 

@@ -162,7 +162,7 @@ void expect_head_matches_speculators(runtime::Device& device, KernelBuilder buil
     runtime::Model model(package, {&device}, {1, kShape.cache.context});
     runtime::Model& head = *model.drafter();
     load_weights(model, provider_of(*workload.weights));
-    load_weights(head, provider_of(*workload.draft->model->weights));
+    if (const auto& drafter = workload.draft->model) load_weights(head, provider_of(*drafter->weights));
     runtime::Engine engine(model);
     engine.submit({.prompt = prompt, .new_tokens = 12, .ignores_eos = true});
     // A poll takes one of the model's steps at most, and the drafting before it.

@@ -47,7 +47,8 @@ std::vector<TokenAxis> token_axes_of(const JsonField& root) {
   if (axes.empty()) listed.refuse("must have an extent that counts tokens, as in [\"tokens\", 64]");
   int64_t least = 1;
   for (const TokenAxis& axis : axes) {
-    if (axis.is_fixed && (least *= axis.size) > kMaxTokensWithoutCache)
+    if (axis.is_fixed) least *= axis.size;
+    if (least > kMaxTokensWithoutCache)
       listed.refuse(fmt::format("has constant axes that make too many tokens; the most is {}", kMaxTokensWithoutCache));
   }
   return axes;
