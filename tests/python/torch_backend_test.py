@@ -85,6 +85,12 @@ def test_a_convolution_stays_with_pytorch_between_two_kernels():
     assert "aten.convolution" in reason and "self.conv(self.before(x).mT)" in reason
 
 
+def test_an_encoder_layer_is_one_kernel_though_it_takes_pytorchs_fast_path():
+    module = nn.TransformerEncoderLayer(32, 2, 16, activation="gelu", batch_first=True, norm_first=True).eval()
+    expect_same(compiled(module), module, torch.randn(2, 4, 32), None, torch.arange(4) >= torch.tensor([[4], [2]]))
+    assert ([kernel.launches for kernel in reports()[-1].kernels], reports()[-1].left) == ([1], {})
+
+
 def test_what_needs_gradients_or_changes_its_buffers_is_left_to_pytorch():
     module, x = small(), torch.randn(4, 32)
     with torch.enable_grad():

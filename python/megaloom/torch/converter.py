@@ -15,6 +15,7 @@ from torch.fx import Node
 from megaloom.torch import arrays
 from megaloom.torch.builder import VIEWS, Builder
 from megaloom.torch.constants import OUT_OF_RANGE, Constants, TooLongError
+from megaloom.torch.encoder_layer import encoder_layer
 from megaloom.torch.functions import COMPARISONS
 from megaloom.torch.layouts import Layout, layouts_of
 from megaloom.torch.limits import MOST_TOKENS, VERSION
@@ -49,6 +50,7 @@ def decomposed(program: ExportedProgram) -> ExportedProgram:
         is_final = overload.name() in ("aten::var.correction", "aten::full_like", "aten::any.dims")
         if KEPT_WHOLE.search(op) or is_final or (is_lowered(op) and not DECOMPOSED.fullmatch(op)):
             table.pop(overload)
+    table[torch.ops.aten._transformer_encoder_layer_fwd.default] = encoder_layer
     result: ExportedProgram = program.run_decompositions(table)
     result.example_inputs = program.example_inputs
     for node in result.graph.nodes:
