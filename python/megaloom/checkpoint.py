@@ -7,7 +7,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ def is_hub_id(name: str) -> bool:
 
 def _download(model_id: str, patterns: Iterable[str]) -> Path:
     # Imported here, so that a server with a folder is ready sooner.
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors, hf_hub_download, snapshot_download
     from huggingface_hub.utils.tqdm import tqdm
 
     bars = ExitStack()  # the library leaves some open
@@ -65,7 +65,11 @@ def _download(model_id: str, patterns: Iterable[str]) -> Path:
 
     try:
         with bars:
-            return Path(snapshot_download(model_id, allow_patterns=list(patterns), tqdm_class=LateBar))
+            # The commit that the config comes from. A mirror may name a newer one, whose files it lacks.
+            commit = None
+            with suppress(errors.EntryNotFoundError):
+                commit = Path(hf_hub_download(model_id, "config.json", tqdm_class=LateBar)).parent.name
+            return Path(snapshot_download(model_id, revision=commit, allow_patterns=list(patterns), tqdm_class=LateBar))
     except errors.GatedRepoError:
         raise InputError(f"{model_id} is gated: accept its terms on huggingface.co, then run: hf auth login") from None
     except (errors.RepositoryNotFoundError, errors.HFValidationError):
