@@ -4,7 +4,6 @@
 
 #include "codegen/nvrtc.h"
 #include "core/compile.h"
-#include "core/ir/cards.h"
 #include "core/support/files.h"
 #include "core/support/log.h"
 #include "core/support/parallel.h"
@@ -140,7 +139,7 @@ std::vector<Probe> run_probes(Backend& gpu) {
 Calibrated calibrate(Backend& gpu) {
   gpu.measure_read_rate();
   const Machine machine = gpu.machine();
-  Calibration start = open_calibration(nearest_card(machine.device, machine.arch.capability).flag);
+  Calibration start = calibration_for(machine.device, machine.arch);
   start.arch = machine.arch;
   start.is_calibrated = true;
   start.name = machine.device;
