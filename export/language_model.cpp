@@ -29,11 +29,14 @@ Expected expect_of_decoder(const Workload& workload, const Package& package) {
   const WeightSource seeded;
   Reference reference(workload.graph, seeded);
   const std::vector<Pool> pools = pools_of(workload.graph);
+  std::vector<float> sizes;
   for (std::size_t index = 0; index < pools.size(); ++index) {
     const Pool& pool = pools[index];
+    const float size = sizes.emplace_back(size_of_past(workload.graph, pool.tensor));
     const std::size_t width = static_cast<std::size_t>(pool.width) * (pool.is_recurrent() ? 1 : pool.heads);
     std::vector<float> past(width * (pool.is_recurrent() ? pool.heads * pool.rows : starts[1]));
-    for (std::size_t at = 0; at < past.size(); ++at) past[at] = self_test::past_value(index, at / width, at % width);
+    for (std::size_t at = 0; at < past.size(); ++at)
+      past[at] = size * self_test::past_value(index, at / width, at % width);
     reference.set_cache(pool.tensor, 1, std::move(past));
   }
   std::vector<Row> rows;
@@ -43,10 +46,10 @@ Expected expect_of_decoder(const Workload& workload, const Package& package) {
   }
   reference.step(rows);
 
-  Expected expected = {
-      {},
-      reference.routes(),
-      fmt::format(".length = {}, .starts = {{{}}}, .column_step = {}", length, join(starts, ", "), column_step)};
+  Expected expected = {{},
+                       reference.routes(),
+                       fmt::format(".length = {}, .starts = {{{}}}, .column_step = {}, .past_sizes = {{{}}}", length,
+                                   join(starts, ", "), column_step, join(sizes, ", "))};
   for (int row = 0; row < std::ssize(rows); ++row) {
     const std::vector<float> logits = reference.logits(row);
     for (int64_t column = 0; column < manifest.vocabulary; column += column_step)

@@ -8,6 +8,10 @@
 
 namespace megaloom {
 
+/// From an empty recurrent state, a head gives its value times the product of its query and key, and then normalizes
+/// that. A product near zero magnifies their rounding, so checks allow so many times their usual error.
+inline constexpr double kEmptyStateAllowance = 3;
+
 /// One layer's memory of one kind. A paged pool has `width` values for each head of each position. A recurrent one has
 /// `rows` x `width` for each head of each sequence, however long, and every step overwrites them.
 struct Pool {

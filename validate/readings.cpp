@@ -41,9 +41,9 @@ Readings KernelReader::read(std::span<const Passage> passages) {
 void KernelReader::begin(const Passage& passage) {
   // The cache is filled anew for every kernel, or an earlier one's rows would stand in for missing ones.
   if (passage.has_past) {
-    residence_.seed_cache();
+    residence_.seed_cache(graph_);
   } else if (steps_ == 0 || has_past_ || is_overwritten(residence_)) {
-    residence_.seed_cache(0);
+    residence_.seed_cache(graph_, 0);
   }
   is_from_start_ = !passage.has_past && passage.steps.front().front().position == 0;
   has_past_ = passage.has_past;

@@ -3,6 +3,7 @@
 #include <bit>
 #include <set>
 
+#include "core/ir/pools.h"
 #include "core/support/error.h"
 #include "core/support/text.h"
 #include "validate/nvtx_range.h"
@@ -64,7 +65,7 @@ int Residence::page_of(bool is_windowed, int sequence, int64_t position) const {
   return static_cast<int>(pages - 1 - (sequence * span + position / layout.page_tokens % span));
 }
 
-void Residence::seed_cache(float spread) {
+void Residence::seed_cache(const Graph& graph, float spread) {
   for (abi::StateCopies& copies : state_copies_) copies = {copies.read | 1, copies.read & ~1U};
   std::uint64_t seed = 1;
   for (Rank& rank : ranks_) {
@@ -74,7 +75,7 @@ void Residence::seed_cache(float spread) {
       const int64_t count = rank.cache.layout().bytes_of(pool) / pool.value_bytes;
       std::uint64_t& next = pool.is_split() ? seed : common_seed;
       runtime::fill_random(rank.device, *rank.module, rank.cache.view().pools[index].address, count, pool.value_bytes,
-                           spread, std::exchange(next, next + count));
+                           spread * size_of_past(graph, pool.tensor), std::exchange(next, next + count));
     }
   }
 }

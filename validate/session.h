@@ -20,7 +20,7 @@ class Residence {
 
   /// Fills the cache with seeded noise, as if every sequence had a long past. The usual spread is wide enough that a
   /// few keys stand out: a flat softmax would average a wrong attention away.
-  void seed_cache(float spread = 3);
+  void seed_cache(const Graph& graph, float spread = 3);
   /// A sequence's positions from `begin` up to `end` in a paged pool, as [position, heads x width]. An FP8 cache's
   /// scales are left out.
   std::vector<float> read_cache(std::size_t pool, int sequence, int end, int begin = 0);

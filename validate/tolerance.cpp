@@ -14,10 +14,9 @@ constexpr int kShallow = 1;
 constexpr double kNoiseMargin = 2;
 constexpr double kLargestError = 1;
 
-/// From an empty state, a head gives its value times the product of its query and key, and then normalizes that. A
-/// product near zero magnifies their rounding.
 double tolerance_of(const Workload& workload, const Reading& reading) {
-  return usual_tolerance(workload, reading.depth) * (reading.had_empty_state && workload.tolerance == 0 ? 3 : 1);
+  return usual_tolerance(workload, reading.depth) *
+         (reading.had_empty_state && workload.tolerance == 0 ? kEmptyStateAllowance : 1);
 }
 
 }  // namespace

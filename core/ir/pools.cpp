@@ -1,5 +1,8 @@
 #include "core/ir/pools.h"
 
+#include <bit>
+#include <cmath>
+
 namespace megaloom {
 namespace {
 
@@ -32,6 +35,16 @@ std::vector<Pool> pools_of(const Graph& graph) {
     }
   }
   return pools;
+}
+
+float size_of_past(const Graph& graph, TensorId cache) {
+  for (const Node& node : graph.nodes) {
+    const auto* op = std::get_if<Attention>(&node.op);
+    if (op == nullptr || op->key_cache.tensor != cache) continue;
+    const auto excess = static_cast<unsigned>(std::lround(op->options.scale * std::sqrt(op->head_dim())));
+    return 1 / static_cast<float>(std::bit_ceil(excess));
+  }
+  return 1;
 }
 
 }  // namespace megaloom

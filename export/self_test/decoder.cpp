@@ -37,7 +37,9 @@ class DecoderTest : public SelfTest {
   static bool has_states() { return has_recurrent_state(runtime::linked_package()->buckets.back().manifest.pools); }
 
   /// Of rounding, by a recurrent layer whose state is empty.
-  [[nodiscard]] double magnification(int index) const { return has_states() && expected_.starts[index] == 0 ? 3 : 1; }
+  [[nodiscard]] double magnification(int index) const {
+    return has_states() && expected_.starts[index] == 0 ? kEmptyStateAllowance : 1;
+  }
 
   /// Fills the bucket with copies of a case, so that every row is compared with the reference.
   double case_error(runtime::Team& bucket, int index) {
@@ -145,7 +147,8 @@ class DecoderTest : public SelfTest {
       for (int head = first_head; head < first_head + pool.heads; ++head) {
         for (int position = start; position < start + info_.page_tokens; ++position) {
           for (int column = head * pool.width; column < (head + 1) * pool.width; ++column)
-            append(bytes, position < past ? past_value(index, position, column) : NAN, pool);
+            append(bytes, position < past ? expected_.past_sizes[index] * past_value(index, position, column) : NAN,
+                   pool);
         }
       }
       write(rank, address + std::size_t{strides.page} * page, bytes);

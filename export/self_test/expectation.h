@@ -23,6 +23,7 @@ struct Expectation {
   int length = 1;
   std::vector<int> starts;
   int column_step = 1;
+  std::vector<float> past_sizes;  ///< for each pool, a factor of `past_value`
 };
 
 /// Generated.

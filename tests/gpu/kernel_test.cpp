@@ -142,7 +142,7 @@ TEST_F(Gpu, WideStepsRepeatBitForBit) {
         .workers = device->workers(), .arch = device->arch(), .batch = batch, .context = 1024, .sequences = sequences};
     const Kernel kernel = build_for_gpu(compile(workload.graph, {}, target));
     Residence residence(*device, kernel, *workload.weights, {sequences, target.context});
-    residence.seed_cache();
+    residence.seed_cache(workload.graph);
     Session session(residence, workload.graph, kernel);
     std::vector<Row> rows(batch);
     for (int row = 0; row < batch; ++row) rows[row] = {row % sequences, 512 + row / sequences, row};

@@ -177,7 +177,10 @@ def randomize(name: str, weight: torch.Tensor, text: PreTrainedConfig) -> None:
         weight.uniform_(0.4, 0.8)
     elif role == "e_score_correction_bias":
         weight.normal_(0.5, 0.2)  # off centre, since it must pick the experts without weighting them
-    elif role in ("scale", "per_expert_scale"):
+    elif role == "scale":
+        # Scores of a few units. With equal shares, a near-tie for the last expert would move an eighth of the result.
+        weight.normal_(0.0, 0.4).exp_().mul_(2 * len(weight) ** 0.5)
+    elif role == "per_expert_scale":
         weight.normal_(0.0, 0.4).exp_()
     elif role.endswith("bias"):
         weight.normal_(0.0, 0.3)

@@ -52,7 +52,7 @@ void expect_one_plan_fits_every_context(runtime::Device& device, KernelBuilder b
   ASSERT_EQ(std::ranges::count(plan.grids, "attention_splits", &TaskGrid::role), 2);
   const Kernel kernel = build(plan);
   Residence residence(device, kernel, *workload.weights, {2, 1024});
-  residence.seed_cache(1);
+  residence.seed_cache(workload.graph, 1);
   Session splitting(residence, workload.graph, kernel);
   Session whole(residence, workload.graph, build(compile(workload.graph, {{"signal", "counter"}}, target)));
   for (const int position : {5, 191, 192, 900, 300, 17, 1000, 255, 256, 600}) {
@@ -69,7 +69,7 @@ void expect_bad_rows_harm_nothing(runtime::Device& device, KernelBuilder build) 
     const Kernel kernel =
         build(compile(workload.graph, {}, {.workers = device.workers(), .arch = device.arch(), .batch = batch}));
     Residence residence(device, kernel, *workload.weights, {3, 40});
-    residence.seed_cache();
+    residence.seed_cache(workload.graph);
     Session session(residence, workload.graph, kernel);
     const auto whole_cache = [&] {
       std::vector<std::byte> bytes(residence.cache().buffer().bytes());

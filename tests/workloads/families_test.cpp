@@ -6,6 +6,7 @@
 #include "emulator/emulated_device.h"
 #include "runtime/files/checkpoint.h"
 #include "tests/support/candidates.h"
+#include "validate/checker.h"
 #include "workloads/checkpoint/rules.h"
 #include "workloads/graph_file/graph_file.h"
 #include "workloads/models/decoder_graph.h"
@@ -70,6 +71,15 @@ TEST(Families, RunTheTextModelOfAKnownWrapper) {
   EXPECT_EQ(objection(preset_config("gemma-3-27b"), config), "");
   config["model_type"] = "paligemma";
   EXPECT_TRUE(refuses("model_type is paligemma, a multimodal", [&] { open_config(config); }));
+}
+
+TEST(Families, CanBeCheckedWhereScoresHaveNoScale) {
+  const Workload workload = open_config(preset_config("gemma-4-26b-a4b", R"({
+      "num_hidden_layers": 6, "hidden_size": 256, "intermediate_size": 64, "num_experts": 32,
+      "moe_intermediate_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2, "num_global_key_value_heads": 1,
+      "vocab_size": 256})"_json));
+  const auto device = emulator::make_device();
+  EXPECT_NO_THROW(Checker(*device, workload, Target::on(device->chip(), 1, 64), build_for_emulator, {}));
 }
 
 TEST(Families, ReadGemma4AsItIsPublishedAndAsItIsSaved) {

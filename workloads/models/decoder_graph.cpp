@@ -96,8 +96,9 @@ std::string DecoderBuilder::name_of(const std::string& module, const char* param
   return prefix_ + stored.substr(0, rows) + parameter + stored.substr(rows);
 }
 
-View DecoderBuilder::normalize(const std::string& role, const std::string& module, View input, int64_t width) {
-  const View gain = model.norms_add_one ? graph.bias(name_of(module), width) : graph.gain(name_of(module), width);
+View DecoderBuilder::normalize(const std::string& role, const std::string& module, View input, int64_t width,
+                               float size) {
+  const View gain = graph.vector(name_of(module), {width}, model.norms_add_one ? size - 1 : size, size / 2);
   return graph.rms_norm(role, input, gain, model.epsilon, model.norms_add_one);
 }
 

@@ -26,8 +26,8 @@ class DecoderBuilder {
   /// The whole name of a layer's weight.
   [[nodiscard]] std::string name_of(const std::string& module, const char* parameter = ".weight") const;
 
-  /// An RMS norm over each run of `width` values.
-  View normalize(const std::string& role, const std::string& module, View input, int64_t width);
+  /// An RMS norm over each run of `width` values. A random gain is about `size`.
+  View normalize(const std::string& role, const std::string& module, View input, int64_t width, float size = 1);
   View project(const std::string& role, const std::string& module, View input, int64_t outputs, bool has_bias,
                Split split = Split::kRows);
   /// A block's last matmul. It takes the shares that the first ones make, so the block needs one sum over the ranks.

@@ -1,5 +1,7 @@
 // Llama 2 and 3, and SmolLM2. The other families say how they differ from this one.
 
+#include <cmath>
+
 #include "workloads/models/family.h"
 
 namespace megaloom {
@@ -31,7 +33,10 @@ View llama_attention(DecoderBuilder& decoder, const LayerSpec& layer, View input
   const View gate = layer.output_gate ? project("g", rows_of("q_proj", dim, 2 * dim, 2 * dim), queries) : View();
   if (layer.head_norms || layer.row_norms) {
     query = decoder.normalize("q_norm", "self_attn.q_norm", query, layer.row_norms ? queries : dim);
-    key = decoder.normalize("k_norm", "self_attn.k_norm", key, layer.row_norms ? keys : dim);
+    // Random weights must give scores of about 1, whatever their scale. Larger ones make a rounding pick another key.
+    const float scale = decoder.model.scalars.scores;
+    const float size = scale == 0 ? 1 : 1 / (scale * std::sqrt(static_cast<float>(dim)));
+    key = decoder.normalize("k_norm", "self_attn.k_norm", key, layer.row_norms ? keys : dim, size);
   }
   query = decoder.rotate("q_rope", query, layer);
   key = decoder.rotate("k_rope", key, layer);
