@@ -49,8 +49,9 @@ int run(const QCommandLineParser& parser) {
   if (parser.isSet("screenshot")) {
     if (image.isEmpty()) return fail(Failure::kInput, "--screenshot names no file");
     if (QApplication::platformName() == "offscreen") window.resize(1600, 1000);
+    // At once: the event loop might yet take the screenshot, whose success would replace this status.
     QObject::connect(&window, &gui::MainWindow::open_failed,
-                     [](const QString& why) { QApplication::exit(fail(Failure::kInput, why)); });
+                     [](const QString& why) { std::_Exit(fail(Failure::kInput, why)); });
     QTimer::singleShot(0, &window, [&] { take_screenshot(window, image); });
   }
   window.show();

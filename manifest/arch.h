@@ -21,6 +21,8 @@ struct Arch {
   [[nodiscard]] bool is_small() const { return shared_bytes < 128 * 1024; }
   /// Whether our own kernels have been checked on such a card.
   [[nodiscard]] bool is_proven() const { return capability == Arch().capability; }
+  /// Of the GPU that runs the code.
+  [[nodiscard]] int real_capability() const { return stand_in > 0 ? stand_in : capability; }
   /// "sm_86", or "sm_90a" where its code runs on no other generation.
   [[nodiscard]] std::string name() const { return "sm_" + std::to_string(capability) + (trades_registers ? "a" : ""); }
   /// Whether it loads a cubin that was compiled for `built`.
@@ -51,6 +53,13 @@ inline std::optional<Arch> find_arch(int capability) {
 /// "8.6"
 inline std::string dotted(int capability) {
   return std::to_string(capability / 10) + "." + std::to_string(capability % 10);
+}
+
+/// "8.0, 8.6, ..."
+inline std::string known_capabilities() {
+  std::string list;
+  for (const Arch& arch : kArchs) list += (list.empty() ? "" : ", ") + dotted(arch.capability);
+  return list;
 }
 
 /// All of a GPU that a plan depends on.

@@ -25,7 +25,7 @@ constexpr auto kCards = std::to_array<Card>({
 Arch Card::arch_of(int capability) {
   if (const std::optional<Arch> arch = find_arch(capability)) return *arch;
   throw InputError("compute capability {} is not supported; this Megaloom has code for {}", dotted(capability),
-                   join(kArchs, ", ", [](const Arch& known) { return dotted(known.capability); }));
+                   known_capabilities());
 }
 
 std::span<const Card> cards() { return kCards; }

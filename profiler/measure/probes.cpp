@@ -11,7 +11,7 @@ namespace {
 
 /// They measure the card itself, whichever other it stands in for.
 std::unique_ptr<runtime::Module> load_probes(runtime::Device& device) {
-  const Arch arch = device.arch().stand_in > 0 ? Card::arch_of(device.arch().stand_in) : device.arch();
+  const Arch arch = Card::arch_of(device.arch().real_capability());
   return device.load(compile_cubin(emit_arch(arch) + "#include \"codegen/device/runtime/probes.cuh\"\n", arch).image);
 }
 

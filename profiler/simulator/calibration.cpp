@@ -135,7 +135,7 @@ std::optional<std::filesystem::path> calibration_path(const std::string& device)
 Calibration calibration_for(const std::string& device, const Arch& arch) {
   const auto path = calibration_path(device);
   if (std::error_code ignored; path && std::filesystem::exists(*path, ignored)) return open_calibration(*path);
-  return bundled(nearest_card(device, arch.stand_in > 0 ? arch.stand_in : arch.capability));
+  return bundled(nearest_card(device, arch.real_capability()));
 }
 
 }  // namespace megaloom

@@ -80,7 +80,8 @@ Trace outline(const Plan& symbolic) {
 
 std::string describe_step(const Trace& trace) {
   const Provenance& origin = trace.provenance;
-  const bool reads_context = trace.runs(Attention::kName) || trace.runs(ChunkAttention::kName);
+  const bool reads_context =
+      trace.runs(Attention::kName) || trace.runs(ChunkAttention::kName) || trace.runs(LatentAttention::kName);
   if (origin.drafts > 0)
     return fmt::format("batch {} with {} drafts each, context {}", origin.sequences, origin.drafts, origin.context);
   return fmt::format("{} {}{}", origin.is_prompt() ? "prompt" : "batch", origin.batch,

@@ -98,10 +98,9 @@ CudaDevice::CudaDevice(int ordinal) : ordinal_(ordinal) {
                          attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   const std::optional<Arch> arch = find_arch(capability);
   if (!arch) {
-    std::string known;
-    for (const Arch& other : kArchs) known += (known.empty() ? "" : ", ") + dotted(other.capability);
-    throw Error(Failure::kEnvironment, concat(name_, " has compute capability ", dotted(capability),
-                                              "; the kernels need Ampere, Ada, Hopper or Blackwell: ", known));
+    throw Error(Failure::kEnvironment,
+                concat(name_, " has compute capability ", dotted(capability),
+                       "; the kernels need Ampere, Ada, Hopper or Blackwell: ", known_capabilities()));
   }
   arch_ = *arch;
   // Far from any watchdog's limit, and short enough that the desktop stays usable.
