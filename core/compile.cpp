@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "core/ir/print.h"
+#include "core/ops/token_blocks.h"
 #include "core/passes/derive_events.h"
 #include "core/passes/fuse.h"
 #include "core/passes/fuse_events.h"
@@ -32,21 +33,31 @@ LaunchMode choose_mode(const Ranks& ranks, KnobReader& knobs) {
 }
 
 /// Past one mma's tokens, those tiles win only while a layer's input fits in registers. They also read a sequence's
-/// cache once for each of its tokens, and an expert once for every 8.
+/// cache once for each of its tokens, an expert once for every 8, and a weight once for every 32.
 bool favours_mma(const Graph& graph, const Target& target) {
   if (target.batch <= kMmaTokens) return true;
   if (!graph.routers.empty() || (graph.has_cache() && target.batch > kMmaTokens * target.sequence_count()))
     return false;
+  if (target.batch > kMaxNarrowBatch) {
+    constexpr int64_t kMostBytes = int64_t{96} * 1024;
+    return graph.holds<Linear>() && std::ranges::all_of(graph.nodes, [&](const Node& node) {
+             const auto* linear = std::get_if<Linear>(&node.op);
+             return linear == nullptr || bytes_per_worker(graph[linear->weight], kMaxNarrowBatch, target) <= kMostBytes;
+           });
+  }
   const auto first =
       std::ranges::find_if(graph.nodes, [](const Node& node) { return std::holds_alternative<Linear>(node.op); });
   return first == graph.nodes.end() || std::get<Linear>(first->op).input.width <= Linear::held_columns(target.batch);
 }
 
-TileTraits choose_tiles(const Graph& graph, const Target& target, LaunchMode mode, KnobReader& knobs) {
+TileTraits choose_tiles(const Graph& graph, const Target& target, const Ranks& ranks, LaunchMode mode,
+                        KnobReader& knobs) {
   using enum TileTraits::Signals;
   std::vector<std::string> choices = {"mma", "wgmma"};
+  const bool takes_blocks = !graph.has_cache() && graph.routers.empty() && ranks.count() == 1;
+  const int most = takes_blocks ? kMaxTokensInBlocks : kMaxNarrowBatch;
   // Past one mma's tokens, their inputs need the loader's registers.
-  if (target.batch > (target.arch.trades_registers ? kMaxNarrowBatch : kMmaTokens)) choices = {"wgmma"};
+  if (target.batch > (target.arch.trades_registers ? most : kMmaTokens)) choices = {"wgmma"};
   const std::string usual = favours_mma(graph, target) ? choices.front() : choices.back();
   // Some wgmma tiles cannot poll, and with many tokens polling would cost more than it saves.
   if (knobs.choose("tiles", choices, usual, "the tensor-core instruction of the matmuls") == "wgmma")
@@ -103,7 +114,7 @@ Plan compile(const Graph& graph, const Knobs& pinned, const Target& target, cons
   const LaunchMode mode = choose_mode(ranks, knobs);
   Plan plan{.target = target,
             .mode = mode,
-            .tiles = choose_tiles(graph, target, mode, knobs),
+            .tiles = choose_tiles(graph, target, ranks, mode, knobs),
             .ranks = ranks,
             .keys = keys_for(graph, target)};
   plan.target.workers /= ranks.per_device();  // the passes see one rank's SMs
@@ -116,7 +127,7 @@ Plan compile(const Graph& graph, const Knobs& pinned, const Target& target, cons
   show("graph", print_graph, graph);
   plan.graph = shard(graph, ranks.count());
   show("sharded", print_graph, plan.graph);
-  plan.graph = fuse(std::move(plan.graph), plan.tiles, knobs);
+  plan.graph = fuse(std::move(plan.graph), plan.target, plan.tiles, knobs);
   plan.graph = pack_weights(std::move(plan.graph), knobs);
   show("fused", print_graph, plan.graph);
   plan.graph = split_stateful(std::move(plan.graph), plan.target, plan.tiles, knobs);

@@ -1,6 +1,7 @@
 #include "core/ops/linear.h"
 
 #include "core/ops/group.h"
+#include "core/ops/token_blocks.h"
 #include "core/reference/evaluation.h"
 #include "core/support/error.h"
 #include "core/support/parallel.h"
@@ -20,18 +21,30 @@ bool can_hold(const abi::WeightFormat& format, int64_t tokens, int64_t strips, i
          weights + 2 * inputs + scales_and_widening <= kSpare;
 }
 
+int64_t task_tokens(const Linear& linear, const TileContext& context) {
+  if (linear.grouping || linear.picks) return std::min(context.target.batch, kMmaTokens);
+  return choose_block_tokens(context.role, context.tensors, linear.weight, context.target, context.knobs);
+}
+
+/// Of `normalized`, that one task writes.
+int64_t normalized_columns(const Linear& linear, int64_t tasks) {
+  return round_up(ceil_div(linear.normalized.width, tasks), kRowAlignment);
+}
+
 void choose_tile(const Linear& linear, const TileContext& context, TaskGrid& grid) {
   const int64_t task_strips = grid.arguments[0];
-  const int64_t rows = std::min<int64_t>(context.target.batch, linear.grouping ? kMmaTokens : kMaxNarrowBatch);
+  const int64_t rows = task_tokens(linear, context);
   const int64_t tokens = rows > kMmaTokens ? round_up(rows, kMmaTokens) : std::bit_ceil(static_cast<unsigned>(rows));
   const abi::WeightFormat& format = context.tensors[linear.weight.tensor].format;
   const int64_t inputs = linear.input.width / linear.splits;
   // If there are more panels, many tokens' next one must fit beside this one.
   const int64_t held = Linear::held_columns(tokens);
   const int64_t most_columns = inputs > held && tokens > 2 ? held / 2 : held;
-  // Short rows are spread over as many warps as can each have a slab.
+  // Short rows are spread over as many warps as can each have a slab, or half of one that has no scales.
+  const int64_t warp_columns =
+      abi::kSlabColumns / (format.is_plain() || format.element == abi::Element::kLossless ? 2 : 1);
   const int64_t page_columns =
-      std::min({context.page_columns(format), most_columns, round_up(inputs, abi::kSlabColumns * kConsumerWarps)});
+      std::min({context.page_columns(format), most_columns, round_up(inputs, warp_columns * kConsumerWarps)});
   const int64_t pages = ceil_div(inputs, page_columns);
   const int64_t panels = ceil_div(pages, most_columns / page_columns);
   const int64_t panel = ceil_div(pages, panels) * page_columns;
@@ -42,12 +55,19 @@ void choose_tile(const Linear& linear, const TileContext& context, TaskGrid& gri
   grid.holds_stream = !linear.grouping && !linear.picks && panels == 1 && task_strips <= group &&
                       can_hold(format, tokens, task_strips, panel) &&
                       context.knobs.flag(context.role + ".hold", true, "its weights wait for its inputs in registers");
+  // A block's weights come from L2, so it needs little of the ring.
+  constexpr int64_t kMostSums = 192;  // strips times tokens
+  const int64_t all = round_up(task_strips, group * (linear.gated ? 2 : 1));
+  if (grid.stream_sharers > 1 && task_strips > group && all * tokens <= kMostSums && !context.target.arch.is_small() &&
+      context.knobs.flag(context.role + ".meet_once", false, "its warps add up all of a task's strips at once"))
+    group = all;
   const int64_t staged_pieces =
       std::min<int64_t>(ceil_div(tokens * panel, 256 * kConsumerWarps), tokens > kMmaTokens ? 2 : 4);
   const int64_t staged_bytes = 512 * kConsumerWarps * staged_pieces;
-  const int64_t sum_bytes = (group * kFragment + 1) * kConsumerWarps * tokens * 4;
+  const int64_t sum_bytes = (group * kFragment + (linear.norm.centers ? 2 : 1)) * kConsumerWarps * tokens * 4;
   grid.tile = Tile{Linear::kName,
                    {{"kTokens", tokens},
+                    {"kBlockAxis", grid.stream_sharers > 1 ? std::ssize(grid.shape) - 1 : 0},
                     {"kInputs", inputs},
                     {"kSplits", linear.splits},
                     {"kAddsSplits", static_cast<bool>(linear.addends)},
@@ -62,6 +82,9 @@ void choose_tile(const Linear& linear, const TileContext& context, TaskGrid& gri
                     {"kNorm", static_cast<bool>(linear.norm)},
                     {"kEpsilon", linear.norm.epsilon},
                     {"kAddsOne", linear.norm.adds_one},
+                    {"kCenters", linear.norm.centers},
+                    {"kShifts", static_cast<bool>(linear.norm.shift)},
+                    {"kNormalizedColumns", normalized_columns(linear, grid.shape.front().size)},
                     {"kBias", static_cast<bool>(linear.bias)},
                     {"kGated", linear.gated},
                     {"kResidual", static_cast<bool>(linear.residual)},
@@ -75,16 +98,16 @@ void choose_tile(const Linear& linear, const TileContext& context, TaskGrid& gri
                   .with_format(format);
 }
 
-int64_t choose_task_strips(const TileContext& context, int64_t strips, int64_t splits) {
+int64_t choose_task_strips(const TileContext& context, int64_t strips, int64_t parts, int64_t tokens) {
   constexpr int64_t kFewStrips = 4;
   const int workers = context.target.workers;
   const int waves = context.knobs.number(context.role + ".waves", {1, 16, {1, 2}}, 1, "tasks per SM, at most");
-  const auto strips_on = [&](int64_t sms) { return ceil_div(strips, std::max<int64_t>(sms * waves / splits, 1)); };
+  const auto strips_on = [&](int64_t sms) { return ceil_div(strips, std::max<int64_t>(sms * waves / parts, 1)); };
   // Only short tasks can afford to leave SMs out. Those are then ready for the next operator, and read no inputs.
-  if (waves > 1 || strips_on(workers) > kFewStrips || splits > 1) return strips_on(workers);
+  if (waves > 1 || strips_on(workers) > kFewStrips || parts > 1) return strips_on(workers);
   const auto for_more = [&](int more) { return static_cast<int>(ceil_div(strips, strips_on(workers) + more)); };
   // Many tokens' inputs are as large as one strip.
-  const bool doubles = context.target.batch > kMmaTokens && strips_on(workers) == 1 && 2 * strips > workers;
+  const bool doubles = tokens > kMmaTokens && strips_on(workers) == 1 && 2 * strips > workers;
   return strips_on(context.knobs.number(context.role + ".sms", {1, workers, {for_more(1), for_more(2), workers}},
                                         doubles ? for_more(1) : workers, "SMs that share its rows, at most"));
 }
@@ -100,7 +123,7 @@ std::string Linear::attributes() const {
   if (splits > 1) fused.push_back(fmt::format("splits={}", splits));
   if (addends) fused.emplace_back("last");
   if (picks) fused.emplace_back("picked");
-  if (norm) fused.push_back(fmt::format("norm(epsilon={})", norm.epsilon));
+  if (norm) fused.push_back(fmt::format("{}norm(epsilon={})", norm.centers ? "layer_" : "", norm.epsilon));
   if (bias) fused.emplace_back("bias");
   if (!activation.is_identity()) fused.push_back(activation.text());
   if (gated) fused.emplace_back("gated");
@@ -127,18 +150,22 @@ TaskGrid Linear::tile(const TileContext& context) const {
   TaskGrid grid = grouping ? grouped_product(context, grouping, output, input, weight, size)
                            : (picks ? picked_grid(context) : dense_grid(context));
   if (norm) grid.accesses.push_back({AccessMode::kRead, norm.gain.tensor, {Span::all()}});
+  if (norm.shift) grid.accesses.push_back({AccessMode::kRead, norm.shift.tensor, {Span::all()}});
   if (bias && (grouping || picks)) grid.accesses.push_back({AccessMode::kRead, bias.tensor, {Span::all()}});
   choose_tile(*this, context, grid);
   grid.late_input = addends;
   grid.operands = {output, input, weight, norm.gain, bias, residual};
   if (addends) grid.operands.push_back(addends);
+  if (norm.centers) grid.operands.insert(grid.operands.end(), {norm.shift, normalized});
   if (picks) grid.operands.insert(grid.operands.end(), {picks, upcoming});
   return grid;
 }
 
 TaskGrid Linear::dense_grid(const TileContext& context) const {
   const int64_t strips = ceil_div(context.tensors[weight.tensor].shape[0].size, kFragment);
-  const int64_t task_strips = choose_task_strips(context, strips, splits);
+  const int64_t tokens = task_tokens(*this, context);
+  const int64_t blocks = ceil_div(context.target.batch, tokens);
+  const int64_t task_strips = choose_task_strips(context, strips, splits * blocks, tokens);
   const int64_t task_rows = task_strips * kFragment;
   const int64_t task_outputs = gated ? task_rows / 2 : task_rows;
 
@@ -163,7 +190,18 @@ TaskGrid Linear::dense_grid(const TileContext& context) const {
   if (residual) {
     accesses.push_back({AccessMode::kRead, residual.tensor, {Span::all(), Span::along(0, task_outputs, residual)}});
   }
-  return {.shape = shape, .accesses = accesses, .arguments = {task_strips}};
+  if (normalized) {
+    const Span share = Span::along(0, normalized_columns(*this, shape.front().size), normalized);
+    accesses.push_back({AccessMode::kWrite, normalized.tensor, {Span::all(), share}});
+  }
+  if (blocks > 1) {
+    for (Access& access : accesses) {
+      if (!context.tensors[access.tensor].is_fixed())
+        access.region[0] = Span::along(static_cast<int>(shape.size()), tokens);
+    }
+    shape.emplace_back(kTokens, tokens);
+  }
+  return {.shape = shape, .accesses = accesses, .arguments = {task_strips}, .stream_sharers = blocks};
 }
 
 TaskGrid Linear::picked_grid(const TileContext& context) const {

@@ -22,6 +22,7 @@ struct Linear {
   int64_t groups = 1;  ///< that there are to pick from
   View upcoming;       ///< a later matmul's weight, to bring into L2 during the wait for the picks
   View addends;        ///< if set, this is only the last split, and adds the results of the others
+  View normalized;     ///< if set, also gives out the result of its layer norm
 
   /// The columns of an input that the warps' registers hold at once.
   static int64_t held_columns(int64_t tokens);
@@ -29,8 +30,9 @@ struct Linear {
   [[nodiscard]] bool is_plain() const { return !norm && !bias && !gated && !residual && activation.is_identity(); }
 
   std::vector<View*> inputs() {
-    return {&input, &weight, &norm.gain, &bias, &residual, &grouping.table, &picks, &addends};
+    return {&input, &weight, &norm.gain, &bias, &residual, &grouping.table, &picks, &addends, &norm.shift};
   }
+  [[nodiscard]] std::vector<View> outputs() const { return {output, normalized}; }
   [[nodiscard]] std::string attributes() const;
   void evaluate(Evaluation& values) const;
   [[nodiscard]] TaskGrid tile(const TileContext& context) const;

@@ -23,6 +23,8 @@ struct Norm {
   View gain;  ///< its width is that of the groups that are normalized
   float epsilon = 0;
   bool adds_one = false;  ///< to the gain
+  bool centers = false;   ///< subtracts the mean first, as a layer norm does. Only a Linear can
+  View shift;             ///< of a layer norm
 
   explicit operator bool() const { return static_cast<bool>(gain); }
 };

@@ -1,6 +1,7 @@
 #include "core/passes/fuse.h"
 
 #include "core/passes/fuse_formulas.h"
+#include "core/passes/fuse_norms.h"
 #include "core/passes/rewriter.h"
 #include "core/support/text.h"
 
@@ -139,40 +140,6 @@ void stack_siblings(Graph& graph) {
   }
 }
 
-/// Where an operator that starts with a product keeps its input, and the norm that it can apply to it.
-struct Prologue {
-  View* input = nullptr;
-  Norm* norm = nullptr;
-};
-
-Prologue prologue_of(Node& node) {
-  if (auto* linear = std::get_if<Linear>(&node.op)) return {&linear->input, &linear->norm};
-  if (auto* route = std::get_if<Route>(&node.op)) return {&route->input, &route->norm};
-  if (auto* experts = std::get_if<Experts>(&node.op)) return {&experts->input, &experts->norm};
-  return {};
-}
-
-void fuse_row_norms(Graph& graph, KnobReader& knobs) {
-  Rewriter rewriter(graph);
-  for (const Node& node : graph.nodes) {
-    const auto* norm = std::get_if<RmsNorm>(&node.op);
-    if (norm == nullptr || norm->norm.gain.width != norm->input.width) continue;
-    const auto multiplies_it = [norm](Node* reader) {
-      const View* input = prologue_of(*reader).input;
-      return input != nullptr && *input == norm->output &&
-             std::ranges::count(reader->inputs(), norm->output.tensor, &View::tensor) == 1;
-    };
-    const std::vector<Node*>& readers = rewriter.readers(norm->output);
-    if (graph[norm->output].kind != TensorKind::kActivation || !std::ranges::all_of(readers, multiplies_it)) continue;
-    if (!may_fuse(node, knobs)) continue;
-    for (Node* reader : readers) {
-      *prologue_of(*reader).input = norm->input;
-      *prologue_of(*reader).norm = norm->norm;
-    }
-    rewriter.drop(node);
-  }
-}
-
 /// Folds a pair of `Op`s, one on the query and one on the key, into attention wherever `fold` accepts them.
 template <class Op, class Fold>
 void fuse_into_attention(Graph& graph, Fold fold, KnobReader& knobs) {
@@ -226,7 +193,7 @@ bool fold_head_norms(Attention& attention, const RmsNorm& query, const RmsNorm& 
 
 }  // namespace
 
-Graph fuse(Graph graph, const TileTraits& tiles, KnobReader& knobs) {
+Graph fuse(Graph graph, const Target& target, const TileTraits& tiles, KnobReader& knobs) {
   fuse_adds(graph, &Linear::bias, true, knobs);
   merge_activations(graph);
   fuse_activations(graph);
@@ -237,7 +204,7 @@ Graph fuse(Graph graph, const TileTraits& tiles, KnobReader& knobs) {
   fuse_adds(graph, &Experts::residual, false, knobs);
   fuse_adds(graph, &Collective::residual, false, knobs);
   merge_formulas(graph, tiles, knobs);
-  if (tiles.fuses_row_norms) fuse_row_norms(graph, knobs);
+  if (tiles.fuses_row_norms) fuse_row_norms(graph, target, knobs);
   fuse_into_attention<Rope>(graph, fold_rope, knobs);
   fuse_into_attention<RmsNorm>(graph, fold_head_norms, knobs);
   return graph;

@@ -88,11 +88,15 @@ void merge(std::vector<EventTensor>& all, std::vector<Edge> EventTensor::* share
 }  // namespace
 
 void fuse_events(Plan& plan, KnobReader& knobs) {
+  // A long prompt's tasks end together, so more counters only take longer to raise. Experts and ranks are uneven.
+  const bool is_even = plan.target.has_prompts() && plan.target.batch > kMaxSequences && plan.graph.has_cache() &&
+                       plan.graph.routers.empty() && plan.ranks.count() == 1;
   for (EventTensor& events : plan.event_tensors) {
     coarsen(events, plan.target.bounds());
     if (events.lowering != Lowering::kCounter || events.axes.empty()) continue;
     const std::string& role = plan.grids[events.notifiers.front().grid].role;
-    if (knobs.choose(role + ".events", {"fine", "one"}, "fine", "counters for its result") == "one") join_all(events);
+    if (knobs.choose(role + ".events", {"fine", "one"}, is_even ? "one" : "fine", "counters for its result") == "one")
+      join_all(events);
   }
   drop_implied_waits(plan);
   merge(plan.event_tensors, &EventTensor::notifiers, &EventTensor::waiters);

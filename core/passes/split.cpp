@@ -3,6 +3,8 @@
 #include <bit>
 #include <utility>
 
+#include "core/ops/token_blocks.h"
+
 namespace megaloom {
 namespace {
 
@@ -153,13 +155,14 @@ class Splitter {
     part.residual = {};
     if (target_.batch <= 2 || !part.is_plain() || graph_[whole.output].type != DType::kBf16)
       return emit(node, "", whole);
-    const int64_t held = Linear::held_columns(target_.batch);
+    const int64_t tokens = choose_block_tokens(node.role, graph_.tensors, whole.weight, target_, knobs_);
+    const int64_t held = Linear::held_columns(tokens);
     const auto even = [=](int64_t splits) {
       while (splits > 1 && splits <= kMostSplits && inputs % (splits * abi::kSlabColumns) != 0) ++splits;
       return splits <= kMostSplits ? static_cast<int>(splits) : 1;
     };
     const int usual =
-        target_.batch > (graph_[whole.weight].format.bits() == 4 ? 4 : kMmaTokens) ? even(ceil_div(inputs, held)) : 1;
+        tokens > (graph_[whole.weight].format.bits() == 4 ? 4 : kMmaTokens) ? even(ceil_div(inputs, held)) : 1;
     part.splits = even(
         knobs_.number(node.role + ".splits", {1, kMostSplits, {1, 2, 3, 4, 8}}, usual, "the matmul's split-K factor"));
     if (part.splits == 1) return emit(node, "", whole);

@@ -105,7 +105,8 @@ void tile(Plan& plan, KnobReader& knobs) {
     TaskGrid& grid = plan.grids.emplace_back(std::visit([&](const auto& op) { return grid_of(op, context); }, node.op));
     grid.name = node.name();
     grid.role = node.role;
-    if (wide && grid.shape.front() == Extent(kTokens)) group_tokens(grid, plan.target);
+    if ((wide || plan.target.batch > kMaxNarrowBatch) && grid.shape.front() == Extent(kTokens))
+      group_tokens(grid, plan.target);
   }
   add_group_reads(plan.grids);
   plan.shared.page_bytes = stage_bytes(plan, page_bytes);

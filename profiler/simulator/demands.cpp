@@ -84,10 +84,13 @@ Demands::Demands(const Plan& plan, int index, const Coordinates& typical, int64_
   fixed_[kSetup] = fixed_[kReceive] = fixed_[kTask] = 1;
   fixed_[kTurn] = turns_of(plan, grid, op, tasks);
   if (!plan.tiles.is_wide()) fixed_[kReceivedKb] = fixed_[kReadKb];
+  // It starts on the first block of keys.
+  if (std::holds_alternative<SelfAttention>(op)) fixed_[kReceivedKb] /= static_cast<double>(grid.turns);
   const auto* linear = std::get_if<Linear>(&op);
   if (linear != nullptr) {
-    const double held = static_cast<double>(Linear::held_columns(plan.target.batch) * linear->splits) /
-                        static_cast<double>(linear->input.width);
+    const double held =
+        static_cast<double>(Linear::held_columns(ceil_div(plan.target.batch, grid.stream_sharers)) * linear->splits) /
+        static_cast<double>(linear->input.width);
     fixed_[kReceivedKb] *= std::min(held, 1.0);
     reads_in_parts_ = held < 1 || linear->addends;
   }

@@ -80,8 +80,7 @@ TEST(Programs, FuseElementwiseNodesIntoTheirNeighbours) {
     return join(compile(workload.graph, {}, {}).grids, " ", [](const TaskGrid& grid) { return grid.tile.name; });
   };
   EXPECT_EQ(tiles(open_workload(example_graph("gated_mlp.json"))), "linear linear");
-  EXPECT_EQ(tiles(open_workload(example_graph("parallel_block.json"))),
-            "reduce linear self_attention linear linear linear");
+  EXPECT_EQ(tiles(open_workload(example_graph("parallel_block.json"))), "linear self_attention linear linear linear");
   EXPECT_EQ(tiles(open_graph(one_input({"t", 8}, R"([
       {"name": "h", "op": "linear", "inputs": ["x", "w"]}, {"name": "cube", "op": "elementwise", "inputs": ["h"], "expression": "a * a * a"},
       {"name": "inner", "op": "add", "inputs": ["h", "cube"]}, {"name": "bent", "op": "tanh", "inputs": ["inner"]},
@@ -113,6 +112,70 @@ TEST(Programs, TakeLongRunsAndWideRows) {
       {"name": "all", "op": "reshape", "inputs": ["normal"], "shape": ["t", -1]}, {"name": "soft", "op": "log_softmax", "inputs": ["all"]},
       {"name": "pairs", "op": "reshape", "inputs": ["soft"], "shape": ["t", -1, 2]}, {"name": "y", "op": "min", "inputs": ["pairs"]}])");
   EXPECT_NO_THROW(check_on_emulator(open_graph(file), 2));
+}
+
+/// y = linear(layer_norm(x)), with these inputs of the norm, and then `more`.
+Workload normalized_product(int width, const json& norm_inputs, const json& more = json::array()) {
+  json file = one_input({"t", width}, R"([{"name": "product", "op": "linear", "inputs": ["normal", "w"]}])");
+  file["weights"] = {{{"name", "w"}, {"shape", {width, width}}}};
+  for (std::size_t index = 1; index < norm_inputs.size(); ++index)
+    file["weights"].push_back({{"name", norm_inputs[index]}, {"shape", {width}}});
+  file["nodes"].push_back({{"name", "normal"}, {"op", "layer_norm"}, {"inputs", norm_inputs}});
+  file["nodes"].insert(file["nodes"].end(), more.begin(), more.end());
+  file["outputs"][0]["name"] = more.empty() ? "product" : "y";
+  return open_graph(file);
+}
+
+std::string stages_of(const Workload& workload, int batch, const Knobs& knobs = {}) {
+  return join(compile(workload.graph, knobs, {.batch = batch}).grids, " ",
+              [](const TaskGrid& grid) { return grid.role; });
+}
+
+TEST(Programs, FuseALayerNormIntoItsMatmul) {
+  const Workload shifted = normalized_product(1100, {"x", "gain", "shift"});
+  EXPECT_EQ(stages_of(shifted, 32), "product");
+  EXPECT_TRUE(stages_of(shifted, 32, {{"tiles", "wgmma"}}).starts_with("normal product"));
+  for (const int batch : {1, 20}) EXPECT_NO_THROW(check_on_emulator(shifted, batch));
+
+  const Workload wide = normalized_product(2056, {"x", "gain"});
+  EXPECT_EQ(stages_of(wide, 16), "product");
+  EXPECT_NO_THROW(check_on_emulator(wide, 3));
+  EXPECT_TRUE(stages_of(wide, 32, {{"tiles", "mma"}, {"product.tokens", "32"}}).starts_with("normal product"));
+}
+
+TEST(Programs, TakeTokensInBlocks) {
+  const Workload workload = normalized_product(256, {"x", "gain", "shift"},
+                                               R"([{"name": "square", "op": "matmul", "inputs": ["product", "w"]},
+                                       {"name": "y", "op": "add", "inputs": ["normal", "square"]}])"_json);
+  EXPECT_NO_THROW(
+      check_on_emulator(workload, 21, {{"product.tokens", "8"}, {"square.tokens", "16"}, {"square.splits", "2"}}));
+  EXPECT_NO_THROW(check_on_emulator(workload, 70, {{"tiles", "mma"}, {"product.tokens", "32"}}));
+  EXPECT_NO_THROW(
+      check_on_emulator(workload, 40, {{"product.tokens", "32"}, {"product.waves", "2"}, {"product.meet_once", "on"}}));
+}
+
+TEST(Programs, GiveOutAFusedLayerNormThatOthersRead) {
+  const Workload workload = normalized_product(
+      64, {"x", "gain", "shift"},
+      R"([{"name": "y", "op": "elementwise", "inputs": ["normal", "product"], "expression": "a * b"}])"_json);
+  EXPECT_EQ(stages_of(workload, 4), "product y");
+  EXPECT_NO_THROW(check_on_emulator(workload, 4));
+}
+
+TEST(Programs, NormalizeRowsThatAreConstantOrFarFromZero) {
+  const Workload workload = normalized_product(96, {"x", "gain", "shift"});
+  std::vector<Row> rows(3, {.inputs = std::vector<float>(96, 0)});
+  std::ranges::fill(rows[1].inputs, 37.5F);
+  for (int column = 0; column < 96; ++column) rows[2].inputs[column] = static_cast<float>(100 + column % 7);
+  const auto device = emulator::make_device();
+  const Kernel kernel = build_for_emulator(
+      compile(workload.graph, {}, {.workers = device->workers(), .arch = device->arch(), .batch = 3}));
+  Residence residence(*device, kernel, *workload.weights, {});
+  Session session(residence, workload.graph, kernel);
+  Reference reference(workload.graph, *workload.weights);
+  const Outputs actual = outputs_of(session, rows);
+  const Outputs expected = outputs_of(reference, rows);
+  for (int row = 0; row < 3; ++row) EXPECT_LT(relative_error(actual[row], expected[row]), 0.01) << row;
 }
 
 TEST(Programs, AttendOverSeveralBlocksOfKeys) {

@@ -69,7 +69,7 @@ double error_against_reference(runtime::Device& device, KernelBuilder build, con
   const int sequences = plan.target.sequence_count();
   const Kernel kernel = build(plan);
   Residence residence(device, kernel, *workload.weights, {sequences, plan.target.context + kSteps * plan.target.batch});
-  residence.seed_cache();
+  residence.seed_cache(workload.graph);
   Reference reference(graph, *workload.weights);
   std::vector<Row> next;
   for (int sequence = 0; sequence < sequences; ++sequence) {

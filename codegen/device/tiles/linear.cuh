@@ -1,11 +1,11 @@
 #pragma once
 
-// A task multiplies some strips of a weight by all tokens. Weights are the tensor core's A operand and tokens its 8
-// columns. The warps divide each page's columns, so a warp reads only the inputs that it multiplies and starts as
-// soon as they arrive. They meet once, to add up a group of strips. A grouped product takes one block's
-// members in place of all tokens, and their group's rows of the weight. A task's *part* is its split of the columns or,
-// where a single token has picked some groups, its slot. The last split can add the others' results, which saves a
-// merge.
+// A task multiplies some strips of a weight by all tokens, or by a block of them. Weights are the tensor core's A
+// operand and tokens its 8 columns. The warps divide each page's columns, so a warp reads only the inputs that it
+// multiplies and starts as soon as they arrive. They meet once, to add up a group of strips. A grouped product takes
+// one block's members in place of all tokens, and their group's rows of the weight. A task's *part* is its split of the
+// columns or, where a single token has picked some groups, its slot. The last split can add the others' results, which
+// saves a merge.
 
 #include "codegen/device/runtime/loader.cuh"
 #include "codegen/device/tiles/parts/chunk.cuh"
@@ -17,6 +17,7 @@ template <class Config>
 class Linear {
  public:
   static MEGALOOM_DEVICE void load(Loader& loader) {
+    if (is_surplus(loader)) return;
     const char* weight = loader.row(kWeight);
     if constexpr (Config::kGrouped) {
       if (loader.block().is_void()) return;
@@ -26,6 +27,7 @@ class Linear {
     const int first = loader.at(kStripAxis) * loader.argument();
     const int end = least(first + loader.argument(), Weight::kCount);
     if constexpr (Config::kNorm) prefetch_l2(loader.row(kGain), 2 * Weight::kInputs);
+    if constexpr (Config::kShifts) prefetch_l2(loader.row(kShift), 2 * Weight::kInputs);
     const u32 pick = kIsPicked ? await_pick(loader) : 0;
     weight += static_cast<u64>(pick) * Weight::kCount * Weight::kBytes;
     if constexpr (Config::kBias)
@@ -49,6 +51,7 @@ class Linear {
   }
 
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
+    if (is_surplus(consumer)) return;
     const int first = consumer.at(kStripAxis) * consumer.argument();
     const int end = least(first + consumer.argument(), Weight::kCount);
     const char* const biases = own_biases(consumer);
@@ -59,7 +62,10 @@ class Linear {
     MEGALOOM_NO_UNROLL
     for (int group = first; group < end; group += kGroup) {
       const int strips = least(kGroup, end - group);
-      Epilogue epilogue(consumer, group, strips, biases);
+      Epilogue epilogues[kGroup / kAbreast];
+      MEGALOOM_UNROLL
+      for (int strip = 0; strip < kGroup; strip += kAbreast)
+        epilogues[strip / kAbreast] = Epilogue(consumer, group, strip, strips, biases);
       MEGALOOM_NO_UNROLL
       for (int panel = 0; panel < kPages; panel += kPanelPages) {
         // The next panel's inputs travel while this one is multiplied.
@@ -71,9 +77,11 @@ class Linear {
         if (has_next) inputs.collect(consumer, next, scratch<Scratch>().inputs, true);
       }
       sync_consumers();
-      epilogue.finish(consumer);
+      MEGALOOM_UNROLL
+      for (Epilogue& epilogue : epilogues) epilogue.finish(consumer);
       if (group + kGroup < end) sync_consumers();
     }
+    give_normalized(consumer);
   }
 
  private:
@@ -86,12 +94,14 @@ class Linear {
     kResidual,
     kPicks,
     kUpcoming,
-    kAddends = kPicks
+    kAddends = kPicks,
+    kShift = kPicks,
+    kNormalized = kUpcoming
   };
 
   using Weight = Strips<Config>;
   using Weights = Chunk<Config>;
-  using Inputs = Panel<Config, kInput, kGain>;
+  using Inputs = Panel<Config, kInput, kGain, kShift>;
 
   static constexpr int kTokens = Config::kTokens;
   static constexpr int kOctets = Inputs::kOctets;
@@ -99,6 +109,8 @@ class Linear {
   static constexpr int kEarlierSplits = Config::kAddsSplits ? Config::kSplits - 1 : 0;
   static constexpr int kStripAxis = Config::kGrouped || kIsPicked ? 1 : 0;
   static constexpr int kGroup = Config::kGroup;
+  /// Strips of a group whose every pair of outputs has a thread of its own.
+  static constexpr int kAbreast = least(kGroup, 2 * kConsumers / (kTokens * Weight::kStripOutputs));
   static constexpr int kPages = ceil_div(Weight::kFragments, Inputs::kPageFragments);  // of one strip
   static constexpr int kPanelPages = Inputs::kPages;
   static constexpr int kOwnPageBytes = format_of<Config>().strip_bytes(Config::kPageColumns);
@@ -107,8 +119,7 @@ class Linear {
 
   static_assert(Inputs::kWarpFragments % kChunkFragments == 0 && kOwnPageBytes <= kPageBytes);
   static_assert(!Weights::kHasFactors || kWarpChunks % 2 == 0, "a warp must have all columns of a factor");
-  static_assert(kGroup * kTokens * Weight::kStripOutputs / 2 <= kConsumers,
-                "each pair of outputs needs its own thread");
+  static_assert(kGroup % kAbreast == 0 && Config::kHeldStrips <= kAbreast);
 
   struct Scratch {
     Inputs::Scratch inputs;
@@ -118,6 +129,10 @@ class Linear {
   /// The swizzle spreads a warp's stores over all banks.
   static MEGALOOM_DEVICE float& sum_at(int strip, int warp, u32 token, u32 row) {
     return scratch<Scratch>().sums[strip][warp][(token * kFragment + row) ^ (kTokens > 2 ? token % 8 / 2 * 8 : 0)];
+  }
+
+  static MEGALOOM_DEVICE bool is_surplus(const TaskView& task) {
+    return Config::kBlockAxis > 0 && first_token<Config>(task) >= task.tokens();
   }
 
   static MEGALOOM_DEVICE int part_of(const TaskView& task) {
@@ -259,7 +274,7 @@ class Linear {
   static MEGALOOM_DEVICE void multiply_held(Consumer& consumer, Inputs& inputs, int first, int strips) {
     constexpr int kStrips = greatest(Config::kHeldStrips, 1);
     const int thread = thread_index();
-    Epilogue epilogue(consumer, first, strips, consumer.row(kBias));
+    Epilogue epilogue(consumer, first, 0, strips, consumer.row(kBias));
     Weights held[kStrips][kPanelChunks];
     MEGALOOM_UNROLL
     for (int strip = 0; strip < kStrips; ++strip) {
@@ -284,6 +299,33 @@ class Linear {
     for (int strip = 0; strip < kStrips; ++strip) put(sums[strip], 0, strip, thread);
     sync_consumers();
     epilogue.finish(consumer);
+    give_normalized(consumer);
+  }
+
+  /// Each task has some columns of a layer norm's result. They come last, since nothing needs them soon.
+  static MEGALOOM_DEVICE void give_normalized(Consumer& consumer) {
+    if constexpr (constexpr int kVectors = Config::kNormalizedColumns / 8; kVectors > 0) {
+      const Moments<Config>& moments = scratch<Scratch>().inputs.moments;
+      MEGALOOM_NO_UNROLL
+      for (int i = kConsumers - 1 - thread_index(); i < row_count<Config>(consumer) * kVectors; i += kConsumers) {
+        const int token = i / kVectors;
+        const int byte = 16 * (consumer.at(0) * kVectors + i % kVectors);
+        if (byte >= 2 * Config::kInputs) continue;
+        const char* source = consumer.row(kInput) + row_offset<Config>(consumer, token, kInput, 0) + byte;
+        Words<4> values[1] = {load_relaxed<4>(source)};
+        const Words<4> gains = load_constant<4>(consumer.row(kGain) + byte);
+        const Words<4> shifts = Config::kShifts ? load_constant<4>(consumer.row(kShift) + byte) : Words<4>{};
+        const float mean = moments.mean(token);
+        const float scale = moments.scale(token);
+        consumer.settle(kInput, source, values, [](int) { return 0; });
+        const auto at = [&](int j) {
+          return (bf16_at(values[0], j) - mean) * scale * bf16_at(gains, j) + bf16_at(shifts, j);
+        };
+        store_relaxed<4>(
+            consumer.row(kNormalized) + row_offset<Config>(consumer, token, kNormalized, 0) + byte,
+            {pack_bf16(at(0), at(1)), pack_bf16(at(2), at(3)), pack_bf16(at(4), at(5)), pack_bf16(at(6), at(7))});
+      }
+    }
   }
 
   /// Where the warps meet.
@@ -300,15 +342,16 @@ class Linear {
   /// One thread's pair of outputs. What it adds to them is requested before the product, to hide the trip.
   class Epilogue {
    public:
-    MEGALOOM_DEVICE Epilogue(Consumer& consumer, int group, int strips, const char* biases)
+    Epilogue() = default;
+    MEGALOOM_DEVICE Epilogue(Consumer& consumer, int group, int first_strip, int strips, const char* biases)
         : row_(thread_index() % kPairs * 2),
-          strip_(thread_index() / kPairs % kGroup),
-          token_(thread_index() / (kPairs * kGroup)),
+          strip_(first_strip + thread_index() / kPairs % kAbreast),
+          token_(thread_index() / (kPairs * kAbreast)),
           column_((group + strip_) * Weight::kStripOutputs + row_),
           active_(strip_ < strips && token_ < row_count<Config>(consumer) && column_ < Weight::kOutputs) {
       if (!active_) return;
       if constexpr (Config::kGrouped) output_row_ = row_offset<Config>(consumer, token_, kOutput, 2 * Weight::kOutputs);
-      if constexpr (Config::kResidual) residual_ = load_relaxed<1>(consumer.row(kResidual, token_) + 2 * column_);
+      if constexpr (Config::kResidual) residual_ = load_relaxed<1>(row_of(consumer, kResidual) + 2 * column_);
       if constexpr (Config::kAddsSplits) Consumer::request(addends_of(consumer), addends_, addend_at);
       if (Config::kBias && (!(Config::kGrouped || kIsPicked) || Weight::adds_group_bias(consumer.rank()))) {
         const char* bias = biases + 2 * ((group + strip_) * kFragment + row_);
@@ -319,12 +362,12 @@ class Linear {
 
     MEGALOOM_DEVICE void await_residual(Consumer& consumer) {
       if (Config::kResidual && active_)
-        residual_ = consumer.settle(kResidual, consumer.row(kResidual, token_) + 2 * column_, residual_);
+        residual_ = consumer.settle(kResidual, row_of(consumer, kResidual) + 2 * column_, residual_);
     }
 
     MEGALOOM_DEVICE void finish(Consumer& consumer) {
       if (!active_) return;
-      const float scale = norm_scale();
+      const float scale = Config::kNorm ? scratch<Scratch>().inputs.moments.scale(token_) : 1;
       float pair[2];
       MEGALOOM_UNROLL
       for (int i = 0; i < 2; ++i) {
@@ -337,7 +380,7 @@ class Linear {
       for (int i = 0; i < 2 * kEarlierSplits; ++i) pair[i % 2] += bf16_at(addends_[i / 2], i % 2);
       MEGALOOM_UNROLL
       for (int i = 0; Config::kResidual && i < 2; ++i) pair[i] += bf16_at(residual_, i);
-      char* output = Config::kGrouped ? consumer.row(kOutput) + output_row_ : consumer.row(kOutput, token_);
+      char* output = Config::kGrouped ? consumer.row(kOutput) + output_row_ : row_of(consumer, kOutput);
       if constexpr (!Config::kAddsSplits) output += 2 * Weight::kOutputs * part_of(consumer);
       if constexpr (Config::kFloatOutput) {
         store_relaxed<2>(output + 4 * column_, {as_bits(pair[0]), as_bits(pair[1])});
@@ -349,8 +392,11 @@ class Linear {
    private:
     static constexpr int kPairs = Weight::kStripOutputs / 2;
 
+    [[nodiscard]] MEGALOOM_DEVICE char* row_of(const Consumer& consumer, int operand) const {
+      return consumer.row(operand, first_token<Config>(consumer) + token_);
+    }
     [[nodiscard]] MEGALOOM_DEVICE const char* addends_of(const Consumer& consumer) const {
-      return consumer.row(kAddends, token_) + 2 * column_;
+      return row_of(consumer, kAddends) + 2 * column_;
     }
     static MEGALOOM_DEVICE int addend_at(int split) { return 2 * split * Weight::kOutputs; }
 
@@ -361,19 +407,11 @@ class Linear {
       return sum;
     }
 
-    [[nodiscard]] MEGALOOM_DEVICE float norm_scale() const {
-      if constexpr (!Config::kNorm) return 1;
-      float squares = 0;
-      MEGALOOM_UNROLL
-      for (const float part : scratch<Scratch>().inputs.squares[token_]) squares += part;
-      return reciprocal_root(squares * (1.0F / Config::kInputs) + Config::kEpsilon);
-    }
-
-    int row_;
-    int strip_;
-    int token_;
-    int column_;
-    bool active_;
+    int row_ = 0;
+    int strip_ = 0;
+    int token_ = 0;
+    int column_ = 0;
+    bool active_ = false;
     int output_row_ = 0;
     Words<1> residual_ = {};
     Words<1> bias_[2] = {};

@@ -5,22 +5,57 @@
 
 namespace megaloom::device {
 
+/// Of the task, where a step's tokens are taken in blocks.
+template <class Config>
+MEGALOOM_DEVICE int first_token(const TaskView& task) {
+  return Config::kBlockAxis > 0 ? task.at(Config::kBlockAxis) * Config::kTokens : 0;
+}
+
 /// Where one of a product's rows lies in an operand: a token's, or that of a member of the task's block.
 template <class Config>
 MEGALOOM_DEVICE int row_offset(const Consumer& consumer, int row, int operand, u32 slot_stride) {
-  if constexpr (!Config::kGrouped) return row * static_cast<int>(consumer.stride(operand));
+  if constexpr (!Config::kGrouped)
+    return (first_token<Config>(consumer) + row) * static_cast<int>(consumer.stride(operand));
   const Member member = consumer.members()[consumer.block().first_member + row];
   return static_cast<int>(member.offset(consumer.stride(operand), slot_stride));
 }
 
 template <class Config>
 MEGALOOM_DEVICE int row_count(const Consumer& consumer) {
+  if constexpr (Config::kBlockAxis > 0)
+    return least(consumer.tokens() - first_token<Config>(consumer), Config::kTokens);
   return Config::kGrouped ? consumer.block().members : consumer.tokens();
 }
 
+/// Each warp's part of the sums that normalize the tokens' rows.
+template <class Config>
+struct Moments {
+  [[nodiscard]] MEGALOOM_DEVICE float mean(int token) const { return average(sums[Config::kCenters ? 1 : 0][token]); }
+
+  /// With epsilon.
+  [[nodiscard]] MEGALOOM_DEVICE float variance(int token) const {
+    constexpr float kResolution = 0x1p-22F;  // of the difference below, so that a constant row magnifies no rounding
+    const float square = average(sums[0][token]);
+    if constexpr (!Config::kCenters) return square + Config::kEpsilon;
+    return maximum(square - mean(token) * mean(token), kResolution * square) + Config::kEpsilon;
+  }
+
+  [[nodiscard]] MEGALOOM_DEVICE float scale(int token) const { return reciprocal_root(variance(token)); }
+
+  static MEGALOOM_DEVICE float average(const float (&parts)[kConsumerWarps]) {
+    float total = 0;
+    MEGALOOM_UNROLL
+    for (const float part : parts) total += part;
+    return total * (1.0F / Config::kInputs);
+  }
+
+  float sums[Config::kCenters ? 2 : 1][Config::kTokens][kConsumerWarps];  ///< of the squares, and of the values
+};
+
 /// One warp's columns of a product's input, for some pages of the weight. They stay in registers as the tensor core's B
-/// operands, so shared memory is left to the ring and its bandwidth to the weights. A norm's gain is applied here.
-template <class Config, int kInput, int kGain>
+/// operands, so shared memory is left to the ring and its bandwidth to the weights. A norm's gain is applied here,
+/// and its scale to the result.
+template <class Config, int kInput, int kGain, int kShift>
 class Panel {
  public:
   static constexpr int kPageFragments = Config::kPageColumns / kFragment;
@@ -36,7 +71,7 @@ class Panel {
 
   struct Scratch {
     Words<4> pieces[kConsumerWarps][Config::kStagedPieces][32];
-    float squares[Config::kTokens][kConsumerWarps];
+    Moments<Config> moments;
   };
 
   /// The task's columns begin `first_byte` into each row. Lanes with no token read the last one's.
@@ -58,6 +93,8 @@ class Panel {
     for (int piece = 0; Config::kNorm && piece < kGainPieces; ++piece) {
       const Spot spot = Spot::template of<32>(first_page, piece, thread);
       gains_[piece] = spot.exists ? load_constant<4>(spot.in(consumer.row(kGain))) : Words<4>{};
+      if constexpr (Config::kCenters)
+        shifts_[piece] = Config::kShifts && spot.exists ? load_constant<4>(spot.in(consumer.row(kShift))) : Words<4>{};
     }
     load(consumer.row(kInput), first_page, thread, 0, kPieces);
   }
@@ -65,19 +102,16 @@ class Panel {
   MEGALOOM_DEVICE void collect(Consumer& consumer, int first_page, Scratch& memory, bool under_way) {
     await_pieces(consumer, first_page, under_way);
     const int thread = thread_index();
+    if constexpr (Config::kCenters) center(memory.moments, thread);
     float squares[kOctets][4] = {};
     MEGALOOM_UNROLL
     for (int first = 0; first < kPieces; first += Config::kStagedPieces) transpose(first, memory, thread, squares);
-    // A quad's sum lies on the diagonal of its pieces times themselves.
     const int lane = thread % 32;
-    const bool is_on_diagonal = lane % 4 == lane / 8;
     MEGALOOM_UNROLL
-    for (int octet = 0; Config::kNorm && octet < kOctets; ++octet) {
-      const float own = lane / 4 % 2 == 0 ? squares[octet][0] : squares[octet][1];
-      squares_[octet] = (first_page == 0 ? 0 : squares_[octet]) + (is_on_diagonal ? own : 0);
+    for (int octet = 0; kIsRmsNorm && octet < kOctets; ++octet) {
+      squares_[octet] = (first_page == 0 ? 0 : squares_[octet]) + on_diagonal(squares[octet], lane);
       if ((first_page + kPages) * Config::kPageColumns < kInputs) continue;
-      const float total = lane_sum<kTokenLanes>(squares_[octet]);
-      if (lane % kTokenLanes == 0) memory.squares[octet * kMmaTokens + lane / kTokenLanes][thread / 32] = total;
+      share(memory.moments.sums[0], squares_[octet], octet, thread);
     }
   }
 
@@ -91,6 +125,9 @@ class Panel {
   static constexpr int kTokenQuads = kTokenLanes / 4;
   static constexpr int kGainPieces = ceil_div(kOctetPieces, kOctetTokens);
   static constexpr int kOperands = kPages * kWarpFragments / 2;
+  static constexpr bool kIsRmsNorm = Config::kNorm && !Config::kCenters;
+
+  static_assert(!Config::kCenters || Config::kPanel >= kInputs, "the mean is needed before the first product");
 
   /// Where a lane's piece lies in a row. What all threads have in common is kept apart, to become an immediate.
   struct Spot {
@@ -147,10 +184,60 @@ class Panel {
     });
   }
 
-  /// All tokens share the gains, so each lane holds only a part of them.
-  [[nodiscard]] MEGALOOM_DEVICE u32 gain(int piece, int word, int lane) const {
-    const u32 own = gains_[piece / kOctetTokens].word[word];
+  /// All tokens share the gains and the shifts, so each lane holds only a part of them.
+  static MEGALOOM_DEVICE u32 word_of(const Words<4> (&vector)[kGainPieces], int piece, int word, int lane) {
+    const u32 own = vector[piece / kOctetTokens].word[word];
     return Config::kTokens == 1 ? own : shuffle_xor(own, (piece % kOctetTokens ^ lane / kTokenLanes) * kTokenLanes);
+  }
+
+  /// A quad's sum lies on the diagonal of its pieces times themselves.
+  static MEGALOOM_DEVICE float on_diagonal(const float* products, int lane) {
+    const float own = lane / 4 % 2 == 0 ? products[0] : products[1];
+    return lane % 4 == lane / 8 ? own : 0;
+  }
+
+  static MEGALOOM_DEVICE void share(float (&parts)[Config::kTokens][kConsumerWarps], float own, int octet, int thread) {
+    const float total = lane_sum<kTokenLanes>(own);
+    if (thread % kTokenLanes == 0) parts[octet * kMmaTokens + thread % 32 / kTokenLanes][thread / 32] = total;
+  }
+
+  /// Makes each piece (input - mean) * gain + shift * deviation: a layer norm's result before its scale.
+  MEGALOOM_DEVICE void center(Moments<Config>& moments, int thread) {
+    const int lane = thread % 32;
+    const u32 ones = twice(1);
+    float sums[kOctets][4] = {};
+    MEGALOOM_UNROLL
+    for (int i = 0; i < 2 * kPieces; ++i) {
+      const u32* pairs = pieces_[i / 2].word + i % 2 * 2;
+      mma(sums[i / 2 % kOctets], {pairs[0], ones, pairs[1], ones}, pairs[0], pairs[1]);
+    }
+    MEGALOOM_UNROLL
+    for (int i = 0; i < 2 * kOctets; ++i)
+      share(moments.sums[i % 2], on_diagonal(sums[i / 2] + i % 2 * 2, lane), i / 2, thread);
+    sync_consumers();
+
+    struct {
+      u32 mean, rest, deviation;  // a mean far from zero needs more bits than bfloat16 has
+    } of[kOctets];
+    MEGALOOM_UNROLL
+    for (int octet = 0; octet < kOctets; ++octet) {
+      const int token = octet * kMmaTokens + lane / kTokenLanes;
+      const float mean = moments.mean(token);
+      const float rest = mean - low_bf16(twice(mean));
+      const float deviation = moments.variance(token) * moments.scale(token);
+      of[octet] = {twice(mean), pack_bf16(rest, rest), pack_bf16(deviation, deviation)};
+    }
+    MEGALOOM_UNROLL
+    for (int i = 0; i < 4 * kOctetPieces; ++i) {
+      const u32 gain = word_of(gains_, i / 4, i % 4, lane);
+      const u32 shift = Config::kShifts ? word_of(shifts_, i / 4, i % 4, lane) : 0;
+      MEGALOOM_UNROLL
+      for (int octet = 0; octet < kOctets; ++octet) {
+        u32& pair = pieces_[i / 4 * kOctets + octet].word[i % 4];
+        pair = multiply_add_pairs(of[octet].rest, twice(-1), multiply_add_pairs(of[octet].mean, twice(-1), pair));
+        pair = multiply_add_pairs(pair, gain, multiply_pairs(shift, of[octet].deviation));
+      }
+    }
   }
 
   /// Four lanes' words are transposed as 4 x 4, which gives each its operands of two fragments. The swizzle spreads
@@ -165,14 +252,14 @@ class Panel {
     for (int piece = first; piece < end; ++piece) {
       Words<4> pairs = pieces_[piece];
       MEGALOOM_UNROLL
-      for (int i = 0; Config::kNorm && i < 4; i += 2)
+      for (int i = 0; kIsRmsNorm && i < 4; i += 2)
         mma(squares[piece % kOctets], {pairs.word[i], 0, pairs.word[i + 1], 0}, pairs.word[i], pairs.word[i + 1]);
       MEGALOOM_UNROLL
       for (int word = 0; word < 4; ++word) {
         u32& pair = pairs.word[word];
-        if (Config::kNorm && piece % kOctets == 0) gain_.word[word] = gain(piece / kOctets, word, lane);
-        if constexpr (Config::kNorm && Config::kAddsOne) pair = multiply_add_pairs(pair, gain_.word[word], pair);
-        if constexpr (Config::kNorm && !Config::kAddsOne) pair = multiply_pairs(pair, gain_.word[word]);
+        if (kIsRmsNorm && piece % kOctets == 0) gain_.word[word] = word_of(gains_, piece / kOctets, word, lane);
+        if constexpr (kIsRmsNorm && Config::kAddsOne) pair = multiply_add_pairs(pair, gain_.word[word], pair);
+        if constexpr (kIsRmsNorm && !Config::kAddsOne) pair = multiply_pairs(pair, gain_.word[word]);
         if constexpr (Chunk<Config>::kEarlyGain != 1) pair = multiply_pairs(pair, twice(Chunk<Config>::kEarlyGain));
       }
       buffer[piece - first][place(lane / 4, lane % 4)] = pairs;
@@ -190,6 +277,7 @@ class Panel {
   float squares_[kOctets] = {};
   Words<4> pieces_[kPieces];
   Words<4> gains_[kGainPieces];
+  Words<4> shifts_[kGainPieces];
   Words<4> gain_ = {};
   Words<4> operands_[kOperands][kOctets];
 };
