@@ -7,14 +7,18 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+from benchmarks import targets
+from benchmarks.targets import PLAIN, Row
+
 ROOT = Path(__file__).resolve().parent.parent
+PARTS = ("tests", "parity", "families", "traffic", "steps", "formats", "shapes", "cards", "drafts", "bundle")
 LONG_TESTS = "*Soak*:Gpu.AMillion*:Gpu.TenThousand*:NcclOnGpu.*"
 TESTS_THAT_TIME = "Gpu.APlantedDelay*:Gpu.AProfile*:Gpu.Bench*"
 PARITY_CHECKS = {
@@ -23,90 +27,23 @@ PARITY_CHECKS = {
     "parity of shapes": ("hf_parity.py", "--device=cuda", "--short", "--suite=shapes"),
     "bundle parity": ("bundle_parity.py",),
 }
-FAMILY_CHECK = ("hf_parity.py", "--device=cuda", "--short", "--suite=families")
+ONE_CASE = ("hf_parity.py", "--device=cuda", "--case")
+FAMILY_CASES = ("gpt-oss-mxfp4", "gemma4-moe", "qwen3.5-moe", "glm4-moe-lite")
 OTHER_CARDS = ("a100", "rtx4090", "b200")
-CARD_CASES = ("--case", "llama3", "qwen3-moe", "fp8-cache-mixed", "qwen3.5-batch-9",
-              "--prompt-lengths", "13", "1", "70")
+CARD_CASES = ("llama3", "qwen3-moe", "fp8-cache-mixed", "qwen3.5-text")
+MIXED_PROMPTS = ("--prompt-lengths", "13", "1", "70")
+FIVE_PROMPTS = (*MIXED_PROMPTS, "5", "60")
 CARD_SOAK = "*Soak*/0"
-DRAFTERS = ("ngram", "eagle3")
+DRAFTERS = ("ngram", "eagle3", "{checkpoint} --draft-quantize int4")
+# Random weights repeat themselves when greedy, which a lookup finds. A draft model shares the noise of sampling.
+WRONG_DRAFTERS = {"ngram": "--temperature=1", "eagle3": "--temperature=1", "qwen3-0.6b": "--temperature=0"}
 LAUNCHES = ("megakernel", "graph", "barriers")
 NOISY_MODELS = ("qwen3-0.6b",)  # whose check also takes the unfused kernel
-TABLE_TB_PER_S = 3.23
-STEP_SLACK = 1.015
-BUNDLE_SLACK = 1.03
-SECOND_TURN_US = 15_000
-LOGPROB_ROUNDING = 0.25
-# Plain packing also keeps the head of a quantized model in bfloat16, as published checkpoints have it.
-PLAIN = "--set=packing=plain"
-FORMAT_FLAGS = {
-    "": [PLAIN],
-    "lossless": ["--set=packing=lossless"],
-    "fp8": [PLAIN, "--quantize=fp8"],
-    "int4": [PLAIN, "--quantize=int4"],
-    "fp8 with an fp8 cache": [PLAIN, "--quantize=fp8", "--kv-cache=fp8"],
-    "like rtx4090": [PLAIN, "--like=rtx4090"],
-}
-
-
-@dataclass(frozen=True)
-class Row:
-    """A step's floor, and the time that it must keep or reach, on an H100 that reads at TABLE_TB_PER_S."""
-
-    model: str
-    batch: int  # 0 for a prompt of `context` tokens
-    context: int
-    floor_us: float
-    best_us: float
-    format: str = ""
-    reached_us: float = 0  # if it has never met `best_us`: the time that it must not slip from
-
-    def name(self) -> str:
-        return f"{self.model} {self.batch or 'prompt'}:{self.context} {self.format}".rstrip()
-
-    def workload(self) -> list[str]:
-        shape = [f"--batch={self.batch}", f"--context={self.context}"] if self.batch else [f"--prompt={self.context}"]
-        return [self.model, *shape, *FORMAT_FLAGS[self.format]]
-
-
-ROWS = (
-    Row("llama-3.2-1b", 1, 128, 767, 787),
-    Row("llama-3.2-1b", 1, 4096, 807, 851),
-    Row("llama-3.2-1b", 8, 1024, 849, 945),
-    Row("qwen3-0.6b", 1, 128, 374, 432),
-    Row("qwen3-8b", 1, 1024, 4735, 4885),
-    Row("qwen3-8b", 1, 16384, 5442, 5655),
-    Row("qwen3-8b", 8, 1024, 5060, 5389),
-    Row("qwen3-8b", 64, 1024, 7682, 8642),
-    Row("qwen3-8b", 128, 1024, 10677, 12357),
-    Row("qwen3-30b-a3b", 1, 1024, 1915, 2475),
-)
-FORMAT_ROWS = (
-    Row("llama-3.2-1b", 1, 128, 575, 660, "lossless"),
-    Row("llama-3.2-1b", 1, 128, 466, 560, "fp8"),
-    Row("llama-3.2-1b", 1, 128, 324, 480, "int4"),
-    Row("qwen3-8b", 1, 1024, 3560, 3750, "lossless"),
-    Row("qwen3-8b", 1, 1024, 2590, 2850, "fp8"),
-    Row("qwen3-8b", 1, 1024, 1575, 1900, "int4"),
-    Row("qwen3-8b", 8, 1024, 1900, 2500, "int4"),
-    Row("qwen3-8b", 64, 1024, 4040, 5400, "fp8 with an fp8 cache", reached_us=5897),
-    Row("qwen3-30b-a3b", 1, 1024, 1070, 1750, "fp8"),
-)
-SHAPE_ROWS = (
-    Row("llama-3.2-1b", 9, 1024, 859, 990),
-    Row("llama-3.2-1b", 32, 1024, 1098, 1280, reached_us=1378),
-    Row("llama-3.2-1b", 0, 512, 770, 2200, reached_us=2378),
-    Row("qwen3-8b", 16, 1024, 5439, 5850, reached_us=5903),
-    Row("qwen3-8b", 0, 512, 4710, 12600, reached_us=13290),
-    Row("qwen3-30b-a3b", 1, 1024, 1915, 2250),
-    Row("qwen3-30b-a3b", 8, 1024, 8294, 9100, reached_us=9172),
-)
-CARD_ROWS = (
-    Row("llama-3.2-1b", 1, 128, 767, 950, "like rtx4090"),
-    Row("qwen3-8b", 1, 1024, 4735, 5300, "like rtx4090"),
-)
-CHECK_OF_5_TOKENS = 1.06  # plain steps
-EAGLE_ROUND_US = 3900
-BUNDLE_ROWS = [row for row in ROWS if (row.model, row.batch) == ("qwen3-8b", 1)]
+ROWS = {"steps": targets.ROWS, "formats": targets.FORMAT_ROWS, "shapes": targets.SHAPE_ROWS,
+        "families": targets.FAMILY_ROWS, "cards": targets.CARD_ROWS}
+BUNDLE_ROWS = [row for row in targets.ROWS if (row.model, row.batch) == ("qwen3-8b", 1)]
+CHECK_OF_DRAFTS = (*BUNDLE_ROWS[0].workload(), "--draft=ngram", "--draft-tokens=4")
+EAGLE_ROUND = (*targets.EAGLE_ROUND.workload(), "--draft=eagle3", "--draft-tokens=3")
 
 
 class Shortfall(Exception):
@@ -132,10 +69,12 @@ class Checks:
         self.programs = programs
         self.megaloom = programs / "megaloom"
         self.scratch = scratch
-        self.floors: dict[Row, float] = {}
-        self.reports: dict[str, Any] = {}
+        self.reports: dict[tuple[str, ...], Any] = {}
         self.shortfalls: list[str] = []
         self.start = time.monotonic()
+        requests = scratch / "request.jsonl"
+        requests.write_text(json.dumps({"prompt_tokens": 8, "output_tokens": 400}))
+        self.one_request = ("qwen3-8b", PLAIN, "--batch=1", "--chunk=8", f"--requests={requests}")
 
     def record(self, name: str, check: Callable[[], str]) -> None:
         try:
@@ -174,19 +113,26 @@ class Checks:
         return run("compute-sanitizer", "--error-exitcode=1", *command, *prompts,
                    MEGALOOM_WAIT_LIMIT="60").splitlines()[-1]
 
-    def round_of(self, *flags: str) -> tuple[Any, float]:
-        """With the factor for this card's read rate."""
-        command = (self.megaloom, "bench", "qwen3-8b", "--context=1024", PLAIN, "--device=cuda", "--json")
-        report = json.loads(run(*command, *flags))
-        return report["results"][0], TABLE_TB_PER_S / report["read_tb_per_s"]
-
     def check_of_drafts(self) -> str:
-        result, _ = self.round_of("--draft=ngram", "--draft-tokens=4")
-        return within(result["round"]["check_us"] / result["median_us"], CHECK_OF_5_TOKENS, "plain steps")
+        report = self.report(*CHECK_OF_DRAFTS)
+        result, limit = report["results"][0], targets.CHECK_OF_5_TOKENS
+        if report["read_tb_per_s"] > targets.FASTEST_H100_TB_PER_S:
+            limit += limit - 1
+        check = result["round"]["check_us"]
+        return f"{within(check / result['median_us'], limit, 'plain steps')} ({check:.0f} us)"
 
     def eagle_round(self) -> str:
-        result, scale = self.round_of("--draft=eagle3", "--draft-tokens=3", "--quantize=fp8")
-        return within(result["round"]["round_us"], EAGLE_ROUND_US * scale, "us")
+        row = targets.EAGLE_ROUND
+        report = self.report(*EAGLE_ROUND)
+        times = report["results"][0]["round"]
+        limit = row.scaled(row.best_us, report["read_tb_per_s"])
+        return f"{within(times['round_us'], limit, 'us')} ({times['drafting_us']:.0f} to draft)"
+
+    def wrong_drafter(self, drafter: str) -> str:
+        request = (*self.one_request, WRONG_DRAFTERS[drafter])
+        plain, drafted = self.report(*request), self.report(*request, f"--draft={drafter}")
+        accepted = f"{drafted['accepted_tokens']} of {drafted['drafted_tokens']} drafts accepted"
+        return f"{within(drafted['seconds'] / plain['seconds'], targets.WRONG_DRAFTER, 'of the time')} ({accepted})"
 
     def traffic(self) -> str:
         bundle = self.scratch / "traffic"
@@ -203,100 +149,112 @@ class Checks:
         command = [str(self.megaloom), "compile", *row.workload(), f"--set={knob}", "-o", folder]
         subprocess.run(command, capture_output=True, check=False)
 
-    def limit(self, row: Row, slack: float) -> float:
-        """Cards of one kind differ, so a limit goes with the floor that was measured here."""
-        return row.best_us * slack * self.floors.get(row, row.floor_us) / row.floor_us
+    def rehearse(self, *arguments: str) -> None:
+        """The same, for kernels that only `bench` compiles."""
+        subprocess.run([self.megaloom, "bench", *arguments, "--layers=8"], capture_output=True, check=False)
+
+    def report(self, *arguments: str) -> Any:
+        if arguments not in self.reports:
+            self.reports[arguments] = json.loads(run(self.megaloom, "bench", *arguments, "--device=cuda", "--json"))
+        return self.reports[arguments]
 
     def bench(self, row: Row) -> Any:
-        if row.name() not in self.reports:
-            output = run(self.megaloom, "bench", *row.workload(), "--device=cuda", "--json")
-            self.reports[row.name()] = json.loads(output)
-        return self.reports[row.name()]
+        return self.report(*row.workload())
 
-    def step(self, row: Row) -> str:
-        result = self.bench(row)["results"][0]
-        self.floors[row] = result["floor_us"]
-        times = {"floor": result["floor_us"], **result["baselines"]}
-        others = ", ".join(f"{name} {time:.0f}" for name, time in times.items())
-        return f"{within(result['median_us'], self.limit(row, STEP_SLACK), 'us')} ({others})"
-
-    def step_to_target(self, row: Row) -> str:
+    def step(self, row: Row, slack: float) -> str:
         """The limit goes with the read rate, since the floor that `bench` reports grows with any byte that we add."""
         report = self.bench(row)
-        result, scale = report["results"][0], TABLE_TB_PER_S / report["read_tb_per_s"]
-        floors = f"floor {result['floor_us']:.0f} as stored, {row.floor_us * scale:.0f} in the format alone"
-        limit = row.reached_us * STEP_SLACK or row.best_us
-        missed = (
-            f"; its target of {row.best_us * scale:.0f} is NOT MET" if result["median_us"] > row.best_us * scale else ""
-        )
-        return f"{within(result['median_us'], limit * scale, 'us')} ({floors}){missed}"
+        result, rate = report["results"][0], report["read_tb_per_s"]
+        times = {"floor": result["floor_us"], **result["baselines"]}
+        others = ", ".join(f"{name} {time:.0f}" for name, time in times.items())
+        target = row.scaled(row.best_us * slack, rate)
+        limit = row.scaled(row.reached_us * targets.STEP_SLACK, rate) if row.reached_us else target
+        missed = f"; its target of {target:.0f} is NOT MET" if row.reached_us and result["median_us"] > target else ""
+        return f"{within(result['median_us'], limit, 'us')} ({others}, at {rate:.2f} TB/s){missed}"
 
     def time_default_bundle(self) -> str:
         contexts = [str(row.context) for row in BUNDLE_ROWS]
         output = run(self.programs / "megaloom-latency", self.scratch / "default", "128", *contexts)
         times = json.loads(output)
         for row in BUNDLE_ROWS:
-            check = partial(within, times["per_token_us"][str(row.context)], self.limit(row, BUNDLE_SLACK), "us")
+            limit = row.scaled(row.best_us * targets.BUNDLE_SLACK, self.bench(row)["read_tb_per_s"])
+            check = partial(within, times["per_token_us"][str(row.context)], limit, "us")
             self.record(f"default bundle at context {row.context}", check)
-        self.record("second turn", partial(within, times["second_turn_us"], SECOND_TURN_US, "us"))
-        error = times["second_turn_logprob_error"]
-        self.record("second turn's log-probabilities", partial(within, error, LOGPROB_ROUNDING, "from uncached"))
+        self.record("second turn", partial(within, times["second_turn_us"], targets.SECOND_TURN_US, "us"))
+        check = partial(within, times["second_turn_logprob_error"], targets.LOGPROB_ROUNDING, "from uncached")
+        self.record("second turn's log-probabilities", check)
         return output
 
 
+def rows_of(parts: list[str]) -> list[Row]:
+    return [row for part in parts for row in ROWS.get(part, ())]
+
+
+def side_by_side(checks: Checks, parts: list[str]) -> Iterator[tuple[str, Callable[[], str]]]:
+    if "traffic" in parts:
+        yield "traffic", checks.traffic
+    if "bundle" in parts:
+        yield "export", checks.export_default_bundle
+    for name, command in PARITY_CHECKS.items() if "parity" in parts else ():
+        yield name, partial(checks.parity, *command)
+    for case in FAMILY_CASES if "families" in parts else ():
+        yield case, partial(checks.parity, *ONE_CASE, case)
+    for card, case in product(OTHER_CARDS, CARD_CASES) if "cards" in parts else ():
+        yield f"{case} like {card}", partial(checks.parity, *ONE_CASE, case, *MIXED_PROMPTS, f"--extra=--like {card}")
+    for drafter, prompts in product(DRAFTERS, ((), FIVE_PROMPTS)) if "drafts" in parts else ():
+        name = f"parity with {drafter} at batch {5 if prompts else 1}"
+        yield name, partial(checks.parity, *ONE_CASE, "llama3", *prompts, f"--extra=--draft {drafter}")
+    for name in checks.short_tests() if "tests" in parts else ():
+        yield name, partial(checks.test, name)
+
+
+def rehearsals(checks: Checks, parts: list[str]) -> Iterator[Sequence[str]]:
+    if "cards" in parts:
+        yield from (row.workload() for row in targets.CARD_ROWS)
+    if "drafts" in parts:
+        yield CHECK_OF_DRAFTS
+        yield EAGLE_ROUND
+        yield from ((*checks.one_request, f"--draft={drafter}") for drafter in WRONG_DRAFTERS)
+
+
+def one_at_a_time(checks: Checks, parts: list[str]) -> Iterator[tuple[str, Callable[[], str]]]:
+    if "tests" in parts:
+        yield "tests that time", partial(checks.test, TESTS_THAT_TIME)
+    for row in rows_of(parts):
+        yield row.name(), partial(checks.step, row, targets.STEP_SLACK if row in targets.ROWS else 1)
+    for card in OTHER_CARDS if "cards" in parts else ():
+        yield f"100,000 steps like {card}", partial(checks.soak_like, card)
+        yield f"memcheck like {card}", partial(checks.memcheck_like, card)
+    if "drafts" in parts:
+        yield "a check of 5 tokens", checks.check_of_drafts
+        yield "a round of EAGLE-3 in FP8", checks.eagle_round
+        for drafter in WRONG_DRAFTERS:
+            yield f"{drafter}, always wrong", partial(checks.wrong_drafter, drafter)
+    if "bundle" in parts:
+        yield "default bundle", checks.time_default_bundle
+
+
 def main() -> int:
-    all_parts = ["tests", "parity", "families", "traffic", "steps", "formats", "shapes", "cards", "drafts", "bundle"]
     parser = argparse.ArgumentParser(prog="scripts/gpu-check", description=__doc__)
     parser.add_argument("--bin", type=Path, default=ROOT / "build/bin", help="the folder of the built programs")
-    parser.add_argument("--only", action="append", choices=all_parts)
+    parser.add_argument("--only", action="append", choices=PARTS)
     options = parser.parse_args()
-    parts = options.only or all_parts
-    rows = ROWS if "steps" in parts else ()
-    target_rows = (FORMAT_ROWS if "formats" in parts else ()) + (SHAPE_ROWS if "shapes" in parts else ())
-    cards = OTHER_CARDS if "cards" in parts else ()
+    parts = options.only or list(PARTS)
 
     with tempfile.TemporaryDirectory() as scratch:
         checks = Checks(options.bin.resolve(), Path(scratch))
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            jobs = []
             for name in TESTS_THAT_TIME.split(":") if "tests" in parts else ():
                 pool.submit(checks.test, name)  # only to fill the cache: among other work, its verdict means nothing
-            if "traffic" in parts:
-                jobs.append(pool.submit(checks.record, "traffic", checks.traffic))
-            if "bundle" in parts:
-                jobs.append(pool.submit(checks.record, "export", checks.export_default_bundle))
-            for name, command in PARITY_CHECKS.items() if "parity" in parts else ():
-                jobs.append(pool.submit(checks.record, name, partial(checks.parity, *command)))
-            if "families" in parts:
-                jobs.append(pool.submit(checks.record, "parity of families", partial(checks.parity, *FAMILY_CHECK)))
-            for card in cards:
-                parity = partial(checks.parity, "hf_parity.py", "--device=cuda", *CARD_CASES, f"--extra=--like {card}")
-                jobs.append(pool.submit(checks.record, f"parity like {card}", parity))
-            for drafter in DRAFTERS if "drafts" in parts else ():
-                parity = partial(checks.parity, *PARITY_CHECKS["parity"], f"--extra=--draft {drafter}")
-                jobs.append(pool.submit(checks.record, f"parity with {drafter}", parity))
-            for name in checks.short_tests() if "tests" in parts else ():
-                jobs.append(pool.submit(checks.record, name, partial(checks.test, name)))
-            for row in (*rows, *target_rows):
-                jobs += [pool.submit(checks.precompile, row, f"launch={one}") for one in LAUNCHES]
-                if row.model in NOISY_MODELS:
-                    jobs.append(pool.submit(checks.precompile, row, "fusion=off"))
+            jobs = [pool.submit(checks.record, *check) for check in side_by_side(checks, parts)]
+            for row in rows_of(parts):
+                knobs = [f"launch={one}" for one in LAUNCHES] + ["fusion=off"] * (row.model in NOISY_MODELS)
+                jobs += [pool.submit(checks.precompile, row, knob) for knob in knobs]
+            jobs += [pool.submit(checks.rehearse, *arguments) for arguments in rehearsals(checks, parts)]
             for job in jobs:
                 job.result()
-        if "tests" in parts:
-            checks.record("tests that time", partial(checks.test, TESTS_THAT_TIME))
-        for row in rows:
-            checks.record(row.name(), partial(checks.step, row))
-        for row in target_rows + (CARD_ROWS if cards else ()):
-            checks.record(row.name(), partial(checks.step_to_target, row))
-        for card in cards:
-            checks.record(f"100,000 steps like {card}", partial(checks.soak_like, card))
-            checks.record(f"memcheck like {card}", partial(checks.memcheck_like, card))
-        if "drafts" in parts:
-            checks.record("a check of 5 tokens", checks.check_of_drafts)
-            checks.record("a round of EAGLE-3 in FP8", checks.eagle_round)
-        if "bundle" in parts:
-            checks.record("default bundle", checks.time_default_bundle)
+        for check in one_at_a_time(checks, parts):
+            checks.record(*check)
 
     print(f"Fell short: {', '.join(checks.shortfalls)}" if checks.shortfalls else "Nothing fell short.")
     return 1 if checks.shortfalls else 0
