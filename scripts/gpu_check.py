@@ -34,6 +34,7 @@ CARD_CASES = ("llama3", "qwen3-moe", "fp8-cache-mixed", "qwen3.5-text")
 MIXED_PROMPTS = ("--prompt-lengths", "13", "1", "70")
 FIVE_PROMPTS = (*MIXED_PROMPTS, "5", "60")
 CARD_SOAK = "*Soak*/0"
+MEMCHECKED = ("run", "qwen3-30b-a3b", "--layers=1", "--new-tokens=3", "--prompt-ids=7", f"--prompt-ids={'7,' * 69}7")
 DRAFTERS = ("ngram", "eagle3", "{checkpoint} --draft-quantize int4")
 # Random weights repeat themselves when greedy, which a lookup finds. A draft model shares the noise of sampling.
 WRONG_DRAFTERS = {"ngram": "--temperature=1", "eagle3": "--temperature=1", "qwen3-0.6b": "--temperature=0"}
@@ -108,9 +109,7 @@ class Checks:
         return run(program, names, MEGALOOM_REQUIRE_GPU="1", MEGALOOM_TEST_LIKE=card).splitlines()[-1]
 
     def memcheck_like(self, card: str) -> str:
-        prompts = [f"--prompt-ids={','.join(['7'] * length)}" for length in (1, 70)]
-        command = (self.megaloom, "run", "qwen3-30b-a3b", "--layers=1", f"--like={card}", "--new-tokens=3")
-        return run("compute-sanitizer", "--error-exitcode=1", *command, *prompts,
+        return run("compute-sanitizer", "--error-exitcode=1", self.megaloom, *MEMCHECKED, f"--like={card}",
                    MEGALOOM_WAIT_LIMIT="60").splitlines()[-1]
 
     def check_of_drafts(self) -> str:
@@ -143,15 +142,9 @@ class Checks:
         run(self.megaloom, "export", "qwen3-8b", "-o", self.scratch / "default")
         return "qwen3-8b"
 
-    def precompile(self, row: Row, knob: str) -> None:
-        """Only fills the cache. `bench` reports any error."""
-        folder = tempfile.mkdtemp(dir=self.scratch)
-        command = [str(self.megaloom), "compile", *row.workload(), f"--set={knob}", "-o", folder]
-        subprocess.run(command, capture_output=True, check=False)
-
     def rehearse(self, *arguments: str) -> None:
-        """The same, for kernels that only `bench` compiles."""
-        subprocess.run([self.megaloom, "bench", *arguments, "--layers=8"], capture_output=True, check=False)
+        """Only fills the cache. The check that needs those kernels reports any error."""
+        subprocess.run([self.megaloom, *arguments], capture_output=True, check=False)
 
     def report(self, *arguments: str) -> Any:
         if arguments not in self.reports:
@@ -195,6 +188,8 @@ def side_by_side(checks: Checks, parts: list[str]) -> Iterator[tuple[str, Callab
         yield "traffic", checks.traffic
     if "bundle" in parts:
         yield "export", checks.export_default_bundle
+    for card in OTHER_CARDS if "cards" in parts else ():
+        yield f"100,000 steps like {card}", partial(checks.soak_like, card)
     for name, command in PARITY_CHECKS.items() if "parity" in parts else ():
         yield name, partial(checks.parity, *command)
     for case in FAMILY_CASES if "families" in parts else ():
@@ -209,12 +204,17 @@ def side_by_side(checks: Checks, parts: list[str]) -> Iterator[tuple[str, Callab
 
 
 def rehearsals(checks: Checks, parts: list[str]) -> Iterator[Sequence[str]]:
+    for row in rows_of([part for part in parts if part != "cards"]):
+        for knob in [f"launch={one}" for one in LAUNCHES] + ["fusion=off"] * (row.model in NOISY_MODELS):
+            yield "compile", *row.workload(), f"--set={knob}", "-o", tempfile.mkdtemp(dir=checks.scratch)
+    few_layers = ("bench", "--layers=8")  # for kernels that `compile` does not make
     if "cards" in parts:
-        yield from (row.workload() for row in targets.CARD_ROWS)
+        yield from ((*few_layers, *row.workload()) for row in targets.CARD_ROWS)
+        yield from ((*MEMCHECKED, f"--like={card}") for card in OTHER_CARDS)
     if "drafts" in parts:
-        yield CHECK_OF_DRAFTS
-        yield EAGLE_ROUND
-        yield from ((*checks.one_request, f"--draft={drafter}") for drafter in WRONG_DRAFTERS)
+        yield *few_layers, *CHECK_OF_DRAFTS
+        yield *few_layers, *EAGLE_ROUND
+        yield from ((*few_layers, *checks.one_request, f"--draft={drafter}") for drafter in WRONG_DRAFTERS)
 
 
 def one_at_a_time(checks: Checks, parts: list[str]) -> Iterator[tuple[str, Callable[[], str]]]:
@@ -223,7 +223,6 @@ def one_at_a_time(checks: Checks, parts: list[str]) -> Iterator[tuple[str, Calla
     for row in rows_of(parts):
         yield row.name(), partial(checks.step, row, targets.STEP_SLACK if row in targets.ROWS else 1)
     for card in OTHER_CARDS if "cards" in parts else ():
-        yield f"100,000 steps like {card}", partial(checks.soak_like, card)
         yield f"memcheck like {card}", partial(checks.memcheck_like, card)
     if "drafts" in parts:
         yield "a check of 5 tokens", checks.check_of_drafts
@@ -247,9 +246,6 @@ def main() -> int:
             for name in TESTS_THAT_TIME.split(":") if "tests" in parts else ():
                 pool.submit(checks.test, name)  # only to fill the cache: among other work, its verdict means nothing
             jobs = [pool.submit(checks.record, *check) for check in side_by_side(checks, parts)]
-            for row in rows_of(parts):
-                knobs = [f"launch={one}" for one in LAUNCHES] + ["fusion=off"] * (row.model in NOISY_MODELS)
-                jobs += [pool.submit(checks.precompile, row, knob) for knob in knobs]
             jobs += [pool.submit(checks.rehearse, *arguments) for arguments in rehearsals(checks, parts)]
             for job in jobs:
                 job.result()
