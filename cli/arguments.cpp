@@ -193,7 +193,7 @@ class Command {
                     "Speculative decoding with ngram, a smaller model, or an EAGLE-3 head")
         ->check(is_named);
     count("--draft-tokens", options_.draft.tokens,
-          "Drafts of a sequence in one round, at most (default 4, or 3 with a head)");
+          "Drafts of a sequence in one round, at most (default: as tuned, or 4, or 3 with a head)");
     app_.add_option("--draft-quantize", options_.draft.quantize, "As --quantize, for the drafter")
         ->check(CLI::IsMember(quantize_choices()));
     for (const char* flag : {"--prompt", "--costs"}) {
@@ -298,8 +298,11 @@ void add_profile(Command command, Options& options) {
 
 void add_tune(Command command, Options& options) {
   command.workload().shapes().measured().stored().executed().drafted();
-  command->get_option("--replay")->excludes("--device");
+  command->get_option("--replay")->excludes("--device", "--draft");
   command->get_option("--remote")->excludes("--executor", "--sbatch");
+  command.number("--draft-acceptance", options.tuning.draft.acceptance, 0, 1,
+                 "The chance that a draft is right, to choose --draft-tokens by (default 0.7)");
+  command->get_option("--draft-acceptance")->needs("--draft");
   command.duration("--budget", options.tuning.budget,
                    "Time to take, over all shapes: 90s, 1m30s, 2h (default: 60s of search)");
   command.count("--trials", options.tuning.trials, "Trials over all shapes at most, stored ones included");

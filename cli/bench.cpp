@@ -74,18 +74,18 @@ void bench(const Options& options) {
   if (!options.requests.empty()) return bench_requests(options);
   const Workload workload = select_workload(options);
   const std::unique_ptr<Backend> backend = choose_backend(options).open();
-  std::vector<Plan> plans;
+  std::vector<TimedPlans> shapes;
   for (const Target& target : options.shapes().targets(workload, backend->machine().chip()))
-    plans.push_back(select_plan(options, workload, backend->machine(), target));
+    shapes.push_back(select_plans(options, workload, backend->machine(), target));
   announce_source(options, backend->machine());
   announce_weights(workload);
 
   std::vector<BenchResult> results;
-  results.reserve(plans.size());
-  for (const Plan& plan : plans) results.push_back(megaloom::bench(*backend, workload, plan));
   std::vector<RoundTimes> rounds;
-  for (const Plan& plan : workload.draft ? std::span(plans) : std::span<Plan>())
-    rounds.push_back(time_round(*backend, workload, plan));
+  for (const auto& [step, round] : shapes) {
+    results.push_back(megaloom::bench(*backend, workload, step));
+    if (workload.draft) rounds.push_back(round ? time_round(*backend, workload, *round) : RoundTimes());
+  }
 
   if (!options.json) {
     print_results(results, options, workload, backend->machine());
@@ -95,12 +95,8 @@ void bench(const Options& options) {
   }
   Json report = provenance(workload, backend->machine());
   report["results"] = to_json(results, options, backend->machine());
-  for (std::size_t index = 0; const RoundTimes& round : rounds) {
-    report["results"][index++]["round"] = {{"drafts", round.drafts},
-                                           {"drafting_us", round.drafting_us},
-                                           {"check_us", round.check_us},
-                                           {"round_us", round.round_us()}};
-  }
+  for (std::size_t index = 0; index < rounds.size(); ++index)
+    report["results"][index]["round"] = to_json(rounds[index]);
   print_json(report);
 }
 

@@ -16,10 +16,13 @@ trace::Trace record(const Options& options) {
   const Workload workload = select_workload(options);
   const std::unique_ptr<Backend> backend = choose_backend(options).open();
   const Machine machine = backend->machine();
-  const Plan plan = select_plan(options, workload, machine, options.shapes().only_target(workload, machine.chip()));
+  const Target step = options.shapes().only_target(workload, machine.chip());
+  const auto [plan, round] = select_plans(options, workload, machine, step);
+  if (workload.draft && !round)
+    throw InputError("a batch of {} at a context of {} gets no drafts; drop --draft", step.batch, step.context);
   announce_source(options, machine);
   announce_weights(workload);
-  if (workload.draft) return profile_round(*backend, workload, plan, options.steps);
+  if (round) return profile_round(*backend, workload, *round, options.steps);
   return megaloom::profile(*backend, workload, plan, options.steps);
 }
 

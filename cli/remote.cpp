@@ -59,24 +59,37 @@ bool is_here(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-remote::Argument add_workload(const Options& options, remote::Request& request) {
+remote::Argument add_model(const std::string& flag, const std::string& path, const std::vector<std::string>& parts,
+                           remote::Request& request) {
   constexpr std::uintmax_t kMostSent = 256'000'000;
-  if (!is_here(options.workload)) return {"", options.workload};
-  if (trace::is_trace_file(options.workload))
-    throw InputError("a recorded trace needs no other machine; drop --remote");
-  std::set<std::string> files = {full_path(options.workload)};
-  for (const fs::path file : select_workload(options).files)
-    files.insert(full_path(fs::is_directory(file) ? file / "config.json" : file));
+  std::set<std::string> files = {full_path(path)};
+  for (const fs::path file : parts) files.insert(full_path(fs::is_directory(file) ? file / "config.json" : file));
   std::erase_if(files, [](const std::string& file) { return !fs::is_regular_file(file); });
   std::uintmax_t bytes = 0;
   for (const std::string& file : files) bytes += fs::file_size(file);
   if (bytes > kMostSent) {
-    notice(fmt::format("{} is over {} and is not sent, so the other machine must have it at that path",
-                       full_path(options.workload), human_bytes(kMostSent)));
-    return {"", full_path(options.workload)};
+    notice(fmt::format("{} is over {} and is not sent, so the other machine must have it at that path", full_path(path),
+                       human_bytes(kMostSent)));
+    return {flag, full_path(path)};
   }
   for (const std::string& file : files) request.inputs[file] = contents_of(file);
-  return path_argument("", options.workload);
+  return path_argument(flag, path);
+}
+
+remote::Argument add_workload(Options options, remote::Request& request) {
+  if (!is_here(options.workload)) return {"", options.workload};
+  if (trace::is_trace_file(options.workload))
+    throw InputError("a recorded trace needs no other machine; drop --remote");
+  options.draft = {};  // which only the other machine may have
+  return add_model("", options.workload, select_workload(options).files, request);
+}
+
+remote::Argument add_drafter(const Options& options, remote::Request& request) {
+  const std::string& name = options.draft.name;
+  if (name == "ngram" || name == "eagle3" || !is_here(name)) return {"--draft", name};
+  const std::vector<std::string> files = files_of_drafter(name);
+  check_outputs(options.written, files);
+  return add_model("--draft", name, files, request);
 }
 
 /// A name that is no file here is left for the other machine to find.
@@ -102,7 +115,9 @@ remote::Request request_for(const std::string& command, const Options& options) 
   for (const auto& [flag, value] : options.given) {
     if (flag == "WORKLOAD" || flag == "--remote" || (flag == "--db" && command == "tune")) continue;
     if (value.empty()) continue;  // which is as if the flag were not given
-    if (read_flags.contains(flag)) {
+    if (flag == "--draft") {
+      request.arguments.push_back(add_drafter(options, request));
+    } else if (read_flags.contains(flag)) {
       request.arguments.push_back(add_input(flag, value, request));
     } else {
       request.arguments.push_back(written_flags.contains(flag) ? path_argument(flag, value)

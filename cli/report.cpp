@@ -75,6 +75,13 @@ Json to_json(const std::vector<BenchResult>& results, const Options& options, co
   return rows;
 }
 
+Json to_json(const RoundTimes& round) {
+  return {{"drafts", round.drafts},
+          {"drafting_us", round.drafting_us},
+          {"check_us", round.check_us},
+          {"round_us", round.round_us()}};
+}
+
 std::string context_cell(const Graph& graph, int context) { return graph.has_cache() ? std::to_string(context) : "-"; }
 
 void print_results(const std::vector<BenchResult>& results, const Options& options, const Workload& workload,

@@ -33,6 +33,7 @@ void announce_source(const Options& options, const Machine& machine);
 /// Where a set of times comes from.
 Json provenance(const Workload& workload, const Machine& machine);
 Json to_json(const std::vector<BenchResult>& results, const Options& options, const Machine& machine);
+Json to_json(const RoundTimes& round);
 
 /// A dash for a program, which has no context.
 std::string context_cell(const Graph& graph, int context);

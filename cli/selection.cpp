@@ -48,7 +48,9 @@ Workload select_workload(const Options& options) {
   workload.fit_rope(context);
   workload = with_draft(std::move(workload), options.draft);
   check_outputs(options.written, workload.files);
-  return workload;
+  if (!workload.draft || options.draft.tokens > 0 || options.winners.empty()) return workload;
+  Database database(options.winners, Database::Mode::kRead);
+  return with_tuned_drafts(database, std::move(workload));
 }
 
 void announce_weights(const Workload& workload) {
@@ -72,8 +74,10 @@ std::vector<TunedStep> select_winners(const Options& options, const Workload& wo
   return winners;
 }
 
-Plan select_plan(const Options& options, const Workload& workload, const Machine& machine, const Target& step) {
-  return plan_within(machine, workload, options.pinned, step, select_winners(options, workload, machine.device, step));
+TimedPlans select_plans(const Options& options, const Workload& workload, const Machine& machine, const Target& step) {
+  const std::vector<TunedStep> winners = select_winners(options, workload, machine.device, step);
+  return {plan_within(machine, workload, options.pinned, step, winners),
+          plan_round(workload, options.pinned, step, most_drafts(workload), winners)};
 }
 
 std::vector<Plan> select_buckets(const Options& options, const Workload& workload, const runtime::Device& device,

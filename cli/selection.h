@@ -21,7 +21,8 @@ enum class KernelUse : std::uint8_t {
 /// the same plan today.
 void complete_pins(Options& options, KernelUse use);
 
-/// The workload, cut to --layers and at the precision asked for. Refuses an output that is one of its files.
+/// The workload, cut to --layers, at the precision asked for and with its drafter. Refuses an output that is one of its
+/// files.
 Workload select_workload(const Options& options);
 /// Says that its weights are random or converted. Comes after the checks, so that a refusal is the only line.
 void announce_weights(const Workload& workload);
@@ -29,8 +30,12 @@ void announce_weights(const Workload& workload);
 /// The winners in --db for this card, tuned nearest to the step's context; none without that flag.
 std::vector<TunedStep> select_winners(const Options& options, const Workload& workload, const std::string& card,
                                       const Target& step);
-/// The plan that bench and profile time.
-Plan select_plan(const Options& options, const Workload& workload, const Machine& machine, const Target& step);
+/// What bench and profile time.
+struct TimedPlans {
+  Plan step;
+  std::optional<RoundPlans> round;  ///< if there is a drafter, and room for its drafts
+};
+TimedPlans select_plans(const Options& options, const Workload& workload, const Machine& machine, const Target& step);
 /// The plans that run and bench --requests serve with.
 std::vector<Plan> select_buckets(const Options& options, const Workload& workload, const runtime::Device& device,
                                  BucketShape shape);

@@ -10,9 +10,32 @@
 namespace megaloom::cli {
 namespace {
 
+Json lengths_to_json(const std::vector<DraftTimes>& drafts) {
+  Json shapes = Json::array();
+  for (const DraftTimes& times : drafts) {
+    shapes.push_back({{"batch", times.shape.batch},
+                      {"context", times.shape.context},
+                      {"assumed_acceptance", times.acceptance},
+                      {"draft_tokens", times.best().drafts}});
+    for (const RoundTimes& round : times.rounds) shapes.back()["rounds"].push_back(to_json(round));
+  }
+  return shapes;
+}
+
+void print_lengths(const DraftTimes& times, Source source) {
+  fmt::print("\nRounds at batch {} and context {}, {} before the search, in microseconds:\n\n", times.shape.batch,
+             times.shape.context, to_text(source));
+  fmt::print("{:>6} {:>10} {:>10}  a token, at an assumed acceptance of {:g}\n", "drafts", "to draft", "to check",
+             times.acceptance);
+  for (const RoundTimes& round : times.rounds) {
+    fmt::print("{:>6} {:>10.1f} {:>10.1f} {:>8.1f}{}\n", round.drafts, round.drafting_us, round.check_us,
+               times.per_token_us(round), &round == &times.best() ? "  stored" : "");
+  }
+}
+
 void print_tune(const TuneProgress& progress, const Options& options, const Workload& workload, const Machine& machine,
                 bool interrupted) {
-  const auto& [counts, best] = progress;
+  const auto& [counts, best, drafts] = progress;
   if (options.json) {
     Json object = provenance(workload, machine);
     object["interrupted"] = interrupted;
@@ -20,6 +43,7 @@ void print_tune(const TuneProgress& progress, const Options& options, const Work
     object["best"] = to_json(best, options, machine);
     for (std::size_t index = 0; index < best.size(); ++index) object["best"][index]["weight"] = best[index].weight;
     object["weighted_us"] = best.empty() ? Json() : Json(progress.weighted_us());
+    if (workload.draft) object["draft_lengths"] = lengths_to_json(drafts);
     return print_json(object);
   }
   if (interrupted)
@@ -28,6 +52,7 @@ void print_tune(const TuneProgress& progress, const Options& options, const Work
   if (!best.empty()) print_results(best, options, workload, machine);
   if (best.size() > 1)
     fmt::print("\nThe weighted mean is {:.1f} us {}.\n", progress.weighted_us(), to_text(machine.source));
+  for (const DraftTimes& times : drafts) print_lengths(times, machine.source);
   fmt::print("\n{} new trials ({} failed) and {} reused, in {}\n", counts.added, counts.failed, counts.reused,
              one_line(options.database));
 }
@@ -52,7 +77,7 @@ TrafficShapes weigh_traffic(const Traffic& traffic, const Options& options, cons
                             const Machine& machine, const Calibration& card) {
   BucketShape buckets = traffic.engine.buckets(machine.chip());
   buckets.decode.routing = options.shapes().only_target(workload, machine.chip()).routing;
-  TrafficShapes shapes = shapes_of_traffic(traffic.requests, workload, options.pinned, buckets, card);
+  TrafficShapes shapes = shapes_of_traffic(traffic.requests, workload.without_draft(), options.pinned, buckets, card);
   for (std::size_t shape = 0; shape < shapes.targets.size(); ++shape) {
     notice(fmt::format("{:.1f}% of the predicted steps run at batch {}, context about {}", 100 * shapes.weights[shape],
                        shapes.targets[shape].batch, shapes.targets[shape].context));
@@ -62,28 +87,16 @@ TrafficShapes weigh_traffic(const Traffic& traffic, const Options& options, cons
   return shapes;
 }
 
-/// A step that checks drafts takes the winner for a batch of as many tokens, and the weight of the one that it
-/// replaces.
-void add_checks(TrafficShapes& shapes, int drafts) {
-  for (std::size_t index = 0, count = shapes.targets.size(); index < count; ++index) {
-    Target check = shapes.targets[index];
-    check.batch *= std::clamp(abi::kMostChecked / check.batch, 1, drafts + 1);
-    if (std::ranges::count(shapes.targets, check) > 0) continue;
-    if (shapes.weights.size() == shapes.targets.size()) shapes.weights.push_back(shapes.weights[index]);
-    shapes.targets.push_back(check);
-  }
-}
-
 }  // namespace
 
 void tune(const Options& options) {
   TuneSettings settings = options.tuning;
   settings.began = std::chrono::steady_clock::now();
-  const Workload drafted = select_workload(options);
-  const Workload workload = drafted.without_draft();
+  const Workload workload = select_workload(options);
   const std::optional<Traffic> traffic = read_traffic(options, workload);
   settings.backend = choose_backend(options);
   settings.pinned = options.pinned;
+  settings.draft.request = options.draft;
   const std::unique_ptr<Executor> executor = select_executor(options);
   // What there is to say so far. An interrupt prints it from another thread.
   std::mutex mutex;
@@ -96,10 +109,9 @@ void tune(const Options& options) {
   });
 
   const Machine machine = executor->describe(settings.backend);
-  TrafficShapes shapes = traffic
-                             ? weigh_traffic(*traffic, options, workload, machine, card_of(settings.backend, machine))
-                             : TrafficShapes{options.shapes().targets(workload, machine.chip()), settings.weights};
-  add_checks(shapes, most_drafts(drafted));
+  const TrafficShapes shapes =
+      traffic ? weigh_traffic(*traffic, options, workload, machine, card_of(settings.backend, machine))
+              : TrafficShapes{options.shapes().targets(workload, machine.chip()), settings.weights};
   settings.weights = shapes.weights;
   megaloom::tune(*executor, machine, workload, shapes.targets, options.database, settings,
                  [&](const TuneProgress& now) {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "core/compile.h"
+#include "core/support/error.h"
 #include "core/support/parallel.h"
 
 namespace megaloom {
@@ -33,6 +34,15 @@ Target step_of(const BucketShape& shape, int tokens) {
           .batch = tokens,
           .context = is_prompt ? std::max(step.context, shape.chunk) : step.context,
           .sequences = shape.decode.batch};
+}
+
+/// The same step for a kernel that checks up to so many drafts of each sequence.
+Target checking_step(Target step, int drafts) {
+  step.duty = Target::Duty::kChecks;
+  // Past the mma tiles, a batch's kernel takes chunks as it is.
+  if (step.batch <= (step.has_prompts() ? abi::kMostChecked : kMaxNarrowBatch))
+    step.sequences = std::min(step.sequence_count(), static_cast<int>(ceil_div(step.batch, drafts + 1)));
+  return step;
 }
 
 /// A step with no winner still shares the winners' cache.
@@ -87,15 +97,18 @@ std::vector<Plan> plan_buckets(const Graph& graph, const Knobs& pinned, const Bu
   return plans;
 }
 
-Target checking_step(Target step, int drafts) {
-  step.duty = Target::Duty::kChecks;
-  // Past the mma tiles, a batch's kernel takes chunks as it is.
-  if (step.batch <= (step.has_prompts() ? abi::kMostChecked : kMaxNarrowBatch))
-    step.sequences = std::min(step.sequence_count(), static_cast<int>(ceil_div(step.batch, drafts + 1)));
-  return step;
+Plan plan_check(const Graph& graph, const Knobs& pinned, const Target& batch, int drafts,
+                const std::vector<TunedStep>& tuned) {
+  Target step = batch;
+  step.sequences = batch.batch;
+  step.batch *= drafts + 1;
+  return plan_leniently(graph, pinned, checking_step(step, drafts), tuned);
 }
 
 Plan plan_drafting(const Graph& drafter, const Plan& model, int tokens) {
+  if (model.ranks.count() > 1 || model.mode == LaunchMode::kGraph)
+    throw InputError(
+        "a draft model needs one rank and a persistent kernel; --draft ngram also runs with --tp and launch=graph");
   Target step = Target::on(model.target.chip(), tokens, model.target.context);
   step.sequences = std::min(model.target.sequence_count(), tokens - 1);
   step.duty = Target::Duty::kDrafts;

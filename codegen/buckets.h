@@ -31,8 +31,9 @@ Plan plan_step(const Graph& graph, const Knobs& pinned, const Target& step, cons
 std::vector<Plan> plan_buckets(const Graph& graph, const Knobs& pinned, const BucketShape& shape,
                                const std::vector<TunedStep>& tuned = {});
 
-/// The same step for a kernel that checks up to so many drafts of each sequence.
-Target checking_step(Target step, int drafts);
+/// The bucket that checks so many drafts of each sequence of a batch.
+Plan plan_check(const Graph& graph, const Knobs& pinned, const Target& batch, int drafts,
+                const std::vector<TunedStep>& tuned = {});
 
 /// A drafter's plan for the step of one of the model's, whose page table it shares. It always takes chunks.
 Plan plan_drafting(const Graph& drafter, const Plan& model, int tokens);

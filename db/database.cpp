@@ -5,6 +5,7 @@
 #include "core/support/error.h"
 #include "core/support/statistics.h"
 #include "db/schema.h"
+#include "manifest/serving_abi.h"
 
 namespace megaloom {
 namespace {
@@ -16,6 +17,14 @@ Verdict parse_verdict(const std::string& text) {
     if (text == to_text(verdict)) return verdict;
   }
   return Verdict::kFault;
+}
+
+bool parse_draft_lengths(const std::string& text, DraftLengths& lengths) {
+  const json stored = json::parse(text, nullptr, false);
+  const auto is_length = [](const json& n) { return n.is_number_integer() && n >= 1 && n <= abi::kMostDrafts; };
+  if (!stored.is_object() || !std::all_of(stored.begin(), stored.end(), is_length)) return false;
+  stored.get_to(lengths);
+  return true;
 }
 
 }  // namespace
@@ -137,6 +146,14 @@ std::string Database::winner_trace(StudyId study) {
   return connection_.text("SELECT trace FROM studies WHERE id = ?", {study});
 }
 
+void Database::set_draft_lengths(StudyId study, const DraftLengths& lengths) {
+  if (lengths.empty()) return;
+  connection_.transaction([&] {
+    connection_.query("UPDATE studies SET draft_tokens = json_patch(draft_tokens, ?) WHERE id = ?",
+                      {json(lengths).dump(), study});
+  });
+}
+
 std::int64_t Database::remove(const std::vector<StudyId>& studies) {
   std::int64_t trials = 0;
   connection_.transaction([&] {
@@ -160,7 +177,7 @@ std::vector<StoredStudy> Database::select_studies(const std::string& clause, con
   const std::string columns = fmt::format(
       "SELECT id, graph, batch, context, device, toolchain, generator, source, routing, workload, argument, layers, "
       "weight, bytes_per_us, winner, winner_us, floor_us, {} FROM studies ",
-      precision_columns(connection_));
+      added_columns(connection_));
   connection_.query((columns + clause).c_str(), values, [&](const sqlite::Row& row) {
     const auto number = [&](int column) { return static_cast<int>(row.integer(column)); };
     const Source source = row.text(7) == to_text(Source::kMeasured) ? Source::kMeasured : Source::kPredicted;
@@ -170,6 +187,8 @@ std::vector<StoredStudy> Database::select_studies(const std::string& clause, con
                      row.integer(14),
                      row.real(15),
                      row.real(16)});
+    if (!parse_draft_lengths(row.text(19), found.back().draft_lengths))
+      throw InputError("{}: the draft_tokens of study {} are damaged; set them to '{{}}'", path(), row.integer(0));
   });
   return found;
 }

@@ -47,6 +47,8 @@ class Database {
   /// Unless it `is_proven` the better, it replaces only a winner whose stored time is slower.
   void set_winner(StudyId study, const Winner& winner, const Origin& origin, bool is_proven);
   std::string winner_trace(StudyId study);
+  /// Those of other drafters stay.
+  void set_draft_lengths(StudyId study, const DraftLengths& lengths);
 
   /// With their trials; all of them or none. Returns how many trials went.
   std::int64_t remove(const std::vector<StudyId>& studies);

@@ -29,6 +29,9 @@ std::int64_t Database::merge(Database& other) {
     for (Trial& trial : arriving) trial.scaled_us *= scale;
     add(ours.id, arriving);
     added += count_trials(ours.id) - std::ssize(known);
+    DraftLengths lengths = ours.draft_lengths;
+    lengths.insert(theirs.draft_lengths.begin(), theirs.draft_lengths.end());
+    set_draft_lengths(ours.id, lengths);
 
     // A faster winner from elsewhere was never timed beside ours, so that is left to the next tune.
     if (ours.winner != 0 || theirs.winner == 0) continue;

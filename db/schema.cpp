@@ -57,6 +57,9 @@ CREATE INDEX trials_by_time ON trials (study, scaled_us);
 constexpr std::array kMigrations = {R"(
 ALTER TABLE studies ADD COLUMN quantize TEXT NOT NULL DEFAULT '';
 ALTER TABLE studies ADD COLUMN kv_cache TEXT NOT NULL DEFAULT 'bf16';
+)",
+                                    R"(
+ALTER TABLE studies ADD COLUMN draft_tokens TEXT NOT NULL DEFAULT '{}';
 )"};
 constexpr std::int64_t kSchemaVersion = kFirstVersion + std::ssize(kMigrations);
 
@@ -96,8 +99,10 @@ void require_schema(sqlite::Connection& connection, bool may_write) {
   });
 }
 
-const char* precision_columns(sqlite::Connection& connection) {
-  return version_of(connection) == kFirstVersion ? "'', 'bf16'" : "quantize, kv_cache";
+const char* added_columns(sqlite::Connection& connection) {
+  constexpr std::array<const char*, kMigrations.size() + 1> kByVersion = {
+      "'', 'bf16', '{}'", "quantize, kv_cache, '{}'", "quantize, kv_cache, draft_tokens"};
+  return kByVersion.at(version_of(connection) - kFirstVersion);
 }
 
 }  // namespace megaloom

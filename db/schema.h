@@ -8,7 +8,7 @@ namespace megaloom {
 /// version or of another program.
 void require_schema(sqlite::Connection& connection, bool may_write);
 
-/// What to select for a study's precision. An older file that is only read lacks those columns.
-const char* precision_columns(sqlite::Connection& connection);
+/// What to select for the columns that migrations add to `studies`. An older file that is only read lacks some.
+const char* added_columns(sqlite::Connection& connection);
 
 }  // namespace megaloom

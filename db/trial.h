@@ -35,6 +35,9 @@ struct Origin {
   Precision precision;
 };
 
+/// The most drafts of a round, for each drafter that was tuned.
+using DraftLengths = std::map<std::string, int>;
+
 using StudyId = std::int64_t;
 using TrialId = std::int64_t;
 
@@ -45,6 +48,7 @@ struct StoredStudy {
   TrialId winner = 0;  ///< none until a tune has ended
   double winner_us = 0;
   double floor_us = 0;
+  DraftLengths draft_lengths;
 };
 
 enum class Verdict : std::uint8_t { kOk, kCompileError, kWrongResult, kHang, kFault };

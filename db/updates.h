@@ -11,6 +11,7 @@ struct StudyUpdate {
   Origin origin;
   std::vector<Trial> trials;              ///< that are new, or have a new verdict
   std::vector<Database::Winner> winners;  ///< a new one, or none
+  DraftLengths draft_lengths;             ///< all, if any has changed
 };
 
 class DatabaseFollower {
@@ -25,6 +26,7 @@ class DatabaseFollower {
   struct Seen {
     std::string outcomes;
     std::tuple<TrialId, double, double> winner;  ///< with its time and its weight
+    DraftLengths draft_lengths;
   };
 
   Database database_;

@@ -13,7 +13,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Origin, label, argument, layers, weight, byte
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Trial, knobs, verdict, detail, samples_us, changes, scaled_us, incumbent_us,
                                    predicted_us, host, created_at)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Database::Winner, knobs, median_us, floor_us, trace)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StudyUpdate, key, origin, trials, winners)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StudyUpdate, key, origin, trials, winners, draft_lengths)
 
 namespace remote {
 

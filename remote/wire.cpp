@@ -17,7 +17,7 @@ namespace {
 
 // A message follows a line of this word, the version and its size.
 constexpr std::string_view kMarker = "MEGALOOM-REMOTE";
-constexpr int kVersion = 1;  // of the messages
+constexpr int kVersion = 2;  // of the messages
 constexpr std::size_t kLongestLine = 1 << 16;
 
 }  // namespace

@@ -132,6 +132,20 @@ TuneSettings share_of(TuneSettings settings, double share) {
   return settings;
 }
 
+struct WeightedShapes {
+  std::vector<Target> targets;
+  std::vector<double> weights;
+
+  /// A step that checks drafts takes the winner for a batch of as many tokens.
+  void add_check(const DraftTimes& times, double weight) {
+    Target check = times.shape;
+    check.batch *= times.best().drafts + 1;
+    if (std::ranges::count(targets, check) > 0) return;
+    targets.push_back(check);
+    weights.push_back(weight);
+  }
+};
+
 }  // namespace
 
 Calibration card_of(const BackendChoice& backend, const Machine& machine) {
@@ -154,29 +168,42 @@ void tune(Executor& executor, const Machine& machine, const Workload& workload, 
           const std::function<void(const TuneProgress&)>& observe) {
   if (is_same_file(database, settings.backend.recording))
     throw InputError("{}: this command already reads or writes that file; choose another with --db", database);
-  for (const Target& target : targets) plan_within(machine, workload, settings.pinned, target);
-  const std::vector<double> weights = settings.weights.empty() ? std::vector(targets.size(), 1.0) : settings.weights;
-  if (weights.size() != targets.size())
-    throw InputError("--weights has {} numbers for {} shapes", weights.size(), targets.size());
+  const Workload plain = workload.without_draft();
+  for (const Target& target : targets) plan_within(machine, plain, settings.pinned, target);
+  WeightedShapes shapes = {targets, settings.weights.empty() ? std::vector(targets.size(), 1.0) : settings.weights};
+  if (shapes.weights.size() != targets.size())
+    throw InputError("--weights has {} numbers for {} shapes", shapes.weights.size(), targets.size());
   Database store(database);
+  const auto origin_of = [&](double weight) -> Origin {
+    return {label_of(plain.name, plain.precision),
+            plain.argument,
+            plain.kept_layers,
+            weight,
+            machine.bytes_per_us,
+            plain.precision};
+  };
 
-  Budget budget(settings.budget, weights);
   TuneProgress progress;
-  for (std::size_t shape = 0; shape < targets.size(); ++shape) {
+  progress.drafts = time_draft_lengths(executor, settings.backend, workload, targets, settings.pinned, settings.draft);
+  for (const DraftTimes& times : progress.drafts) {
+    const double weight = shapes.weights[std::ranges::find(targets, times.shape) - targets.begin()];
+    const StoredStudy study =
+        store.open_study(study_of(plain, times.shape, machine, settings.pinned), origin_of(weight));
+    store.set_draft_lengths(study.id, {{draft_key(workload), times.best().drafts}});
+    shapes.add_check(times, weight);
+  }
+
+  Budget budget(settings.budget, shapes.weights);
+  for (std::size_t shape = 0; shape < shapes.targets.size(); ++shape) {
+    const double weight = shapes.weights[shape];
     const TuneObserver note_best = [&](const std::optional<BenchResult>& best) {
       progress.best.resize(shape);
-      if (best) progress.best.emplace_back(*best).weight = weights[shape];
+      if (best) progress.best.emplace_back(*best).weight = weight;
       observe(progress);
     };
-    const Origin origin = {label_of(workload.name, workload.precision),
-                           workload.argument,
-                           workload.kept_layers,
-                           weights[shape],
-                           machine.bytes_per_us,
-                           workload.precision};
-    const double share = weights[shape] / std::reduce(weights.begin(), weights.end());
-    note_best(tune_shape(executor, machine, workload, targets[shape], store, budget, share_of(settings, share), origin,
-                         progress.counts, note_best));
+    const double share = weight / std::reduce(shapes.weights.begin(), shapes.weights.end());
+    note_best(tune_shape(executor, machine, plain, shapes.targets[shape], store, budget, share_of(settings, share),
+                         origin_of(weight), progress.counts, note_best));
   }
 }
 

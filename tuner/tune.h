@@ -2,6 +2,7 @@
 
 #include "db/studies/study.h"
 #include "profiler/measure/bench.h"
+#include "tuner/draft_lengths.h"
 #include "tuner/search/space.h"
 #include "tuner/trials/executor.h"
 
@@ -19,6 +20,7 @@ struct TuneSettings {
   int64_t trials = 0;                           ///< in all, stored ones included; 0 for as many as the budget allows
   unsigned seed = 0;
   std::vector<double> weights;  ///< of the shapes, which share the budget and the trials by them; none for equal ones
+  DraftSettings draft;
 };
 
 /// What the simulator takes that machine for.
@@ -33,13 +35,14 @@ struct TrialCounts {
 struct TuneProgress {
   TrialCounts counts;
   std::vector<BenchResult> best;  ///< of each shape so far
+  std::vector<DraftTimes> drafts;
 
   [[nodiscard]] double weighted_us() const;
 };
 
 /// Searches at each shape, storing each trial as it ends and repeating none that is stored. A shape's finalists are
 /// then timed again beside the default and the incumbent, and the plainest of the fastest wins. `observe` is told
-/// whenever the progress changes, and last of the winners.
+/// whenever the progress changes, and last of the winners. With a drafter, each shape first gets its draft length.
 void tune(Executor& executor, const Machine& machine, const Workload& workload, const std::vector<Target>& targets,
           const std::string& database, const TuneSettings& settings,
           const std::function<void(const TuneProgress&)>& observe);

@@ -1,29 +1,21 @@
 #include "validate/package.h"
 
 #include "codegen/buckets.h"
-#include "core/support/error.h"
 #include "workloads/draft.h"
 #include "workloads/package.h"
 
 namespace megaloom {
 
 std::vector<Plan> plan_drafter(const Workload& workload, const std::vector<Plan>& buckets) {
-  if (!workload.draft) return {};
-  const Draft& draft = *workload.draft;
-  if (!draft.model) return {};
-  for (const Plan& bucket : buckets) {
-    if (bucket.ranks.count() > 1 || bucket.mode == LaunchMode::kGraph)
-      throw InputError(
-          "a draft model needs one rank and a persistent kernel; --draft ngram also runs with --tp and launch=graph");
-  }
-
+  const Workload* drafter = drafter_of(workload);
+  if (drafter == nullptr) return {};
   // A smaller model has at most two tokens to catch up on, from round to round.
   std::vector<Plan> plans;
   for (const Plan& bucket : buckets) {
     const int tokens = std::max(bucket.target.batch, 2);
-    const bool is_needed = bucket.target.batch > 1 || draft.drafter == abi::kSmallerModel;
+    const bool is_needed = bucket.target.batch > 1 || workload.draft->drafter == abi::kSmallerModel;
     if (is_needed && (plans.empty() || plans.back().target.batch < tokens))
-      plans.push_back(plan_drafting(draft.model->graph, bucket, tokens));
+      plans.push_back(plan_drafting(drafter->graph, bucket, tokens));
   }
   return plans;
 }

@@ -51,8 +51,7 @@ ServedModel::ServedModel(runtime::Device& device, KernelBuilder build, const Wor
       model_(compile_package(device, build, workload, buckets, cache.sequences),
              devices_of(device, buckets.front().ranks), cache) {
   load_weights(model_, provider_of(*workload.weights));
-  if (!workload.draft) return;
-  if (const auto& drafter = workload.draft->model) load_weights(*model_.drafter(), provider_of(*drafter->weights));
+  if (const Workload* drafter = drafter_of(workload)) load_weights(*model_.drafter(), provider_of(*drafter->weights));
 }
 
 std::vector<Generated> ServedModel::generate(const GenerationRequest& request) {

@@ -116,4 +116,28 @@ Workload with_draft(Workload workload, const DraftRequest& request) {
   return workload;
 }
 
+Workload with_most_drafts(Workload workload, int tokens) {
+  Draft draft = *workload.draft;
+  draft.tokens = tokens;
+  workload.draft = std::make_shared<Draft>(std::move(draft));
+  return workload;
+}
+
+std::vector<std::string> files_of_drafter(const std::string& path) {
+  const std::optional<fs::path> config = config_of(path);
+  if (!config || !is_eagle(JsonField::read(*config))) return open_workload(path).files;
+  std::vector<std::string> files = {*config};
+  for (const fs::path& file : fs::directory_iterator(fs::absolute(*config).parent_path())) {
+    if (config->filename() == "config.json" && file.filename().string().find(".safetensors") != std::string::npos)
+      files.push_back(file);
+  }
+  return files;
+}
+
+const Workload* drafter_of(const Workload& workload) {
+  if (!workload.draft) return nullptr;
+  const std::optional<Workload>& model = workload.draft->model;
+  return model ? &*model : nullptr;
+}
+
 }  // namespace megaloom

@@ -13,6 +13,8 @@ struct DraftRequest {
   std::string name;
   int tokens = 0;  ///< 0 for the drafter's usual number
   std::string quantize;
+
+  bool operator==(const DraftRequest&) const = default;
 };
 
 /// Whatever proposes a model's next tokens.
@@ -26,7 +28,14 @@ struct Draft {
 
 /// Refuses a drafter that does not fit the model.
 Workload with_draft(Workload workload, const DraftRequest& request);
+/// The same with another limit on a round's drafts.
+Workload with_most_drafts(Workload workload, int tokens);
 
+/// Those that a drafter's file or folder is read from. It needs no model.
+std::vector<std::string> files_of_drafter(const std::string& path);
+
+/// Null unless it drafts with kernels.
+const Workload* drafter_of(const Workload& workload);
 inline int most_drafts(const Workload& workload) { return workload.draft ? workload.draft->tokens : 0; }
 
 }  // namespace megaloom

@@ -7,6 +7,7 @@
 #include "core/ir/print.h"
 #include "core/support/text.h"
 #include "core/version.h"
+#include "workloads/draft.h"
 #include "workloads/routing_file.h"
 
 namespace megaloom {
@@ -26,6 +27,11 @@ Study study_of(const Workload& workload, const Target& target, const Machine& ma
 
 std::string graph_key(const Workload& workload, const Knobs& pinned) {
   return fingerprint(print_graph(workload.graph) + (pinned.contains("devices") ? pinned.at("devices") : ""));
+}
+
+std::string draft_key(const Workload& workload) {
+  const Workload* drafter = drafter_of(workload);
+  return fingerprint(print_graph(workload.graph) + (drafter != nullptr ? print_graph(drafter->graph) : ""));
 }
 
 StudyShape shape_of(const Study& study) {

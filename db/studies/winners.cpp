@@ -7,6 +7,7 @@
 #include "core/precision_text.h"
 #include "core/support/error.h"
 #include "core/support/text.h"
+#include "workloads/draft.h"
 #include "workloads/routing_file.h"
 
 namespace megaloom {
@@ -29,7 +30,18 @@ bool is_wanted(const std::pair<std::string, int>& card, const WinnerQuery& query
   return query.card.empty() || (workers == query.workers && (name == query.card || is_word));
 }
 
-/// The latest winner of each shape, all from one card and one source.
+/// All from one card and one source.
+std::vector<StoredStudy> latest_of_each_shape(std::vector<StoredStudy> studies) {
+  const Study lead =
+      std::ranges::max(studies, {}, [](const StoredStudy& study) { return study.key.source == Source::kMeasured; }).key;
+  std::set<StudyShape> seen;
+  std::erase_if(studies, [&](const StoredStudy& study) {
+    return study.key.device != lead.device || study.key.source != lead.source ||
+           !seen.insert(shape_of(study.key)).second;
+  });
+  return studies;
+}
+
 std::vector<StoredStudy> candidates(Database& database, const Workload& workload, const WinnerQuery& query) {
   const std::string graph = graph_key(workload.without_draft(), query.pinned);
   std::vector<StoredStudy> studies = won_studies(database);
@@ -49,14 +61,7 @@ std::vector<StoredStudy> candidates(Database& database, const Workload& workload
         query.card.empty() ? "" : " on " + query.card,
         other_cards.empty() ? "" : ", only on " + join(other_cards, " and "));
   }
-  const Study lead =
-      std::ranges::max(studies, {}, [](const StoredStudy& study) { return study.key.source == Source::kMeasured; }).key;
-  std::set<StudyShape> seen;
-  std::erase_if(studies, [&](const StoredStudy& study) {
-    return study.key.device != lead.device || study.key.source != lead.source ||
-           !seen.insert(shape_of(study.key)).second;
-  });
-  return studies;
+  return latest_of_each_shape(studies);
 }
 
 std::string page_size(const Knobs& knobs) { return knobs.contains("kv_page") ? knobs.at("kv_page") : ""; }
@@ -114,6 +119,17 @@ Winners find_winners(Database& database, const Workload& workload, const WinnerQ
     winners.steps.push_back({target, knobs[best.id]});
   }
   return winners;
+}
+
+Workload with_tuned_drafts(Database& database, Workload workload) {
+  const std::string key = draft_key(workload);
+  std::vector<StoredStudy> studies = won_studies(database);
+  std::erase_if(studies, [&](const StoredStudy& study) { return !study.draft_lengths.contains(key); });
+  if (studies.empty()) return workload;
+  int longest = 0;
+  for (const StoredStudy& study : latest_of_each_shape(studies))
+    longest = std::max(longest, study.draft_lengths.at(key));
+  return with_most_drafts(std::move(workload), longest);
 }
 
 }  // namespace megaloom

@@ -29,4 +29,8 @@ struct Winners {
 /// Refuses a database that has none.
 Winners find_winners(Database& database, const Workload& workload, const WinnerQuery& query);
 
+/// With the draft length that was tuned for its drafter, if one was: the longest of any shape, on the card that was
+/// tuned last. The engine shortens it for larger batches.
+Workload with_tuned_drafts(Database& database, Workload workload);
+
 }  // namespace megaloom

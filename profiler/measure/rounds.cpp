@@ -2,67 +2,46 @@
 
 #include <cmath>
 
-#include "codegen/buckets.h"
-#include "core/compile.h"
-#include "core/support/error.h"
 #include "core/support/statistics.h"
 #include "profiler/measure/profile.h"
 #include "profiler/trace/rounds.h"
-#include "validate/package.h"
 #include "workloads/draft.h"
 
 namespace megaloom {
-namespace {
 
-int drafts_at(const Workload& workload, const Target& plain) {
-  return std::max(std::min({most_drafts(workload), abi::kMostChecked / plain.batch - 1, plain.context - 1}), 0);
+std::optional<RoundPlans> plan_round(const Workload& workload, const Knobs& pinned, const Target& batch,
+                                     int most_drafts, const std::vector<TunedStep>& tuned) {
+  const int drafts = std::min({most_drafts, abi::kMostChecked / batch.batch - 1, batch.context - 1});
+  if (drafts <= 0) return std::nullopt;
+  RoundPlans round = {drafts, plan_check(workload.graph, pinned, batch, drafts, tuned)};
+  if (const Workload* drafter = drafter_of(workload)) {
+    // A head has the rows of the check, and a smaller model two for each sequence.
+    const bool is_head = workload.draft->drafter == abi::kFeatureHead;
+    round.first_draft = plan_drafting(drafter->graph, round.check, (is_head ? drafts + 1 : 2) * batch.batch);
+  }
+  return round;
 }
 
-Plan plan_check(const Workload& workload, const Plan& plain, int drafts) {
-  Target step = plain.target;
-  step.sequences = step.batch;
-  step.batch *= drafts + 1;
-  return compile_leniently(workload.graph, plain.changed_knobs(), checking_step(step, drafts));
-}
-
-/// With the rows of the check for a head, and two for each sequence for a smaller model.
-Plan plan_first_draft(const Workload& workload, const Workload& drafter, const Plan& check) {
-  if (workload.draft->drafter == abi::kFeatureHead) return plan_drafter(workload, {check}).front();
-  return plan_drafting(drafter.graph, check, 2 * check.target.sequences);
-}
-
-}  // namespace
-
-RoundTimes time_round(Backend& backend, const Workload& workload, const Plan& plain) {
-  RoundTimes times = {drafts_at(workload, plain.target)};
-  if (times.drafts == 0) return times;
+RoundTimes time_round(Backend& backend, const Workload& workload, const RoundPlans& round) {
   const auto time = [&](const Workload& model, const Plan& plan) {
     return median(backend.evaluator(model, plan)->time(plan, INFINITY));
   };
-  const Plan check = plan_check(workload, plain, times.drafts);
-  times.check_us = time(workload, check);
-  if (const std::optional<Workload>& drafter = workload.draft->model)
-    times.drafting_us = times.drafts * time(*drafter, plan_first_draft(workload, *drafter, check));
-  return times;
+  return {round.drafts, time(workload, round.check),
+          round.first_draft ? round.drafts * time(*drafter_of(workload), *round.first_draft) : 0};
 }
 
-trace::Trace profile_round(Backend& backend, const Workload& workload, const Plan& plain, int steps) {
-  const int drafts = drafts_at(workload, plain.target);
-  if (drafts == 0)
-    throw InputError("a batch of {} at a context of {} gets no drafts; drop --draft", plain.target.batch,
-                     plain.target.context);
-  const Plan check = plan_check(workload, plain, drafts);
+trace::Trace profile_round(Backend& backend, const Workload& workload, const RoundPlans& round, int steps) {
   // With no baselines: their counters would end CUPTI's timing, which the second trace needs.
   const auto record = [&](const Workload& model, const Plan& plan) {
     require_timeline(plan);
     return with_provenance(backend.evaluator(model, plan)->trace(plan, {}, steps), backend.machine(), model);
   };
   backend.measure_read_rate();
-  trace::Trace round = record(workload, check);
-  if (const std::optional<Workload>& drafter = workload.draft->model)
-    round = trace::join_round(record(*drafter, plan_first_draft(workload, *drafter, check)), drafts, round);
-  round.provenance.drafts = drafts;
-  return with_provenance(std::move(round), backend.machine(), workload);
+  trace::Trace whole = record(workload, round.check);
+  if (round.first_draft)
+    whole = trace::join_round(record(*drafter_of(workload), *round.first_draft), round.drafts, whole);
+  whole.provenance.drafts = round.drafts;
+  return with_provenance(std::move(whole), backend.machine(), workload);
 }
 
 }  // namespace megaloom

@@ -140,6 +140,26 @@ TEST(Database, MergesOntoItsOwnScaleAndKeepsPredictionsApart) {
   EXPECT_EQ(ours.best(1, 1).at(0).scaled_us, 90);
 }
 
+TEST(Database, KeepsADraftLengthForEachDrafterThroughMergesAndUpdates) {
+  const TemporaryFolder folder;
+  std::filesystem::copy(fixture("formats/v3.db"), folder / "ours");
+  EXPECT_TRUE(Database(folder / "ours", Database::Mode::kRead).study(1).draft_lengths.empty());
+  Database ours(folder / "ours");
+  Database theirs(folder / "theirs");
+  DatabaseFollower follower(folder / "theirs");
+  const StudyId study = ours.open_study(kStudy, {}).id;
+  ours.set_draft_lengths(study, {{"a", 1}, {"b", 2}});
+  theirs.set_draft_lengths(theirs.open_study(kStudy, {}).id, {{"b", 3}, {"c", 4}});
+  ours.merge(theirs);
+  EXPECT_EQ(ours.study(study).draft_lengths, (DraftLengths{{"a", 1}, {"b", 2}, {"c", 4}}));
+  for (const StudyUpdate& update : follower.updates()) apply_update(ours, update);
+  EXPECT_EQ(ours.study(study).draft_lengths, (DraftLengths{{"a", 1}, {"b", 3}, {"c", 4}}));
+
+  EXPECT_EQ(Database(fixture("formats/v4.db"), Database::Mode::kRead).study(1).draft_lengths.begin()->second, 2);
+  sqlite::Connection(folder / "ours").script(R"(UPDATE studies SET draft_tokens = '{"a": 99}')");
+  EXPECT_TRUE(refuses("draft_tokens of study 1", [&] { ours.studies(); }));
+}
+
 TEST(Database, FollowsACopyOfItselfThroughNewTrialsFailuresAndWinners) {
   const TemporaryFolder folder;
   const auto trial = [](const char* value, double time) { return Trial{{{"knob", value}}, Verdict::kOk, "", {time}}; };

@@ -49,7 +49,7 @@ TEST_F(Files, ThatCannotBeOpenedGetAMessageAndLoseNothing) {
 }
 
 TEST_F(Files, ThatAreReadOnlyOrOldOpenUnchanged) {
-  for (const char* name : {"v2.db", "v3.db", "v2.trace"}) {
+  for (const char* name : {"v2.db", "v3.db", "v4.db", "v2.trace"}) {
     const std::filesystem::path copy = folder / (std::string(name) + ".copy");
     std::filesystem::copy_file(fixture("formats") / name, copy);
     chmod(copy.c_str(), 0444);

@@ -93,6 +93,16 @@ TEST_F(Remote, TakesItsFilesAlongAndPassesAGreetingOn) {
   EXPECT_EQ(trace::load(folder / "step.trace").provenance.argument, "tiny.json");
 }
 
+TEST_F(Remote, TakesADrafterAlong) {
+  write_file(model, tiny_config(
+                        {{"hidden_size", "16"}, {"head_dim", "16"}, {"vocab_size", "32"}, {"num_hidden_layers", "8"}}));
+  fs::copy(fixture("heads/speculators"), folder / "head");
+  const Arguments bench = {"bench", model, "--target", "h100", "--draft", folder / "head"};
+  const json here = json_of(bench)["results"][0]["round"];
+  command = fmt::format("rm -r {}; {}", shell_quoted((folder / "head").string()), there);
+  EXPECT_EQ(json_of(remotely(bench))["results"][0]["round"], here);
+}
+
 TEST_F(Remote, ABundleComesBackWholeAndReplacesOnlyWithForce) {
   const Arguments export_it = {"export", model, "--target", "h100", "--chunk", "1", "-o", folder / "bundle"};
   const json manifest = json_of(remotely(export_it));
@@ -122,7 +132,7 @@ TEST_F(Remote, AFailureThereKeepsItsExitCodeAndOneOfTheCommandIsSix) {
   expect_failure(6, "must pass standard input on", {});
   command = R"(printf 'MEGALOOM-REMOTE 999 0\n\n'; :)";
   expect_failure(6, "install the same on both", {});
-  command = R"(printf 'MEGALOOM-REMOTE 1 2\nxx\n'; :)";
+  command = R"(printf 'MEGALOOM-REMOTE 2 2\nxx\n'; :)";
   expect_failure(6, "was damaged on its way", {});
 }
 

@@ -13,7 +13,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Chip, workers, arch)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Link, bytes_per_ns, latency)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BackendChoice, target, recording, link, like, is_fallback)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Precision, quantize, kv_cache)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Job, workload, layers, precision, chip, batch, context, routing, resident, incumbent)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DraftRequest, name, tokens, quantize)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Job, workload, layers, precision, chip, batch, context, routing, resident, incumbent,
+                                   draft, duty, sequences)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Order, kind, backend, job, candidates, hopeless)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Machine, source, device, toolchain, timer, method, workers, arch, gpus, free_bytes,
                                    bytes_per_us, host)
@@ -43,7 +45,9 @@ Message from_bytes(const std::string& bytes) {
 
 Workload Job::open_workload() const {
   const Workload whole = open_first_layers(workload, 0, precision);
-  return layers == 0 ? whole : whole.cut(layers);
+  Workload model = with_draft(layers == 0 ? whole : whole.cut(layers), draft);
+  if (duty == Target::Duty::kDrafts) return *drafter_of(model);
+  return model;
 }
 
 Target Job::target_in(const Workload& opened) const {
@@ -51,7 +55,9 @@ Target Job::target_in(const Workload& opened) const {
           .arch = chip.arch,
           .batch = batch,
           .context = context,
-          .routing = routing_from_text(routing, opened.graph.routers)};
+          .sequences = sequences,
+          .routing = routing_from_text(routing, opened.graph.routers),
+          .duty = duty};
 }
 
 std::string encode(const std::vector<Order>& orders) { return to_bytes(orders); }

@@ -5,6 +5,7 @@
 #include "core/support/error.h"
 #include "db/trial.h"
 #include "profiler/measure/selection.h"
+#include "workloads/draft.h"
 
 namespace megaloom {
 
@@ -20,6 +21,10 @@ struct Job {
   Knobs resident;
   /// Timed by every worker, now and then: GPUs differ, and drift.
   Knobs incumbent;
+  // Of a kernel in a round of speculative decoding.
+  DraftRequest draft;
+  Target::Duty duty = Target::Duty::kNone;
+  int sequences = 0;
 
   static Job of(const Study& key, const Origin& origin, const Chip& chip, const Knobs& knobs) {
     return {origin.argument, origin.layers, origin.precision, chip,
