@@ -57,7 +57,7 @@ struct Options {
   std::optional<float> repetition_penalty;
 
   std::string requests;
-  int chunk = 512;
+  int chunk = kUsualStepTokens;
   int kv_tokens = 0;  ///< 0 for as many as are needed and fit
 
   int steps = 1;

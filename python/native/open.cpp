@@ -79,7 +79,7 @@ EngineShape shape_of(const Settings& settings, const Workload& workload) {
       settings.context, std::min<int64_t>(workload.config.rope.context, is_emulated ? kEmulatedContext : kMaxContext));
   return {{given_or(settings.batch, is_emulated ? kEmulatedBatch : kMaxSequences), context,
            given_or(settings.kv_tokens, is_emulated ? std::max(context, kEmulatedContext) : 0)},
-          std::min(given_or(settings.chunk, is_emulated ? kEmulatedChunk : kMaxStepTokens), context)};
+          std::min(given_or(settings.chunk, is_emulated ? kEmulatedChunk : kUsualStepTokens), context)};
 }
 
 std::shared_ptr<runtime::Engine> compile_model(const Settings& settings) {
@@ -99,10 +99,8 @@ std::shared_ptr<runtime::Engine> compile_model(const Settings& settings) {
   }
   if (settings.random_weights && !workload.has_random_weights)
     throw InputError("{} has weights of its own; drop --random-weights", workload.name);
-  EngineShape shape = shape_of(settings, workload);
+  const EngineShape shape = shape_of(settings, workload);
   own->runner = open_device(settings.device);
-  if (settings.chunk == 0 && own->runner.device->has_watchdog())
-    shape.chunk = std::min(shape.chunk, kUsualStepTokens);  // no step may take seconds
   cli::complete_pins(options, cli::KernelUse::kRuns);
   runtime::Device& device = *own->runner.device;
   BucketShape planned = shape.buckets(device.chip());
