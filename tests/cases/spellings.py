@@ -330,6 +330,26 @@ def poolings(trial: Trial) -> None:
 
 
 @case
+def pooling_layers(trial: Trial) -> None:
+    layers = nn.AdaptiveAvgPool1d(1), nn.AdaptiveMaxPool1d(1)
+    expect_module(trial, Formula(lambda x: tuple(layer(x.mT) for layer in layers)), hidden_states, ANY_SIZE)
+
+
+@case
+def pooling_in_one_window(trial: Trial) -> None:
+    pools = functional.avg_pool1d, functional.max_pool1d
+    expect_module(trial, Formula(lambda x: tuple(pool(x.mT, x.shape[1]) for pool in pools)), hidden_states, ANY_BATCH)
+
+
+@case
+def instance_norms(trial: Trial) -> None:
+    own, running = nn.InstanceNorm1d(WIDTH, affine=True), nn.InstanceNorm1d(WIDTH, track_running_stats=True)
+    running.running_mean, running.running_var = values(WIDTH), torch.rand(WIDTH) + 0.25
+    module = Formula(lambda x: (own(x.mT), running(x.mT), *torch.std_mean(x, 1)), own=own, running=running)
+    expect_module(trial, module, hidden_states, ANY_SIZE, AUTOMATIC)
+
+
+@case
 def attention_pooling(trial: Trial) -> None:
     score, head = nn.Linear(WIDTH, 1), nn.Linear(WIDTH, 3)
     module = Formula(lambda x: head((score(x).softmax(1) * x).sum(1)), score=score, head=head)
@@ -382,6 +402,37 @@ def features_of_a_row(trial: Trial) -> None:
         return head(found.flatten(1)), functional.one_hot(ids % 7, 7).float(), ids // 5, table.weight[ids[:, 0] - 6]
 
     expect_module(trial, Formula(predict, table=table, head=head), lambda b, _: (torch.randint(12, (b, 5)),), ANY_BATCH)
+
+
+@case
+def pairs_of_features(trial: Trial) -> None:
+    """As recommenders have them."""
+    bilinear = nn.Bilinear(16, 32, 5)
+
+    def interact(x: Tensor) -> tuple[Tensor, ...]:
+        features = x.view(-1, 8, 16)
+        products, (row, column) = features @ features.mT, torch.tril_indices(8, 8, -1)
+        return products[:, row, column], products[:, row - 8, -1 - column], bilinear(x[:, :16], x[:, 16:48])
+
+    expect_module(trial, Formula(interact, bilinear=bilinear), rows, ANY_BATCH)
+
+
+@case
+def recurrent_cells(trial: Trial) -> None:
+    cells = {"gru": nn.GRUCell(WIDTH, 32), "lstm": nn.LSTMCell(WIDTH, 32), "plain": nn.RNNCell(WIDTH, 32)}
+
+    def step(x: Tensor) -> tuple[Tensor, ...]:
+        state = x[:, :32]
+        return cells["gru"](x, state), *cells["lstm"](x, (state, x[:, 32:64])), cells["plain"](x, state)
+
+    expect_module(trial, Formula(step, **cells), rows, ANY_BATCH)
+
+
+@case
+def roundings(trial: Trial) -> None:
+    """Quarters, so that many lie halfway."""
+    module = Formula(lambda x: (x.round(), x.round(decimals=1) - x, x.fmod(0.75), x.sinh(), x.cosh()))
+    expect_module(trial, module, lambda batch, _: ((values(batch, WIDTH) * 4).round() / 4,), ANY_BATCH)
 
 
 @case

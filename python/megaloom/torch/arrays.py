@@ -39,6 +39,17 @@ def chosen(builder: Builder, value: Value, index: int, choices: Sequence[int]) -
     return concatenated(builder, parts, index)
 
 
+def chosen_jointly(builder: Builder, value: Value, first: int, choices: Sequence[torch.Tensor]) -> Value:
+    """Each tensor has the places in one dimension, from `first` on. Those dimensions become one."""
+    places, end = choices[0], first + len(choices)
+    for size, own in zip(value.shape[first + 1 : end], choices[1:], strict=True):
+        if not isinstance(size, int):
+            raise UnsupportedError(MIXES_TOKENS)
+        places = places * size + own % size
+    joined = builder.reshaped(value, [*value.shape[:first], math.prod(value.shape[first:end]), *value.shape[end:]])
+    return chosen(builder, joined, first, places.flatten().tolist())
+
+
 def picked_by(builder: Builder, value: Value, index: int, choice: Value) -> Value:
     """The element that the data choose. `choice` has the size 1 in that dimension, and so has the result."""
     only = builder.apply(

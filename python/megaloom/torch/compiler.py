@@ -13,7 +13,7 @@ from torch.fx import GraphModule
 
 from megaloom.errors import InputError
 from megaloom.torch.capture import Capture, needs_gradients
-from megaloom.torch.converter import decomposed
+from megaloom.torch.decompositions import decomposed
 from megaloom.torch.kernel import LOG, Kernel, Options, place_of
 from megaloom.torch.nodes import UnsupportedError, shape_of
 from megaloom.torch.partition import Partitioner, with_kernels

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,8 +14,6 @@ from torch.fx import Node
 from megaloom.torch import arrays
 from megaloom.torch.builder import VIEWS, Builder
 from megaloom.torch.constants import OUT_OF_RANGE, Constants, TooLongError
-from megaloom.torch.encoder_layer import encoder_layer
-from megaloom.torch.functions import COMPARISONS
 from megaloom.torch.layouts import Layout, layouts_of
 from megaloom.torch.limits import MOST_TOKENS, VERSION
 from megaloom.torch.matmuls import SlowError
@@ -33,32 +30,9 @@ from megaloom.torch.nodes import (
     op_of,
     operands_of,
 )
-from megaloom.torch.operators import Operators, is_complex, is_lowered, is_piece
+from megaloom.torch.operators import Operators, is_complex, is_piece
 from megaloom.torch.terms import Call, Number, Read, Source
 from megaloom.torch.values import ROW, SEQUENCE, Value, has_tokens, own_dimension
-
-# PyTorch runs these better whole, and their parts would not convert either.
-KEPT_WHOLE = re.compile(r"lstm|gru|rnn_|upsample|grid_sampler|pool[23]d|im2col|col2im|_pad[123]d|embedding_bag|fft")
-# Of the operators that we lower, those that take their arguments in several ways, which PyTorch brings down to one.
-DECOMPOSED = re.compile(r"(log_)?softmax|var|any|max|min|squeeze|full|full_like|repeat|gather|index_select|copy|detach")
-
-
-def decomposed(program: ExportedProgram) -> ExportedProgram:
-    table = torch.export.default_decompositions()
-    for overload in list(table.keys()):
-        op = overload.name().partition("::")[2].partition(".")[0]
-        is_final = overload.name() in ("aten::var.correction", "aten::full_like", "aten::any.dims")
-        if KEPT_WHOLE.search(op) or is_final or (is_lowered(op) and not DECOMPOSED.fullmatch(op)):
-            table.pop(overload)
-    table[torch.ops.aten._transformer_encoder_layer_fwd.default] = encoder_layer
-    result: ExportedProgram = program.run_decompositions(table)
-    result.example_inputs = program.example_inputs
-    for node in result.graph.nodes:
-        if op_of(node) in COMPARISONS and isinstance(node.args[1], int | float):
-            # PyTorch rounds the number to the tensor's type, which decides ties.
-            if (dtype := dtype_of(node.all_input_nodes[0])).is_floating_point:
-                node.update_arg(1, torch.tensor(node.args[1], dtype=torch.float64, device="cpu").to(dtype).item())
-    return result
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,14 @@ def truncated(x: Term) -> Term:
     return where(less(x, 0), -floor(-x), floor(x))
 
 
+def rounded(x: Term, decimals: Term | float = 0) -> Term:
+    """A half goes to the even neighbour."""
+    scaled = x * call("pow", 10, decimals)
+    below = floor(scaled)
+    step = where(equal(scaled - below, 0.5), below - floor(below * 0.5) * 2, less(0.5, scaled - below))
+    return (below + step) * call("pow", 10, -decimals)
+
+
 def quotient(x: Term, y: Term, mode: str | None) -> Term:
     if mode is None:
         return x / y
@@ -57,9 +65,11 @@ ELEMENTWISE: dict[str, Callable[..., Term]] = {
     "div": lambda x, y, mode=None: quotient(x, y, mode),
     "floor_divide": lambda x, y: quotient(x, y, "floor"),
     "remainder": lambda x, y: x - quotient(x, y, "floor") * y,
+    "fmod": lambda x, y: x - quotient(x, y, "trunc") * y,
     "reciprocal": lambda x: ONE / x,
     "ceil": lambda x: -floor(-x),
     "trunc": truncated,
+    "round": rounded,
     "sign": lambda x: less(0, x) - less(x, 0),
     "expm1": expm1,
     "exp2": lambda x: exp(x * math.log(2)),
@@ -67,6 +77,8 @@ ELEMENTWISE: dict[str, Callable[..., Term]] = {
     "log2": lambda x: log(x) / math.log(2),
     "log10": lambda x: log(x) / math.log(10),
     "tan": lambda x: call("sin", x) / call("cos", x),
+    "sinh": lambda x: (expm1(x) - expm1(-x)) * 0.5,
+    "cosh": lambda x: (exp(x) + exp(-x)) * 0.5,
     "lt": less,
     "gt": lambda x, y: less(y, x),
     "le": less_equal,

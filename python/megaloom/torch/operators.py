@@ -276,13 +276,13 @@ class Operators:
         counting = {index: self._counts_along(ids, value.shape[index]) for index, ids in given.items()}
         others = [index for index, along in counting.items() if along is None]
         taken = [along for along in counting.values() if along]
-        if len(others) > 1 or len(set(taken)) < len(taken):
-            raise UnsupportedError("indexes with several tensors that do not just count")
-
-        if len(given) == 1 and others and given[first] in self.constants:
-            if not self.constants.depends_on_sizes(given[first]):
-                choices = self.constants.evaluate(given[first], {}).flatten().tolist()
-                return builder.reshaped(arrays.chosen(builder, value, first, choices), self.layout.shape(node))
+        is_tangled = len(others) > 1 or len(set(taken)) < len(taken)
+        is_fixed = all(ids in self.constants and not self.constants.depends_on_sizes(ids) for ids in given.values())
+        if is_fixed and (is_tangled or len(others) == len(given)):
+            choices = [self.constants.evaluate(ids, {}) for ids in given.values()]
+            return builder.reshaped(arrays.chosen_jointly(builder, value, first, choices), self.layout.shape(node))
+        if is_tangled:
+            raise UnsupportedError("indexes with several tensors that are not fixed and do not just count")
         if others:
             size = value.shape[others[0]]
             count = self.value(size) if isinstance(size, int) else self.length()

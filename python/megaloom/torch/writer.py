@@ -14,7 +14,8 @@ from torch.fx import Node
 from torch.utils import _pytree as pytree
 
 from megaloom.torch.constants import Constants
-from megaloom.torch.converter import Conversion, Part, convert_part, decomposed
+from megaloom.torch.converter import Conversion, Part, convert_part
+from megaloom.torch.decompositions import decomposed
 from megaloom.torch.layouts import example_shape
 from megaloom.torch.limits import MOST_INDICES, MOST_TOKENS
 from megaloom.torch.nodes import UnsupportedError, dtype_of, is_tensor
