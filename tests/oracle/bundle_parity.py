@@ -125,19 +125,23 @@ def check_model(arguments: argparse.Namespace, exporter: Exporter, device: str) 
         exporter.start("unpaged", checkpoint.folder, *checkpoint.flags(), "--chunk", "1", "--set", "kv_page=1")
     reference = Reference(checkpoint, device)
     wrapper = exporter.wrapper("tested")
+    has_usual_cache = wrapper.info().layers > 0
+    if not has_usual_cache:
+        print("skipped: caches that transformers fills, since not all layers keep keys and values alike")
     if "steps" in arguments.check:
-        yield from check_cache_layout(wrapper, reference, "Megaloom")
         yield from check_prefill(wrapper, reference)
+    if "steps" in arguments.check and has_usual_cache:
+        yield from check_cache_layout(wrapper, reference, "Megaloom")
         yield from check_refused_tensors(wrapper, reference)
     if "requests" in arguments.check:
         yield from check_lifecycle(wrapper, reference)
-        if reference.experts_per_token:
-            print("skipped: penalties and log-probabilities, since an expert that flips would hide their errors")
+        if reference.has_experts or reference.is_recurrent:
+            print("skipped: penalties and log-probabilities, since rounding in experts or a state hides their errors")
         else:
             yield from check_settings(wrapper, reference)
     if "config" in arguments.check:
         yield from check_other_config(wrapper, reference, exporter.folder / "other")
-    if "layouts" in arguments.check:
+    if "layouts" in arguments.check and has_usual_cache:
         yield from check_cache_layout(wrapper, reference, "vLLM")
         yield from check_cache_layout(wrapper, reference, "FlashInfer")
         yield from check_cache_layout(exporter.wrapper("unpaged"), reference, "SGLang")

@@ -40,11 +40,7 @@ class Replay:
     def __init__(self, reference: Reference, prompt: list[int], events: Sequence[Any]) -> None:
         self.output = torch.tensor([event.token for event in events if not event.is_prompt])
         self.tokens = torch.cat([torch.tensor(prompt), self.output])
-        given = self.tokens[None, :-1].to(reference.exact.device)
-        self.logits, rounded = (
-            model(given, past_key_values=reference.new_cache()).logits[0].cpu()
-            for model in (reference.exact, reference.rounded)
-        )
+        self.logits, rounded = (logits.cpu() for logits in reference.logits_of(self.tokens[:-1]))
         self.allowed = 2 * float((rounded - self.logits).abs().max())
 
     def scores(self, index: int, settings: Settings) -> torch.Tensor:
@@ -161,7 +157,7 @@ def check_lifecycle(wrapper: ModuleType, reference: Reference) -> Iterator[Findi
     ends = [(len(events), events[-1].token, events[-1].finish.name) for events in (whole, stopped)]
     yield Finding(ends == [(2, 7, "LENGTH"), (1, 7, "STOP")], f"without and with a stop token, the ends are {ends}")
     cached = [events[-1].cached_tokens for events in (whole, stopped, unshared)]
-    full_pages = (PROMPT - 1) // model.info.page_tokens * model.info.page_tokens
+    full_pages = 0 if reference.is_recurrent else (PROMPT - 1) // model.info.page_tokens * model.info.page_tokens
     yield Finding(cached == [0, full_pages, 0], f"cached tokens at first, again, and when skipped: {cached}")
 
     # It cannot end unpolled, since it is given its pages as it grows.

@@ -1,6 +1,7 @@
 """A bundle's single steps against transformers: after its own prefill, and over other engines' caches."""
 
 import dataclasses
+import functools
 import json
 import math
 from collections.abc import Callable, Iterator
@@ -9,9 +10,11 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
+from torch.overrides import TorchFunctionMode
+from transformers import AutoConfig
 
 from bundles import Finding, error_of
+from families import LINEAR, model_class
 from quantized import Checkpoint, read_tensors
 
 PROMPT, NEW = 70, 4  # the prompt crosses a page
@@ -44,42 +47,68 @@ def flashinfer_layout(keys: torch.Tensor, values: torch.Tensor) -> Pair:
 LAYOUTS = {"Megaloom": own_layout, "vLLM": vllm_layout, "SGLang": sglang_layout, "FlashInfer": flashinfer_layout}
 
 
+class Margins(TorchFunctionMode):
+    """Notes how far each router's last choice lies ahead of the next expert, for the tokens that are compared."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.least = math.inf
+
+    def __torch_function__(self, function: Any, _: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        result = function(*arguments, **keywords or {})
+        if function in (torch.topk, torch.Tensor.topk):
+            scores, chosen = arguments[0][PROMPT - 1 :].sort(descending=True).values, result[0].shape[-1]
+            if scores.dim() == 2 and chosen < scores.shape[1]:
+                margins = (scores[:, chosen - 1] - scores[:, chosen]) / scores.std(1)
+                self.least = min(self.least, float(margins.min()))
+        return result
+
+
 class Reference:
     """transformers in float32, and in bfloat16, whose own error sets the tolerances."""
 
     def __init__(self, checkpoint: Checkpoint, device: str) -> None:
         self.checkpoint, self.new_cache = checkpoint.folder, checkpoint.new_cache
+        self._has_fp8_cache = checkpoint.has_fp8_cache
+        config = AutoConfig.from_pretrained(checkpoint.twin)
+        self.config = config.get_text_config()
         self.exact, self.rounded = (
-            AutoModelForCausalLM.from_pretrained(checkpoint.twin, dtype=dtype).to(device)
+            model_class(config).from_pretrained(checkpoint.twin, dtype=dtype).to(device)
             for dtype in (torch.float32, torch.bfloat16)
         )
         self.state_dict = self.rounded.state_dict()
         if checkpoint.twin != checkpoint.folder:
             self.state_dict = {name: tensor.to(device) for name, tensor in read_tensors(checkpoint.folder).items()}
-        self.experts_per_token = getattr(self.exact.config, "num_experts_per_tok", None)
-        self.tokens = self._draw_tokens().to(device)
-        self.logits, self.cache = self._results_of(self.exact)
-        rounded_logits, self.rounded_cache = self._results_of(self.rounded)
-        self.allowed = 2 * error_of(rounded_logits, self.logits)
+        self.is_recurrent = LINEAR in (getattr(self.config, "layer_types", None) or ())
+        self.has_experts = self._margin(torch.zeros(PROMPT, dtype=torch.long)) < math.inf
+        # A near-tie in a router flips an expert in any 16-bit run, so a mixture gets the draw farthest from one.
+        draws = torch.randint(self.config.vocab_size, (128, PROMPT + NEW), generator=torch.manual_seed(0))
+        self.tokens = (max(draws, key=self._margin) if self.has_experts else draws[0]).to(device)
+        self.logits, rounded = (logits[PROMPT - 1 :] for logits in self.logits_of(self.tokens))
+        self.allowed = 2 * error_of(rounded, self.logits)
 
-    def _results_of(self, model: Any) -> Pair:
-        """The logits from the prompt's last token on, and the cache as [layers, 2, positions, heads, dim]."""
-        output = model(self.tokens[None], use_cache=True, past_key_values=self.new_cache())
-        cache = torch.stack([torch.cat([layer.keys, layer.values]) for layer in output.past_key_values.layers])
-        return output.logits[0, PROMPT - 1 :], cache.transpose(2, 3)
+    def logits_of(self, tokens: torch.Tensor) -> Pair:
+        """At every position, exact and rounded."""
+        exact, rounded = (
+            model(tokens[None].to(model.device), past_key_values=self.new_cache() if self._has_fp8_cache else None)
+            for model in (self.exact, self.rounded)
+        )
+        return exact.logits[0], rounded.logits[0]
 
-    def _draw_tokens(self) -> torch.Tensor:
-        """A near-tie in a router flips an expert in any 16-bit run, so a mixture gets the draw farthest from one."""
-        draws = torch.randint(self.exact.config.vocab_size, (128, PROMPT + NEW), generator=torch.manual_seed(0))
-        if not (top_k := self.experts_per_token):
-            return draws[0]
+    @functools.cached_property
+    def caches(self) -> Pair:
+        """Exact and rounded, as [layers, 2, positions, heads, dim]."""
+        exact, rounded = (
+            torch.stack([torch.cat([layer.keys, layer.values]) for layer in output.past_key_values.layers])
+            for model in (self.exact, self.rounded)
+            for output in [model(self.tokens[None], use_cache=True, past_key_values=self.new_cache())]
+        )
+        return exact.transpose(2, 3), rounded.transpose(2, 3)
 
-        def least_margin(tokens: torch.Tensor) -> float:
-            routers = self.exact(tokens[None].to(self.exact.device), output_router_logits=True).router_logits
-            scores = torch.stack(routers)[:, PROMPT - 1 :].sort(descending=True).values
-            return -float(scores[..., top_k - 1 : top_k + 1].diff().max())
-
-        return max(draws, key=least_margin)
+    def _margin(self, tokens: torch.Tensor) -> float:
+        with Margins() as margins:
+            self.exact(tokens[None].to(self.exact.device))
+        return margins.least
 
 
 def decode(model: Any, step: Step, tokens: torch.Tensor) -> torch.Tensor:
@@ -104,11 +133,11 @@ def check_cache_layout(wrapper: ModuleType, reference: Reference, engine: str) -
     pages = torch.randperm(2 * math.ceil((PROMPT + NEW) / page_tokens), generator=torch.manual_seed(0))
     positions = torch.arange(PROMPT + NEW)
     slots = pages[positions // page_tokens] * page_tokens + positions % page_tokens
-    rounding = reference.new_cache()
-    scales = torch.tensor([rounding.scales(layer) for layer in range(len(reference.cache))])
-    scales = scales[:, :, None, None, None].to(reference.cache.device)
+    rounding, (exact_cache, rounded_cache) = reference.new_cache(), reference.caches
+    scales = torch.tensor([rounding.scales(layer) for layer in range(len(exact_cache))])
+    scales = scales[:, :, None, None, None].to(exact_cache.device)
     # bfloat16 holds every FP8 value, and PyTorch has few operators for those.
-    given = (reference.rounded_cache / scales).to(rounding.stored_dtype).bfloat16()
+    given = (rounded_cache / scales).to(rounding.stored_dtype).bfloat16()
 
     def bind(share: torch.Tensor, place: torch.device) -> Any:
         stored = share.new_full((len(share), 2, len(pages) * page_tokens, *share.shape[3:]), math.nan)
@@ -129,8 +158,8 @@ def check_cache_layout(wrapper: ModuleType, reference: Reference, engine: str) -
 
     shares = [torch.stack(rank.pools()).to(logits.device, torch.bfloat16) for rank in model.ranks]
     cache = torch.cat(shares, 2).transpose(2, 3).flatten(1, 2).unflatten(0, (-1, 2))
-    expected = reference.cache[:, :, PROMPT:]
-    allowed = 2 * error_of(reference.rounded_cache[:, :, PROMPT:], expected)
+    expected = exact_cache[:, :, PROMPT:]
+    allowed = 2 * error_of(rounded_cache[:, :, PROMPT:], expected)
     added = cache[:, :, slots[PROMPT:]] * scales
     yield Finding.of_error("  the keys and values added", error_of(added, expected), allowed)
     written = int((~cache.isnan()).movedim(2, 0).flatten(1).any(1).sum())
