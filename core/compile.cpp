@@ -74,8 +74,8 @@ int choose_transfer_workers(const Plan& plan, KnobReader& knobs) {
   const int workers = plan.target.workers;
   if (plan.ranks.count() == 1 || plan.mode != LaunchMode::kMegakernel || !plan.tiles.is_wide()) return 0;
   // They pay only where there are links, and a product long enough to hide them behind. More ranks make it shorter,
-  // with as many bytes to send.
-  const int usual = plan.target.batch > kUsualStepTokens && plan.ranks.gpus() > 1
+  // with as many bytes to send. On up to 4 GPUs, the matmul is predicted to lose more than that hides.
+  const int usual = plan.target.batch > kUsualStepTokens && plan.ranks.gpus() > 4
                         ? std::max(workers * plan.ranks.count() / 88, 1)
                         : 0;
   return knobs.number("transfer_workers", {0, workers / 2, {0, workers / 32, workers / 16, workers / 8, workers / 4}},

@@ -94,7 +94,7 @@ TaskGrid WideLinear::dense_grid(const TileContext& context) const {
       context.knobs.number(context.role + ".waves", {1, 16, {1, 2}}, usual_waves, "tasks per SM, at most");
   int64_t task_strips = ceil_div(strips, std::max<int64_t>(context.target.workers * waves / (splits * blocks), 1));
   // A pass with fewer than 8 strips takes the tensor cores as long. It pays only while the weights are the limit.
-  if (tokens > 128 && !rows) task_strips = round_up(task_strips, kConsumerWarps);
+  if ((tokens > 128 || context.transfer_workers > 0) && !rows) task_strips = round_up(task_strips, kConsumerWarps);
   const int64_t task_rows = task_strips * kFragment;
   const int64_t columns = round_up(ceil_div(input.width, splits), kSplitUnit);
 

@@ -92,6 +92,12 @@ Calibration find_calibration(const std::string& target) {
 
 }  // namespace
 
+double Calibration::least_token_kb() const {
+  constexpr double kFlops = 1024;  // two for each bfloat16
+  const Card& known = nearest_card(name, arch.capability);
+  return name.find(known.name) == std::string::npos ? 0 : kFlops * known.sms / (known.teraflops * 1e3);
+}
+
 std::string link_suffix(const Link& link) {
   return link == Link() ? "" : fmt::format(", links of {} GB/s and {} ns", link.bytes_per_ns, link.latency);
 }

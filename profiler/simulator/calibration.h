@@ -54,6 +54,8 @@ struct Calibration {
   Link link;
 
   [[nodiscard]] Chip chip() const { return {workers, arch}; }
+  /// The least time for one of `kTokenKb`, by the published rate of the tensor cores. 0 for a card that is not known.
+  [[nodiscard]] double least_token_kb() const;
 
   /// A kind that it lacks loses its last word, until one is known.
   [[nodiscard]] const Terms& rates_of(std::string kind) const {

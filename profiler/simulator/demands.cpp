@@ -77,8 +77,9 @@ Demands::Demands(const Plan& plan, int index, const Coordinates& typical, int64_
   if (grid.holds_stream) kind_ += " held";
   if (std::holds_alternative<Attention>(op) && !streams) kind_ += " merge";
 
+  // The simulator plays a send's bytes itself.
   for (const Access& access : grid.accesses) {
-    if (access.mode != AccessMode::kStream)
+    if (access.mode != AccessMode::kStream && grid.sent_bytes == 0)
       fixed_[access.reads() ? kReadKb : kWrittenKb] += kilobytes_of(plan, grid, access, typical, tasks);
   }
   fixed_[kSetup] = fixed_[kReceive] = fixed_[kTask] = 1;

@@ -152,6 +152,7 @@ class Simulation {
       const Task& task = plan_.tasks[id];
       if (!plan_.grids[task.grid].is_idle(task.at)) working[task.grid].push_back(&runs_[id]);
     }
+    const double least_token_kb = card_.least_token_kb();
     for (std::size_t grid = 0; grid < working.size(); ++grid) {
       const std::uint64_t seed = stable_hash(plan_.grids[grid].name);
       const Terms& rates = card_.rates_of(demands[grid].kind());
@@ -167,7 +168,9 @@ class Simulation {
         run.begin = time_in(Phase::kBegin, amounts, rates) * own.work;
         run.finish = time_in(Phase::kFinish, amounts, rates) * own.work;
         const bool is_spread = run.bytes > 0 && !plan_.grids[grid].holds_stream;
-        (is_spread ? run.stream : run.finish) += time_in(Phase::kStream, amounts, rates) * own.work;
+        // Rates are fitted to tasks that also wait for memory, and would let a larger one outrun the tensor cores.
+        const double stream = std::max(time_in(Phase::kStream, amounts, rates), amounts[kTokenKb] * least_token_kb);
+        (is_spread ? run.stream : run.finish) += stream * own.work;
         run.traffic_kb = amounts[kReadKb] + amounts[kWrittenKb];
         run.dice.seed(seed + index * 0x9E3779B9);
         run.release = card_.next_task + own.release;

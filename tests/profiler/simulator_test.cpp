@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/compile.h"
+#include "core/ir/cards.h"
 #include "core/support/files.h"
 #include "profiler/measure/fit_tiles.h"
 #include "tests/support/support.h"
@@ -37,6 +38,27 @@ TEST(Simulator, LetsTheLastSplitWorkBesideTheOthers) {
   }
   EXPECT_LT(first_start.at("layers.0.last_split.down") + 2000, last_end.at("layers.0.down"));
   EXPECT_GT(last_end.at("layers.0.last_split.down"), last_end.at("layers.0.down"));
+}
+
+TEST(Simulator, NeverOutrunsACardsTensorCores) {
+  constexpr int kTokens = 4096;
+  const Workload product = open_workload("qwen3-8b").only_product(true);
+  const double flops = 2.0 * kTokens * static_cast<double>(product.graph.parameters());
+  for (const Card& known : cards()) {
+    const Calibration card = open_calibration(known.flag);
+    const Plan plan = compile(product.graph, {}, Target::on(card.chip(), kTokens));
+    EXPECT_GT(predict(plan, card), flops / known.teraflops / 1e6) << known.name;
+  }
+}
+
+TEST(Simulator, HasSendsOverlapAMatmulByDefaultOnlyWhereThatGains) {
+  const Graph graph = open_workload("gemm-reduce-scatter").graph;
+  const auto predict = [&](const Knobs& knobs) {
+    return megaloom::predict(compile(graph, knobs, {.batch = 8192}), open_calibration("h200"));
+  };
+  const std::string eight = "0,1,2,3,4,5,6,7";
+  EXPECT_LT(predict({{"devices", "0,1"}}), predict({{"devices", "0,1"}, {"transfer_workers", "4"}}));
+  EXPECT_LT(predict({{"devices", eight}}), predict({{"devices", eight}, {"transfer_workers", "0"}}));
 }
 
 /// Probes of a GPU with slower counters and quicker attention than the built-in one.
