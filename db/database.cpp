@@ -21,8 +21,10 @@ Verdict parse_verdict(const std::string& text) {
 
 bool parse_draft_lengths(const std::string& text, DraftLengths& lengths) {
   const json stored = json::parse(text, nullptr, false);
-  const auto is_length = [](const json& n) { return n.is_number_integer() && n >= 1 && n <= abi::kMostDrafts; };
-  if (!stored.is_object() || !std::all_of(stored.begin(), stored.end(), is_length)) return false;
+  if (!stored.is_object()) return false;
+  for (const json& length : stored) {
+    if (!length.is_number_integer() || length < 1 || length > abi::kMostDrafts) return false;
+  }
   stored.get_to(lengths);
   return true;
 }
