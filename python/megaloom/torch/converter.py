@@ -23,14 +23,16 @@ from megaloom.torch.nodes import (
     check_tensor,
     draws_random_numbers,
     dtype_of,
+    is_complex,
     is_data,
+    is_piece,
     is_tensor,
     module_path,
     multiplies_matrices,
     op_of,
     operands_of,
 )
-from megaloom.torch.operators import Operators, is_complex, is_piece
+from megaloom.torch.operators import Operators
 from megaloom.torch.terms import Call, Number, Read, Source
 from megaloom.torch.values import ROW, SEQUENCE, Value, has_tokens, own_dimension
 

@@ -1,5 +1,6 @@
 """Questions about the nodes of an exported program, and the refusals that name their source lines."""
 
+import operator
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -73,6 +74,15 @@ def shape_of(node: Node) -> list[Any]:
 
 def is_tensor(node: Node) -> bool:
     return isinstance(node.meta.get("val"), Tensor)
+
+
+def is_piece(node: Node) -> bool:
+    """Whether it takes one of an operator's several results."""
+    return node.target is operator.getitem
+
+
+def is_complex(node: Node) -> bool:
+    return is_tensor(node) and dtype_of(node).is_complex
 
 
 def is_data(node: Node) -> bool:

@@ -20,6 +20,7 @@ from megaloom.torch.nodes import (
     draws_random_numbers,
     dtype_of,
     is_data,
+    is_piece,
     is_tensor,
     multiplies_matrices,
     op_of,
@@ -27,7 +28,7 @@ from megaloom.torch.nodes import (
     shape_of,
     source_line,
 )
-from megaloom.torch.operators import is_lowered, is_piece
+from megaloom.torch.operators import is_lowered
 
 # They cost PyTorch nothing, and their results may be aliases.
 ALIASES = {
