@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include <sstream>
+
 #include "core/support/error.h"
 #include "core/support/files.h"
 #include "core/support/log.h"

@@ -1,14 +1,30 @@
 #include "runtime/model.h"
 
 #include <algorithm>
+#include <array>
 #include <numeric>
 #include <ranges>
 
-#include <array>
 #include "manifest/error.h"
 
 namespace megaloom::runtime {
 namespace {
+
+/// While it lives, steps leave out the logits of unwanted rows. A caller's own step must get them all.
+class SkippingRows {
+ public:
+  explicit SkippingRows(Team& team) : team_(team) { set(true); }
+  SkippingRows(const SkippingRows&) = delete;
+  SkippingRows& operator=(const SkippingRows&) = delete;
+  ~SkippingRows() { set(false); }
+
+ private:
+  void set(bool skips) {
+    for (Launcher* rank : team_.ranks()) rank->set_skips_rows(skips);
+  }
+
+  Team& team_;
+};
 
 /// The largest number from `least` to `most` that fits, or else `least`.
 template <class Fits>
@@ -214,9 +230,8 @@ int Model::prefill(std::span<const int> prompt, int sequence, int first_position
     write("sequence_ids", std::vector(count, sequence));
     write("sampling", settings);
     Team& bucket = bucket_for(static_cast<int>(count), 1);
-    for (Launcher* rank : bucket.ranks()) rank->set_skips_rows(true);
+    const SkippingRows skipping(bucket);
     bucket.enqueue_directly(static_cast<int>(count));
-    for (Launcher* rank : bucket.ranks()) rank->set_skips_rows(false);
   }
   return static_cast<int>(count) - 1;
 }
