@@ -101,7 +101,7 @@ TEST(Ranks, ShareOneTraceInWhichNoTaskIsEarly) {
 TEST(Ranks, ArePredictedToOverlapTransfersWithTheProductAndToFeelTheirLinks) {
   for (const char* preset : {"gemm-reduce-scatter", "all-gather-gemm"}) {
     const Workload workload = open_workload(preset);
-    const Plan plan = compile(workload.graph, {{"devices", "0,1,2,3"}}, {.batch = 4096});
+    const Plan plan = compile(workload.graph, {{"devices", "0,1,2,3"}, {"transfer_workers", "6"}}, {.batch = 4096});
     const trace::Trace trace = profile(*open_simulator("h100"), workload, plan, 1);
     EXPECT_GT(share_of_sends_beside_products(trace), 0.5) << preset;
     EXPECT_GT(profile(*open_simulator("h100", {.bytes_per_ns = 25}), workload, plan, 1).steps[0].end,
