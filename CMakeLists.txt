@@ -58,6 +58,8 @@ megaloom_embed(export HEADER export/sources.h FUNCTION json_headers FOLDER ${JSO
 # Bundles compile these themselves. Here they are built only to be checked.
 add_library(self_tests OBJECT export/self_test/decoder.cpp export/self_test/program.cpp)
 target_link_libraries(self_tests PRIVATE export)
+# A bundle compiles each file alone, so none of these may lean on another's includes.
+set_target_properties(manifest runtime self_tests PROPERTIES UNITY_BUILD OFF)
 
 add_executable(megaloom cli/main.cpp)
 target_link_libraries(megaloom PRIVATE cli)

@@ -9,6 +9,7 @@ set_target_properties(api PROPERTIES OUTPUT_NAME megaloom EXPORT_NAME Megaloom)
 file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/c/*.cpp)
 add_library(c_interface OBJECT ${sources})
 target_link_libraries(c_interface PRIVATE runtime nlohmann_json::nlohmann_json)
+set_target_properties(c_interface PROPERTIES UNITY_BUILD OFF)  # as in a bundle
 configure_file(${PROJECT_SOURCE_DIR}/runtime/c/api.h include/megaloom/runtime.h COPYONLY)
 add_library(runtime_api SHARED)
 target_include_directories(runtime_api INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}/include>

@@ -33,4 +33,5 @@ function(megaloom_embed target)
     WORKING_DIRECTORY ${folder}
     VERBATIM)
   target_sources(${target} PRIVATE ${output})
+  set_property(SOURCE ${output} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()

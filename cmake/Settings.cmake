@@ -10,6 +10,10 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
+# It takes a third of the time. Every build has the same batches, so one that passes in CI passes for users.
+option(CMAKE_UNITY_BUILD "Compile a component's files in batches" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CMAKE_COMMAND} -E env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${CCACHE})
@@ -21,6 +25,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # g++ 12 reports these wrongly from inside std::string, std::variant and Eigen.
   add_compile_options(-Wno-restrict -Wno-maybe-uninitialized)
+  # It takes the files of a batch for headers.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-subobject-linkage>)
 endif()
 if(MEGALOOM_WARNINGS_AS_ERRORS)
   add_compile_options(-Werror)

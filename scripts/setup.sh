@@ -42,7 +42,7 @@ make_python() {
   echo "megaloom: installing $2 in $1" >&2
   [[ -x $1/bin/pip ]] || python3 -m venv --clear "$1" >&2 || lack "python3 cannot make a venv"
   echo "$3" >"$1/wanted.txt"
-  "$1/bin/pip" install --quiet --no-cache-dir --requirement "$1/wanted.txt" >&2 ||
+  "$1/bin/pip" install --quiet --no-cache-dir --no-compile --requirement "$1/wanted.txt" >&2 ||
     lack "pip could not install $1/wanted.txt, which needs Python 3.10 or newer"
   mv "$1/wanted.txt" "$1/requirements.txt"
 }

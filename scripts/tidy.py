@@ -10,6 +10,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -30,24 +31,30 @@ def digest(path: Path) -> bytes:
     return hashlib.sha256(path.read_bytes()).digest()
 
 
+def sources_in(compiled: Path) -> list[Path]:
+    """The file itself, or those of a batch that CMake wrote."""
+    is_batch = compiled.parent.name == "Unity"
+    return [Path(name) for name in re.findall(r'#include "(.*)"', compiled.read_text())] if is_batch else [compiled]
+
+
 def inputs_by_source(build: Path) -> dict[Path, list[Path]]:
-    """Each source file with all that it includes, as Ninja recorded it."""
+    """Each source file with all that its batch includes, as Ninja recorded it."""
     resolve = functools.cache(lambda name: (build / name).resolve())
     records = output_of("ninja", "-C", build, "-t", "deps").split("\n\n")
     lists = [[resolve(line.strip()) for line in record.splitlines()[1:]] for record in records]
-    return {files[0]: files for files in lists if files}
+    return {source: files for files in lists if files and files[0].exists() for source in sources_in(files[0])}
 
 
 def units(build: Path) -> dict[tuple[Path, tuple[str, ...], str], list[Path]]:
     """Source files by their nearest .clang-tidy and their compiler flags. Each `main` stands alone."""
     found = defaultdict(list)
     for entry in json.loads((build / "compile_commands.json").read_text()):
-        if (source := Path(entry["file"]).resolve()).is_relative_to(build):
-            continue  # generated
-        config = next(path for folder in source.parents if (path := folder / ".clang-tidy").exists())
         words = shlex.split(entry["command"])
         flags = tuple(word for word in words[1 : words.index("-o")] if not word.startswith("-O"))
-        found[config, flags, str(source) if "\nint main(" in source.read_text() else ""].append(source)
+        for source in sources_in(Path(entry["file"]).resolve()):
+            if not source.is_relative_to(build):  # or it is generated
+                config = next(path for folder in source.parents if (path := folder / ".clang-tidy").exists())
+                found[config, flags, str(source) if "\nint main(" in source.read_text() else ""].append(source)
     return found
 
 

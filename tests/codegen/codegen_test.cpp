@@ -41,12 +41,8 @@ TEST(Cubin, OfEachBenchmarkedShapeNeitherSpillsNorUsesTheStack) {
     const Resources resources = parse_resources(cubin.log);
     EXPECT_GT(resources.registers, 32) << preset;
     EXPECT_EQ(resources.spill_bytes + resources.stack_bytes, 0) << preset << cubin.log;
+    EXPECT_FALSE(contains(cubin.log, "serialized")) << "wgmma must stay asynchronous: " << preset << cubin.log;
   }
-}
-
-TEST(Cubin, OfTheWidestTileKeepsItsProductsAsynchronous) {
-  const Plan plan = compile(open_workload("qwen3-8b").cut(1).graph, {}, {.batch = 512, .context = 512, .sequences = 1});
-  EXPECT_FALSE(contains(compile_cubin(plan).log, "serialized"));
 }
 
 TEST(Cubin, ResourcesAreTheWorstOfItsKernels) {
