@@ -65,10 +65,14 @@ class Attending(nn.Module):
         return self.proj(self.attend(*heads.unbind(0), *others).transpose(1, 2).flatten(2))
 
 
-def expect_rope(trial: Trial, rotate: Callable[[Tensor], Tensor]) -> None:
-    """It becomes a part of the attention's stage."""
-    module = Attending(lambda q, k, v: functional.scaled_dot_product_attention(rotate(q), rotate(k), v, is_causal=True))
-    expect_module(trial, module, hidden_states, ANY_SIZE)
+def expect_rope(trial: Trial, rotate: Callable[[Tensor, Tensor], Tensor], table: Tensor = ANGLES) -> None:
+    """It becomes a part of the attention's stage. `rotate` takes heads, and the table's rows for their positions."""
+
+    def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        own = table.to(query.device)[: query.shape[2]]
+        return functional.scaled_dot_product_attention(rotate(query, own), rotate(key, own), value, is_causal=True)
+
+    expect_module(trial, Attending(attend), hidden_states, ANY_SIZE)
     expect_stages(trial, 3)
 
 
@@ -140,8 +144,7 @@ def group_norm(trial: Trial) -> None:
 
 @case
 def rope_by_halves(trial: Trial) -> None:
-    def rotate(x: Tensor) -> Tensor:
-        angles = ANGLES.to(x.device)[: x.shape[2]]
+    def rotate(x: Tensor, angles: Tensor) -> Tensor:
         first, second = x.chunk(2, -1)
         return torch.cat(
             [first * angles.cos() - second * angles.sin(), second * angles.cos() + first * angles.sin()], -1
@@ -152,8 +155,8 @@ def rope_by_halves(trial: Trial) -> None:
 
 @case
 def rope_by_pairs(trial: Trial) -> None:
-    def rotate(x: Tensor) -> Tensor:
-        angles = ANGLES.to(x.device)[: x.shape[2]].repeat_interleave(2, -1)
+    def rotate(x: Tensor, angles: Tensor) -> Tensor:
+        angles = angles.repeat_interleave(2, -1)
         return x * angles.cos() + torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2) * angles.sin()
 
     expect_rope(trial, rotate)
@@ -161,13 +164,11 @@ def rope_by_pairs(trial: Trial) -> None:
 
 @case
 def rope_in_complex_numbers(trial: Trial) -> None:
-    turns = torch.polar(torch.ones_like(ANGLES), ANGLES)
-
-    def rotate(x: Tensor) -> Tensor:
+    def rotate(x: Tensor, turns: Tensor) -> Tensor:
         pairs = torch.view_as_complex(x.float().reshape(*x.shape[:-1], -1, 2))
-        return torch.view_as_real(pairs * turns.to(x.device)[: x.shape[2]]).flatten(3)
+        return torch.view_as_real(pairs * turns).flatten(3)
 
-    expect_rope(trial, rotate)
+    expect_rope(trial, rotate, torch.polar(torch.ones_like(ANGLES), ANGLES))
 
 
 @case

@@ -91,6 +91,23 @@ def test_an_encoder_layer_is_one_kernel_though_it_takes_pytorchs_fast_path():
     assert ([kernel.launches for kernel in reports()[-1].kernels], reports()[-1].left) == ([1], {})
 
 
+def test_a_view_survives_strides_that_differ_from_the_traced_ones():
+    qkv, proj = nn.Linear(32, 96), nn.Linear(32, 32)
+
+    def rotate(x):
+        result = torch.zeros_like(x)
+        result[..., ::2] = x[..., ::2] - x[..., 1::2]
+        result[..., 1::2] = x[..., ::2] + x[..., 1::2]
+        return result
+
+    def attend(x):
+        query, key, value = qkv(x).unflatten(-1, (3, 2, 16)).permute(2, 0, 3, 1, 4).unbind(0)
+        mixed = nn.functional.scaled_dot_product_attention(rotate(query), rotate(key), value)
+        return proj(mixed.transpose(1, 2).flatten(2))
+
+    expect_same(compiled(attend), attend, torch.randn(2, 8, 32))
+
+
 def test_what_needs_gradients_or_changes_its_buffers_is_left_to_pytorch():
     module, x = small(), torch.randn(4, 32)
     with torch.enable_grad():

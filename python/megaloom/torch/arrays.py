@@ -75,7 +75,8 @@ def concatenated(builder: Builder, parts: Sequence[Value], index: int) -> Value:
     # Two halves stay a term, so that what RoPE does before and after joining them is one expression.
     if len(parts) == 2 and parts[0].shape == parts[1].shape:
         halves = [part.repeated(index, (Factor(2),), each=False) for part in builder.aligned(parts)]
-        if len({read for half in halves for read in half.term.reads}) < MOST_OPERANDS or halves[0].term == halves[1].term:
+        reads = {read for half in halves for read in half.term.reads}
+        if len(reads) < MOST_OPERANDS or halves[0].term == halves[1].term:
             side = builder.weight("halves", torch.tensor([0.0, 1.0], device="cpu"), "halves")
             strides = tuple(int(at == halves[0].places(index)[0]) for at in range(len(halves[0].factors)))
             second = replace(halves[0], term=Read(side, 0, strides))

@@ -34,8 +34,14 @@ def op_of(node: Node) -> str:
     return schema.name.removeprefix("aten::") if schema else ""
 
 
+def runnable(target: Any) -> Callable[..., Any]:
+    """Real strides may differ from those that were traced, so a view must be free to copy."""
+    is_view = target in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default)
+    return cast(Callable[..., Any], torch.ops.aten.reshape.default if is_view else target)
+
+
 def function_of(node: Node) -> Callable[..., Any]:
-    return cast(Callable[..., Any], node.target)
+    return runnable(node.target)
 
 
 def arguments_of(node: Node) -> dict[str, Any]:

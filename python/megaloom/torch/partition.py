@@ -19,6 +19,7 @@ from megaloom.torch.nodes import (
     UnsupportedError,
     draws_random_numbers,
     dtype_of,
+    function_of,
     is_data,
     is_piece,
     is_tensor,
@@ -163,6 +164,8 @@ def with_kernels(program: ExportedProgram, kernels: Sequence[tuple[Part, Callabl
     """A copy of its graph, in which these functions stand for those parts."""
     graph, copies = torch.fx.Graph(), dict[Node, Node]()
     graph.output(graph.graph_copy(program.graph, copies))
+    for node in graph.nodes:
+        node.target = function_of(node)
     for part, kernel in kernels:
         with graph.inserting_before(graph.output_node()):
             results = graph.call_function(kernel, tuple(copies[node] for node in part.inputs))

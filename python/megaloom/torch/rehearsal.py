@@ -21,6 +21,7 @@ from megaloom.torch.nodes import (
     is_data,
     multiplies_matrices,
     op_of,
+    runnable,
     within_bfloat16,
 )
 
@@ -51,12 +52,17 @@ def relative_error(actual: Tensor, expected: Tensor, pieces: int = 1) -> float:
     return max(float(off.norm() / whole.norm()) if off.any() else 0.0 for off, whole in pairs)
 
 
+class Interpreter(torch.fx.Interpreter):
+    def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
+        return runnable(target)(*args, **kwargs)
+
+
 class Rehearsal:
     """Runs a converted program twice in PyTorch: as it is, and rounding to bfloat16 about where Megaloom does."""
 
     def __init__(self, conversion: Conversion, inputs: dict[Node, Any]) -> None:
         self.conversion, part = conversion, conversion.part
-        interpreter = torch.fx.Interpreter(part.program.graph_module, garbage_collect_values=False)
+        interpreter = Interpreter(part.program.graph_module, garbage_collect_values=False)
         with torch.no_grad():
             self.outputs: Sequence[Tensor] = interpreter.run(initial_env=dict(inputs))
             self.exact = interpreter.env
