@@ -10,7 +10,7 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
-# It takes a third of the time. Every build has the same batches, so one that passes in CI passes for users.
+# It halves the time. Every build has the same batches, so one that passes in CI passes for users.
 option(CMAKE_UNITY_BUILD "Compile a component's files in batches" ON)
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 
