@@ -98,7 +98,7 @@ struct TileContext {
   int transfer_workers;
 
   [[nodiscard]] int64_t workers_per_token() const { return std::max(target.workers / target.batch, 1); }
-  /// How many of a task's tokens can be side by side, each with a team of warps. Only the wgmma family has such tasks.
+  /// How many of a task's tokens can be side by side, each with a team of warps. Only large steps have such tasks.
   [[nodiscard]] int64_t teams(int64_t most) const {
     const int64_t tokens = target.batch > kMaxNarrowBatch ? ceil_div(target.batch, target.workers) : 1;
     return std::bit_floor(static_cast<unsigned>(std::clamp<int64_t>(most, 1, tokens)));

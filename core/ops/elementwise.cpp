@@ -19,7 +19,10 @@ TaskGrid Elementwise::tile(const TileContext& context) const {
   const int64_t block = round_up(ceil_div(output.width, context.workers_per_token()), turn);
   TaskGrid grid = {.shape = {Extent(kTokens), ceil_div(output.width, block)},
                    .accesses = {block_access(AccessMode::kWrite, output, block)},
-                   .tile = {kName, {{"kBlock", block}, {"kFloatOutput", context.is_float(output)}}},
+                   .tile = {kName,
+                            {{"kBlock", block},
+                             {"kTeams", context.teams(std::min<int64_t>(turn / output.width, kConsumerWarps))},
+                             {"kFloatOutput", context.is_float(output)}}},
                    .operands = {output},
                    .turns = block / turn};
   formula.add_to(grid, context, "Values", block);

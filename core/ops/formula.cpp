@@ -123,6 +123,7 @@ void Formula::add_to(TaskGrid& grid, const TileContext& context, const char* nam
       R"(struct {} {{
   static constexpr int kWidth = {}, kFirstOperand = {}, kOperands = {}, kOwnResult = {}, kPositions = {};
   static constexpr int kWholeVectors = {:#b}, kUniform = {:#b}, kFloats = {:#b}, kIntegers = {:#b}, kOfKeys = {:#b};
+  static constexpr int kGiven = {:#b};
   static MEGALOOM_DEVICE int source([[maybe_unused]] int operand, int column) {}
   static MEGALOOM_DEVICE int per_position([[maybe_unused]] int operand) {}
   static MEGALOOM_DEVICE int per_key([[maybe_unused]] int operand) {}
@@ -135,7 +136,11 @@ void Formula::add_to(TaskGrid& grid, const TileContext& context, const char* nam
       set_of([](const Operand& one) { return one.indexing.is_uniform(); }),
       set_of([](const Operand& one) { return one.type == DType::kF32; }),
       set_of([](const Operand& one) { return one.type == DType::kI32; }),
-      set_of([](const Operand& one) { return one.is_of_key; }),
+      set_of([](const Operand& one) { return one.is_of_key; }), set_of([&](const Operand& one) {
+        if (!one.view) return true;
+        const Tensor& tensor = context.tensors[one.view.tensor];
+        return tensor.is_fixed() || tensor.kind == TensorKind::kInput;
+      }),
       cases_of([](const Operand& one) { return one.indexing.source_text(); }, "column"),
       cases_of([](const Operand& one) { return std::to_string(one.per_position); }, "0"),
       cases_of([](const Operand& one) { return std::to_string(one.per_key); }, "0"), expression.source());

@@ -1,6 +1,7 @@
 #include "core/ops/linear.h"
 
 #include "core/ops/group.h"
+#include "core/ops/staged_linear.h"
 #include "core/ops/token_blocks.h"
 #include "core/reference/evaluation.h"
 #include "core/support/error.h"
@@ -26,15 +27,14 @@ int64_t task_tokens(const Linear& linear, const TileContext& context) {
   return choose_block_tokens(context.role, context.tensors, linear.weight, context.target, context.knobs);
 }
 
-/// Of `normalized`, that one task writes.
-int64_t normalized_columns(const Linear& linear, int64_t tasks) {
-  return round_up(ceil_div(linear.normalized.width, tasks), kRowAlignment);
-}
-
 void choose_tile(const Linear& linear, const TileContext& context, TaskGrid& grid) {
   const int64_t task_strips = grid.arguments[0];
   const int64_t rows = task_tokens(linear, context);
   const int64_t tokens = rows > kMmaTokens ? round_up(rows, kMmaTokens) : std::bit_ceil(static_cast<unsigned>(rows));
+  if (std::optional<Tile> staged = staged_tile(linear, context, grid, tokens)) {
+    grid.tile = std::move(*staged);
+    return;
+  }
   const abi::WeightFormat& format = context.tensors[linear.weight.tensor].format;
   const int64_t inputs = linear.input.width / linear.splits;
   // If there are more panels, many tokens' next one must fit beside this one.
@@ -55,12 +55,6 @@ void choose_tile(const Linear& linear, const TileContext& context, TaskGrid& gri
   grid.holds_stream = !linear.grouping && !linear.picks && panels == 1 && task_strips <= group &&
                       can_hold(format, tokens, task_strips, panel) &&
                       context.knobs.flag(context.role + ".hold", true, "its weights wait for its inputs in registers");
-  // A block's weights come from L2, so it needs little of the ring.
-  constexpr int64_t kMostSums = 192;  // strips times tokens
-  const int64_t all = round_up(task_strips, group * (linear.gated ? 2 : 1));
-  if (grid.stream_sharers > 1 && task_strips > group && all * tokens <= kMostSums && !context.target.arch.is_small() &&
-      context.knobs.flag(context.role + ".meet_once", false, "its warps add up all of a task's strips at once"))
-    group = all;
   const int64_t staged_pieces =
       std::min<int64_t>(ceil_div(tokens * panel, 256 * kConsumerWarps), tokens > kMmaTokens ? 2 : 4);
   const int64_t staged_bytes = 512 * kConsumerWarps * staged_pieces;
@@ -84,7 +78,7 @@ void choose_tile(const Linear& linear, const TileContext& context, TaskGrid& gri
                     {"kAddsOne", linear.norm.adds_one},
                     {"kCenters", linear.norm.centers},
                     {"kShifts", static_cast<bool>(linear.norm.shift)},
-                    {"kNormalizedColumns", normalized_columns(linear, grid.shape.front().size)},
+                    {"kNormalizedColumns", linear.normalized_columns(grid.shape.front().size)},
                     {"kBias", static_cast<bool>(linear.bias)},
                     {"kGated", linear.gated},
                     {"kResidual", static_cast<bool>(linear.residual)},
@@ -191,7 +185,7 @@ TaskGrid Linear::dense_grid(const TileContext& context) const {
     accesses.push_back({AccessMode::kRead, residual.tensor, {Span::all(), Span::along(0, task_outputs, residual)}});
   }
   if (normalized) {
-    const Span share = Span::along(0, normalized_columns(*this, shape.front().size), normalized);
+    const Span share = Span::along(0, normalized_columns(shape.front().size), normalized);
     accesses.push_back({AccessMode::kWrite, normalized.tensor, {Span::all(), share}});
   }
   if (blocks > 1) {

@@ -27,6 +27,10 @@ struct Linear {
   /// The columns of an input that the warps' registers hold at once.
   static int64_t held_columns(int64_t tokens);
 
+  /// Of `normalized`, that one of so many tasks writes.
+  [[nodiscard]] int64_t normalized_columns(int64_t tasks) const {
+    return round_up(ceil_div(normalized.width, tasks), kRowAlignment);
+  }
   [[nodiscard]] bool is_plain() const { return !norm && !bias && !gated && !residual && activation.is_identity(); }
 
   std::vector<View*> inputs() {

@@ -60,7 +60,8 @@ TaskGrid Reduce::tile(const TileContext& context) const {
   const int64_t share = std::max(ceil_div(runs, context.workers_per_token()), vectors > 32 ? 1 : threads / lanes);
   const int64_t task_runs =
       std::min({round_up(share, results % kRowAlignment == 0 ? 1 : kRowAlignment), kMostRuns, runs});
-  if (vectors > 32 && task_runs < kConsumerWarps) lanes = threads;
+  const int64_t teams = runs == 1 ? context.teams(std::min<int64_t>(threads / vectors, kConsumerWarps)) : 1;
+  if (vectors > 32 && task_runs < kConsumerWarps) lanes = threads / teams;
 
   const int64_t block = round_up(task_runs * results, kRowAlignment);
   TaskGrid grid = {.shape = {Extent(kTokens), ceil_div(runs, task_runs)},
@@ -70,9 +71,10 @@ TaskGrid Reduce::tile(const TileContext& context) const {
                              {"kLength", length},
                              {"kRuns", task_runs},
                              {"kLanes", lanes},
+                             {"kTeams", teams},
                              {"kEpsilon", epsilon},
                              {"kFloatOutput", context.is_float(output)}},
-                            12 * (task_runs + kConsumerWarps)},
+                            12 * (teams * task_runs + kConsumerWarps)},
                    .operands = {output},
                    .turns = ceil_div(task_runs * lanes, threads) * ceil_div(vectors, lanes)};
   prologue.add_to(grid, context, "Prologue", round_up(task_runs * length, kRowAlignment));

@@ -105,7 +105,9 @@ std::vector<ProbeSet> probe_sets() {
       {mixture, step(96, 128)},
       {program(kNorm), {.batch = 1}},
       {program(kNorm), {.batch = 6}},
-      {program(kAttention), {.batch = 8}}};
+      {program(kAttention), {.batch = 8}},
+      {program(kAttention), {.batch = 32}},
+      {program(kAttention), {.batch = 64}}};
 }
 
 }  // namespace
@@ -121,10 +123,12 @@ std::vector<Probe> run_probes(Backend& gpu) {
       probes.push_back({compile_leniently(set.workload.graph, knobs, set.target)});
   }
 
+  notice(fmt::format("compiling {} probes, with and without tracing, which takes some minutes", probes.size()));
   parallel_for(2 * std::ssize(probes), [&](int64_t index) {
     const Plan& plan = probes[index % std::ssize(probes)].plan;
     compile_cubin(plan, index >= std::ssize(probes) && plan.mode != LaunchMode::kGraph);
   });
+  notice("timing the probes");
   auto probe = probes.begin();
   for (const ProbeSet& set : sets) {
     const std::unique_ptr<Evaluator> evaluator = gpu.evaluator(set.workload, probe->plan);
@@ -147,6 +151,7 @@ Calibrated calibrate(Backend& gpu) {
   start.memory_bytes = machine.free_bytes;
   start.bytes_per_ns = machine.bytes_per_us / 1e3;
   std::vector<Probe> probes = run_probes(gpu);
+  notice("fitting the simulator to them");
   const Calibration card = fit_calibration(start, probes);
   if (const auto kept = calibration_path(machine.device)) {
     make_folder(kept->parent_path());

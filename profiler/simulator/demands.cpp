@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "core/ops/staged_linear.h"
+
 namespace megaloom {
 namespace {
 
@@ -35,6 +37,7 @@ double widening_of(const Plan& plan, const TaskGrid& grid) {
 double turns_of(const Plan& plan, const TaskGrid& grid, const Operator& op, int64_t tasks) {
   if (const auto* chunks = std::get_if<ChunkAttention>(&op))
     return static_cast<double>(ceil_div(plan.target.sequence_count() * chunks->attention.kv_heads(), tasks));
+  if (grid.tile.name == kStagedLinear) return 1;
   if (std::holds_alternative<Linear>(op)) return static_cast<double>(grid.arguments[0]);
   if (std::holds_alternative<WideLinear>(op)) return static_cast<double>(ceil_div(grid.arguments[0], kConsumerWarps));
   return static_cast<double>(grid.turns * (grid.shape.front().symbol == kTokens ? grid.shape.front().divisor : 1));
@@ -48,7 +51,7 @@ double fullness_of(const Plan& plan, const TaskGrid& grid, const Operator& op) {
   if (const auto* linear = std::get_if<Linear>(&op)) {
     const int64_t bytes =
         plan.graph[linear->weight].format.strip_bytes(static_cast<int>(linear->input.width / linear->splits));
-    return share(bytes, grid.tile.page_bytes);
+    return share(grid.tile.name == kStagedLinear ? bytes * grid.arguments[0] : bytes, grid.tile.page_bytes);
   }
   return std::holds_alternative<WideLinear>(op) ? share(grid.arguments[0], kConsumerWarps) : 1;
 }

@@ -151,7 +151,43 @@ TEST(Programs, TakeTokensInBlocks) {
       check_on_emulator(workload, 21, {{"product.tokens", "8"}, {"square.tokens", "16"}, {"square.splits", "2"}}));
   EXPECT_NO_THROW(check_on_emulator(workload, 70, {{"tiles", "mma"}, {"product.tokens", "32"}}));
   EXPECT_NO_THROW(
-      check_on_emulator(workload, 40, {{"product.tokens", "32"}, {"product.waves", "2"}, {"product.meet_once", "on"}}));
+      check_on_emulator(workload, 40, {{"product.tokens", "32"}, {"product.waves", "2"}, {"product.staged", "off"}}));
+}
+
+TEST(Programs, StageABlockOfTokensInSharedMemory) {
+  const auto gated_block = [](const char* norm, int width, int hidden) {
+    json file = one_input({"t", width}, R"([{"name": "gate", "op": "linear", "inputs": ["normal", "g"]},
+        {"name": "up", "op": "linear", "inputs": ["normal", "u"]}, {"name": "active", "op": "silu", "inputs": ["gate"]},
+        {"name": "hidden", "op": "mul", "inputs": ["active", "up"]},
+        {"name": "down", "op": "linear", "inputs": ["hidden", "d", "bias"]},
+        {"name": "y", "op": "add", "inputs": ["x", "down"]},
+        {"name": "odd", "op": "linear", "inputs": ["y", "o", "odd_bias"]}])");
+    file["nodes"].push_back({{"name", "normal"}, {"op", norm}, {"inputs", {"x", "gain"}}});
+    file["outputs"].push_back({{"name", "odd"}});
+    const std::map<std::string, std::vector<int>> shapes = {
+        {"gain", {width}}, {"g", {hidden, width}}, {"u", {hidden, width}}, {"d", {width, hidden}},
+        {"bias", {width}}, {"o", {21, width}},     {"odd_bias", {21}}};
+    for (const auto& [name, shape] : shapes) file["weights"].push_back({{"name", name}, {"shape", shape}});
+    return open_graph(file);
+  };
+  struct Case {
+    const char* norm;
+    int width, hidden, batch;
+    const char* tokens;
+  };
+  for (const auto& [norm, width, hidden, batch, tokens] :
+       {Case{"rms_norm", 64, 128, 13, "8"}, {"layer_norm", 448, 192, 20, "16"}, {"layer_norm", 128, 448, 59, "32"}}) {
+    const Workload workload = gated_block(norm, width, hidden);
+    Knobs knobs = {{"tiles", "mma"}, {"page_kb", "16"}};
+    for (const std::string role : {"gate_up", "down", "odd"}) {
+      knobs[role + ".tokens"] = tokens;
+      knobs[role + ".waves"] = role == "gate_up" ? "4" : "2";
+    }
+    const Plan plan = compile(workload.graph, knobs, {.workers = emulator::make_device()->workers(), .batch = batch});
+    EXPECT_EQ(join(plan.grids, " ", [](const TaskGrid& grid) { return grid.tile.name; }),
+              "staged_linear staged_linear staged_linear");
+    EXPECT_NO_THROW(check_on_emulator(workload, batch, knobs)) << width;
+  }
 }
 
 TEST(Programs, GiveOutAFusedLayerNormThatOthersRead) {
@@ -163,19 +199,30 @@ TEST(Programs, GiveOutAFusedLayerNormThatOthersRead) {
 }
 
 TEST(Programs, NormalizeRowsThatAreConstantOrFarFromZero) {
-  const Workload workload = normalized_product(96, {"x", "gain", "shift"});
-  std::vector<Row> rows(3, {.inputs = std::vector<float>(96, 0)});
+  constexpr int kWidth = 192;
+  const Workload workload = normalized_product(kWidth, {"x", "gain", "shift"});
+  std::vector<Row> rows(3, {.inputs = std::vector<float>(kWidth, 0)});
   std::ranges::fill(rows[1].inputs, 37.5F);
-  for (int column = 0; column < 96; ++column) rows[2].inputs[column] = static_cast<float>(100 + column % 7);
-  const auto device = emulator::make_device();
-  const Kernel kernel = build_for_emulator(
-      compile(workload.graph, {}, {.workers = device->workers(), .arch = device->arch(), .batch = 3}));
-  Residence residence(*device, kernel, *workload.weights, {});
-  Session session(residence, workload.graph, kernel);
+  for (int column = 0; column < kWidth; ++column) rows[2].inputs[column] = static_cast<float>(100 + column % 7);
   Reference reference(workload.graph, *workload.weights);
-  const Outputs actual = outputs_of(session, rows);
   const Outputs expected = outputs_of(reference, rows);
-  for (int row = 0; row < 3; ++row) EXPECT_LT(relative_error(actual[row], expected[row]), 0.01) << row;
+  const auto device = emulator::make_device();
+  for (const char* staged : {"on", "off"}) {
+    const Kernel kernel =
+        build_for_emulator(compile(workload.graph, {{"product.staged", staged}},
+                                   {.workers = device->workers(), .arch = device->arch(), .batch = 16}));
+    Residence residence(*device, kernel, *workload.weights, {});
+    Session session(residence, workload.graph, kernel);
+    const Outputs actual = outputs_of(session, rows);
+    for (int row = 0; row < 3; ++row) EXPECT_LT(relative_error(actual[row], expected[row]), 0.01) << staged << row;
+  }
+}
+
+TEST(Programs, TakeShortRowsInTeams) {
+  const json file = one_input({"t", 304}, R"([{"name": "normal", "op": "layer_norm", "inputs": ["x"]},
+      {"name": "most", "op": "max", "inputs": ["normal"], "keep_axis": true},
+      {"name": "y", "op": "mul", "inputs": ["x", "most"]}])");
+  EXPECT_NO_THROW(check_on_emulator(open_graph(file), 37));
 }
 
 TEST(Programs, AttendOverSeveralBlocksOfKeys) {

@@ -180,6 +180,14 @@ class Consumer : public TaskView {
     return poll(operand, [&] { return any_poisoned(pieces); }, [&] { reload(base, pieces, offset_of); });
   }
 
+  template <int kPieces, int kWords>
+  static MEGALOOM_DEVICE bool any_poisoned(const Words<kWords> (&pieces)[kPieces]) {
+    bool poisoned = false;
+    MEGALOOM_UNROLL
+    for (const Words<kWords>& piece : pieces) poisoned |= is_poisoned(piece);
+    return poisoned;
+  }
+
  private:
   static MEGALOOM_DEVICE u32 counter_of(const Link& link) { return load_constant<1>(&link.counter).word[0]; }
 
@@ -188,14 +196,6 @@ class Consumer : public TaskView {
     bool poisoned = false;
     MEGALOOM_UNROLL
     for (const u32 word : piece.word) poisoned |= word == kPoison;
-    return poisoned;
-  }
-
-  template <int kPieces, int kWords>
-  static MEGALOOM_DEVICE bool any_poisoned(const Words<kWords> (&pieces)[kPieces]) {
-    bool poisoned = false;
-    MEGALOOM_UNROLL
-    for (const Words<kWords>& piece : pieces) poisoned |= is_poisoned(piece);
     return poisoned;
   }
 

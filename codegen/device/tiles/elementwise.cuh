@@ -1,6 +1,6 @@
 #pragma once
 
-// A task stores one block of a token's row.
+// A task stores one block of a token's row. Teams of warps take the short rows of several tokens side by side.
 
 #include "codegen/device/tiles/parts/formula.cuh"
 
@@ -12,13 +12,15 @@ struct Elementwise {
   using Values = typename Config::Values;
 
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
-    const int first = consumer.at(1) * Config::kBlock + 8 * thread_index();
-    const int end = least((consumer.at(1) + 1) * Config::kBlock, Values::kWidth);
+    constexpr int kThreads = kConsumers / Config::kTeams;
+    const int token = consumer.template team_token<Config::kTeams>();
+    const int first = consumer.at(1) * Config::kBlock + 8 * (thread_index() % kThreads);
+    const int end = token < 0 ? 0 : least((consumer.at(1) + 1) * Config::kBlock, Values::kWidth);
     MEGALOOM_NO_UNROLL
-    for (int column = first; column < end; column += 8 * kConsumers) {
+    for (int column = first; column < end; column += 8 * kThreads) {
       float values[8] = {};
-      Formula<Values>(consumer, column).evaluate(consumer, values, column > first);
-      store_vector<Config::kFloatOutput>(consumer.row(kOutput, consumer.token()), column, values);
+      Formula<Values>(consumer, token, column, true).evaluate(consumer, values, column > first);
+      store_vector<Config::kFloatOutput>(consumer.row(kOutput, token), column, values);
     }
   }
 };

@@ -1,7 +1,8 @@
 #pragma once
 
 // A task takes some runs of one token. First a few lanes, or the whole block, summarize each run. Then every thread
-// makes whole vectors of the result from those summaries, so runs may begin anywhere.
+// makes whole vectors of the result from those summaries, so runs may begin anywhere. Where a row is one short run,
+// teams of warps take several tokens side by side.
 
 #include "codegen/device/tiles/parts/formula.cuh"
 
@@ -11,35 +12,41 @@ template <class Config>
 class Reduce {
  public:
   static MEGALOOM_DEVICE void compute(Consumer& consumer) {
+    const int token = consumer.template team_token<Config::kTeams>();
+    const int thread = thread_index() % kThreads;
     const int first_run = consumer.at(1) * Config::kRuns;
-    const int end_run = least(first_run + Config::kRuns, Prologue::kWidth / kLength);
+    const int end_run = token < 0 ? 0 : least(first_run + Config::kRuns, Prologue::kWidth / kLength);
     const int end = end_run * kResults;
-    int column = first_run * kResults + 8 * thread_index();
+    int column = first_run * kResults + 8 * thread;
     // Requested now, so that the second stage need not wait.
-    Formula<Prologue> again(consumer, column, kNormalizes && column < end);
-    Formula<Epilogue> epilogue(consumer, column, column < end);
+    Formula<Prologue> again(consumer, token, column, kRereads && column < end);
+    Formula<Epilogue> epilogue(consumer, token, column, column < end);
 
-    auto& memory = scratch<Scratch>();
+    Summary* const of_run = scratch<Scratch>().of_run[thread_index() / kThreads];
+    float values[8] = {};
     MEGALOOM_NO_UNROLL
-    for (int round = first_run; round < end_run; round += kConsumers / kLanes) {
-      const int run = round + thread_index() / kLanes;
-      const Summary summary = join_lanes(run < end_run ? summarize(consumer, run, round > first_run) : Summary());
-      if (thread_index() % kLanes == 0 && run < end_run) memory.of_run[run - first_run] = summary;
+    for (int round = 0; round < Config::kRuns; round += kThreads / kLanes) {
+      const int run = first_run + round + thread / kLanes;
+      const Summary own = run < end_run ? summarize(consumer, token, run, values, round > 0) : Summary();
+      const Summary summary = join_lanes(own);
+      if (thread % kLanes == 0 && run < end_run) of_run[run - first_run] = summary;
     }
     sync_consumers();
 
     MEGALOOM_NO_UNROLL
     while (column < end) {
-      float values[8] = {};
-      if constexpr (kNormalizes) again.evaluate(consumer, values, true);
+      if constexpr (kRereads) again.evaluate(consumer, values, true);
       MEGALOOM_UNROLL
-      for (int i = 0; i < 8; ++i)
-        values[i] = memory.of_run[least(column + i, end - 1) / kResults - first_run].result(values[i]);
+      for (int i = 0; i < 8; ++i) {
+        const int run = Config::kRuns == 1 ? 0 : least(column + i, end - 1) / kResults - first_run;
+        values[i] = of_run[run].result(values[i]);
+      }
       epilogue.evaluate(consumer, values, true);
-      store_vector<Config::kFloatOutput>(consumer.row(kOutput, consumer.token()), column, values);
-      column += 8 * kConsumers;
-      again = Formula<Prologue>(consumer, column, kNormalizes && column < end);
-      epilogue = Formula<Epilogue>(consumer, column, column < end);
+      store_vector<Config::kFloatOutput>(consumer.row(kOutput, token), column, values);
+      if constexpr (kIsOneTurn) break;
+      column += 8 * kThreads;
+      again = Formula<Prologue>(consumer, token, column, kRereads && column < end);
+      epilogue = Formula<Epilogue>(consumer, token, column, column < end);
     }
   }
 
@@ -54,6 +61,12 @@ class Reduce {
   static constexpr int kLength = Config::kLength;
   static constexpr int kResults = kNormalizes ? kLength : 1;
   static constexpr int kLanes = Config::kLanes;
+  static constexpr int kThreads = kConsumers / Config::kTeams;
+  static constexpr bool kIsOneTurn = Config::kRuns * kResults <= 8 * kThreads;
+  /// Unless each thread's vector of the result is the one that it summarized.
+  static constexpr bool kRereads =
+      kNormalizes &&
+      !(kIsOneTurn && kLength % 8 == 0 && (kLength == 8 * kLanes || (Config::kRuns == 1 && kLength < 8 * kLanes)));
   static constexpr float kLowest = -3.40282347e38F;
 
   /// What is known of some values.
@@ -108,21 +121,30 @@ class Reduce {
 
   struct Scratch {
     Summary of_warp[kConsumerWarps];
-    Summary of_run[Config::kRuns];
+    Summary of_run[Config::kTeams][Config::kRuns];
   };
 
-  static MEGALOOM_DEVICE Summary summarize(Consumer& consumer, int run, bool under_way) {
+  /// Leaves the last vector that it read in `values`.
+  static MEGALOOM_DEVICE Summary summarize(Consumer& consumer, int token, int run, float (&values)[8], bool under_way) {
     const int begin = run * kLength;
     Summary summary;
     MEGALOOM_NO_UNROLL
     for (int column = begin / 8 * 8 + 8 * (thread_index() % kLanes); column < begin + kLength; column += 8 * kLanes) {
-      float values[8] = {};
-      Formula<Prologue>(consumer, column).evaluate(consumer, values, under_way || summary.count > 0);
+      Formula<Prologue>(consumer, token, column, true).evaluate(consumer, values, under_way || summary.count > 0);
+      Summary parts[8];
       MEGALOOM_UNROLL
       for (int i = 0; i < 8; ++i) {
         if (kLength % 8 == 0 || (column + i >= begin && column + i < begin + kLength))
-          summary.add(Summary::of(values[i]));
+          parts[i] = Summary::of(values[i]);
       }
+      // In pairs, which are independent and whose counts are constants.
+      MEGALOOM_UNROLL
+      for (int gap = 1; gap < 8; gap *= 2) {
+        MEGALOOM_UNROLL
+        for (int i = 0; i < 8; i += 2 * gap) parts[i].add(parts[i + gap]);
+      }
+      summary.add(parts[0]);
+      if constexpr (kLength % 8 == 0 && kLength <= 8 * kLanes) break;
     }
     return summary;
   }
@@ -138,7 +160,9 @@ class Reduce {
       auto& of_warp = scratch<Scratch>().of_warp;
       if (thread_index() % 32 == 0) of_warp[thread_index() / 32] = summary;
       sync_consumers();
-      for (int warp = 1; warp < kConsumerWarps && thread_index() == 0; ++warp) summary.add(of_warp[warp]);
+      constexpr int kWarps = least(ceil_div(kLength + (kLength % 8 == 0 ? 0 : 7), 8 * 32), kLanes / 32);  // with values
+      for (int warp = 1; warp < kWarps && thread_index() % kLanes == 0; ++warp)
+        summary.add(of_warp[thread_index() / 32 + warp]);
       if constexpr (Config::kRuns > 1) sync_consumers();
     }
     return summary;

@@ -25,7 +25,7 @@ class SelfAttention {
     Values values(consumer, head / Config::kGroup, first_key, end_key);
     Scores scores(head);
     scores.request_keys(consumer, first_key, end_key);
-    queries.stage(consumer, memory.queries, false);
+    queries.stage(consumer, memory.queries, false, keys, values);
     sync_consumers();
     const int own = thread_index() / 32 * 16;
     const int count = least(end_query - first_query - own, 16);
@@ -39,7 +39,7 @@ class SelfAttention {
     MEGALOOM_NO_UNROLL
     for (bool under_way = false; first_key < end_key; first_key += kKeys, under_way = true) {
       if (under_way) sync_consumers();
-      keys.stage(consumer, memory.keys, under_way);
+      keys.stage(consumer, memory.keys, under_way, values);
       values.stage(consumer, memory.values, under_way);
       scores.stage_keys(consumer, memory.of_keys);
       const u32 nonfinite_in_warp = warp_max(values.nonfinite());
@@ -103,14 +103,24 @@ class SelfAttention {
    public:
     MEGALOOM_DEVICE Rows(const Consumer& consumer, int head, int first, int end)
         : head_(head), first_(first), count_(least(end - first, kCount)) {
+      request(consumer);
+    }
+
+    MEGALOOM_DEVICE void request(const Consumer& consumer) {
       if constexpr (kIsCopy)
         Consumer::request(start(consumer), pieces_, [&](int piece) { return offset(consumer, piece); });
     }
 
-    MEGALOOM_DEVICE void stage(Consumer& consumer, Row (&rows)[kCount], bool under_way) {
+    /// Each poll also reads the `later` rows again, which would otherwise take a trip of their own.
+    template <class... Later>
+    MEGALOOM_DEVICE void stage(Consumer& consumer, Row (&rows)[kCount], bool under_way, Later&... later) {
       if constexpr (kIsCopy) {
         consumer.collect(
-            kOperand, start(consumer), pieces_, [&](int piece) { return offset(consumer, piece); }, under_way);
+            kOperand, under_way, [&] { return Consumer::any_poisoned(pieces_); },
+            [&] {
+              request(consumer);
+              (later.request(consumer), ...);
+            });
       }
       MEGALOOM_UNROLL
       for (int piece = 0; piece < kPieces; ++piece) {

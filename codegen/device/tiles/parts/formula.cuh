@@ -10,6 +10,9 @@ template <class Config>
 struct Elements {
   static MEGALOOM_DEVICE constexpr bool is_in(int set, int operand) { return (set >> operand & 1) != 0; }
 
+  /// Whether another task computes it. A loop that never polls would still have its instructions fetched.
+  static MEGALOOM_DEVICE constexpr bool is_awaited(int operand) { return !is_in(Config::kGiven, operand); }
+
   /// Of the word that holds one. Padding has a negative index, and keeps it.
   static MEGALOOM_DEVICE int offset(int operand, int index) {
     return index < 0 ? -1 : (is_in(Config::kFloats | Config::kIntegers, operand) ? index : index / 2) * 4;
@@ -63,7 +66,7 @@ class Formula {
     MEGALOOM_UNROLL
     for (int operand = 0; operand < Config::kOperands; ++operand) {
       const auto offset_of = [&](int i) { return offset(operand, i); };
-      if (operand == Config::kOwnResult) continue;
+      if (!Operands::is_awaited(operand)) continue;
       if (keeps_vectors(operand)) {
         consumer.collect(Config::kFirstOperand + operand, row(consumer, operand), vectors_[operand], offset_of,
                          under_way);

@@ -28,9 +28,11 @@ class ScoreFormula {
     MEGALOOM_UNROLL
     for (int operand = 0; operand < Config::kOperands; ++operand) {
       if (!is_of_keys(operand)) continue;
-      consumer.collect(
-          Config::kFirstOperand + operand, row(consumer, operand, key_), of_key_[operand],
-          [&](int) { return key_offset(operand); }, true);
+      if (Operands::is_awaited(operand)) {
+        consumer.collect(
+            Config::kFirstOperand + operand, row(consumer, operand, key_), of_key_[operand],
+            [&](int) { return key_offset(operand); }, true);
+      }
       const float value =
           Operands::value(consumer, operand, key_, Config::source(operand, head_), of_key_[operand][0].word[0]);
       if (thread_index() < kKeys) staged[operand][thread_index()] = value;
