@@ -86,7 +86,7 @@ remote::Argument add_workload(Options options, remote::Request& request) {
 
 remote::Argument add_drafter(const Options& options, remote::Request& request) {
   const std::string& name = options.draft.name;
-  if (name == "ngram" || name == "eagle3" || !is_here(name)) return {"--draft", name};
+  if (name == DraftRequest::kLookup || name == DraftRequest::kRandomHead || !is_here(name)) return {"--draft", name};
   const std::vector<std::string> files = files_of_drafter(name);
   check_outputs(options.written, files);
   return add_model("--draft", name, files, request);

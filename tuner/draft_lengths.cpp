@@ -107,10 +107,8 @@ std::vector<DraftTimes> time_draft_lengths(Executor& executor, const BackendChoi
       if (round.first_draft) kernels.submit(*round.first_draft);
     }
     DraftTimes& times = all.emplace_back(DraftTimes{shape, settings.acceptance});
-    for (const RoundPlans& round : rounds) {
-      times.rounds.push_back({round.drafts, kernels.median_us(round.check),
-                              round.first_draft ? round.drafts * kernels.median_us(*round.first_draft) : 0});
-    }
+    for (const RoundPlans& round : rounds)
+      times.rounds.push_back(time_round(round, std::bind_front(&RoundKernels::median_us, &kernels)));
   }
   return all;
 }

@@ -81,7 +81,7 @@ void open_head(Draft& draft, Workload& model, const JsonField& config, const std
 }
 
 void open_model(Draft& draft, Workload& model) {
-  if (draft.name == "eagle3")
+  if (draft.name == DraftRequest::kRandomHead)
     return open_head(draft, model, JsonField::parse(usual_eagle3_config(model.config), draft.name), std::nullopt);
   if (const std::optional<fs::path> file = config_of(draft.name); file && is_eagle(JsonField::read(*file)))
     return open_head(draft, model, JsonField::read(*file), file);
@@ -95,7 +95,7 @@ void open_model(Draft& draft, Workload& model) {
 }  // namespace
 
 Workload with_draft(Workload workload, const DraftRequest& request) {
-  const bool has_kernels = !request.name.empty() && request.name != "ngram";
+  const bool has_kernels = !request.name.empty() && request.name != DraftRequest::kLookup;
   if (request.name.empty() && request.tokens != 0) throw InputError("--draft-tokens needs --draft");
   if (!has_kernels && !request.quantize.empty()) throw InputError("--draft-quantize needs a --draft that has weights");
   if (request.name.empty()) return workload;

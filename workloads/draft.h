@@ -9,9 +9,11 @@ namespace megaloom {
 
 /// The flags --draft, --draft-tokens and --draft-quantize.
 struct DraftRequest {
-  /// "ngram", a model, an EAGLE-3 head, or "eagle3" for one with random weights. None for no drafts.
-  std::string name;
-  int tokens = 0;  ///< 0 for the drafter's usual number
+  static constexpr std::string_view kLookup = "ngram";
+  static constexpr std::string_view kRandomHead = "eagle3";
+
+  std::string name;  ///< one of those, a model or an EAGLE-3 head. None for no drafts.
+  int tokens = 0;    ///< 0 for the drafter's usual number
   std::string quantize;
 
   bool operator==(const DraftRequest&) const = default;

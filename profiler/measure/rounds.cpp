@@ -22,12 +22,15 @@ std::optional<RoundPlans> plan_round(const Workload& workload, const Knobs& pinn
   return round;
 }
 
+RoundTimes time_round(const RoundPlans& round, const std::function<double(const Plan&)>& median_us) {
+  return {round.drafts, median_us(round.check), round.first_draft ? round.drafts * median_us(*round.first_draft) : 0};
+}
+
 RoundTimes time_round(Backend& backend, const Workload& workload, const RoundPlans& round) {
-  const auto time = [&](const Workload& model, const Plan& plan) {
+  return time_round(round, [&](const Plan& plan) {
+    const Workload& model = &plan == &round.check ? workload : *drafter_of(workload);
     return median(backend.evaluator(model, plan)->time(plan, INFINITY));
-  };
-  return {round.drafts, time(workload, round.check),
-          round.first_draft ? round.drafts * time(*drafter_of(workload), *round.first_draft) : 0};
+  });
 }
 
 trace::Trace profile_round(Backend& backend, const Workload& workload, const RoundPlans& round, int steps) {

@@ -2,6 +2,7 @@
 
 // A round of speculative decoding in which every sequence gets all the drafts that it may.
 
+#include <functional>
 #include <optional>
 
 #include "codegen/buckets.h"
@@ -29,6 +30,7 @@ struct RoundTimes {
 std::optional<RoundPlans> plan_round(const Workload& workload, const Knobs& pinned, const Target& batch,
                                      int most_drafts, const std::vector<TunedStep>& tuned = {});
 
+RoundTimes time_round(const RoundPlans& round, const std::function<double(const Plan&)>& median_us);
 RoundTimes time_round(Backend& backend, const Workload& workload, const RoundPlans& round);
 trace::Trace profile_round(Backend& backend, const Workload& workload, const RoundPlans& round, int steps);
 
