@@ -123,6 +123,7 @@ enum Drafter : u32 { kNoDrafter, kLookup, kSmallerModel, kFeatureHead };
 /// A slot's part in speculative decoding.
 struct Draft {
   float acceptance;  ///< of its recent drafts
+  float savings;     ///< the model's steps that its drafter may still spend on catching up
   int wanted;
   int count;
   int cached;  ///< positions in the drafter's pools

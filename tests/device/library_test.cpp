@@ -1,6 +1,6 @@
 // Compiles the tile library as host code, which puts it under the compiler's warnings and clang-tidy.
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <array>
 
@@ -51,6 +51,7 @@ constexpr bool kTrace = true;
 #include "codegen/device/tiles/sample.cuh"
 #include "codegen/device/tiles/self_attention.cuh"
 #include "codegen/device/tiles/send.cuh"
+#include "codegen/device/tiles/staged_linear.cuh"
 #include "codegen/device/tiles/top_k.cuh"
 #include "codegen/device/tiles/wide_linear.cuh"
 
@@ -86,6 +87,42 @@ TEST(WaitClock, CountsTheTimeThatItPolledAndNoPause) {
     for (u64 time = start; time <= start + 500; ++time) clock.advance_to(time * kMillisecond);
   }
   EXPECT_EQ(((u64{clock.waited()} << kWaitShift) + kMillisecond / 2) / kMillisecond, 1000);
+}
+
+struct Tries {
+  int last = 0;           ///< the token of the latest
+  float catching_up = 0;  ///< in the model's steps
+};
+
+/// By a model a twelfth of the size, which is right until some token and then always wrong.
+Tries tries_over(int tokens, int right_until, int sequences, int chunk) {
+  const Speculation speculation = {.drafter = kSmallerModel, .most_drafts = 4, .cost = 0.08F};
+  Draft draft = DraftPolicy::of_new_request();
+  Tries tries;
+  for (int token = 0; token < tokens; ++token) {
+    const int drafts = DraftPolicy::worthwhile(draft.acceptance, speculation, sequences);
+    const int accepted = token < right_until ? drafts : 0;
+    if (drafts == 0) DraftPolicy::sit_out(draft, speculation, sequences, chunk);
+    DraftPolicy::learn(draft, drafts, accepted);
+    if (drafts == 0) continue;
+    const int rows = sequences * greatest(token - tries.last - 1, 0);
+    tries.catching_up += speculation.cost * static_cast<float>(rows) / static_cast<float>(chunk);
+    tries.last = token += accepted;
+  }
+  return tries;
+}
+
+TEST(DraftPolicy, SpendsUnderAHundredthOnCatchingUpAWrongModel) {
+  for (const int chunk : {8, 32, 128}) {
+    for (const int sequences : {1, 4})
+      EXPECT_LT(tries_over(400, 0, sequences, chunk).catching_up, 4) << sequences << " in chunks of " << chunk;
+  }
+}
+
+TEST(DraftPolicy, KeepsTryingAModelThatCatchesUpCheaplyOrHasSavedSteps) {
+  EXPECT_GT(tries_over(4000, 0, 1, 512).last, 3900);
+  EXPECT_GT(tries_over(4000, 50, 1, 8).last, 3900);
+  EXPECT_THAT(tries_over(4000, 0, 1, 8).last, testing::AllOf(testing::Gt(20), testing::Lt(100))) << "one more try";
 }
 
 }  // namespace

@@ -9,14 +9,22 @@ namespace megaloom::device {
 
 /// A draft counts only if all before it do, so the n-th is worth acceptance^n of a step.
 struct DraftPolicy {
-  static constexpr float kFirstAcceptance = 0.9F;
+  static MEGALOOM_DEVICE Draft of_new_request() { return {.acceptance = kFirstAcceptance, .savings = kFirstSavings}; }
 
   /// Of a step's drafts, the first `accepted` were right and the next was wrong. Nothing is known of the others.
-  static MEGALOOM_DEVICE void learn(float& acceptance, int drafts, int accepted) {
+  static MEGALOOM_DEVICE void learn(Draft& draft, int drafts, int accepted) {
     MEGALOOM_NO_UNROLL
     for (int i = 0; i < least(accepted + 1, drafts); ++i)
-      acceptance += kLearningRate * ((i < accepted ? 1 : 0) - acceptance);
-    if (drafts == 0 && acceptance < kFirstAcceptance) acceptance += kRecovery;
+      draft.acceptance += kLearningRate * ((i < accepted ? 1 : 0) - draft.acceptance);
+    draft.savings += static_cast<float>(accepted) + kAllowance;
+    if (drafts == 0 && draft.acceptance < kFirstAcceptance && draft.savings > 0) draft.acceptance += kRecovery;
+  }
+
+  /// A smaller model that sits out a step must read its token before the next try, in steps of up to `most_rows`.
+  static MEGALOOM_DEVICE void sit_out(Draft& draft, const Speculation& speculation, int sequences, int most_rows) {
+    if (speculation.drafter != kSmallerModel) return;
+    draft.savings -= speculation.cost * static_cast<float>(sequences) *
+                     reciprocal(static_cast<float>(least(most_rows, kRowsOfOneRead)));
   }
 
   /// Those that are worth more than they cost. Every sequence of the batch waits for each row.
@@ -29,10 +37,14 @@ struct DraftPolicy {
   }
 
  private:
+  static constexpr float kFirstAcceptance = 0.9F;
   static constexpr float kLearningRate = 0.2F;
-  /// It brings an idle drafter back for a try. Failed tries then cost kRecovery / kLearningRate of the time, whatever
-  /// the drafter.
+  /// It brings an idle drafter back for a try. Failed drafts then cost kRecovery / kLearningRate of the time.
   static constexpr float kRecovery = 0.001F;
+  /// Catching up may take this share of the time, beside the steps that the drafter has saved.
+  static constexpr float kAllowance = 0.005F;
+  static constexpr float kFirstSavings = 0.25F;
+  static constexpr int kRowsOfOneRead = 128;  // whose arithmetic takes about as long as reading the weights
   static constexpr float kLeastGain = 0.08F;
   static constexpr float kRowCost = 0.012F;
 };

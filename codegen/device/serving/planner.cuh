@@ -57,7 +57,7 @@ class Planner : SlotThreads {
     if (is_new) {
       slot_ = {
           .turn = slot_.turn ^ Order::kTurn, .is_running = 1, .cached = request().cached, .length = request().length};
-      draft_ = {.acceptance = DraftPolicy::kFirstAcceptance};
+      draft_ = DraftPolicy::of_new_request();
     }
     slot_.pages = pages;
   }
@@ -104,7 +104,7 @@ class Planner : SlotThreads {
     slot_.cached = slot_.length - 1;
     draft_.cached = least(draft_.cached, slot_.cached);
     draft_.row = first_row + drawn;
-    if constexpr (kChecksDrafts) DraftPolicy::learn(draft_.acceptance, drafts, drawn - 1);
+    if constexpr (kChecksDrafts) DraftPolicy::learn(draft_, drafts, drawn - 1);
     return drawn;
   }
 
@@ -136,6 +136,7 @@ class Planner : SlotThreads {
     draft_.wanted = decodes && draft_.row > 0
                         ? greatest(least(room, DraftPolicy::worthwhile(draft_.acceptance, speculation, sequences)), 0)
                         : 0;
+    if (decodes && draft_.wanted == 0) DraftPolicy::sit_out(draft_, speculation, sequences, budget());
     draft_.count = 0;
     round_.most_tokens = rows > 1 ? sequences * rows : 0;
 
