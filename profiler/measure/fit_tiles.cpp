@@ -77,6 +77,9 @@ Terms fit(const Terms& before, const std::vector<Observation>& observations) {
   constexpr double kShortest = 500;  // an error in less time than this counts as one in this much
   constexpr double kPull = 0.001;
   constexpr int kSweeps = 2000;
+  Terms most;
+  most.fill(INFINITY);
+  most[kSharedKb] = kSlowestSharedKb;
   const Vector prior(before.data());
   Eigen::Matrix<double, kTerms.size(), kTerms.size()> normal;
   normal.setZero();
@@ -92,8 +95,9 @@ Terms fit(const Terms& before, const std::vector<Observation>& observations) {
   Eigen::Map<Vector> rates(after.data());
   for (int turn = 0; turn < kSweeps * rates.size(); ++turn) {
     const Eigen::Index term = turn % rates.size();
-    if (normal(term, term) > 0)
-      rates[term] = std::max(rates[term] + (target[term] - normal.row(term).dot(rates)) / normal(term, term), 0.0);
+    if (normal(term, term) == 0) continue;
+    const double best = rates[term] + (target[term] - normal.row(term).dot(rates)) / normal(term, term);
+    rates[term] = std::clamp(best, 0.0, most.at(term));
   }
   return after;
 }

@@ -91,7 +91,7 @@ Demands::Demands(const Plan& plan, int index, const Coordinates& typical, int64_
   // It starts on the first block of keys.
   if (std::holds_alternative<SelfAttention>(op)) fixed_[kReceivedKb] /= static_cast<double>(grid.turns);
   const auto* linear = std::get_if<Linear>(&op);
-  if (linear != nullptr) {
+  if (linear != nullptr && grid.tile.name != kStagedLinear) {
     const double held =
         static_cast<double>(Linear::held_columns(ceil_div(plan.target.batch, grid.stream_sharers)) * linear->splits) /
         static_cast<double>(linear->input.width);

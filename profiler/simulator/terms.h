@@ -53,6 +53,9 @@ inline constexpr auto kTerms = std::to_array<TermTraits>({{"setup", Phase::kSetu
 /// A task's amounts, or a tile's nanoseconds for one of each.
 using Terms = std::array<double, kTerms.size()>;
 
+/// Probes that read little would allow any rate for this term, but L2 gives every SM a kilobyte in less.
+constexpr double kSlowestSharedKb = 150;
+
 constexpr double time_in(Phase phase, const Terms& amounts, const Terms& rates) {
   double time = 0;
   for (std::size_t term = 0; term < kTerms.size(); ++term)

@@ -86,6 +86,14 @@ TEST_F(OtherCard, EachTileLearnsFromItsOwnTasks) {
   EXPECT_EQ(card.tiles.at("wide_linear"), usual.tiles.at("wide_linear"));
 }
 
+TEST_F(OtherCard, BlamesL2ForNoMoreThanItCanTake) {
+  Calibration card = open_calibration("h200");
+  for (const auto& [kind, rates] : card.tiles) EXPECT_LE(rates[kSharedKb], kSlowestSharedKb) << kind;
+  card.tiles.at("attention")[kSharedKb] = 100 * kSlowestSharedKb;
+  fit_tiles(card, probes);
+  EXPECT_LE(card.tiles.at("attention")[kSharedKb], kSlowestSharedKb);
+}
+
 TEST_F(OtherCard, IsRecoveredFromItsProbesAndSurvivesAFile) {
   EXPECT_GT(median_error(open_calibration("h200"), probes), 0.03);
   const TemporaryFolder folder;
