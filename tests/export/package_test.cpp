@@ -20,7 +20,7 @@ TEST(Package, TakesANewVersionWithEveryChangeToItsRecords) {
             std::regex(R"(manifest/(.*abi|arch|manifest|package|pools|checkpoint_rules|.*weight.*|numbers)\.h)")))
       code += std::regex_replace(std::string(contents), comments_and_spaces, "");
   }
-  EXPECT_EQ(std::pair(Package::kVersion, fingerprint(code)), std::pair(3U, std::string("23c30b11a9fac29a")))
+  EXPECT_EQ(std::pair(Package::kVersion, fingerprint(code)), std::pair(3U, std::string("e7edf7469925a1b4")))
       << "if a released library would misread the new records, raise Package::kVersion; then update this test";
 }
 
