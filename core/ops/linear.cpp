@@ -59,37 +59,23 @@ void choose_tile(const Linear& linear, const TileContext& context, TaskGrid& gri
       std::min<int64_t>(ceil_div(tokens * panel, 256 * kConsumerWarps), tokens > kMmaTokens ? 2 : 4);
   const int64_t staged_bytes = 512 * kConsumerWarps * staged_pieces;
   const int64_t sum_bytes = (group * kFragment + (linear.norm.centers ? 2 : 1)) * kConsumerWarps * tokens * 4;
-  grid.tile = Tile{Linear::kName,
-                   {{"kTokens", tokens},
-                    {"kBlockAxis", grid.stream_sharers > 1 ? std::ssize(grid.shape) - 1 : 0},
-                    {"kInputs", inputs},
-                    {"kSplits", linear.splits},
-                    {"kAddsSplits", static_cast<bool>(linear.addends)},
-                    {"kHeldStrips", grid.holds_stream ? task_strips : 0},
-                    {"kPicksFrom", linear.picks ? linear.groups : 0},
-                    {"kSlots", linear.picks.width},
-                    {"kStagedPieces", staged_pieces},
-                    {"kOutputs", linear.output.width},
-                    {"kPageColumns", page_columns},
-                    {"kPanel", panel},
-                    {"kGroup", group},
-                    {"kNorm", static_cast<bool>(linear.norm)},
-                    {"kEpsilon", linear.norm.epsilon},
-                    {"kAddsOne", linear.norm.adds_one},
-                    {"kCenters", linear.norm.centers},
-                    {"kShifts", static_cast<bool>(linear.norm.shift)},
-                    {"kNormalizedColumns", linear.normalized_columns(grid.shape.front().size)},
-                    {"kBias", static_cast<bool>(linear.bias)},
-                    {"kGated", linear.gated},
-                    {"kResidual", static_cast<bool>(linear.residual)},
-                    {"kGrouped", static_cast<bool>(linear.grouping)},
-                    {"kPerSlot", context.tensors[linear.input.tensor].shape.size() > 2},
-                    {"kFloatOutput", context.is_float(linear.output)}},
-                   staged_bytes + sum_bytes,
-                   linear.activation.source(),
-                   "",
-                   format.strip_bytes(static_cast<int>(page_columns))}
-                  .with_format(format);
+  grid.tile = {Linear::kName,
+               {{"kTokens", tokens},
+                {"kBlockAxis", grid.stream_sharers > 1 ? std::ssize(grid.shape) - 1 : 0},
+                {"kInputs", inputs},
+                {"kSplits", linear.splits},
+                {"kAddsSplits", static_cast<bool>(linear.addends)},
+                {"kHeldStrips", grid.holds_stream ? task_strips : 0},
+                {"kPicksFrom", linear.picks ? linear.groups : 0},
+                {"kSlots", linear.picks.width},
+                {"kStagedPieces", staged_pieces},
+                {"kPageColumns", page_columns},
+                {"kPanel", panel},
+                {"kGroup", group},
+                {"kPerSlot", context.tensors[linear.input.tensor].shape.size() > 2}},
+               staged_bytes + sum_bytes};
+  grid.tile.page_bytes = format.strip_bytes(static_cast<int>(page_columns));
+  linear.describe_to(grid.tile, context, grid.shape.front().size);
 }
 
 int64_t choose_task_strips(const TileContext& context, int64_t strips, int64_t parts, int64_t tokens) {
@@ -107,6 +93,23 @@ int64_t choose_task_strips(const TileContext& context, int64_t strips, int64_t p
 }
 
 }  // namespace
+
+void Linear::describe_to(Tile& tile, const TileContext& context, int64_t tasks) const {
+  tile.constants.insert(tile.constants.end(), {{"kOutputs", output.width},
+                                               {"kNorm", static_cast<bool>(norm)},
+                                               {"kEpsilon", norm.epsilon},
+                                               {"kAddsOne", norm.adds_one},
+                                               {"kCenters", norm.centers},
+                                               {"kShifts", static_cast<bool>(norm.shift)},
+                                               {"kNormalizedColumns", normalized_columns(tasks)},
+                                               {"kBias", static_cast<bool>(bias)},
+                                               {"kGated", gated},
+                                               {"kResidual", static_cast<bool>(residual)},
+                                               {"kGrouped", static_cast<bool>(grouping)},
+                                               {"kFloatOutput", context.is_float(output)}});
+  tile.members = activation.source();
+  tile.with_format(context.tensors[weight.tensor].format);
+}
 
 int64_t Linear::held_columns(int64_t tokens) {
   return 65536 / std::max<int64_t>(std::bit_ceil(static_cast<unsigned>(tokens)), 16);

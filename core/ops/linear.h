@@ -31,6 +31,8 @@ struct Linear {
   [[nodiscard]] int64_t normalized_columns(int64_t tasks) const {
     return round_up(ceil_div(normalized.width, tasks), kRowAlignment);
   }
+  /// Adds what each of its tiles must know: its output, its weight's format, and what is fused into it.
+  void describe_to(Tile& tile, const TileContext& context, int64_t tasks) const;
   [[nodiscard]] bool is_plain() const { return !norm && !bias && !gated && !residual && activation.is_identity(); }
 
   std::vector<View*> inputs() {

@@ -28,30 +28,17 @@ std::optional<Tile> staged_tile(const Linear& linear, const TileContext& context
   const int64_t parts = std::clamp<int64_t>(inputs / (kLeastChunks * kChunkColumns), 1, kConsumerWarps / strips);
   const int64_t page_bytes = std::min(context.page_bytes, strips * format.strip_bytes(static_cast<int>(inputs)));
   const int64_t sum_bytes = 2 * tokens * (parts > 1 ? 32 * kConsumerWarps : 1);
-  return Tile{kStagedLinear,
-              {{"kTokens", tokens},
-               {"kBlockAxis", int64_t{1}},
-               {"kInputs", inputs},
-               {"kOutputs", linear.output.width},
-               {"kStrips", strips},
-               {"kParts", parts},
-               {"kPageBytes", page_bytes},
-               {"kNorm", static_cast<bool>(linear.norm)},
-               {"kEpsilon", linear.norm.epsilon},
-               {"kAddsOne", linear.norm.adds_one},
-               {"kCenters", linear.norm.centers},
-               {"kShifts", static_cast<bool>(linear.norm.shift)},
-               {"kNormalizedColumns", linear.normalized_columns(grid.shape.front().size)},
-               {"kBias", static_cast<bool>(linear.bias)},
-               {"kGated", linear.gated},
-               {"kResidual", static_cast<bool>(linear.residual)},
-               {"kGrouped", false},
-               {"kFloatOutput", context.is_float(linear.output)}},
-              tokens * (2 * inputs + 16) + sum_bytes,
-              linear.activation.source(),
-              "",
-              page_bytes}
-      .with_format(format);
+  Tile tile = {kStagedLinear,
+               {{"kTokens", tokens},
+                {"kBlockAxis", int64_t{1}},
+                {"kInputs", inputs},
+                {"kStrips", strips},
+                {"kParts", parts},
+                {"kPageBytes", page_bytes}},
+               tokens * (2 * inputs + 16) + sum_bytes};
+  tile.page_bytes = page_bytes;
+  linear.describe_to(tile, context, grid.shape.front().size);
+  return tile;
 }
 
 }  // namespace megaloom
