@@ -96,6 +96,7 @@ struct TileContext {
   int64_t page_bytes;
   int64_t kv_page_tokens;
   int transfer_workers;
+  bool is_one_kernel;
 
   [[nodiscard]] int64_t workers_per_token() const { return std::max(target.workers / target.batch, 1); }
   /// How many of a task's tokens can be side by side, each with a team of warps. Only large steps have such tasks.

@@ -52,9 +52,11 @@ void choose_tile(const Linear& linear, const TileContext& context, TaskGrid& gri
   // and not memory, are the limit.
   int64_t group = tokens <= 2 || (linear.gated && format.bits() == 4) ? 8 : 4;
   if (tokens > kMmaTokens) group = 32 / tokens;
-  grid.holds_stream = !linear.grouping && !linear.picks && panels == 1 && task_strips <= group &&
-                      can_hold(format, tokens, task_strips, panel) &&
-                      context.knobs.flag(context.role + ".hold", true, "its weights wait for its inputs in registers");
+  // Held weights take so many registers that a graph's next kernel could not start beside this one.
+  grid.holds_stream =
+      !linear.grouping && !linear.picks && panels == 1 && task_strips <= group &&
+      can_hold(format, tokens, task_strips, panel) &&
+      context.knobs.flag(context.role + ".hold", context.is_one_kernel, "its weights wait for its inputs in registers");
   const int64_t staged_pieces =
       std::min<int64_t>(ceil_div(tokens * panel, 256 * kConsumerWarps), tokens > kMmaTokens ? 2 : 4);
   const int64_t staged_bytes = 512 * kConsumerWarps * staged_pieces;

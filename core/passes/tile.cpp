@@ -100,8 +100,14 @@ void tile(Plan& plan, KnobReader& knobs) {
   // Not searched: candidates share one resident cache.
   plan.kv_page_tokens = knobs.number("kv_page", {1, 1024}, 64, "positions in a page of the KV cache");
   for (const Node& node : plan.graph.nodes) {
-    const TileContext context = {plan.graph.tensors,  plan.target,          knobs, node.role, page_bytes,
-                                 plan.kv_page_tokens, plan.transfer_workers};
+    const TileContext context = {plan.graph.tensors,
+                                 plan.target,
+                                 knobs,
+                                 node.role,
+                                 page_bytes,
+                                 plan.kv_page_tokens,
+                                 plan.transfer_workers,
+                                 plan.mode != LaunchMode::kGraph};
     TaskGrid& grid = plan.grids.emplace_back(std::visit([&](const auto& op) { return grid_of(op, context); }, node.op));
     grid.name = node.name();
     grid.role = node.role;

@@ -20,12 +20,9 @@ Knobs baseline_knobs(const Plan& plan, std::string_view launch) {
     return knob.first.ends_with("signal") || knob.first.ends_with(".events") || knob.first.ends_with("placement") ||
            knob.first.ends_with("scheduler") || knob.first == "queue_shards" || knob.first == "early_push" ||
            knob.first == "ring_pages" || knob.first == "pages_in_flight" || knob.first == "transfer_workers" ||
-           (plan.transfer_workers > 0 && knob.first.ends_with(".waves"));
+           (plan.transfer_workers > 0 && knob.first.ends_with(".waves")) ||
+           (launch == "graph" && knob.first.ends_with(".hold"));
   });
-  // Held weights take so many registers that the next kernel could not start beside this one.
-  for (auto& [name, value] : knobs) {
-    if (launch == "graph" && name.ends_with(".hold")) value = "off";
-  }
   return knobs;
 }
 

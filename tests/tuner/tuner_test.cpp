@@ -41,5 +41,13 @@ TEST(Bench, HasBaselinesForEveryKindOfStep) {
   }
 }
 
+TEST(Bench, AGraphHoldsNoWeightsInRegistersUnlessAsked) {
+  const Workload workload = open_workload("llama-3.2-1b").cut(1);
+  const Plan plan = compile(workload.graph, {}, {});
+  EXPECT_EQ(plan.chosen_knobs().at("o.hold"), "on");
+  EXPECT_EQ(baselines_of(workload, plan).front().chosen_knobs().at("o.hold"), "off");
+  EXPECT_EQ(compile(workload.graph, {{"launch", "graph"}}, {}).chosen_knobs().at("o.hold"), "off");
+}
+
 }  // namespace
 }  // namespace megaloom::test
