@@ -28,7 +28,7 @@ RoundTimes time_round(const RoundPlans& round, const std::function<double(const 
 
 RoundTimes time_round(Backend& backend, const Workload& workload, const RoundPlans& round) {
   return time_round(round, [&](const Plan& plan) {
-    const Workload& model = &plan == &round.check ? workload : *drafter_of(workload);
+    const Workload& model = plan.target.duty == Target::Duty::kDrafts ? *drafter_of(workload) : workload;
     return median(backend.evaluator(model, plan)->time(plan, INFINITY));
   });
 }
