@@ -7,6 +7,7 @@
 #include "core/support/files.h"
 #include "profiler/measure/fit_tiles.h"
 #include "tests/support/support.h"
+#include "workloads/shapes.h"
 
 namespace megaloom::test {
 namespace {
@@ -49,6 +50,15 @@ TEST(Simulator, NeverOutrunsACardsTensorCores) {
     const Plan plan = compile(product.graph, {}, Target::on(card.chip(), kTokens));
     EXPECT_GT(predict(plan, card), flops / known.teraflops / 1e6) << known.name;
   }
+}
+
+TEST(Simulator, GivesAQuantizedPromptAboutThePlainOnesTime) {
+  const auto prompt_us = [](const char* format) {
+    const Workload workload = open_first_layers("qwen3-8b", 2, {format});
+    const Target prompt = {.batch = 512, .context = 512, .sequences = 1};
+    return predict(compile(workload.graph, {}, prompt), open_calibration("h100"));
+  };
+  for (const char* format : {"fp8", "int4"}) EXPECT_NEAR(prompt_us(format) / prompt_us(""), 1, 0.25) << format;
 }
 
 TEST(Simulator, HasSendsOverlapAMatmulByDefaultOnlyWhereThatGains) {
