@@ -68,9 +68,11 @@ TaskGrid WideLinear::tile(const TileContext& context) const {
     throw InputError("{} would pass a tensor's limit of 4 GB; take fewer tokens a step",
                      context.tensors[operand.tensor].name);
   }
-  TaskGrid grid = grouping ? grouped_product(context, grouping, output, input, weight,
-                                             {.unit = grouping.block_rows > 128 ? kConsumerWarps : 1})
-                           : dense_grid(context);
+  // A gated expert's tasks are the longest of a prompt, and memory idles while the last ones end.
+  const TaskSize size = gated && context.target.has_prompts()
+                            ? TaskSize{.unit = kConsumerWarps, .waves = 12}
+                            : TaskSize{.unit = grouping.block_rows > 128 ? kConsumerWarps : 1};
+  TaskGrid grid = grouping ? grouped_product(context, grouping, output, input, weight, size) : dense_grid(context);
   if (bias && grouping) grid.accesses.push_back({AccessMode::kRead, bias.tensor, {Span::all()}});
   grid.tile = make_tile(*this, context, tokens, grid.arguments[0]);
   grid.operands = {output, input, weight, bias, residual, rows};

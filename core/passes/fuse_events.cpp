@@ -88,9 +88,9 @@ void merge(std::vector<EventTensor>& all, std::vector<Edge> EventTensor::* share
 }  // namespace
 
 void fuse_events(Plan& plan, KnobReader& knobs) {
-  // A long prompt's tasks end together, so more counters only take longer to raise. Experts and ranks are uneven.
+  // A long prompt's tasks end together, so more counters only take longer to raise. Ranks are uneven.
   const bool is_even = plan.target.has_prompts() && plan.target.batch > kMaxSequences && plan.graph.has_cache() &&
-                       plan.graph.routers.empty() && plan.ranks.count() == 1;
+                       plan.ranks.count() == 1;
   for (EventTensor& events : plan.event_tensors) {
     coarsen(events, plan.target.bounds());
     if (events.lowering != Lowering::kCounter || events.axes.empty()) continue;
