@@ -265,7 +265,7 @@ class Splitter {
     for (int64_t choice = tokens; choice >= 64; choice /= 2) choices.push_back(std::to_string(choice));
     // The partial sums of 256 tokens are worth their trips through L2 only after a long row. Quantized weights are
     // widened once for each block, so they gain from a large one sooner.
-    const bool is_quantized = graph_[linear.weight].format.bits() <= 8;
+    const bool is_quantized = graph_[linear.weight].format.is_quantized();
     if (tokens == 256 && (is_quantized ? busy_share(256, 2048) < 0.7 : busy_share(256, 4096) < 0.85)) tokens = 128;
     if (tokens == 128 && target_.batch > 128 && passes == 1) tokens = 64;
     linear.tokens =

@@ -47,6 +47,7 @@ TEST(Bench, AGraphHoldsNoWeightsInRegistersUnlessAsked) {
   EXPECT_EQ(plan.chosen_knobs().at("o.hold"), "on");
   EXPECT_EQ(baselines_of(workload, plan).front().chosen_knobs().at("o.hold"), "off");
   EXPECT_EQ(compile(workload.graph, {{"launch", "graph"}}, {}).chosen_knobs().at("o.hold"), "off");
+  EXPECT_EQ(compile(workload.graph, {{"launch", "graph"}, {"o.hold", "on"}}, {}).chosen_knobs().at("o.hold"), "on");
 }
 
 }  // namespace
