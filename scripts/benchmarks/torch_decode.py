@@ -48,7 +48,7 @@ def layer(
     return x + project(F.silu(gate) * up, w, "down")
 
 
-def layer_weights(model: dict[str, Any], quantize: str) -> Weights:
+def layer_weights(model: dict[str, Any], tokens: int, quantize: str) -> Weights:
     hidden, head_dim, width = model["hidden_size"], model["head_dim"], model["intermediate_size"]
     qkv_width = (model["heads"] + 2 * model["kv_heads"]) * head_dim
     weights = {
@@ -62,6 +62,8 @@ def layer_weights(model: dict[str, Any], quantize: str) -> Weights:
     if model["architecture"].startswith("Qwen3"):
         weights |= {"q_norm": unit_gain(head_dim) + 1, "k_norm": unit_gain(head_dim) + 1}
     if model["experts"]:
+        # Random layers make a prompt's tokens alike. A large bias for each token routes them evenly, as `bench` does.
+        weights["router_bias"] = unit_gain(tokens, model["experts"]) * 256
         return weights | expert_weights(model["experts"], hidden, model["expert_size"], quantize)
     weights |= random_matrix("gate_up", quantize, 2 * width, hidden)
     return weights | random_matrix("down", quantize, hidden, width)
@@ -70,9 +72,11 @@ def layer_weights(model: dict[str, Any], quantize: str) -> Weights:
 def make_step(model: dict[str, Any], layers: int, batch: int, context: int, quantize: str) -> Callable[[], Tensor]:
     sequences, tokens_each = (batch, 1) if batch else (1, context)
     cache_shape = (sequences, model["kv_heads"], context, model["head_dim"])
-    states = [(layer_weights(model, quantize), [unit_gain(*cache_shape) for _ in "kv"]) for _ in range(layers)]
     head, final_norm = unit_gain(model["vocab_size"], model["hidden_size"]), unit_gain(model["hidden_size"]) + 1
     tokens = torch.randint(len(head), (sequences * tokens_each,), device=head.device)
+    states = [
+        (layer_weights(model, len(tokens), quantize), [unit_gain(*cache_shape) for _ in "kv"]) for _ in range(layers)
+    ]
     positions = torch.arange(context - tokens_each, context, device=head.device)
     angles = unit_gain(tokens_each, model["head_dim"])
     cos, sin = angles.cos(), angles.sin()

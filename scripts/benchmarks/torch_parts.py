@@ -3,6 +3,7 @@ import statistics
 from collections.abc import Callable
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from .torch_matmuls import Weights, project_by_expert, random_matrix, unit_gain
@@ -17,12 +18,12 @@ def expert_weights(experts: int, hidden: int, width: int, quantize: str = "") ->
 
 
 def moe_layer(inputs: Tensor, weights: Weights, top_k: int) -> Tensor:
-    scores, experts = (inputs @ weights["router"].T).float().topk(top_k)
+    scores, experts = F.linear(inputs, weights["router"], weights.get("router_bias")).float().topk(top_k)
     sorted_experts, order = experts.flatten().sort()
     all_experts = torch.arange(len(weights["router"]), device=inputs.device)
     ends = torch.searchsorted(sorted_experts, all_experts, right=True, out_int32=True)
     gate, up = project_by_expert(inputs[order // top_k], weights, "gate_up", ends).chunk(2, dim=-1)
-    results = project_by_expert(torch.nn.functional.silu(gate) * up, weights, "down", ends)
+    results = project_by_expert(F.silu(gate) * up, weights, "down", ends)
     places = torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=inputs.device))
     shares = scores.softmax(dim=-1).to(inputs.dtype)
     return (results[places].view(len(inputs), top_k, -1) * shares[..., None]).sum(dim=1)
