@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <fstream>
+#include <set>
 
 #include "core/support/error.h"
 #include "core/support/files.h"
@@ -66,14 +67,16 @@ bool is_same_file(const fs::path& first, const fs::path& second) {
 void check_outputs(const std::vector<std::string>& outputs, const std::vector<std::string>& inputs) {
   constexpr const char* kInUse = "this command already reads or writes that file";
   std::error_code ignored;
+  std::set<fs::path> taken;
   for (auto output = outputs.begin(); output != outputs.end(); ++output) {
     const std::string& path = *output;
     if (path.empty() || fs::is_other(path, ignored)) continue;
     if (fs::is_directory(path, ignored)) refuse_output(path, "cannot be written: it is a folder");
-    const auto is_path = [&](const std::string& other) { return is_same_file(other, path); };
-    if (std::any_of(outputs.begin(), output, is_path)) refuse_output(path, kInUse);
+    if (!taken.insert(resolved(path)).second) refuse_output(path, kInUse);
     const bool exists = fs::exists(path, ignored);
-    if (exists && std::ranges::any_of(inputs, is_path)) refuse_output(path, kInUse);
+    const auto is_path = [&](const std::string& other) { return fs::equivalent(other, path, ignored); };
+    if (exists && (std::any_of(outputs.begin(), output, is_path) || std::ranges::any_of(inputs, is_path)))
+      refuse_output(path, kInUse);
     const std::string start = start_of(path);
     if (start.starts_with("SQLite format 3")) refuse_output(path, "is a database");
     if (holds_weights(start) || (exists && (lies_in_checkpoint(path) || lies_in_checkpoint(resolved(path)))))

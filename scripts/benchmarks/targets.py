@@ -77,8 +77,10 @@ SHAPE_ROWS = (
     Row("llama-3.2-1b", 0, 512, 770, 2200, reached_us=2378),
     Row("qwen3-8b", 16, 1024, 5439, 5850, reached_us=5903),
     Row("qwen3-8b", 0, 512, 4710, 12600, reached_us=13290),
+    Row("qwen3-8b", 0, 512, 2576, 12600, "fp8", reached_us=13290),
     Row("qwen3-30b-a3b", 1, 1024, 1915, 2250),
     Row("qwen3-30b-a3b", 8, 1024, 8294, 9100, reached_us=9172),
+    Row("qwen3-30b-a3b", 0, 512, 18740, 21000, reached_us=25330),
 )
 CARD_ROWS = (
     Row("llama-3.2-1b", 1, 128, 767, 950, "like rtx4090"),
