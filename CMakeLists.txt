@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(Megaloom VERSION 0.1.0 LANGUAGES C CXX)
+project(Megaloom VERSION 0.2.0 LANGUAGES C CXX)
 
 option(MEGALOOM_TESTS "Build the tests" ON)
 option(MEGALOOM_GUI "Build the desktop workbench, which needs Qt 6" OFF)
