@@ -34,7 +34,9 @@ void compile(const Options& options) {
     make_folder((options.output / name).parent_path());
     paths.push_back(options.output / name);
   }
-  for (const auto& inputs : {options.read, workload.files}) check_outputs(paths, inputs);
+  std::vector<std::string> inputs = options.read;
+  inputs.insert(inputs.end(), workload.files.begin(), workload.files.end());
+  check_outputs(paths, inputs);
   for (const auto& [name, contents] : files) write_file(options.output / name, contents);
 
   const Resources resources = parse_resources(cubin.log);
